@@ -1,0 +1,1 @@
+"""Niello: a JIT compiler and runtime for tensor graphs."""

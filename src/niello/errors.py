@@ -1,0 +1,46 @@
+"""Niello's errors. Each is also the builtin that Python or WebNN would raise in its place."""
+
+
+class NielloError(Exception):
+    """The base of every error that Niello raises on purpose."""
+
+
+class ShapeError(NielloError, ValueError, TypeError):
+    """A rank or a size does not fit."""
+
+
+class DataTypeError(NielloError, TypeError, ValueError):
+    """An element type does not fit."""
+
+
+class ArgumentError(NielloError, ValueError, TypeError):
+    """A feed, an option or a setting is missing, unknown or out of range."""
+
+
+class IndexRangeError(NielloError, IndexError):
+    """An index that arrived as data lies outside its axis."""
+
+    @classmethod
+    def at(cls, label: str, index: int, extent: int) -> "IndexRangeError":
+        where = f"{label}: " if label else ""
+        return cls(f"{where}index {index} is out of range for an axis of size {extent}")
+
+
+class UnsupportedError(NielloError, NotImplementedError):
+    """The request is valid, but Niello cannot do it."""
+
+
+class FormatError(NielloError, ValueError):
+    """A file is not what it should be."""
+
+
+class MissingFileError(FormatError, FileNotFoundError):
+    """A model, or a file that it refers to, cannot be found."""
+
+
+class CompileError(NielloError, RuntimeError):
+    """A kernel could not be generated."""
+
+
+class DeviceError(NielloError, RuntimeError):
+    """A device is absent or cannot run the work."""

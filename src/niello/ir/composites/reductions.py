@@ -1,0 +1,83 @@
+"""Reductions, and the normalisations built on them. Reduced axes stay, with size 1."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from niello.ir import dims, scalar
+from niello.ir.builder import Value
+from niello.ir.composites import shapes
+from niello.ir.composites.elementwise import cast, is_nan, unary, where, widened
+from niello.ir.dims import Dim
+from niello.ir.primitives import Reduce, Scan
+from niello.ir.scalar import ScalarOp
+
+
+@widened
+def reduce(x: Value, op: ScalarOp, axes: Collection[int]) -> Value:
+    needed = tuple(axis for axis in sorted(axes) if x.shape[axis] != 1)
+    return x.then(Reduce(op, needed)) if needed else x
+
+
+@widened
+def scan(x: Value, op: ScalarOp, axis: int) -> Value:
+    return x.then(Scan(op, axis))
+
+
+def size_as(size: Dim, like: Value) -> Value:
+    """A size as a scalar of the same type as `like`."""
+    return cast(like.builder.sizes(size), like.dtype)
+
+
+@widened
+def mean(x: Value, axes: Collection[int]) -> Value:
+    return reduce(x, scalar.ADD, axes) / size_as(dims.product(x.shape[axis] for axis in axes), x)
+
+
+def arg_extreme(x: Value, op: ScalarOp, axis: int, last: bool = False) -> Value:
+    """The int64 position of the largest (`op` is MAX) or smallest element. NaN counts as the extreme."""
+    x.builder.require(1, "<=", x.shape[axis], f"axis {axis} of {list(x.shape)} is empty")
+    is_extreme = x.equals(reduce(x, op, [axis]))
+    if x.dtype.kind == "f":
+        is_extreme = is_extreme | is_nan(x)
+    positions = x.builder.iota(x.shape, axis)
+    if last:
+        return reduce(where(is_extreme, positions, -1), scalar.MAX, [axis])
+    return reduce(where(is_extreme, positions, x.builder.sizes(x.shape[axis])), scalar.MIN, [axis])
+
+
+@widened
+def softmax(x: Value, axes: Collection[int]) -> Value:
+    weights = unary(scalar.EXP, x - reduce(x, scalar.MAX, axes))
+    return weights * (1 / reduce(weights, scalar.ADD, axes))
+
+
+@widened
+def log_softmax(x: Value, axes: Collection[int]) -> Value:
+    shifted = x - reduce(x, scalar.MAX, axes)
+    return shifted - unary(scalar.LOG, reduce(unary(scalar.EXP, shifted), scalar.ADD, axes))
+
+
+@widened
+def normalize(
+    x: Value, axes: Collection[int], epsilon: float, scale: Value | None = None, bias: Value | None = None
+) -> Value:
+    """Zero mean and unit variance over `axes`: layer, instance and group normalisation."""
+    centred = x - mean(x, axes)
+    result = centred * (1 / unary(scalar.SQRT, mean(centred * centred, axes) + epsilon))
+    result = result if scale is None else result * x.builder.broadcast(scale, x.shape)
+    return result if bias is None else result + x.builder.broadcast(bias, x.shape)
+
+
+@widened
+def batch_norm(
+    x: Value, axis: int, centre: Value, variance: Value, epsilon: float, scale: Value | None, bias: Value | None
+) -> Value:
+    """All but `x` are vectors along `axis`."""
+
+    def spread(vector: Value) -> Value:
+        return x.builder.broadcast(shapes.along(vector, axis, x.rank), x.shape)
+
+    deviation = unary(scalar.SQRT, variance + epsilon)
+    result = (x - spread(centre)) * spread(1 / deviation if scale is None else scale / deviation)
+    return result if bias is None else result + spread(bias)

@@ -1,0 +1,75 @@
+"""Sliding windows and pooling. Images are [batch, *space, channels]."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from niello.errors import ShapeError
+from niello.ir import dims, scalar
+from niello.ir.builder import Value
+from niello.ir.composites import shapes
+from niello.ir.composites.elementwise import cast, widened
+from niello.ir.composites.reductions import reduce, size_as
+from niello.ir.dims import Shape
+from niello.ir.primitives import Windows
+from niello.ir.scalar import ScalarOp
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a window slides. Each field has one entry for each spatial axis."""
+
+    shape: Shape
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: Shape
+    after: Shape
+
+    @property
+    def spans(self) -> Shape:
+        return tuple((taps - 1) * dilation + 1 for taps, dilation in zip(self.shape, self.dilations))
+
+    def check(self, image: Value) -> None:
+        lists = (self.shape, self.strides, self.dilations, self.before, self.after)
+        if any(len(entries) != image.rank - 2 for entries in lists):
+            raise ShapeError(f"window, strides, dilations and padding must each have {image.rank - 2} spatial axes")
+        for amount in (*self.shape, *self.strides, *self.dilations):
+            image.builder.require(1, "<=", amount, "window sizes, strides and dilations must be positive")
+        for amount in (*self.before, *self.after):
+            image.builder.require(0, "<=", amount, "padding may not be negative")
+        problem = f"a window that spans {list(self.spans)} does not fit the padded {list(image.shape[1:-1])}"
+        for extent, low, high, span in zip(image.shape[1:], self.before, self.after, self.spans):
+            image.builder.require(span, "<=", low + extent + high, problem)
+
+    def reaching(self, image: Value, positions: Shape) -> Window:
+        """This window, with the further padding at the end that it needs to stop at so many `positions`."""
+        ends = [(count - 1) * stride + span for count, stride, span in zip(positions, self.strides, self.spans)]
+        needed = [end - low - extent for end, low, extent in zip(ends, self.before, image.shape[1:])]
+        return replace(self, after=tuple(map(dims.maximum, needed, self.after)))
+
+
+def pool(image: Value, op: ScalarOp, window: Window, positions: Shape | None = None) -> Value:
+    """Reduce each window. Padding never affects the result. `positions` overrides how many windows there are."""
+    if positions is not None:
+        window = window.reaching(image, positions)
+    window.check(image)
+    padded = shapes.pad(image, (0, *window.before, 0), (0, *window.after, 0), op.start(image.dtype))
+    windows = padded.then(Windows(window.shape, window.strides, window.dilations))
+    for axis, count in enumerate(positions or (), 1):
+        windows = shapes.narrow(windows, axis, 0, count)
+    taps = range(image.rank - 1, windows.rank - 1)
+    return shapes.squeeze(reduce(windows, op, taps), taps)
+
+
+@widened
+def average_pool(image: Value, window: Window, positions: Shape | None = None, count_padding: bool = False) -> Value:
+    """Declared padding counts toward the divisor if asked. The overhang beyond it never does."""
+    total = pool(image, scalar.ADD, window, positions)
+    if window.reaching(image, total.shape[1:-1]) == window and (count_padding or not any(window.before + window.after)):
+        return total / size_as(dims.product(window.shape), image)
+    space = image.shape[1:-1]
+    if count_padding:
+        space = tuple(low + extent + high for low, extent, high in zip(window.before, space, window.after))
+        window = replace(window, before=(0,) * len(space), after=(0,) * len(space))
+    ones = image.builder.broadcast(cast(image.builder.constant(1), image.dtype), (1, *space, 1))
+    return total / pool(ones, scalar.ADD, window, total.shape[1:-1])

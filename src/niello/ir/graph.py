@@ -1,0 +1,79 @@
+"""A whole graph, and the walks over it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from niello.ir.guards import Guard
+from niello.ir.node import Node
+from niello.ir.printing import format_nodes
+from niello.ir.specs import TensorSpec
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """`inputs` are as the user declared them; the nodes may know more about their sizes, thanks to `guards`.
+
+    `measures` names the sizes that depend on data: each is the value of a scalar int64 node.
+    """
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: Mapping[str, Node]
+    guards: tuple[Guard, ...] = ()
+    measures: Mapping[str, Node] = field(default_factory=dict)
+
+    @property
+    def results(self) -> list[Node]:
+        """The nodes that must be computed. Measures come first, in the order in which they were made."""
+        return [*self.measures.values(), *self.outputs.values()]
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return in_order(self.results)
+
+    @cached_property
+    def users(self) -> Mapping[Node, list[Node]]:
+        found = defaultdict(list)
+        for node in self.nodes:
+            for operand in dict.fromkeys(node.inputs):
+                found[operand].append(node)
+        return found
+
+    def map_nodes(self, function: Callable[[Node], Node]) -> Graph:
+        """Replace each node, operands first. `function` gets it with its operands already replaced."""
+        new = map_nodes(self.nodes, function)
+        outputs = {name: new[node] for name, node in self.outputs.items()}
+        return replace(self, outputs=outputs, measures={name: new[node] for name, node in self.measures.items()})
+
+    def __str__(self) -> str:
+        lines, names = format_nodes(self.nodes, labels=True)
+        lines = [f"guard {guard}" for guard in self.guards] + lines
+        lines += [f"size {name} = {names[node]}" for name, node in self.measures.items()]
+        return "\n".join(lines + [f"output {name!r} = {names[node]}" for name, node in self.outputs.items()])
+
+
+def in_order(results: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
+    """`results` and all that they depend on, operands first. The operands of nodes in `stop` are left out."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(node, False) for node in reversed(list(results))]  # Models are too deep for recursion.
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if node not in stop:
+                stack += [(operand, False) for operand in reversed(node.inputs)]
+    return order
+
+
+def map_nodes(order: Iterable[Node], function: Callable[[Node], Node]) -> dict[Node, Node]:
+    new: dict[Node, Node] = {}
+    for node in order:
+        new[node] = function(node.with_inputs([new[operand] for operand in node.inputs]))
+    return new

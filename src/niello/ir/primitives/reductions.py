@@ -1,0 +1,133 @@
+"""Primitives that combine many elements into each of theirs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from niello.ir import dims, scalar, terms
+from niello.ir.dims import Shape, concrete
+from niello.ir.dtypes import Array
+from niello.ir.node import Node, Primitive, Reader, Type
+from niello.ir.primitives.movement import Pad, read_padded
+from niello.ir.primitives.views import Windows
+from niello.ir.scalar import ScalarOp
+from niello.ir.terms import Term
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """Reduces `axes`, which are in order and stay with size 1."""
+
+    function: ScalarOp
+    axes: tuple[int, ...]
+
+    def infer(self, *operands: Node) -> Type:
+        (x,) = operands
+        shape = tuple(1 if axis in self.axes else extent for axis, extent in enumerate(x.shape))
+        return self.function.result_type(x.dtype, x.dtype), shape
+
+    def reference(self, x: Array) -> Array:
+        ufunc: Any = self.function.reference
+        return np.asarray(ufunc.reduce(x, self.axes, x.dtype, keepdims=True, initial=self.function.start(x.dtype)))
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        (x,) = node.inputs
+        reduced = read.variables([x.shape[axis] for axis in self.axes])
+        along = dict(zip(self.axes, reduced))
+        return terms.fold(self.function, reduced, read(x, [along.get(axis, at) for axis, at in enumerate(index)]))
+
+
+@dataclass(frozen=True)
+class Scan(Primitive):
+    """The running reduction along `axis`, each element included in its own."""
+
+    function: ScalarOp
+    axis: int
+
+    def infer(self, *operands: Node) -> Type:
+        (x,) = operands
+        return self.function.result_type(x.dtype, x.dtype), x.shape
+
+    def reference(self, x: Array) -> Array:
+        ufunc: Any = self.function.reference
+        return np.asarray(ufunc.accumulate(x, self.axis, x.dtype))
+
+
+@dataclass(frozen=True)
+class Contract(Primitive):
+    """The matrix product of [*batch, rows, depth] and [*batch, depth, columns]."""
+
+    repeats = True
+
+    def infer(self, *operands: Node) -> Type:
+        a, b = operands
+        return scalar.MUL.result_type(a.dtype, b.dtype), (*a.shape[:-1], b.shape[-1])
+
+    def reference(self, a: Array, b: Array) -> Array:
+        return np.asarray(a @ b)
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        a, b = node.inputs
+        *batch, row, column = index
+        (depth,) = read.variables(a.shape[-1:])
+        return terms.fold(scalar.ADD, (depth,), read(a, (*batch, row, depth)) * read(b, (*batch, depth, column)))
+
+
+@dataclass(frozen=True)
+class Conv(Primitive):
+    """A convolution with channels last, in any number of spatial axes.
+
+    The image is [batch, *space, channels]. The filter is one matrix for each group, [groups, depth, outputs], whose
+    depth runs over the window and then the group's channels. The result is [batch, *positions, groups, outputs].
+    """
+
+    window: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: Shape
+    after: Shape
+    repeats = True
+
+    @property
+    def _padding(self) -> Pad:
+        return Pad((0, *self.before, 0), (0, *self.after, 0))
+
+    @property
+    def _windows(self) -> Windows:
+        return Windows(self.window, self.strides, self.dilations)
+
+    def infer(self, *operands: Node) -> Type:
+        image, filter_ = operands
+        windows = self._windows.result_shape(self._padding.infer(image)[1])
+        shape = (*windows[: image.rank - 1], filter_.shape[0], filter_.shape[2])
+        return scalar.MUL.result_type(image.dtype, filter_.dtype), shape
+
+    def reference(self, image: Array, filter_: Array) -> Array:
+        groups, depth, outputs = filter_.shape
+        windows = self._windows.reference(self._padding.reference(image, np.zeros((), image.dtype)))
+        pixels = windows.shape[: image.ndim - 1]
+        count, taps = concrete([dims.product(pixels), dims.product(self.window)])
+        patches = windows.reshape(count, taps, groups, depth // taps).transpose(2, 0, 1, 3)
+        products = patches.reshape(groups, count, depth) @ filter_
+        return np.asarray(products.swapaxes(0, 1).reshape(*pixels, groups, outputs))
+
+    def patch(self, node: Node, pixel: Shape, group: dims.Dim, taps: Shape, channel: dims.Dim, read: Reader) -> Term:
+        """The element of the padded image that the filter's (`taps`, `channel`) meets at an output `pixel`."""
+        image = node.inputs[0]
+        index = self._windows.source_index((*pixel, *taps, group * self.group_channels(node) + channel), ())
+        padding = self._padding
+        return read_padded(read, image, index, padding.before, padding.after, terms.literal(0, image.dtype))
+
+    def group_channels(self, node: Node) -> dims.Dim:
+        return node.inputs[1].shape[1] // dims.product(self.window)
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        *pixel, group, output = index
+        extents = (*self.window, self.group_channels(node))
+        reduced = read.variables(extents)
+        value = self.patch(node, tuple(pixel), group, reduced[:-1], reduced[-1], read)
+        weight = read(node.inputs[1], (group, dims.flatten(reduced, extents), output))
+        return terms.fold(scalar.ADD, reduced, value * weight)

@@ -1,0 +1,90 @@
+"""Primitives with no operands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from niello.ir import terms
+from niello.ir.dims import Shape, concrete, flatten
+from niello.ir.dtypes import INT64, Array, DType
+from niello.ir.node import Node, Primitive, Reader, Type
+from niello.ir.terms import Term
+
+
+@dataclass(frozen=True)
+class Input(Primitive):
+    name: str
+    dtype: DType
+    shape: Shape
+
+    def infer(self, *_: Node) -> Type:
+        return self.dtype, self.shape
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Primitive):
+    """Data known at build time. One with a single element is written into the kernels that use it."""
+
+    array: Array
+
+    def _identity(self) -> object:
+        # Comparing weights would cost more than sharing equal ones saves.
+        small = self.array.size <= 64
+        return (self.array.dtype, self.array.shape, self.array.tobytes()) if small else id(self.array)
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self._identity() == other._identity()
+
+    def infer(self, *_: Node) -> Type:
+        return self.array.dtype, self.array.shape
+
+    def reference(self) -> Array:
+        return self.array
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        return terms.literal(self.array.item() if self.array.size else 0, node.dtype)
+
+
+@dataclass(frozen=True)
+class Sizes(Primitive):
+    """A small int64 tensor of symbolic sizes, such as the shape of another."""
+
+    values: Shape
+    shape: tuple[int, ...]
+
+    def infer(self, *_: Node) -> Type:
+        return INT64, self.shape
+
+    def reference(self) -> Array:
+        return np.array(self.values, INT64).reshape(self.shape)
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        offset = flatten(index, self.shape)
+        chosen: Term = terms.position(self.values[0])
+        for start, value in enumerate(self.values[1:], 1):
+            chosen = terms.within([offset - start], terms.position(value), chosen)
+        return chosen
+
+
+@dataclass(frozen=True)
+class Iota(Primitive):
+    """Each element's own position along `axis`."""
+
+    shape: Shape
+    axis: int
+
+    def infer(self, *_: Node) -> Type:
+        return INT64, self.shape
+
+    def reference(self) -> Array:
+        shape = concrete(self.shape)
+        along = [-1 if axis == self.axis else 1 for axis in range(len(shape))]
+        return np.broadcast_to(np.arange(shape[self.axis], dtype=INT64).reshape(along), shape)
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        return terms.position(index[self.axis])

@@ -1,0 +1,43 @@
+"""The named inputs and outputs of a graph, and how arrays are checked against them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from niello.errors import ShapeError
+from niello.ir import dims
+from niello.ir.dims import Shape
+from niello.ir.dtypes import DType
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """In an input, each size is a number or a lone free size."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+
+    def shape_for(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(dims.evaluate(dim, sizes) for dim in self.shape)
+
+
+def bind_sizes(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+    """The value of each free size, read from the inputs' actual shapes."""
+    sizes: dict[str, int] = {}
+    origins: dict[str, str] = {}
+    for spec, shape in zip(specs, shapes):
+        expected = f"input {spec.name!r} has shape {list(shape)}, but the model takes {list(spec.shape)}"
+        if len(shape) != len(spec.shape):
+            raise ShapeError(f"{expected}: rank {len(spec.shape)}, not {len(shape)}")
+        for axis, (dim, actual) in enumerate(zip(spec.shape, shape)):
+            if isinstance(dim, int):
+                if actual != dim:
+                    raise ShapeError(f"{expected}: axis {axis} must have size {dim}, not {actual}")
+                continue
+            (name,) = dim.free
+            origins.setdefault(name, spec.name)
+            if sizes.setdefault(name, actual) != actual:
+                raise ShapeError(f"{expected}, and {name} is {sizes[name]} in input {origins[name]!r}")
+    return sizes

@@ -1,0 +1,46 @@
+"""The environment variables that Niello reads."""
+
+import os
+import sys
+from pathlib import Path
+
+from niello.errors import ArgumentError
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("NIELLO_CACHE_DIR"):
+        return Path(chosen).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("niello")
+
+
+def cache_limit_bytes() -> int:
+    return _whole_number("NIELLO_CACHE_MB", default=8192) << 20
+
+
+def threads() -> int | None:
+    return _whole_number("NIELLO_THREADS", default=0) or None
+
+
+def cpu() -> str | None:
+    return os.environ.get("NIELLO_CPU") or None
+
+
+def debug_level() -> int:
+    return _whole_number("NIELLO_DEBUG", default=0)
+
+
+def debug(level: int, message: object) -> None:
+    """Print `message` if NIELLO_DEBUG is at least `level`. It is turned into text only then."""
+    if debug_level() >= level:
+        print(f"niello: {message}", file=sys.stderr)
+
+
+def _whole_number(name: str, default: int) -> int:
+    text = os.environ.get(name, "").strip()
+    if not text:
+        return default
+    if not text.isdecimal():
+        raise ArgumentError(f"{name} must be a whole number, not {text!r}")
+    return int(text)
