@@ -36,7 +36,9 @@ class Signature:
         order = list(dict.fromkeys([*inputs, *in_order(outputs, stop=set(inputs))]))
         extents = [dim for node in order for dim in (node.shape if node in inputs else node.symbolic_sizes)]
         names = tuple(dict.fromkeys(name for dim in extents for name in sorted(dims.free(dim))))
-        renaming = {dims.Symbol(name): dims.size(f"n{number}") for number, name in enumerate(names)}
+        renaming: dict[dims.Atom, Dim] = {
+            dims.Symbol(name): dims.size(f"n{number}") for number, name in enumerate(names)
+        }
 
         def rename(dim: Dim) -> Dim:
             return dims.substitute(dim, renaming)

@@ -17,10 +17,8 @@ from niello.ir.dtypes import INT64, DType, Number
 from niello.ir.operators import Operators
 from niello.ir.scalar import ScalarOp
 
-term = dataclass(frozen=True, eq=False, repr=False)
 
-
-@term
+@dataclass(frozen=True, eq=False, repr=False)
 class Term(Operators):
     dtype: DType
 
@@ -57,45 +55,45 @@ class Term(Operators):
         return apply(op, *operands)
 
 
-@term
+@dataclass(frozen=True, eq=False, repr=False)
 class Literal(Term):
     value: Number
 
 
-@term
+@dataclass(frozen=True, eq=False, repr=False)
 class Position(Term):
     """An index expression as an int64 value."""
 
     index: Dim
 
 
-@term
+@dataclass(frozen=True, eq=False, repr=False)
 class Load(Term):
     buffer: str
     offset: Dim
 
 
-@term
+@dataclass(frozen=True, eq=False, repr=False)
 class Apply(Term):
     op: ScalarOp
     operands: tuple[Term, ...]
 
 
-@term
+@dataclass(frozen=True, eq=False, repr=False)
 class Convert(Term):
     """A cast, with the meaning of `dtypes.convert`."""
 
     operand: Term
 
 
-@term
+@dataclass(frozen=True, eq=False, repr=False)
 class Reinterpret(Term):
     """The same bits as another type."""
 
     operand: Term
 
 
-@term
+@dataclass(frozen=True, eq=False, repr=False)
 class Fold(Term):
     """`body` combined by `op` over all values of `variables`, in any order."""
 
@@ -108,7 +106,7 @@ class Fold(Term):
         return self.variables
 
 
-@term
+@dataclass(frozen=True, eq=False, repr=False)
 class Within(Term):
     """`inside` where every margin is non-negative, else `outside`. The other one is not evaluated."""
 
@@ -117,7 +115,7 @@ class Within(Term):
     outside: Term
 
 
-@term
+@dataclass(frozen=True, eq=False, repr=False)
 class Lookup(Term):
     """`body` with `variable` set to the value of `position`.
 
@@ -134,7 +132,7 @@ class Lookup(Term):
         return (self.variable,)
 
 
-@term
+@dataclass(frozen=True, eq=False, repr=False)
 class Row(Term):
     """`body` for each value of `variable`, computed once and kept in the scratch buffer `buffer`."""
 
@@ -147,7 +145,7 @@ class Row(Term):
         return (self.variable,)
 
 
-@term
+@dataclass(frozen=True, eq=False, repr=False)
 class At(Term):
     """One element of a row."""
 
@@ -155,7 +153,7 @@ class At(Term):
     offset: Dim
 
 
-@term
+@dataclass(frozen=True, eq=False, repr=False)
 class Store(Term):
     """Write `value`. This is the one term with an effect; it has no value."""
 

@@ -107,8 +107,10 @@ class Slice(View):
         return self.shape
 
     def reference(self, x: Array) -> Array:
-        onward = x[(*(slice(start, None, step) for start, step in zip(concrete(self.starts), self.steps)), ...)]
-        return onward[(*map(slice, concrete(self.shape)), ...)]
+        for axis, (start, step, count) in enumerate(zip(concrete(self.starts), self.steps, concrete(self.shape))):
+            earlier = (slice(None),) * axis
+            x = x[(*earlier, slice(start, None, step))][(*earlier, slice(count))]
+        return x
 
     def source_index(self, index: Shape, source: Shape) -> Shape:
         return tuple(start + step * position for start, step, position in zip(self.starts, self.steps, index))
