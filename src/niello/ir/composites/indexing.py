@@ -16,9 +16,14 @@ from niello.ir.scalar import ScalarOp
 
 def gather(data: Value, indices: Value, axis: int) -> Value:
     """Whole slices of `data`: its `axis` is replaced by the axes of `indices`."""
+    return take(data, _from_start(indices, data.shape[axis]), axis)
+
+
+def take(data: Value, indices: Value, axis: int) -> Value:
+    """`gather` for int64 indices that do not count from the end."""
     builder = data.builder
     shape = shapes.replaced(data.shape, axis, *indices.shape)
-    looked_up = _spread(_from_start(indices, data.shape[axis]), axis, shape)
+    looked_up = _spread(indices, axis, shape)
     before = [builder.iota(shape, other) for other in range(axis)]
     after = [builder.iota(shape, other) for other in range(axis + indices.rank, len(shape))]
     return data.then(Gather(), *before, looked_up, *after)
@@ -53,6 +58,12 @@ def nonzero(x: Value) -> Value:
     strides = builder.sizes([dims.product(x.shape[axis + 1 :]) for axis in range(x.rank)])
     quotients = shapes.unsqueeze(offsets, [0]) / shapes.unsqueeze(strides, [1])
     return builder.map(scalar.REM, quotients, shapes.unsqueeze(builder.sizes(x.shape), [1]))
+
+
+def triangular(x: Value, diagonal: Value | int = 0, upper: bool = True) -> Value:
+    """Zero what lies on the other side of a diagonal of the last two axes."""
+    above = x.builder.iota(x.shape, x.rank - 1) - x.builder.iota(x.shape, x.rank - 2)
+    return where(above >= diagonal if upper else above <= diagonal, x, 0)
 
 
 def _from_start(indices: Value, extent: Dim) -> Value:

@@ -8,9 +8,10 @@ from niello.errors import ShapeError
 from niello.ir import dims
 from niello.ir.builder import Value
 from niello.ir.composites import shapes
-from niello.ir.composites.elementwise import widened
+from niello.ir.composites.elementwise import cast, widened
 from niello.ir.composites.windows import Window
 from niello.ir.dims import Dim
+from niello.ir.dtypes import FLOAT64
 from niello.ir.primitives import Contract, Conv
 
 
@@ -35,6 +36,19 @@ def matmul(a: Value, b: Value) -> Value:
         return shapes.reshape(product, [*batch, a.shape[-2], b.shape[-1]])
     left, right = (builder.broadcast(x, (*batch, *x.shape[-2:])) for x in (a, b))
     return left.then(Contract(), right)
+
+
+@widened
+def gemm(a: Value, b: Value, c: Value | None = None, alpha: float = 1.0, beta: float = 1.0) -> Value:
+    """`alpha * a @ b + beta * c`, where `c` broadcasts to the product."""
+
+    def scaled(x: Value, factor: float) -> Value:
+        if factor == 1:
+            return x
+        return x * factor if x.dtype.kind == "f" else cast(cast(x, FLOAT64) * factor, x.dtype)
+
+    product = scaled(matmul(a, b), alpha)
+    return product if c is None or beta == 0 else product + a.builder.broadcast(scaled(c, beta), product.shape)
 
 
 @widened

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 
 from niello.ir import dims, scalar
@@ -24,6 +25,16 @@ def scan(x: Value, op: ScalarOp, axis: int) -> Value:
     return x.then(Scan(op, axis))
 
 
+def cumulative(x: Value, op: ScalarOp, axis: int, exclusive: bool = False, reverse: bool = False) -> Value:
+    """A scan that may leave each element out of its own result, and may run from the end."""
+    if reverse:
+        return shapes.reverse(cumulative(shapes.reverse(x, [axis]), op, axis, exclusive), [axis])
+    if exclusive:
+        shifted = shapes.pad(x, shapes.replaced([0] * x.rank, axis, 1), [0] * x.rank, op.start(x.dtype))
+        x = shapes.narrow(shifted, axis, 0, x.shape[axis])
+    return scan(x, op, axis)
+
+
 def size_as(size: Dim, like: Value) -> Value:
     """A size as a scalar of the same type as `like`."""
     return cast(like.builder.sizes(size), like.dtype)
@@ -32,6 +43,32 @@ def size_as(size: Dim, like: Value) -> Value:
 @widened
 def mean(x: Value, axes: Collection[int]) -> Value:
     return reduce(x, scalar.ADD, axes) / size_as(dims.product(x.shape[axis] for axis in axes), x)
+
+
+@widened
+def sum_of_squares(x: Value, axes: Collection[int]) -> Value:
+    return reduce(x * x, scalar.ADD, axes)
+
+
+def l1_norm(x: Value, axes: Collection[int]) -> Value:
+    return reduce(abs(x), scalar.ADD, axes)
+
+
+@widened
+def l2_norm(x: Value, axes: Collection[int]) -> Value:
+    return unary(scalar.SQRT, sum_of_squares(x, axes))
+
+
+@widened
+def log_sum(x: Value, axes: Collection[int]) -> Value:
+    return unary(scalar.LOG, reduce(x, scalar.ADD, axes))
+
+
+@widened
+def log_sum_exp(x: Value, axes: Collection[int]) -> Value:
+    largest = reduce(x, scalar.MAX, axes)
+    shift = where(abs(largest) < math.inf, largest, 0)  # Subtracting an infinity from itself would give NaN.
+    return log_sum(unary(scalar.EXP, x - shift), axes) + shift
 
 
 def arg_extreme(x: Value, op: ScalarOp, axis: int, last: bool = False) -> Value:
@@ -67,6 +104,11 @@ def normalize(
     result = centred * (1 / unary(scalar.SQRT, mean(centred * centred, axes) + epsilon))
     result = result if scale is None else result * x.builder.broadcast(scale, x.shape)
     return result if bias is None else result + x.builder.broadcast(bias, x.shape)
+
+
+@widened
+def rms_normalize(x: Value, axes: Collection[int], epsilon: float) -> Value:
+    return x * (1 / unary(scalar.SQRT, mean(x * x, axes) + epsilon))
 
 
 @widened

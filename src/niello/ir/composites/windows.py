@@ -8,9 +8,11 @@ from niello.errors import ShapeError
 from niello.ir import dims, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import shapes
-from niello.ir.composites.elementwise import cast, widened
+from niello.ir.composites.elementwise import cast, unary, widened
+from niello.ir.composites.functions import power
 from niello.ir.composites.reductions import reduce, size_as
 from niello.ir.dims import Shape
+from niello.ir.dtypes import Number
 from niello.ir.primitives import Windows
 from niello.ir.scalar import ScalarOp
 
@@ -29,12 +31,15 @@ class Window:
     def spans(self) -> Shape:
         return tuple((taps - 1) * dilation + 1 for taps, dilation in zip(self.shape, self.dilations))
 
-    def check(self, image: Value) -> None:
+    def check_steps(self, image: Value) -> None:
         lists = (self.shape, self.strides, self.dilations, self.before, self.after)
         if any(len(entries) != image.rank - 2 for entries in lists):
             raise ShapeError(f"window, strides, dilations and padding must each have {image.rank - 2} spatial axes")
         for amount in (*self.shape, *self.strides, *self.dilations):
             image.builder.require(1, "<=", amount, "window sizes, strides and dilations must be positive")
+
+    def check(self, image: Value) -> None:
+        self.check_steps(image)
         for amount in (*self.before, *self.after):
             image.builder.require(0, "<=", amount, "padding may not be negative")
         problem = f"a window that spans {list(self.spans)} does not fit the padded {list(image.shape[1:-1])}"
@@ -48,15 +53,22 @@ class Window:
         return replace(self, after=tuple(map(dims.maximum, needed, self.after)))
 
 
-def pool(image: Value, op: ScalarOp, window: Window, positions: Shape | None = None) -> Value:
-    """Reduce each window. Padding never affects the result. `positions` overrides how many windows there are."""
+def patches(image: Value, window: Window, positions: Shape | None = None, fill: Number = 0) -> Value:
+    """The windows as [batch, *positions, *window, channels]. `positions` overrides how many there are."""
     if positions is not None:
+        window.check_steps(image)
         window = window.reaching(image, positions)
     window.check(image)
-    padded = shapes.pad(image, (0, *window.before, 0), (0, *window.after, 0), op.start(image.dtype))
+    padded = shapes.pad(image, (0, *window.before, 0), (0, *window.after, 0), fill)
     windows = padded.then(Windows(window.shape, window.strides, window.dilations))
     for axis, count in enumerate(positions or (), 1):
         windows = shapes.narrow(windows, axis, 0, count)
+    return windows
+
+
+def pool(image: Value, op: ScalarOp, window: Window, positions: Shape | None = None) -> Value:
+    """Reduce each window. Padding never affects the result. `positions` overrides how many windows there are."""
+    windows = patches(image, window, positions, op.start(image.dtype))
     taps = range(image.rank - 1, windows.rank - 1)
     return shapes.squeeze(reduce(windows, op, taps), taps)
 
@@ -73,3 +85,10 @@ def average_pool(image: Value, window: Window, positions: Shape | None = None, c
         window = replace(window, before=(0,) * len(space), after=(0,) * len(space))
     ones = image.builder.broadcast(cast(image.builder.constant(1), image.dtype), (1, *space, 1))
     return total / pool(ones, scalar.ADD, window, total.shape[1:-1])
+
+
+@widened
+def lp_pool(image: Value, order: int, window: Window, positions: Shape | None = None) -> Value:
+    """The `order`-norm of each window."""
+    total = pool(power(abs(image), image.builder.constant(order, image.dtype)), scalar.ADD, window, positions)
+    return unary(scalar.SQRT, total) if order == 2 else power(total, image.builder.constant(1 / order, image.dtype))

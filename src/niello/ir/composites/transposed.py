@@ -1,0 +1,75 @@
+"""Transposed convolution. Images are [batch, *space, channels]."""
+
+from __future__ import annotations
+
+from niello.errors import ShapeError
+from niello.ir import dims
+from niello.ir.builder import Value
+from niello.ir.composites import shapes
+from niello.ir.composites.elementwise import widened
+from niello.ir.composites.products import conv
+from niello.ir.composites.windows import Window
+from niello.ir.dims import Dim, Shape
+
+
+def full_extents(image: Value, window: Window) -> Shape:
+    """The spatial sizes of a transposed convolution's result before the padding is cut off."""
+    return tuple((n - 1) * stride + span for n, stride, span in zip(image.shape[1:], window.strides, window.spans))
+
+
+@widened
+def conv_transpose(image: Value, filter_: Value, window: Window, groups: int = 1, bias: Value | None = None) -> Value:
+    """The filter is [*window, channels, outputs of a group].
+
+    The window's padding is cut off the result. A negative amount extends it instead, which gives output padding.
+    """
+    builder, spatial = image.builder, image.rank - 2
+    window.check_steps(image)
+    if filter_.rank != image.rank or filter_.shape[:spatial] != window.shape or not dims.is_static(filter_.shape):
+        raise ShapeError(f"a filter of {list(filter_.shape)} does not fit a window of {list(window.shape)}")
+    channels, group_outputs = dims.concrete(filter_.shape[spatial:])
+    if groups < 1 or channels % groups:
+        raise ShapeError(f"{channels} input channels cannot form {groups} groups")
+    for extent in image.shape[1:-1]:
+        builder.require(1, "<=", extent, "the image is empty")
+
+    # Outputs a whole stride apart meet the same taps. Each such phase is a plain convolution with a part of the
+    # filter, so the phases become more output channels and nothing is spent on zeros between the pixels.
+    strides = window.strides
+    taps = tuple(dims.ceil_div(span, stride) for span, stride in zip(window.spans, strides))
+    for axis, dilation in enumerate(window.dilations):
+        filter_ = _spaced(filter_, axis, dilation, taps[axis] * strides[axis])
+    split = [*(n for pair in zip(taps, strides) for n in pair), groups, channels // groups, group_outputs]
+    tap_axes, phase_axes, group_axis = range(0, 2 * spatial, 2), range(1, 2 * spatial, 2), 2 * spatial
+    flipped = shapes.reverse(shapes.reshape(filter_, split), tap_axes)
+    ordered = shapes.transpose(flipped, [*tap_axes, group_axis + 1, group_axis, *phase_axes, group_axis + 2])
+    phased = shapes.reshape(ordered, [*taps, channels // groups, groups * dims.product(strides) * group_outputs])
+    ones, reach = (1,) * spatial, tuple(count - 1 for count in taps)
+    phases = conv(image, phased, Window(taps, ones, ones, reach, reach), groups)
+
+    batch, *positions, _ = phases.shape
+    phases = shapes.reshape(phases, [batch, *positions, groups, *strides, group_outputs])
+    interleaved = [axis for k in range(spatial) for axis in (1 + k, spatial + 2 + k)]
+    phases = shapes.transpose(phases, [0, *interleaved, spatial + 1, 2 * spatial + 2])
+    outputs = groups * group_outputs
+    result = shapes.reshape(phases, [batch, *(n * stride for n, stride in zip(positions, strides)), outputs])
+    for axis, (low, full, high) in enumerate(zip(window.before, full_extents(image, window), window.after), 1):
+        builder.require(low + high, "<=", full, "the padding is larger than the result")
+        result = _span(result, axis, low, full - low - high)
+    if bias is None:
+        return result
+    return result + builder.conform(bias, (outputs,), f"a bias of {list(bias.shape)} does not fit {outputs} channels")
+
+
+def _spaced(x: Value, axis: int, distance: int, count: Dim) -> Value:
+    """`count` elements along `axis`: those of `x`, `distance` apart, with zeros between and after them."""
+    runs = _span(shapes.unsqueeze(x, [axis + 1]), axis + 1, 0, distance)
+    return _span(shapes.reshape(runs, shapes.replaced(x.shape, axis, x.shape[axis] * distance)), axis, 0, count)
+
+
+def _span(x: Value, axis: int, start: Dim, count: Dim) -> Value:
+    """`count` elements from `start` on, with zeros where that lies outside `x`."""
+    low, high = dims.maximum(-start, 0), dims.maximum(start + count - x.shape[axis], 0)
+    nothing = [0] * x.rank
+    padded = shapes.pad(x, shapes.replaced(nothing, axis, low), shapes.replaced(nothing, axis, high))
+    return shapes.narrow(padded, axis, start + low, count)

@@ -1,0 +1,1 @@
+"""The ONNX front end: reads a model and spells its operators with the shared composites."""

@@ -1,0 +1,117 @@
+"""One use of an operator, as its converter sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from niello.errors import FormatError, ShapeError, UnsupportedError
+from niello.ir.builder import Builder, Value
+from niello.ir.composites import shapes
+from niello.ir.dims import Dim
+from niello.onnx import sizes
+from niello.onnx.structure import Body
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Call:
+    """Inputs and attributes already fit the operator's schema, and attributes include its defaults."""
+
+    builder: Builder
+    opset: int
+    inputs: Sequence[Value | None]
+    attributes: Mapping[str, Any]
+    outputs: Sequence[str]
+    run_subgraph: Callable[[Body], list[Value]]
+
+    def __getitem__(self, position: int) -> Value:
+        if (value := self.optional(position)) is None:
+            raise FormatError(f"input {position} is missing")
+        return value
+
+    @property
+    def operands(self) -> list[Value]:
+        """All inputs of an operator that has no optional ones."""
+        return [self[position] for position in range(len(self.inputs))]
+
+    def optional(self, position: int) -> Value | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def wants(self, position: int) -> bool:
+        """Whether an optional output is asked for."""
+        return position < len(self.outputs) and bool(self.outputs[position])
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.attributes.get(name, default)
+
+    def choice(self, name: str, options: Mapping[str, T], default: str = "") -> T:
+        """What `options` gives for a string attribute."""
+        chosen = self.get(name, default)
+        if chosen not in options:
+            raise UnsupportedError(f"{name} {chosen!r} is not supported, only {', '.join(map(repr, options))}")
+        return options[chosen]
+
+    def ranked(self, position: int, least: int, most: int | None = None) -> Value:
+        """An input whose rank must lie in a range."""
+        value = self[position]
+        if value.rank < least or (most is not None and value.rank > most):
+            wanted = f"{least} or more" if most is None else least if least == most else f"{least} to {most}"
+            raise ShapeError(f"input {position} has shape {list(value.shape)}, but its rank must be {wanted}")
+        return value
+
+    def scalar(self, position: int) -> Value | None:
+        """An optional input of one element, with rank 0."""
+        value = self.optional(position)
+        return None if value is None else shapes.reshape(value, ())
+
+    def sizes(self, position: int, name: str = "") -> list[Dim] | None:
+        """Integers that come as an input, or in older opsets as the attribute `name`."""
+        if name in self.attributes:
+            return list(self.attributes[name])
+        value = self.optional(position)
+        return None if value is None else sizes.as_sizes(value)
+
+    def axis(self, rank: int, default: int = 0) -> int:
+        return checked_axis(self.get("axis", default), rank)
+
+    def axes(self, position: int, rank: int, likely: Sequence[int] = ()) -> list[int] | None:
+        """Distinct axes from an input or the attribute. If they are data, `likely` ones stand in until a run."""
+        given = self.sizes(position, "axes")
+        return None if given is None else self.fixed_axes(given, rank, likely)
+
+    def fixed_axes(self, given: Sequence[Dim], rank: int, likely: Sequence[int] = ()) -> list[int]:
+        found: list[int] = []
+        for entry in given:
+            guess = next((axis for axis in (*likely, *range(rank)) if axis not in found), 0)
+            found.append(checked_axis(sizes.pinned(self.builder, entry, guess), rank))
+        if len(set(found)) < len(found):
+            raise ShapeError(f"the axes {found} name one axis twice")
+        return found
+
+    def fixed(self, size: Dim, guess: int = 1) -> int:
+        """A size as a number. If it is free, the graph then holds for one value of it only."""
+        return sizes.pinned(self.builder, size, guess)
+
+
+Converter = Callable[[Call], Value | Sequence[Value | None]]
+
+
+class Table(dict[str, Converter]):
+    """The converters of one family of operators, by op type."""
+
+    def converts(self, *op_types: str) -> Callable[[Converter], Converter]:
+        def register(converter: Converter) -> Converter:
+            self.update(dict.fromkeys(op_types, converter))
+            return converter
+
+        return register
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    """An axis that may count from the end, as one that counts from the start."""
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank

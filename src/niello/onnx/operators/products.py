@@ -1,0 +1,16 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from niello.ir.builder import Value
+from niello.ir.composites import products, shapes
+from niello.onnx.call import Call, Table
+
+TABLE = Table(MatMul=lambda call: products.matmul(call[0], call[1]))
+
+
+@TABLE.converts("Gemm")
+def gemm(call: Call) -> Value:
+    a = shapes.transpose(call.ranked(0, 2, 2), [1, 0] if call.get("transA") else [0, 1])
+    b = shapes.transpose(call.ranked(1, 2, 2), [1, 0] if call.get("transB") else [0, 1])
+    return products.gemm(a, b, call.optional(2), call.get("alpha"), call.get("beta"))

@@ -1,0 +1,190 @@
+"""Opens an ONNX model, and refuses one that is damaged or that needs what Niello lacks."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from niello.errors import FormatError, MissingFileError, UnsupportedError
+from niello.ir.builder import Builder
+from niello.ir.dtypes import DType
+from niello.ir.graph import Graph
+from niello.onnx.importer import FunctionKey, Scope, is_supported
+from niello.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
+from niello.onnx.structure import Body, Function, Opsets, blaming, domain_name, read_function, read_graph, read_opsets
+from niello.onnx.tensors import TensorReader, element_type
+
+_OTHER_FORMATS = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the model itself with `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint; export the model to ONNX first",
+    b"\x80\x02": "a pickle, such as a PyTorch checkpoint; export the model to ONNX first",
+    b"\x80\x04": "a pickle, such as a PyTorch checkpoint; export the model to ONNX first",
+    b"\x1f\x8b": "a gzip archive; unpack it first",
+    b"GGUF": "a GGUF file",
+    b"<!DOCTYPE": "a web page",
+    b"<!doctype": "a web page",
+    b"<html": "a web page",
+}
+_MOST_NAMED_NODES = 5
+
+
+@dataclass(frozen=True)
+class DeclaredInput:
+    name: str
+    dtype: DType
+    shape: tuple[int | str, ...]
+
+
+@dataclass(frozen=True)
+class OnnxModel:
+    """`files` are the model's file and its external data files."""
+
+    files: list[Path]
+    inputs: Sequence[DeclaredInput]
+    body: Body
+    opsets: Opsets
+    functions: Mapping[FunctionKey, Function]
+
+    def to_graph(self, hints: Mapping[str, int] | None = None) -> Graph:
+        builder = Builder(hints)
+        inputs = [builder.input(declared.name, declared.dtype, declared.shape) for declared in self.inputs]
+        outputs = Scope(builder, self.opsets, self.functions).run(self.body, inputs)
+        return builder.finish(dict(zip(self.body.outputs, outputs)))
+
+
+def read(source: Path | bytes | onnx.ModelProto) -> OnnxModel:
+    if isinstance(source, onnx.ModelProto):
+        return _decode(source, None)
+    if isinstance(source, bytes):
+        return _decode(_parse(source, "the data"), None)
+    return _decode(_parse(_contents(source), str(source)), Path(os.path.abspath(source)))
+
+
+def _contents(path: Path) -> bytes:
+    if os.path.isdir(path):
+        models = ", ".join(sorted(found.name for found in path.glob("*.onnx")))
+        raise FormatError(f"{path} is a folder, not a model file" + (f"; it holds {models}" if models else ""))
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        raise MissingFileError(f"the model file {path} does not exist") from None
+    except OSError as error:
+        raise FormatError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _parse(data: bytes, origin: str) -> onnx.ModelProto:
+    if not data:
+        raise FormatError(f"{origin} is empty, not an ONNX model")
+    for magic, description in _OTHER_FORMATS.items():
+        if data.startswith(magic):
+            raise FormatError(f"{origin} is not an ONNX model but {description}")
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        # Every writer puts the IR version, field 1, first.
+        problem = "is truncated or damaged, and cannot be read as" if data[0] == 0x08 else "is not"
+        raise FormatError(f"{origin} {problem} an ONNX model") from None
+    if not model.HasField("graph"):
+        raise FormatError(f"{origin} is truncated or not an ONNX model: it holds no graph")
+    return model
+
+
+def _decode(model: onnx.ModelProto, path: Path | None) -> OnnxModel:
+    if not model.graph.output:
+        raise FormatError("the model has no outputs")
+    opsets = read_opsets(model.opset_import)
+    if not opsets:
+        raise FormatError("the model names no opset; it may be truncated")
+    _check_opset(opsets)
+    used_functions = _check_operators(model)
+    tensors = TensorReader(path.parent if path else None)
+    body = read_graph(model.graph, tensors)
+    functions = {}
+    for key, function in used_functions.items():
+        with blaming(f"function {function.name}"):
+            functions[key] = read_function(function, tensors)
+            _check_opset(functions[key].opsets)
+    inputs = _declared_inputs([value for value in model.graph.input if value.name not in body.constants])
+    if not all(isinstance(name, str) and name for name in (*body.inputs, *body.outputs)):
+        raise FormatError("an input or output of the model has no valid name")
+    return OnnxModel([path, *tensors.files] if path else [], inputs, body, opsets, functions)
+
+
+def _check_opset(opsets: Opsets) -> None:
+    if not OLDEST_OPSET <= opsets.get("", NEWEST_OPSET) <= NEWEST_OPSET:
+        remedy = "onnx.version_converter can update the model" if opsets[""] < OLDEST_OPSET else "try a newer onnx"
+        raise UnsupportedError(f"opset {opsets['']} is not supported, only {OLDEST_OPSET} to {NEWEST_OPSET}; {remedy}")
+
+
+def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            if attribute.type == onnx.AttributeProto.GRAPH:
+                yield from _all_nodes(attribute.g.node)
+
+
+def _check_operators(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:
+    """Report every unsupported operator at once. Returns those of the model's own functions that it calls."""
+    defined = {(domain_name(entry.domain), entry.name, entry.overload): entry for entry in model.functions}
+    used: dict[FunctionKey, onnx.FunctionProto] = {}
+    missing: dict[str, list[str]] = defaultdict(list)
+    pending = [model.graph.node]
+    while pending:
+        for node in _all_nodes(pending.pop()):
+            domain = domain_name(node.domain)
+            key = (domain, node.op_type, node.overload)
+            if key in defined:
+                if key not in used:
+                    used[key] = defined[key]
+                    pending.append(defined[key].node)
+            elif domain or not is_supported(node.op_type):
+                name = repr(node.name) if node.name else f"the node that makes {', '.join(map(repr, node.output))}"
+                missing[f"{domain}.{node.op_type}" if domain else str(node.op_type)].append(name)
+    if missing:
+        listed = "; ".join(f"{op_type} ({_some_of(names)})" for op_type, names in sorted(missing.items()))
+        raise UnsupportedError(f"the model uses operators that are not supported: {listed}")
+    return used
+
+
+def _some_of(names: Sequence[str]) -> str:
+    rest = len(names) - _MOST_NAMED_NODES
+    return ", ".join(names[:_MOST_NAMED_NODES]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def _declared_inputs(values: Sequence[onnx.ValueInfoProto]) -> list[DeclaredInput]:
+    taken = {dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim}
+
+    def extent(dim: onnx.TensorShapeProto.Dimension, own_name: str) -> int | str:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return dim.dim_value
+        name = str(dim.dim_param)
+        # Names that begin with "#" are those of sizes measured at run time.
+        if name not in ("", "?", "-1", "None") and not name.startswith("#"):
+            return name
+        while own_name in taken:
+            own_name += "_"
+        taken.add(own_name)
+        return own_name
+
+    inputs = []
+    for value in values:
+        with blaming(f"input {value.name!r}"):
+            if (kind := value.type.WhichOneof("value")) is None:
+                raise FormatError("it has no type")
+            if kind != "tensor_type":
+                raise UnsupportedError(f"only tensors are supported, and its type is {kind.removesuffix('_type')}")
+            tensor = value.type.tensor_type
+            dtype = element_type(tensor.elem_type)
+            if not tensor.HasField("shape"):
+                raise UnsupportedError("its rank is not declared; give it a shape, with names for the free sizes")
+        stem = str(value.name).lstrip("#")
+        shape = tuple(extent(dim, f"{stem}_{axis}") for axis, dim in enumerate(tensor.shape.dim))
+        inputs.append(DeclaredInput(value.name, dtype, shape))
+    return inputs

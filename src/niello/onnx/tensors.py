@@ -1,0 +1,130 @@
+"""ONNX's element types and stored tensors, external data included."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto
+
+from niello.errors import FormatError, MissingFileError, UnsupportedError
+from niello.ir.dtypes import BOOL, FLOAT16, Array, DType
+
+# Each type, and the field that holds its elements when they are not raw bytes.
+_STORAGE: dict[int, tuple[DType, str]] = {
+    TensorProto.BOOL: (BOOL, "int32_data"),
+    TensorProto.INT8: (np.dtype(np.int8), "int32_data"),
+    TensorProto.INT16: (np.dtype(np.int16), "int32_data"),
+    TensorProto.INT32: (np.dtype(np.int32), "int32_data"),
+    TensorProto.INT64: (np.dtype(np.int64), "int64_data"),
+    TensorProto.UINT8: (np.dtype(np.uint8), "int32_data"),
+    TensorProto.UINT16: (np.dtype(np.uint16), "int32_data"),
+    TensorProto.UINT32: (np.dtype(np.uint32), "uint64_data"),
+    TensorProto.UINT64: (np.dtype(np.uint64), "uint64_data"),
+    TensorProto.FLOAT16: (FLOAT16, "int32_data"),
+    TensorProto.FLOAT: (np.dtype(np.float32), "float_data"),
+    TensorProto.DOUBLE: (np.dtype(np.float64), "double_data"),
+}
+_CODES = {dtype: code for code, (dtype, _) in _STORAGE.items()}
+
+
+def element_type(code: int) -> DType:
+    if code in _STORAGE:
+        return _STORAGE[code][0]
+    if code == TensorProto.UNDEFINED:
+        raise FormatError("the element type is not set")
+    name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else f"number {code}"
+    raise UnsupportedError(f"the element type {name} is not supported")
+
+
+def type_code(dtype: DType) -> int:
+    return _CODES[dtype]
+
+
+class TensorReader:
+    """Makes read-only arrays that share nothing with the protobuf. External data is mapped, not read."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+        self._mapped: dict[Path, Array] = {}
+
+    @property
+    def files(self) -> list[Path]:
+        return list(self._mapped)
+
+    def read(self, tensor: TensorProto) -> Array:
+        dtype, shape = element_type(tensor.data_type), list(tensor.dims)
+        if any(extent < 0 for extent in shape):
+            raise FormatError(f"the shape {shape} has a negative size")
+        byte_count = math.prod(shape) * dtype.itemsize
+        if tensor.data_location == TensorProto.EXTERNAL:
+            data = self._external_bytes(tensor, byte_count)
+        elif tensor.HasField("raw_data"):
+            data = np.frombuffer(tensor.raw_data, np.uint8)
+        else:
+            data = _listed_elements(tensor).view(np.uint8)
+        if data.size != byte_count:
+            raise FormatError(f"{dtype}{shape} takes {byte_count} bytes, but {data.size} are stored")
+        # Kernels rely on a bool being 0 or 1, and on aligned elements.
+        flat = data != 0 if dtype == BOOL else np.require(data.view(dtype), requirements="A")
+        flat.flags.writeable = False
+        try:
+            return flat.reshape(shape)
+        except ValueError:
+            raise FormatError(f"the shape {shape} is too large") from None
+
+    def _external_bytes(self, tensor: TensorProto, byte_count: int) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        try:
+            offset, length = int(entries.get("offset", 0)), int(entries.get("length", byte_count))
+        except ValueError:
+            offset = length = -1
+        if min(offset, length) < 0:
+            raise FormatError(f"the offset and length of external data must be whole numbers, but they are {entries}")
+        path = self._map(entries.get("location", ""))
+        data = self._mapped[path]
+        if offset + length > data.size:
+            raise FormatError(
+                f"the external data file {path} is too short: it has {data.size} bytes, "
+                f"but this tensor ends at byte {offset + length}"
+            )
+        return data[offset : offset + length]
+
+    def _map(self, location: str) -> Path:
+        if not isinstance(location, str) or not location or "\0" in location:
+            raise FormatError("its external data has no valid location")
+        if self._folder is None:
+            raise MissingFileError(f"its data is in the file {location!r}; load the model by its path to find it")
+        path = Path(os.path.normpath(self._folder / location))
+        if path in self._mapped:
+            return path
+        if Path(location).is_absolute() or not _stays_inside(path, self._folder):
+            raise FormatError(f"the external data {location!r} lies outside the model's folder")
+        try:
+            if not path.is_file():
+                raise MissingFileError(f"the external data file {path} does not exist")
+            self._mapped[path] = np.asarray(np.memmap(path, mode="r")) if path.stat().st_size else np.empty(0, np.uint8)
+        except MissingFileError:
+            raise
+        except OSError as error:
+            raise FormatError(f"cannot read the external data file {path}: {error.strerror}") from None
+        return path
+
+
+def _listed_elements(tensor: TensorProto) -> Array:
+    dtype, field = _STORAGE[tensor.data_type]
+    listed = np.array(getattr(tensor, field), np.dtype(field.removesuffix("_data")))
+    # A float16 is listed as its bit pattern.
+    return listed.astype(np.uint16 if dtype == FLOAT16 else dtype)
+
+
+def _stays_inside(path: Path, folder: Path) -> bool:
+    """Links may not lead out of `folder` either, except from a Hugging Face snapshot to its cache's blobs."""
+    real = Path(os.path.realpath(folder))
+    homes = [real]
+    for parent in real.parents:
+        if parent.name == "snapshots" and "--" in parent.parent.name:
+            homes += [parent.parent / "blobs", parent.parent.parent / "blobs"]
+    return path.is_relative_to(folder) and any(map(Path(os.path.realpath(path)).is_relative_to, homes))
