@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from niello.onnx.importer import FunctionKey, Scope, is_supported
 from niello.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
 from niello.onnx.structure import Body, Function, Opsets, blaming, domain_name, read_function, read_graph, read_opsets
 from niello.onnx.tensors import TensorReader, element_type
+from niello.onnx.wire import parse_model
 
 _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the model itself with `git lfs pull`",
@@ -60,42 +62,44 @@ class OnnxModel:
 
 def read(source: Path | bytes | onnx.ModelProto) -> OnnxModel:
     if isinstance(source, onnx.ModelProto):
-        return _decode(source, None)
+        return _decode(source, {}, None)
     if isinstance(source, bytes):
-        return _decode(_parse(source, "the data"), None)
-    return _decode(_parse(_contents(source), str(source)), Path(os.path.abspath(source)))
+        return _decode(*_parse(memoryview(source), "the data"), None)
+    return _decode(*_parse(_contents(source), str(source)), Path(os.path.abspath(source)))
 
 
-def _contents(path: Path) -> bytes:
+def _contents(path: Path) -> memoryview:
     if os.path.isdir(path):
         models = ", ".join(sorted(found.name for found in path.glob("*.onnx")))
         raise FormatError(f"{path} is a folder, not a model file" + (f"; it holds {models}" if models else ""))
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            has_size = os.fstat(file.fileno()).st_size > 0  # Neither a pipe nor an empty file can be mapped.
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if has_size else file.read())
     except (FileNotFoundError, NotADirectoryError):
         raise MissingFileError(f"the model file {path} does not exist") from None
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _parse(data: bytes, origin: str) -> onnx.ModelProto:
+def _parse(data: memoryview, origin: str) -> tuple[onnx.ModelProto, Mapping[int, memoryview]]:
     if not data:
         raise FormatError(f"{origin} is empty, not an ONNX model")
     for magic, description in _OTHER_FORMATS.items():
-        if data.startswith(magic):
+        if data[: len(magic)] == magic:
             raise FormatError(f"{origin} is not an ONNX model but {description}")
     try:
-        model = onnx.ModelProto.FromString(data)
+        model, raw_data = parse_model(data)
     except (DecodeError, UnicodeDecodeError):
         # Every writer puts the IR version, field 1, first.
         problem = "is truncated or damaged, and cannot be read as" if data[0] == 0x08 else "is not"
         raise FormatError(f"{origin} {problem} an ONNX model") from None
     if not model.HasField("graph"):
         raise FormatError(f"{origin} is truncated or not an ONNX model: it holds no graph")
-    return model
+    return model, raw_data
 
 
-def _decode(model: onnx.ModelProto, path: Path | None) -> OnnxModel:
+def _decode(model: onnx.ModelProto, raw_data: Mapping[int, memoryview], path: Path | None) -> OnnxModel:
     if not model.graph.output:
         raise FormatError("the model has no outputs")
     opsets = read_opsets(model.opset_import)
@@ -104,7 +108,7 @@ def _decode(model: onnx.ModelProto, path: Path | None) -> OnnxModel:
     _check_opset(opsets)
     used_functions = _check_operators(model)
     tensors = TensorReader(path.parent if path else None)
-    body = read_graph(model.graph, tensors)
+    body = read_graph(model.graph, tensors, raw_data)
     functions = {}
     for key, function in used_functions.items():
         with blaming(f"function {function.name}"):

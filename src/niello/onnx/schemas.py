@@ -29,7 +29,7 @@ class Schema:
         self._schema = schema
         self._inputs = [(formal.name, formal.type_str, formal.option) for formal in schema.inputs]
         self._allowed_types = [{_TYPES[name] for name in formal.types if name in _TYPES} for formal in schema.inputs]
-        attributes = schema.attributes
+        attributes: Mapping[str, Any] = schema.attributes
         self._kinds = {name: int(attribute.type) for name, attribute in attributes.items()}
         self._required = [name for name, attribute in attributes.items() if attribute.required]
         self._defaults = {

@@ -90,13 +90,13 @@ def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> Opsets:
     return {domain_name(entry.domain): entry.version for entry in imports}
 
 
-def read_graph(graph: onnx.GraphProto, tensors: TensorReader) -> Body:
+def read_graph(graph: onnx.GraphProto, tensors: TensorReader, raw_data: Mapping[int, memoryview]) -> Body:
     if graph.sparse_initializer:
         raise UnsupportedError("sparse initializers are not supported")
     constants = {}
-    for tensor in graph.initializer:
+    for position, tensor in enumerate(graph.initializer):
         with blaming(f"initializer {tensor.name!r}"):
-            constants[tensor.name] = tensors.read(tensor)
+            constants[tensor.name] = tensors.read(tensor, raw_data.get(position))
     inputs = tuple(value.name for value in graph.input if value.name not in constants)
     operations = _sorted([_read_node(node, tensors) for node in graph.node], [*inputs, *constants])
     return Body(inputs, constants, operations, tuple(value.name for value in graph.output))
@@ -129,7 +129,7 @@ def read_attribute(attribute: AttributeProto, tensors: TensorReader) -> Attribut
         case AttributeProto.TENSOR:
             value = tensors.read(attribute.t)
         case AttributeProto.GRAPH:
-            value = read_graph(attribute.g, tensors)
+            value = read_graph(attribute.g, tensors, {})
         case AttributeProto.UNDEFINED:
             raise FormatError(f"the attribute {attribute.name!r} has no type")
         case kind:

@@ -54,13 +54,16 @@ class TensorReader:
     def files(self) -> list[Path]:
         return list(self._mapped)
 
-    def read(self, tensor: TensorProto) -> Array:
+    def read(self, tensor: TensorProto, raw_data: memoryview | None = None) -> Array:
+        """`raw_data` is the tensor's own, if that was parsed apart from it."""
         dtype, shape = element_type(tensor.data_type), list(tensor.dims)
         if any(extent < 0 for extent in shape):
             raise FormatError(f"the shape {shape} has a negative size")
         byte_count = math.prod(shape) * dtype.itemsize
         if tensor.data_location == TensorProto.EXTERNAL:
             data = self._external_bytes(tensor, byte_count)
+        elif raw_data is not None:
+            data = np.frombuffer(raw_data, np.uint8).copy()
         elif tensor.HasField("raw_data"):
             data = np.frombuffer(tensor.raw_data, np.uint8)
         else:

@@ -91,11 +91,28 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
     return filled[0] if len(filled) == 1 else builder.apply(Concat(axis), *filled)
 
 
+def stack(parts: Sequence[Value], axis: int) -> Value:
+    return concat([unsqueeze(part, [axis]) for part in parts], axis)
+
+
+def unstack(x: Value, count: int, axis: int = 0) -> list[Value]:
+    """The `count` slices along `axis`, each without that axis."""
+    x.builder.require(x.shape[axis], "==", count, f"axis {axis} of {list(x.shape)} must have size {count}")
+    return [squeeze(narrow(x, axis, position, 1), [axis]) for position in range(count)]
+
+
 def tile(x: Value, repeats: Sequence[Dim]) -> Value:
     pairs = list(zip(repeats, x.shape))
     spaced = reshape(x, [dim for _, extent in pairs for dim in (1, extent)])
     copies = x.builder.broadcast(spaced, tuple(dim for pair in pairs for dim in pair))
     return reshape(copies, [count * extent for count, extent in pairs])
+
+
+def repeat(x: Value, axis: int, count: Dim) -> Value:
+    """Each element `count` times in a row."""
+    runs = unsqueeze(x, [axis + 1])
+    runs = x.builder.broadcast(runs, replaced(runs.shape, axis + 1, count))
+    return reshape(runs, replaced(x.shape, axis, x.shape[axis] * count))
 
 
 def pad(x: Value, before: Sequence[Dim], after: Sequence[Dim], fill: Value | Number = 0) -> Value:

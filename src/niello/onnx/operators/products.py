@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from niello.ir.builder import Value
 from niello.ir.composites import products, shapes
+from niello.ir.composites.einsum import einsum
 from niello.onnx.call import Call, Table
 
-TABLE = Table(MatMul=lambda call: products.matmul(call[0], call[1]))
+TABLE = Table(
+    Einsum=lambda call: einsum(call.get("equation"), call.operands),
+    MatMul=lambda call: products.matmul(call[0], call[1]),
+)
 
 
 @TABLE.converts("Gemm")

@@ -121,6 +121,9 @@ def _slice_axis(x: Value, axis: int, start: Dim, end: Dim, step: int) -> Value:
     def position(bound: Dim, low: Dim, high: Dim) -> Dim:
         if isinstance(bound, int) and abs(bound) >= _ENDLESS and not dims.at_most(_ENDLESS, extent):
             return high if bound > 0 else dims.minimum(low, high)
+        # Assuming that the axis is not empty costs ordinary inputs nothing, and keeps the sizes plain.
+        if bound in (1, -1) and builder.decide(1, "<=", extent):
+            return extent - 1 if bound == -1 else 1 if high == extent else dims.minimum(1, high)
         if builder.decide(0, "<=", bound):
             return dims.minimum(bound, high)
         return dims.minimum(dims.maximum(bound + extent, low), high)

@@ -1,0 +1,103 @@
+"""Quantising, dequantising, and products of quantised tensors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from niello.errors import DataTypeError, FormatError
+from niello.ir import dims, scalar
+from niello.ir.builder import Value
+from niello.ir.composites import products, shapes
+from niello.ir.composites.elementwise import cast, maximum, minimum, unary, where
+from niello.ir.composites.quantization import centred, dequantize, quantize
+from niello.ir.composites.reductions import reduce
+from niello.ir.dtypes import FLOAT32
+from niello.onnx.call import Call, Table
+from niello.onnx.operators.windows import convolve
+from niello.onnx.tensors import element_type
+
+TABLE = Table(
+    ConvInteger=lambda call: _convolve(call, call[0], call.optional(2), call[1], call.optional(3), None),
+    MatMulInteger=lambda call: _multiply(call[0], call.optional(2), call[1], call.optional(3)),
+)
+
+
+def _spread(call: Call, parameter: Value) -> Value:
+    """Shape a scale or zero point that is for the whole tensor, for each position on an axis, or for each block."""
+    x, block = call[0], call.get("block_size", 0)
+    if block < 0:
+        raise FormatError(f"block_size may not be negative, but is {block}")
+    if dims.product(parameter.shape) == 1:
+        return shapes.reshape(parameter, ())
+    axis = call.axis(x.rank, default=1)
+    if not block:
+        return shapes.along(parameter, axis, x.rank)
+    shape = shapes.replaced(x.shape, axis, dims.ceil_div(x.shape[axis], block))
+    problem = f"blocks of {block} call for parameters of shape {list(shape)}, not {list(parameter.shape)}"
+    repeated = shapes.repeat(call.builder.conform(parameter, shape, problem), axis, block)
+    return shapes.narrow(repeated, axis, 0, x.shape[axis])
+
+
+@TABLE.converts("QuantizeLinear")
+def quantize_linear(call: Call) -> Value:
+    x, scale, zero_point = call[0], call[1], call.optional(2)
+    declared = element_type(call.get("output_dtype")) if call.get("output_dtype") else None
+    if zero_point is None:
+        zero_point = call.builder.constant(0, np.uint8 if declared is None else declared)
+    if zero_point.dtype.kind not in "iu" or (declared is not None and declared != zero_point.dtype):
+        raise DataTypeError(f"output_dtype is {declared}, but must be an integer type, and the zero point's")
+    precision = element_type(call.get("precision")) if call.get("precision") else scale.dtype
+    x, scale = (cast(value, precision if precision.kind == "f" else FLOAT32) for value in (x, scale))
+    return quantize(x, _spread(call, scale), _spread(call, zero_point))
+
+
+@TABLE.converts("DequantizeLinear")
+def dequantize_linear(call: Call) -> Value:
+    scale, zero_point = call[1], call.optional(2)
+    dtype = element_type(call.get("output_dtype")) if call.get("output_dtype") else scale.dtype
+    zero_point = None if zero_point is None else _spread(call, zero_point)
+    return cast(dequantize(call[0], _spread(call, cast(scale, FLOAT32)), zero_point), dtype)
+
+
+@TABLE.converts("DynamicQuantizeLinear")
+def dynamic_quantize_linear(call: Call) -> list[Value]:
+    x = call[0]
+    low, high = (shapes.reshape(reduce(x, op, range(x.rank)), ()) for op in (scalar.MIN, scalar.MAX))
+    low, high = minimum(low, 0), maximum(high, 0)
+    scale = where(high.equals(low), 1, (high - low) / 255)
+    zero_point = cast(unary(scalar.ROUND_EVEN, -low / scale), np.uint8)
+    return [quantize(x, scale, zero_point), scale, zero_point]
+
+
+@TABLE.converts("QLinearMatMul")
+def qlinear_matmul(call: Call) -> Value:
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point = call.operands
+    factor = _by_row(cast(a_scale, FLOAT32)) * cast(b_scale, FLOAT32)
+    return _requantize(_multiply(a, a_zero, b, b_zero), factor / _by_row(cast(scale, FLOAT32)), _by_row(zero_point))
+
+
+@TABLE.converts("QLinearConv")
+def qlinear_conv(call: Call) -> Value:
+    total = _convolve(call, call[0], call[2], call[3], call[5], call.optional(8))
+    factor = shapes.reshape(call[1], ()) * shapes.along(call[4], 1, total.rank) / shapes.reshape(call[6], ())
+    return _requantize(total, factor, shapes.reshape(call[7], ()))
+
+
+def _by_row(parameter: Value) -> Value:
+    if dims.product(parameter.shape) == 1:
+        return shapes.reshape(parameter, ())
+    return shapes.unsqueeze(parameter, [1]) if parameter.rank == 1 else parameter
+
+
+def _multiply(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
+    return products.matmul(centred(a, None if a_zero is None else _by_row(a_zero)), centred(b, b_zero))
+
+
+def _convolve(call: Call, x: Value, x_zero: Value | None, w: Value, w_zero: Value | None, bias: Value | None) -> Value:
+    x = centred(x, None if x_zero is None else shapes.reshape(x_zero, ()))
+    return convolve(call, x, centred(w, None if w_zero is None else shapes.along(w_zero, 0, w.rank)), bias)
+
+
+def _requantize(total: Value, factor: Value, zero_point: Value) -> Value:
+    scaled = cast(total, FLOAT32) * total.builder.broadcast(factor, total.shape)
+    return quantize(scaled, total.builder.constant(1, FLOAT32), zero_point)
