@@ -6,8 +6,8 @@ code generator turns them into scalar or vector instructions. A term that is use
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -82,13 +82,6 @@ class Apply(Term):
 @dataclass(frozen=True, eq=False, repr=False)
 class Convert(Term):
     """A cast, with the meaning of `dtypes.convert`."""
-
-    operand: Term
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Reinterpret(Term):
-    """The same bits as another type."""
 
     operand: Term
 
@@ -211,3 +204,22 @@ def walk(*roots: Term) -> list[Term]:
     for root in roots:
         visit(root)
     return list(seen.values())
+
+
+def substitute(roots: Sequence[Term], values: Mapping[Variable, Dim]) -> list[Term]:
+    """`roots` with variables replaced. Terms that were shared stay shared."""
+    names = {variable.name for variable in values}
+    by_atom = {dims.atoms(variable)[0]: value for variable, value in values.items()}
+    new: dict[Term, Term] = {}
+
+    def rebuild(part: Any) -> Any:
+        if isinstance(part, tuple):
+            return tuple(map(rebuild, part))
+        if isinstance(part, Term):
+            return new.get(part, part)
+        return dims.substitute(part, by_atom) if isinstance(part, Expr) and part.free & names else part
+
+    for old in walk(*roots):
+        if old.free & names:
+            new[old] = replace(old, **{field.name: rebuild(getattr(old, field.name)) for field in fields(old)})
+    return [new.get(root, root) for root in roots]

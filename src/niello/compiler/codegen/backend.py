@@ -1,0 +1,90 @@
+"""From generated MLIR to object code."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import llvmlite.binding as llvm
+from mlir import ir
+from mlir.dialects.llvm import translate_module_to_llvmir
+from mlir.dialects.transform import interpreter
+from mlir.passmanager import PassManager
+
+from niello.compiler.codegen.frame import Generated, Scheduled
+from niello.errors import CompileError
+from niello.runtime.target import Target
+
+_BUFFERIZE = """
+    one-shot-bufferize, canonicalize, cse,
+    func.func(convert-linalg-to-loops, convert-vector-to-scf{full-unroll},
+              expand-strided-metadata, lower-affine, canonicalize, cse),
+"""
+_TO_LLVM = """
+    convert-scf-to-cf, convert-vector-to-llvm{vector-contract-lowering=outerproduct},
+    convert-math-to-llvm, convert-math-to-libm,
+    convert-func-to-llvm{use-bare-ptr-memref-call-conv}, convert-to-llvm, reconcile-unrealized-casts
+"""
+
+
+def object_code(generated: Generated, target: Target) -> bytes:
+    return bytes(_machine(target).emit_object(_optimized(generated, target)))
+
+
+def listing(generated: Generated, target: Target, stage: str) -> str:
+    match stage:
+        case "payload":
+            modules = [generated.module, *(part.payload for part in generated.scheduled)]
+        case "schedule":
+            modules = [part.schedule for part in generated.scheduled]
+        case "scheduled":
+            modules = [generated.module, *map(_apply_schedule, generated.scheduled)]
+        case "llvm":
+            modules = [_optimized(generated, target)]
+        case _:
+            modules = [_machine(target).emit_assembly(_optimized(generated, target))]
+    return "\n".join(map(str, modules))
+
+
+def _apply_schedule(part: Scheduled) -> ir.Module:
+    interpreter.apply_named_sequence(part.payload, part.schedule.body.operations[0], part.schedule)
+    return part.payload
+
+
+def _to_llvm(module: ir.Module, passes: str) -> Any:
+    module.operation.verify()
+    PassManager.parse(f"builtin.module({''.join(passes.split())})").run(module.operation)
+
+    def refuse_unlowered(operation: ir.Operation) -> ir.WalkResult:
+        if not operation.name.startswith(("llvm.", "builtin.module")):
+            left_over.append(operation.name)
+        return ir.WalkResult.ADVANCE
+
+    left_over: list[str] = []
+    module.operation.walk(refuse_unlowered)
+    if left_over:  # The translation would crash on them.
+        raise CompileError(f"these operations were not lowered: {', '.join(sorted(set(left_over)))}")
+    return llvm.parse_assembly(translate_module_to_llvmir(module.operation))
+
+
+def _optimized(generated: Generated, target: Target) -> Any:
+    machine = _machine(target)
+    module = _to_llvm(generated.module, _TO_LLVM)
+    for part in generated.scheduled:
+        module.link_in(_to_llvm(_apply_schedule(part), _BUFFERIZE + _TO_LLVM))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    # Vector widths and unrolling are the config's to choose.
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.llvm_cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )

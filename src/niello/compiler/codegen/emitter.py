@@ -1,0 +1,309 @@
+"""The one emitter: turns terms into scalar or vector instructions, under whatever loops surround them."""
+
+from __future__ import annotations
+
+import copy
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from niello.compiler import loops
+from niello.compiler.codegen import registers
+from niello.compiler.codegen.control import Local, each, when
+from niello.compiler.codegen.pointers import Pointer
+from niello.compiler.codegen.registers import SCALAR, Reg, constant, lane_numbers, word
+from niello.ir import dims, dtypes, scalar
+from niello.ir.dims import Dim, Variable
+from niello.ir.dtypes import INT64
+from niello.ir.terms import Apply, At, Convert, Fold, Literal, Load, Lookup, Position, Row, Store, Term, Within
+from niello.runtime.devices.cpu.abi import Scratch
+
+Span = tuple[Reg | int, Reg | int]
+
+# A long float sum is added up in runs of this many steps, so that its rounding error grows slowly.
+_LONGEST_RUN = 256
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """The loop whose iterations run side by side."""
+
+    variable: Variable
+    width: int
+    mask: Reg | None
+    varying: frozenset[str]  # The variables that differ between lanes.
+
+
+class Scope:
+    """A point in the generated code, with the variables and values that are available there.
+
+    A term is a vector if it depends on the lanes' variable, and a scalar otherwise.
+    """
+
+    def __init__(self, sizes: Mapping[str, Reg], buffers: Mapping[str, Pointer], scratch: Pointer, width: int) -> None:
+        """`width` is for the loops that terms bring themselves; SCALAR leaves them unvectorised."""
+        self._variables = dict(sizes)
+        self._buffers = dict(buffers)
+        self._scratch = scratch
+        self._width = width
+        self._known: ChainMap[Any, Any] = ChainMap()
+        self._lanes: Lanes | None = None
+
+    def bind(self, variables: Mapping[Variable, Reg] | None = None, **buffers: Pointer) -> Scope:
+        """A scope inside this one."""
+        inner = copy.copy(self)
+        inner._variables = self._variables | {variable.name: value for variable, value in (variables or {}).items()}
+        inner._buffers = self._buffers | buffers
+        inner._known = self._known.new_child()
+        return inner
+
+    def steps(self, variable: Variable, width: int, span: Span | None = None, masked: bool = False) -> Iterator[Scope]:
+        """Loop over `variable`, `width` values at a time. The body may be emitted twice: once more for a ragged end.
+
+        A static ragged end is a narrower vector, unless `masked` asks for the full width.
+        """
+        extent = variable.extent
+        if span is None and isinstance(extent, int) and width:
+            whole, rest = extent - extent % width, extent % width
+            if whole:
+                yield from self._whole_steps(variable, width, 0, whole)
+            if rest:
+                mask = lane_numbers(width) < rest if masked else None
+                yield self._side_by_side(variable, constant(whole), width if masked else rest, mask)
+            return
+        begin, end = span or (0, self.index(extent))
+        if not width or (extent % width == 0 and not masked):
+            yield from self._whole_steps(variable, width, begin, end)
+            return
+        left_over = (word(end) - begin) % width
+        yield from self._whole_steps(variable, width, begin, end - left_over)
+        with when(left_over > 0):
+            mask = lane_numbers(width).to(dtypes.INT32) < left_over.to(dtypes.INT32)
+            yield self._side_by_side(variable, end - left_over, width, mask)
+
+    def nest(self, variables: Sequence[Variable], body: Sequence[Term], width: int) -> None:
+        """Run the statements of `body` under loops, the last of them vectorised."""
+        if not variables:
+            self.run(body)
+            return
+        self.lift(body)
+        for inner in self.steps(variables[0], SCALAR if variables[1:] else width):
+            inner.nest(variables[1:], body, width)
+
+    def run(self, body: Iterable[Term]) -> None:
+        for statement in body:
+            self._emit(statement)
+
+    def lift(self, body: Iterable[Term]) -> None:
+        """Compute here all that `body` needs and that the loops to come cannot change."""
+        pending = [part for statement in body for part in _unconditional_parts(statement)]
+        seen = set()
+        while pending:
+            term = pending.pop()
+            if term.free <= self._variables.keys():
+                self.value(term)
+            elif term not in seen:
+                seen.add(term)
+                pending += _unconditional_parts(term)
+
+    def value(self, term: Term) -> Any:
+        if term not in self._known:
+            self._known[term] = self._emit(term)
+        return self._known[term]
+
+    def index(self, dim: Dim, first_lane: bool = False) -> Reg:
+        if isinstance(dim, int):
+            return constant(dim)
+        key = dim, first_lane and self._varies(dim.free)
+        if key not in self._known:
+            total = None
+            for monomial, coefficient in dim.terms.items():
+                factors = [self._atom(atom, first_lane) for atom in monomial]
+                part = factors.pop() if coefficient == 1 and factors else constant(coefficient)
+                for factor in factors:
+                    part = part * factor
+                total = part if total is None else total + part
+            self._known[key] = total
+        result: Reg = self._known[key]
+        return result
+
+    def pointer(self, load: Load) -> Pointer:
+        return self._buffers[load.buffer] + self.index(load.offset)
+
+    def _atom(self, atom: dims.Atom, first_lane: bool) -> Reg:
+        if isinstance(atom, dims.Symbol):
+            start, lanes = self._variables[atom.name], self._lanes
+            is_spread = lanes and lanes.variable.name == atom.name and not first_lane
+            return start + lane_numbers(lanes.width) if lanes and is_spread else start
+        assert isinstance(atom, dims.Call)
+        a, b = self.index(atom.a, first_lane), self.index(atom.b, first_lane)
+        if atom.function in ("min", "max"):
+            return a.min(b) if atom.function == "min" else a.max(b)
+        divisor = b if isinstance(atom.b, int) else b.max(1)
+        quotient = a // divisor if dims.at_most(0, atom.a) else (a < 0).select(~(~a // divisor), a // divisor)
+        quotient = quotient if isinstance(atom.b, int) or atom.has_variable else b.equals(0).select(0, quotient)
+        return quotient if atom.function == "div" else (a - quotient * divisor).min(divisor - 1)
+
+    def _varies(self, names: frozenset[str]) -> bool:
+        return self._lanes is not None and not names.isdisjoint(self._lanes.varying)
+
+    def _width_of(self, term: Term) -> int:
+        return self._lanes.width if self._lanes and self._varies(term.free) else SCALAR
+
+    def _whole_steps(self, variable: Variable, width: int, begin: Reg | int, end: Reg | int) -> Iterator[Scope]:
+        for start in each(begin, end, width or 1):
+            yield self._side_by_side(variable, start, width, None) if width else self.bind({variable: start})
+
+    def _side_by_side(self, variable: Variable, start: Reg, width: int, mask: Reg | None) -> Scope:
+        inner = self.bind({variable: start})
+        inner._lanes = Lanes(variable, width, mask, frozenset([variable.name]))
+        return inner
+
+    def _emit(self, term: Term) -> Any:
+        match term:
+            case Literal(dtype, value):
+                return constant(value, dtype)
+            case Position(_, index):
+                return self.index(index)
+            case Apply(_, op, operands):
+                return registers.apply(op, *map(self.value, operands))
+            case Convert(dtype, operand):
+                return self.value(operand).to(dtype)
+            case Load(_, buffer, offset):
+                return self._load(self._buffers[buffer], offset)
+            case At(_, row, offset):
+                return self._load(self.value(row), offset)
+            case Store(_, buffer, offset, stored):
+                return self._store(self._buffers[buffer], offset, self.value(stored))
+            case Row():
+                return self._row(term)
+            case Fold():
+                return self._fold(term)
+            case Within():
+                return self._within(term)
+            case Lookup():
+                return self._lookup(term)
+        raise TypeError(f"cannot emit {type(term).__name__}")
+
+    def _is_contiguous(self, offset: Dim) -> bool:
+        assert self._lanes
+        variable = self._lanes.variable
+        return dims.free(offset) & self._lanes.varying == {variable.name} and dims.stride(offset, variable) == 1
+
+    def _load(self, buffer: Pointer, offset: Dim) -> Reg:
+        if not self._lanes or not self._varies(dims.free(offset)):
+            return buffer[self.index(offset)]
+        if self._is_contiguous(offset):
+            return (buffer + self.index(offset, first_lane=True)).load(self._lanes.width, self._lanes.mask)
+        return buffer.gather(self.index(offset), self._lanes.mask)
+
+    def _store(self, buffer: Pointer, offset: Dim, value: Reg) -> None:
+        if not self._lanes:
+            buffer[self.index(offset)] = value
+        elif self._is_contiguous(offset):
+            (buffer + self.index(offset, first_lane=True)).store(value.spread(self._lanes.width), self._lanes.mask)
+        else:
+            width = self._lanes.width
+            buffer.scatter(self.index(offset).spread(width), value.spread(width), self._lanes.mask)
+
+    def _without_lanes(self) -> Scope:
+        inner = self.bind()
+        inner._lanes = None
+        return inner
+
+    def _row(self, row: Row) -> Pointer:
+        store = Store(row.dtype, row.buffer, row.variable, row.body)
+        self.lift([store])
+        self._without_lanes().nest([row.variable], [store], self._width)
+        return self._buffers[row.buffer]
+
+    def _fold(self, fold: Fold) -> Reg:
+        self.lift([fold])
+        scope, variables, own_width = self, list(fold.variables), SCALAR
+        if not (width := self._width_of(fold)):
+            # All lanes would compute the same, so its own loop is free to take them.
+            scope = self._without_lanes()
+            best = max(reversed(variables), key=lambda variable: loops.contiguity([fold.body], variable))
+            if self._width and loops.contiguity([fold.body], best) > 0 and not dims.at_most(best.extent, 3):
+                variables = [variable for variable in variables if variable is not best] + [best]
+                fitting = 1 << (best.extent - 1).bit_length() if isinstance(best.extent, int) else self._width
+                width = own_width = min(self._width, fitting)
+        total = Local(constant(fold.op.start(fold.dtype), fold.dtype, width))
+        scope._accumulate(fold, variables, own_width, total)
+        return total.get().reduce(fold.op) if own_width else total.get()
+
+    def _accumulate(self, fold: Fold, variables: Sequence[Variable], width: int, total: Local) -> None:
+        variable, *inner_variables = variables
+        run = _LONGEST_RUN * (width or 1)
+        if inner_variables:
+            for inner in self.steps(variable, SCALAR):
+                inner.lift([fold])
+                inner._accumulate(fold, inner_variables, width, total)
+        elif fold.op is scalar.ADD and fold.dtype.kind == "f" and not dims.at_most(variable.extent, run):
+            extent = self.index(variable.extent)
+            for begin in each(0, extent, run):
+                subtotal = Local(total.get().like(0))
+                self._add_steps(fold, variable, width, (begin, (begin + run).min(extent)), subtotal)
+                total.set(total.get() + subtotal.get())
+        else:
+            self._add_steps(fold, variable, width, None, total)
+
+    def _add_steps(self, fold: Fold, variable: Variable, width: int, span: Span | None, total: Local) -> None:
+        for inner in self.steps(variable, width, span, masked=True):
+            match fold.body:
+                case Apply(dtype, scalar.MUL, [a, b]) if fold.op is scalar.ADD and dtype.kind == "f":
+                    combined = registers.apply(scalar.FMA, inner.value(a), inner.value(b), total.get())
+                case body:
+                    combined = registers.apply(fold.op, inner.value(body), total.get())
+            mask = inner._lanes.mask if width and inner._lanes else None
+            total.set(combined if mask is None else mask.select(combined, total.get()))
+
+    @contextmanager
+    def _only_where(self, condition: Reg) -> Iterator[Scope]:
+        inner = self.bind()
+        if condition.width:
+            assert self._lanes
+            condition = condition if self._lanes.mask is None else condition & self._lanes.mask
+            inner._lanes = replace(self._lanes, mask=condition)
+        with when(condition.any()):
+            yield inner
+
+    def _within(self, term: Within) -> Reg:
+        is_inside = self.index(term.margins[0]) >= 0
+        for margin in term.margins[1:]:
+            is_inside = is_inside & (self.index(margin) >= 0)
+        outside_value = term.outside.value if isinstance(term.outside, Literal) else 0
+        result = Local(constant(outside_value, term.dtype, self._width_of(term)))
+        cases = [(is_inside, term.inside)] + ([] if isinstance(term.outside, Literal) else [(~is_inside, term.outside)])
+        for condition, case in cases:
+            with self._only_where(condition) as inner:
+                value = inner.value(case)
+                result.set(condition.select(value, result.get()) if condition.width else value)
+        return result.get()
+
+    def _lookup(self, term: Lookup) -> Reg:
+        position, extent = self.value(term.position), self.index(term.variable.extent)
+        is_valid = (position >= 0) & (position < extent)
+        with self._only_where(~is_valid) as faulty:
+            culprit = position
+            if position.width and faulty._lanes and faulty._lanes.mask:
+                culprit = faulty._lanes.mask.select(position, dtypes.lowest(INT64)).reduce(scalar.MAX)
+            self._scratch[Scratch.FAULT_CHECK] = term.check + 1
+            self._scratch[Scratch.FAULT_INDEX] = culprit
+            self._scratch[Scratch.FAULT_EXTENT] = extent
+        result = Local(constant(0, term.dtype, self._width_of(term)))
+        with self._only_where(is_valid) as valid:
+            inner = valid.bind({term.variable: position})
+            if position.width and inner._lanes:
+                inner._lanes = replace(inner._lanes, varying=inner._lanes.varying | {term.variable.name})
+            if (value := inner._emit(term.body)) is not None:
+                result.set(value)
+        return result.get()
+
+
+def _unconditional_parts(term: Term) -> tuple[Term, ...]:
+    if isinstance(term, Within):
+        return ()
+    return (term.position,) if isinstance(term, Lookup) else term.children

@@ -1,0 +1,70 @@
+"""What every CPU kernel has in common: its entry point, its scratch memory, and the report of what was built."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from mlir import ir
+
+from niello.compiler.codegen import control
+from niello.compiler.codegen.emitter import Scope
+from niello.compiler.codegen.pointers import BYTE, Pointer
+from niello.compiler.codegen.registers import Reg
+from niello.ir import dims
+from niello.ir.dims import Dim
+from niello.ir.dtypes import DType
+from niello.ir.signature import Signature
+from niello.runtime.devices.cpu.abi import Scratch
+from niello.runtime.plan import ALIGNMENT
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    """A `linalg` payload, and the transform module that schedules it."""
+
+    payload: ir.Module
+    schedule: ir.Module
+
+
+@dataclass(frozen=True)
+class Generated:
+    """`module` has the entry points, and may call the functions of `scheduled`."""
+
+    module: ir.Module
+    config: str = ""
+    items: Dim = 0
+    work: Dim = 0
+    scratch: Dim = 0
+    scheduled: list[Scheduled] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Frame:
+    module: ir.Module
+    scope: Scope
+    begin: Reg
+    end: Reg
+    head: Pointer  # Of the thread's scratch memory.
+    scratch: Mapping[str, Pointer]
+    scratch_bytes: Dim
+
+
+@contextmanager
+def kernel(signature: Signature, scratch: Mapping[str, tuple[DType, Dim]], width: int) -> Iterator[Frame]:
+    """Open a kernel's body. `scratch` gives the type and length of each buffer that a thread needs for itself."""
+    module = ir.Module.create()
+    parameters: list[control.Parameter] = ["pointer", "word", "word", "pointer"]
+    with ir.InsertionPoint(module.body), control.function("kernel", parameters) as (arguments, begin, end, head):
+        named = [(f"in{k}", x) for k, x in enumerate(signature.inputs)]
+        named += [(f"out{k}", x) for k, x in enumerate(signature.outputs)]
+        buffers = {name: Pointer.at(arguments[k], node.dtype) for k, (name, node) in enumerate(named)}
+        sizes = {name: arguments[k] for k, name in enumerate(signature.sizes, len(named))}
+        scope = Scope(sizes, buffers, head, width)
+        payload, own = (head + Scratch.PAYLOAD).cast(BYTE), {}
+        used: Dim = 0
+        for name, (dtype, count) in scratch.items():
+            own[name] = (payload + scope.index(used)).cast(dtype)
+            used += dims.round_up(count * dtype.itemsize, ALIGNMENT)
+        yield Frame(module, scope.bind(**own), begin, end, head, own, used)

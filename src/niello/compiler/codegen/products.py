@@ -1,0 +1,169 @@
+"""Generates a product's kernel: the loops around the register tile, the packing before it and the epilogue after.
+
+A work item is one panel of columns for one block of rows. Items of one block are neighbours, so its left operand is
+packed once and stays in L2 while the panels stream past.
+"""
+
+from __future__ import annotations
+
+from niello.compiler import product
+from niello.compiler.codegen import frame
+from niello.compiler.codegen.control import each, when
+from niello.compiler.codegen.emitter import Scope
+from niello.compiler.codegen.frame import Frame, Generated
+from niello.compiler.codegen.pointers import Pointer
+from niello.compiler.codegen.registers import Reg, constant
+from niello.compiler.codegen.tiles import Tile
+from niello.compiler.product import Product
+from niello.compiler.solvers.products import ProductConfig, most_tile_rows
+from niello.ir import dims
+from niello.ir.dims import Dim
+from niello.ir.signature import Signature
+from niello.runtime.devices.cpu.abi import Scratch
+from niello.runtime.target import Target
+
+
+def generate(signature: Signature, target: Target, perf_config: ProductConfig | None = None) -> Generated:
+    problem = product.lower(signature, target)
+    return _Generator(problem, perf_config or _heuristic(problem, target), target).generate(signature)
+
+
+def _heuristic(problem: Product, target: Target) -> ProductConfig:
+    itemsize = problem.dtype.itemsize
+    tile_rows = min(most_tile_rows(target, problem.width * itemsize), 8 if problem.width * itemsize <= 128 else 6)
+    depth = problem.depth if isinstance(problem.depth, int) else 256
+    fitting_rows = target.l2_bytes // 2 // (max(depth, 1) * itemsize)
+    block_rows = min(max(fitting_rows, 54), 256)
+    return ProductConfig(tile_rows, 4, block_rows // tile_rows * tile_rows, 512)
+
+
+class _Generator:
+    def __init__(self, problem: Product, config: ProductConfig, target: Target) -> None:
+        self.problem, self.config = problem, config
+        self.copy_width = 4 * target.lanes(problem.dtype.itemsize)
+        # Tiles differ in height by at most one row, and blocks by at most one tile, so none is left with a sliver.
+        self.tiles = dims.ceil_div(problem.row.extent, config.tile_rows)
+        self.blocks = dims.ceil_div(self.tiles, config.block_rows // config.tile_rows)
+        self.passes = dims.maximum(dims.ceil_div(problem.depth, config.block_depth), 1)
+        stride = problem.row_stride if isinstance(problem.row_stride, int) else None
+        self.variants = [Tile(problem.dtype, rows, problem.width, stride, config.unroll) for rows in self._heights()]
+
+    def generate(self, signature: Signature) -> Generated:
+        problem = self.problem
+        tile_size, block_rows = self.config.tile_rows * problem.width, self.config.block_rows
+        lengths: dict[str, Dim] = {
+            "zeros": tile_size,
+            "sums": tile_size,
+            "partial": 0 if self.passes == 1 else block_rows * problem.width,
+            "right": 0 if problem.right.start else problem.depth * problem.width,
+            "left": 0 if problem.left.start else dims.minimum(block_rows, problem.row.extent) * problem.depth,
+        }
+        with frame.kernel(signature, {name: (problem.dtype, n) for name, n in lengths.items()}, 0) as kernel:
+            self._clear(kernel.scratch["zeros"], self.config.tile_rows)
+            for item in each(kernel.begin, kernel.end):
+                self._item(kernel, item)
+        items = problem.batch.extent * self.blocks * problem.panel.extent
+        # A tile does several times as many operations a cycle as a plain loop.
+        work = problem.batch.extent * problem.row.extent * problem.columns * (problem.depth // 4 + 2)
+        tiles = [variant.build() for variant in self.variants]
+        return Generated(kernel.module, str(self.config), items, work, kernel.scratch_bytes, tiles)
+
+    def _heights(self) -> list[int]:
+        rows = self.problem.row.extent
+        if not isinstance(rows, int):
+            return list(range(1, self.config.tile_rows + 1))
+        count = dims.evaluate(self.tiles, {})
+        return sorted({rows // count, -(-rows // count)})
+
+    def _item(self, kernel: Frame, item: Reg) -> None:
+        problem, scope = self.problem, kernel.scope
+        panels, blocks, tiles = map(scope.index, (problem.panel.extent, self.blocks, self.tiles))
+        row_block = item // panels
+        block = row_block % blocks
+        scope = scope.bind({problem.batch: row_block // blocks, problem.panel: item % panels})
+        first_tile, end_tile = block * tiles // blocks, (block + 1) * tiles // blocks
+        rows = scope.index(problem.row.extent)
+        least_height, taller_tiles = rows // tiles, rows % tiles
+
+        def first_row_of(tile: Reg) -> Reg:
+            return tile * least_height + tile.min(taller_tiles)
+
+        first_row = first_row_of(first_tile)
+        left = self._left(kernel, scope, row_block, first_row, first_row_of(end_tile))
+        right = self._right(kernel, scope)
+        depth, passes, row_stride = map(scope.index, (problem.depth, self.passes, problem.row_stride))
+        pass_depth = (depth + passes - 1) // passes
+        # The tiles share out the prefetching of the next part of a constant, so that it overlaps all their work.
+        pace = constant(problem.width if problem.right.start else 0)
+        pace = (pace + (end_tile - first_tile) - 1) // (end_tile - first_tile)
+        for number in each(0, passes):
+            done = number * pass_depth
+            steps = pass_depth.min(depth - done).max(0)
+            part = right + done * problem.width
+            is_last = number.equals(passes - 1)
+            for tile in each(first_tile, end_tile):
+                top, bottom = first_row_of(tile), first_row_of(tile + 1)
+                partial = kernel.scratch["partial"] + (top - first_row) * problem.width
+                start = _either(number.equals(0), kernel.scratch["zeros"], partial)
+                sums = _either(is_last, kernel.scratch["sums"], partial)
+                ahead = part + steps * (problem.width + (tile - first_tile) * pace)
+                rows_start = left + ((top - first_row) * row_stride + done)
+                for variant in self.variants:
+                    with when((bottom - top).equals(variant.rows)):
+                        variant.call(rows_start, part, start, sums, ahead, steps, row_stride, pace)
+                with when(is_last):
+                    self._epilogue(scope, kernel.scratch["sums"], top, bottom)
+
+    def _left(self, kernel: Frame, scope: Scope, row_block: Reg, first_row: Reg, end_row: Reg) -> Pointer:
+        problem = self.problem
+        if problem.left.start:
+            return scope.bind({problem.row: first_row}).pointer(problem.left.start)
+        packed = kernel.scratch["left"]
+        with when(kernel.head[Scratch.MEMO].differs(row_block + 1)):
+            kernel.head[Scratch.MEMO] = row_block + 1
+            for row in each(first_row, end_row):
+                inner = scope.bind({problem.row: row})
+                inner = inner.bind(left_row=packed + (row - first_row) * inner.index(problem.depth))
+                inner.nest(problem.left.loops, problem.left.pack, self.copy_width)
+        return packed
+
+    def _right(self, kernel: Frame, scope: Scope) -> Pointer:
+        problem = self.problem
+        if problem.right.start:
+            return scope.pointer(problem.right.start)
+        packed, step = kernel.scratch["right"], problem.right.loops[0]
+        columns = self._columns(scope)
+        # The unused columns are multiplied too, and stale subnormal numbers in them would be slow.
+        with when(columns < problem.width):
+            self._clear(packed, scope.bind().index(problem.depth))
+        for row in scope.steps(step, 0):
+            for lanes in row.steps(problem.lane, problem.width, (0, columns), masked=self._is_ragged):
+                lanes.run(problem.right.pack)
+        return packed
+
+    def _epilogue(self, scope: Scope, sums: Pointer, top: Reg, bottom: Reg) -> None:
+        problem = self.problem
+        columns = self._columns(scope.bind())
+        for row in each(top, bottom):
+            inner = scope.bind({problem.row: row}, sums=sums + (row - top) * problem.width)
+            inner.lift(problem.epilogue)
+            for lanes in inner.steps(problem.lane, problem.width, (0, columns), masked=self._is_ragged):
+                lanes.run(problem.epilogue)
+
+    @property
+    def _is_ragged(self) -> bool:
+        return self.problem.columns % self.problem.width != 0
+
+    def _columns(self, scope: Scope) -> Reg:
+        problem = self.problem
+        if not self._is_ragged:
+            return constant(problem.width)
+        return scope.index(problem.columns - problem.panel * problem.width).min(problem.width)
+
+    def _clear(self, buffer: Pointer, rows: Reg | int) -> None:
+        for row in each(0, rows):
+            (buffer + row * self.problem.width).store(constant(0, buffer.dtype, self.problem.width))
+
+
+def _either(condition: Reg, chosen: Pointer, otherwise: Pointer) -> Pointer:
+    return Pointer.at(condition.select(chosen.address, otherwise.address), chosen.dtype)

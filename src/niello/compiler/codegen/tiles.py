@@ -1,0 +1,89 @@
+"""The register tile at the heart of every product: a `linalg.matmul` and the schedule that makes it fast."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import arith, bufferization, func, linalg, memref, scf, tensor, transform
+
+from niello.compiler.codegen import control, schedules
+from niello.compiler.codegen.frame import Scheduled
+from niello.compiler.codegen.pointers import Pointer
+from niello.compiler.codegen.registers import Reg, mlir_type
+from niello.ir.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Tile:
+    """sums[rows, width] = start + left[rows, depth] @ right[depth, width], while prefetching what comes next."""
+
+    dtype: DType
+    rows: int
+    width: int
+    row_stride: int | None  # Of the left operand, if it is static.
+    unroll: int
+
+    @property
+    def name(self) -> str:
+        return f"tile_{self.rows}x{self.width}"
+
+    def call(self, left: Pointer, right: Pointer, start: Pointer, sums: Pointer, ahead: Pointer, *counts: Reg) -> None:
+        """`counts` are the depth, the left operand's row stride, and how far `ahead` advances with each step."""
+        control.call(self.name, left, right, start, sums, ahead, *counts)
+
+    def build(self) -> Scheduled:
+        return Scheduled(self._payload(), self._schedule())
+
+    def _payload(self) -> ir.Module:
+        module, index = ir.Module.create(), ir.IndexType.get()
+        pointer = ir.MemRefType.get([1], mlir_type(self.dtype))
+        with ir.InsertionPoint(module.body):
+            function = func.FuncOp(self.name, ([pointer] * 5 + [index] * 3, []))
+        # Inlined, its accumulators would compete for registers with the loops around it.
+        function.attributes["no_inline"] = ir.UnitAttr.get()
+        with ir.InsertionPoint(function.add_entry_block()):
+            left, right, start, sums, ahead, depth, row_stride, pace = function.arguments
+            shape, dense = [self.rows, self.width], [self.width, 1]
+            a = _tensor(_view(left, [self.rows, depth], [self.row_stride or row_stride, 1]))
+            b = _tensor(_view(right, [depth, self.width], dense))
+            # The schedule fuses this loop with the product's, which needs the very same bound.
+            for step in scf.for_(0, tensor.dim(a, arith.constant(index, 1)), 1):
+                memref.prefetch(_view(ahead, [depth], [pace]), [step], False, 2, True)
+                scf.yield_([])
+            destination = _view(sums, shape, dense)
+            zero = arith.constant(mlir_type(self.dtype), 0.0)
+            product = linalg.matmul(a, b, outs=[linalg.fill(zero, outs=[tensor.empty(shape, zero.type)])])
+            total = linalg.add(product, _tensor(_view(start, shape, dense)), outs=[_tensor(destination, writable=True)])
+            bufferization.MaterializeInDestinationOp(None, total, destination, writable=True)
+            func.return_([])
+        return module
+
+    def _schedule(self) -> ir.Module:
+        module = ir.Module.create()
+        with schedules.sequence(module) as payload:
+            function = schedules.match(payload, "func.func")
+            schedules.tile(schedules.match(function, "linalg.matmul"), [0, 0, 1])
+            schedules.canonicalize(function)
+            function = schedules.vectorize(function)
+            schedules.keep_in_registers(function)
+            prefetches, steps = transform.split_handle([transform.any_op_t()] * 2, schedules.match(function, "scf.for"))
+            schedules.unroll(schedules.fuse_siblings(prefetches, steps), self.unroll)
+        return module
+
+
+def _view(base: ir.Value, sizes: list[int | ir.Value], strides: list[int | ir.Value]) -> ir.Value:
+    """A bare pointer as a strided array. A `memref<?xf32>` argument would switch off the bare-pointer convention."""
+
+    def split(entries: list[int | ir.Value], marker: int) -> tuple[list[int], list[ir.Value]]:
+        return [x if isinstance(x, int) else marker for x in entries], [x for x in entries if not isinstance(x, int)]
+
+    static_sizes, dynamic_sizes = split(sizes, ir.ShapedType.get_dynamic_size())
+    static_strides, dynamic_strides = split(strides, ir.ShapedType.get_dynamic_stride_or_offset())
+    result = ir.MemRefType.get(static_sizes, base.type.element_type, ir.StridedLayoutAttr.get(0, static_strides))
+    return memref.reinterpret_cast(result, base, [], dynamic_sizes, dynamic_strides, [0], static_sizes, static_strides)
+
+
+def _tensor(view: ir.Value, writable: bool = False) -> ir.Value:
+    result = ir.RankedTensorType.get(view.type.shape, view.type.element_type)
+    return bufferization.to_tensor(result, view, restrict=True, writable=writable)

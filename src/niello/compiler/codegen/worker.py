@@ -1,0 +1,50 @@
+"""A worker's main loop: tasks come pickled on standard input, and their results leave on standard output."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pickle
+import select
+import sys
+import traceback
+
+from mlir import ir
+
+from niello.compiler.codegen import backend
+from niello.compiler.workers import IDLE_SECONDS, Task
+from niello.errors import CompileError, NielloError
+from niello.runtime.kernel import Binary
+
+
+def perform(task: Task) -> Binary | str:
+    solution = task.solution
+    module, _, function = solution.generator.partition(":")
+    generate = getattr(importlib.import_module(module), function)
+    generated = generate(solution.signature, solution.target, **solution.build_options)
+    if task.listing:
+        return backend.listing(generated, solution.target, task.listing)
+    code = backend.object_code(generated, solution.target)
+    return Binary(code, generated.config, generated.items, generated.work, generated.scratch)
+
+
+def main() -> None:
+    sys.setrecursionlimit(10_000)
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Whatever a library prints must not mix with the answers.
+    with ir.Context() as context, ir.Location.unknown():
+        context.enable_multithreading(False)
+        while select.select([sys.stdin], [], [], IDLE_SECONDS)[0] and sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+            answer: object
+            try:
+                answer = perform(pickle.load(sys.stdin.buffer))
+            except NielloError as error:
+                answer = error
+            except Exception:
+                answer = CompileError(traceback.format_exc())
+            pickle.dump(answer, answers)
+            answers.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Passes over a graph. `compiler.pipeline` lists them in order."""

@@ -1,0 +1,48 @@
+"""Gives a buffer of its own to each value that needs one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from niello.compiler.passes.fusion import is_in_memory
+from niello.ir.graph import Graph
+from niello.ir.node import Node
+from niello.ir.primitives import Copy, Scatter
+
+
+def separate_results(graph: Graph) -> Graph:
+    """The caller owns each result, so none may be an input, a constant or another result."""
+    taken: set[Node] = set()
+
+    def own(node: Node) -> Node:
+        if node in taken or is_in_memory(node) or not node.inputs:
+            node = Node.of(Copy(), node, label=node.label)
+        taken.add(node)
+        return node
+
+    outputs = {name: own(node) for name, node in graph.outputs.items()}
+    return replace(graph, outputs=outputs, measures={name: own(node) for name, node in graph.measures.items()})
+
+
+def separate_overwritten(graph: Graph) -> Graph:
+    """A scatter updates its base in place, so the base is copied unless nothing else needs it."""
+    results = set(graph.results)
+    shared = {
+        node
+        for node in graph.nodes
+        if isinstance(node.op, Scatter)
+        and (
+            is_in_memory(base := node.inputs[0])
+            or base in results
+            or base in node.inputs[1:]
+            or len(graph.users[base]) > 1
+        )
+    }
+    originals = iter(graph.nodes)
+
+    def copy_base(node: Node) -> Node:
+        if next(originals) not in shared:
+            return node
+        return node.with_inputs([Node.of(Copy(), node.inputs[0], label=node.label), *node.inputs[1:]])
+
+    return graph.map_nodes(copy_base)

@@ -1,0 +1,258 @@
+"""Decides which nodes reach memory. Every other node is computed inside the one kernel that reads it.
+
+The walk goes from the results toward the inputs. When it meets a node it already knows every place where a kernel
+reads it, and at which index. The node joins its readers' group if that computes each element about once; otherwise
+it starts a group of its own.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from niello.compiler.lowering import Variables
+from niello.compiler.tiling import is_product
+from niello.ir import dims, terms
+from niello.ir.dims import Dim, Shape, Variable
+from niello.ir.graph import Graph
+from niello.ir.node import Node
+from niello.ir.primitives import (
+    Concat,
+    Constant,
+    Conv,
+    Copy,
+    Elementwise,
+    Gather,
+    Input,
+    Iota,
+    Pad,
+    Reduce,
+    Scan,
+    Scatter,
+    Sizes,
+    Transpose,
+    View,
+)
+from niello.ir.terms import Term
+
+# Layer norm reads its operand in three passes.
+_MOST_PASSES = 3
+# This bounds the recursion in later stages, and the time that LLVM takes over one kernel.
+_DEEPEST = 64
+
+
+@dataclass(eq=False)
+class Group:
+    """The nodes of one kernel. It loops over the elements of its first output."""
+
+    outputs: list[Node]
+    position: int
+    stage: int
+    index: Shape = ()
+    inputs: dict[Node, None] = field(default_factory=dict)
+    overwrites: bool = False  # Whether the root is written into the buffer of its first operand.
+    has_product: bool = False
+    has_reduction: bool = False
+
+    @property
+    def root(self) -> Node:
+        return self.outputs[0]
+
+
+@dataclass(frozen=True)
+class Access:
+    """A place where a kernel reads a node."""
+
+    group: Group
+    index: Shape
+    loops: Shape  # The loops around it, outermost first.
+    depth: int = 0
+    is_direct: bool = True  # Each element of the root reads a different one, and all are read.
+    is_repeated: bool = False
+    is_conditional: bool = False
+    needs_memory: bool = False  # Only views may come between the reader and a buffer.
+    feeds_convolution: bool = False
+
+
+def is_in_memory(node: Node) -> bool:
+    return isinstance(node.op, Input) or (isinstance(node.op, Constant) and node.op.array.size > 1)
+
+
+def fuse(graph: Graph, stages: dict[Node, int]) -> list[Group]:
+    """The groups, in an order in which they can run."""
+    return _Fuser(graph, stages).run()
+
+
+class _Fuser:
+    def __init__(self, graph: Graph, stages: dict[Node, int]) -> None:
+        self._graph, self._stages = graph, stages
+        self._variables = Variables()
+        self._accesses: dict[Node, dict[tuple[Group, Shape], Access]] = defaultdict(dict)
+        overwritten = [node.inputs[0] for node in graph.nodes if isinstance(node.op, Scatter)]
+        self._results, self._overwritten = set(graph.results), set(overwritten)
+
+    def run(self) -> list[Group]:
+        groups = []
+        for position, node in reversed(list(enumerate(self._graph.nodes))):
+            accesses = list(self._accesses.pop(node, {}).values())
+            is_wanted = node in self._results or node in self._overwritten
+            if is_in_memory(node):
+                inside = []
+            elif not is_wanted and self._can_stay_inside(node, accesses):
+                inside = accesses
+            elif host := self._host_for_extra_output(node, accesses):
+                host.group.outputs.append(node)
+                inside = [host]
+            elif is_wanted or accesses:
+                index = self._variables.new(node.shape)
+                groups.append(Group([node], position, self._stages[node], index))
+                inside = [Access(groups[-1], index, index)]
+            for access in accesses:
+                if access not in inside:
+                    access.group.inputs[node] = None
+            for access in inside:
+                self._visit_operands(node, access)
+        return sorted(groups, key=_running_order)
+
+    def _can_stay_inside(self, node: Node, accesses: list[Access]) -> bool:
+        if isinstance(node.op, Constant | Sizes | Iota) or not accesses:
+            return True
+        if any(access.depth > _DEEPEST for access in accesses):
+            return False
+        if isinstance(node.op, View):
+            return not (isinstance(node.op, Transpose) and any(_is_worth_copying(node, x) for x in accesses))
+        first = accesses[0]
+        if isinstance(node.op, Scan | Scatter | Copy) or any(x.group is not first.group for x in accesses):
+            return False
+        if any(access.needs_memory or not _is_computed_once(node, access) for access in accesses):
+            return False
+        if isinstance(first.group.root.op, Scan | Scatter) and (is_product(node) or isinstance(node.op, Reduce)):
+            return False
+        if is_product(node):
+            is_taken = first.group.has_product or first.group.has_reduction or len(first.group.outputs) > 1
+            return len(accesses) == 1 and first.is_direct and not is_taken
+        if isinstance(node.op, Reduce):
+            return len(accesses) == 1 and not first.group.has_product
+        return len(accesses) <= _MOST_PASSES
+
+    def _host_for_extra_output(self, node: Node, accesses: list[Access]) -> Access | None:
+        """The first kernel to read a map can also store it, if it visits its elements in their own order."""
+        if not accesses or not isinstance(node.op, Elementwise) or node in self._overwritten:
+            return None
+        # A product's epilogue is the better place for it.
+        if isinstance(node.op, Copy) or _follows_product(node):
+            return None
+        group = min((access.group for access in accesses), key=_running_order)
+        own = [access for access in accesses if access.group is group]
+        if len(own) > 1 or group.has_product or isinstance(group.root.op, Scan | Scatter):
+            return None
+        (access,) = own
+        is_aligned = node.shape == group.root.shape and access.index == group.index and access.is_direct
+        return access if is_aligned and access.depth <= _DEEPEST and group.stage == self._stages[node] else None
+
+    def _visit_operands(self, node: Node, access: Access) -> None:
+        group, op = access.group, node.op
+        group.has_product |= is_product(node)
+        group.has_reduction |= isinstance(op, Reduce)
+        if access.is_repeated and not isinstance(op, View):
+            access = replace(access, loops=_loops_after_lifting(access), is_repeated=False)
+        recorder = _Recorder(self._variables)
+        if isinstance(op, Scatter):
+            group.inputs[node.inputs[0]] = None
+            group.overwrites = True
+            access = replace(access, loops=recorder.variables(node.inputs[1].shape))
+            recorder.reads = [(operand, access.loops) for operand in node.inputs[1:]]
+        elif isinstance(op, Scan):
+            recorder.reads = [(node.inputs[0], access.index)]
+        else:
+            op.element(node, access.index, recorder)
+            access = replace(access, loops=access.loops + recorder.loops)
+        keeps_elements = isinstance(op, Elementwise) or (isinstance(op, View) and op.inverse(()) is not None)
+        for number, (operand, index) in enumerate(recorder.reads):
+            is_looked_up = isinstance(op, Gather) and number == len(recorder.reads) - 1
+            self._note(
+                operand,
+                Access(
+                    group,
+                    index,
+                    access.loops,
+                    access.depth + 1,
+                    access.is_direct and keeps_elements,
+                    access.is_repeated or op.repeats,
+                    access.is_conditional or isinstance(op, Pad | Concat),
+                    access.needs_memory or is_product(node) or is_looked_up,
+                    access.feeds_convolution or (isinstance(op, Conv) and number == 0),
+                ),
+            )
+
+    def _note(self, node: Node, access: Access) -> None:
+        """Two paths to the same element are one access, with the restrictions of both."""
+        key = access.group, access.index
+        if other := self._accesses[node].get(key):
+            access = replace(
+                max(access, other, key=lambda x: len(x.loops)),
+                depth=max(access.depth, other.depth),
+                is_direct=access.is_direct and other.is_direct,
+                is_repeated=access.is_repeated or other.is_repeated,
+                is_conditional=access.is_conditional or other.is_conditional,
+                needs_memory=access.needs_memory or other.needs_memory,
+            )
+        self._accesses[node][key] = access
+
+
+class _Recorder:
+    """A Reader that only notes what is read."""
+
+    def __init__(self, variables: Variables) -> None:
+        self._variables = variables
+        self.reads: list[tuple[Node, Shape]] = []
+        self.loops: Shape = ()
+
+    def __call__(self, operand: Node, index: Sequence[Dim]) -> Term:
+        self.reads.append((operand, tuple(index)))
+        return terms.literal(0, operand.dtype)
+
+    def variables(self, extents: Sequence[Dim]) -> Shape:
+        self.loops += (new := self._variables.new(extents))
+        return new
+
+    def lookup(self, node: Node, positions: Sequence[Term], shape: Shape, body: Callable[[Shape], Term]) -> Term:
+        return body(self._variables.new(shape))
+
+
+def _running_order(group: Group) -> tuple[int, int]:
+    return group.stage, group.position
+
+
+def _loops_after_lifting(access: Access) -> tuple[Variable, ...]:
+    used = frozenset[str]().union(*map(dims.free, access.index))
+    loops = [loop for loop in access.loops if isinstance(loop, Variable)]
+    while loops and loops[-1].name not in used:
+        loops.pop()
+    return tuple(loops)
+
+
+def _is_computed_once(node: Node, access: Access) -> bool:
+    """A repeated read is still computed once if it can be lifted out of the loops that repeat it."""
+    if not access.is_repeated:
+        return True
+    loops = _loops_after_lifting(access)
+    is_liftable = not access.is_conditional and dims.at_most(dims.product(x.extent for x in loops), node.size)
+    # Every thread would compute a whole reduction again.
+    return is_liftable and bool(loops or not isinstance(node.op, Reduce))
+
+
+def _is_worth_copying(transpose: Node, access: Access) -> bool:
+    """A product reads its operands many times, so one that a transpose has scattered is first put in order."""
+    if not access.needs_memory or isinstance(transpose.inputs[0].op, Constant):
+        return False
+    is_divided = any(isinstance(atom, dims.Call) for position in access.index[-2:] for atom in dims.atoms(position))
+    return is_divided or access.feeds_convolution
+
+
+def _follows_product(node: Node, reach: int = 4) -> bool:
+    if is_product(node):
+        return True
+    is_transparent = isinstance(node.op, Elementwise | View) and not node.op.repeats
+    return is_transparent and reach > 0 and any(_follows_product(operand, reach - 1) for operand in node.inputs)

@@ -1,0 +1,150 @@
+"""Constant folding, and rewrites that leave every result as it is, rounding in powers apart."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from niello.compiler.passes.rewrite import Rule, derive
+from niello.ir import folding, scalar
+from niello.ir.dtypes import Number
+from niello.ir.node import Node
+from niello.ir.primitives import (
+    Broadcast,
+    Cast,
+    Constant,
+    Elementwise,
+    Iota,
+    Map,
+    Reduce,
+    Reshape,
+    Scan,
+    Slice,
+    Transpose,
+    View,
+)
+
+_LARGEST_CHECKED_FOR_SPLAT = 1024
+
+
+def splat_value(node: Node) -> Number | None:
+    """The value of a node that holds the same constant everywhere."""
+    match node:
+        case Node(Constant(array)) | Node(Broadcast(), [Node(Constant(array))]) if array.size == 1:
+            value: Number = array.item()
+            return value
+    return None
+
+
+def splat(value: Number, like: Node) -> Node:
+    single = folding.constant(np.full((1,) * like.rank, value, like.dtype))
+    return single if like.size == 1 else Node.of(Broadcast(like.shape), single)
+
+
+def fold_constants(node: Node) -> Node | None:
+    # These two are cheaper to compute than to load.
+    return None if isinstance(node.op, Broadcast | Iota) and node.size != 0 else folding.fold(node)
+
+
+def splat_uniform_constant(node: Node) -> Node | None:
+    """One number is written into the kernel, where a tensor of them would be an operand."""
+    match node.op:
+        case Constant(array) if 1 < array.size <= _LARGEST_CHECKED_FOR_SPLAT:
+            if array.tobytes() == array.flat[0].tobytes() * array.size:
+                return splat(array.flat[0].item(), node)
+        case View() if isinstance(node.inputs[0].op, Broadcast):
+            if (value := splat_value(node.inputs[0])) is not None:
+                return splat(value, node)
+    return None
+
+
+def drop_identity(node: Node) -> Node | None:
+    match node:
+        case Node(Reshape() | Broadcast(), [x]) if x.shape == node.shape:
+            return x
+        case Node(Slice(starts, steps), [x]) if x.shape == node.shape and not any(starts) and set(steps) <= {1}:
+            return x
+        case Node(Transpose(permutation), [x]) if list(permutation) == sorted(permutation):
+            return x
+        case Node(Cast(dtype), [x]) if x.dtype == dtype:
+            return x
+        case Node(Reduce(), [x]) if x.shape == node.shape:
+            return x
+        case Node(Scan(_, axis), [x]) if x.shape[axis] == 1:
+            return x
+        case Node(Map(scalar.MUL | scalar.DIV), [x, one]) if splat_value(one) == 1:
+            return x
+        case Node(Map(scalar.MUL), [one, x]) if splat_value(one) == 1:
+            return x
+        case Node(Map(scalar.SELECT), [condition, a, b]) if splat_value(condition) is not None:
+            return a if splat_value(condition) else b
+    return None
+
+
+def merge_views(node: Node) -> Node | None:
+    match node:
+        case Node(Reshape(), [Node(Reshape(), [x])]) | Node(Broadcast(), [Node(Broadcast(), [x])]):
+            return derive(node, node.op, x)
+        case Node(Transpose(outer), [Node(Transpose(inner), [x])]):
+            return derive(node, Transpose(tuple(inner[axis] for axis in outer)), x)
+    return None
+
+
+def merge_casts(node: Node) -> Node | None:
+    """Only when the first cast loses nothing. NumPy calls int64 to float64 safe, so kinds must match too."""
+    match node:
+        case Node(Cast(), [Node(Cast(middle), [x])]):
+            if x.dtype.kind in ("b", middle.kind) and np.can_cast(x.dtype, middle):
+                return derive(node, node.op, x)
+    return None
+
+
+def broadcast_last(node: Node) -> Node | None:
+    """Work on what is repeated before repeating it."""
+    match node:
+        case Node(Transpose() as transpose, [Node(Broadcast(), [x])]):
+            return derive(node, Broadcast(node.shape), derive(node, transpose, x))
+        case Node(Elementwise(), operands) if all(isinstance(operand.op, Broadcast) for operand in operands):
+            sources = [operand.inputs[0] for operand in operands]
+            shape = tuple(
+                1 if all(source.shape[axis] == 1 for source in sources) else extent
+                for axis, extent in enumerate(node.shape)
+            )
+            if shape != node.shape:
+                smaller = derive(node, node.op, *(Node.of(Broadcast(shape), source) for source in sources))
+                return derive(node, Broadcast(node.shape), smaller)
+    return None
+
+
+def expand_small_power(node: Node) -> Node | None:
+    match node:
+        case Node(Map(scalar.POW), [x, exponent]) if splat_value(exponent) in (1, 2, 3, 4):
+            if node.dtype.itemsize == 2 and splat_value(exponent) != 2:
+                return None  # Each product would round to float16.
+            result = x
+            for _ in range(int(splat_value(exponent) or 0) - 1):
+                result = derive(node, Map(scalar.MUL), result, x)
+            return result
+    return None
+
+
+def multiply_by_exact_reciprocal(node: Node) -> Node | None:
+    match node:
+        case Node(Map(scalar.DIV), [x, divisor]) if node.dtype.kind == "f" and (value := splat_value(divisor)):
+            mantissa, exponent = math.frexp(value)
+            if abs(mantissa) == 0.5 and abs(exponent) < 14:
+                return derive(node, Map(scalar.MUL), x, splat(1 / value, divisor))
+    return None
+
+
+RULES: list[Rule] = [
+    drop_identity,
+    splat_uniform_constant,
+    fold_constants,
+    merge_views,
+    merge_casts,
+    broadcast_last,
+    expand_small_power,
+    multiply_by_exact_reciprocal,
+]

@@ -1,0 +1,100 @@
+"""The way from a graph to a plan, top to bottom."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from niello import settings
+from niello.compiler import kernels
+from niello.compiler.passes import buffers, fusion, layout, simplify
+from niello.compiler.passes.fusion import Group
+from niello.compiler.passes.memory import MemoryPlan
+from niello.compiler.passes.rewrite import rewrite
+from niello.compiler.passes.stages import assign_stages
+from niello.ir.graph import Graph, in_order
+from niello.ir.node import Node
+from niello.ir.signature import Signature
+from niello.ir.specs import TensorSpec
+from niello.runtime.kernel import Kernel, ReferenceKernel
+from niello.runtime.plan import Plan, Stage, Step
+from niello.runtime.target import Target
+
+
+def compile_graph(graph: Graph, target: Target | None) -> Plan:
+    """With no target, the plan evaluates the graph just as it was built, so that it also checks the passes."""
+    settings.debug(2, graph)
+    if target is None:
+        graph = buffers.separate_results(graph)
+        groups = _whole_stages(graph)
+        fused = [_extract(group) for group in groups]
+        return _assemble(graph, groups, fused, [ReferenceKernel(each.signature) for each in fused])
+    graph = optimize(graph, target)
+    settings.debug(2, graph)
+    groups = fusion.fuse(graph, assign_stages(graph))
+    fused = [_extract(group) for group in groups]
+    return _assemble(graph, groups, fused, kernels.default_kernels([each.signature for each in fused], target))
+
+
+def optimize(graph: Graph, target: Target) -> Graph:
+    graph = rewrite(graph, [*simplify.RULES, layout.transpose_last])
+    graph = rewrite(graph, layout.packing_rules(target))
+    graph = buffers.separate_results(graph)
+    return buffers.separate_overwritten(graph)
+
+
+class _Fused(NamedTuple):
+    signature: Signature
+    inputs: list[Node]
+    sizes: tuple[str, ...]
+    ops: tuple[str, ...]
+
+
+def _extract(group: Group) -> _Fused:
+    # Numbering inputs by first use gives equal groups equal signatures.
+    order = in_order(group.outputs, stop=group.inputs)
+    inputs = [node for node in order if node in group.inputs]
+    updates = [(0, inputs.index(group.root.inputs[0]))] if group.overwrites else []
+    signature, sizes = Signature.extract(inputs, group.outputs, updates)
+    labels = (node.label for node in order if node.label and node.inputs and node not in group.inputs)
+    return _Fused(signature, inputs, sizes, tuple(dict.fromkeys(labels)))
+
+
+def _whole_stages(graph: Graph) -> list[Group]:
+    """One group for each stage."""
+    stages, results = assign_stages(graph), set(graph.results)
+    groups = [Group([], 0, stage) for stage in range(max(stages.values(), default=0) + 1)]
+    for node in graph.nodes:
+        later = {stages[user] for user in graph.users[node]} - {stages[node]}
+        if fusion.is_in_memory(node):
+            later = {stages[user] for user in graph.users[node]}
+        elif later or node in results:
+            groups[stages[node]].outputs.append(node)
+        for stage in later:
+            groups[stage].inputs[node] = None
+    return [group for group in groups if group.outputs]
+
+
+def _assemble(graph: Graph, groups: Sequence[Group], fused: Sequence[_Fused], chosen: Sequence[Kernel]) -> Plan:
+    measured_in = {node: group.stage for group in groups for node in group.outputs}
+    count = max((measured_in[node] + 1 for node in graph.measures.values()), default=0) + 1
+    memory = MemoryPlan(graph, groups, count)
+    steps: list[list[Step]] = [[] for _ in range(count)]
+    first_writes: dict[int, int] = {}
+    for group, (signature, inputs, sizes, ops), kernel in zip(groups, fused, chosen):
+        places = tuple(map(memory.place, (*inputs, *group.outputs)))
+        steps[group.stage].append(Step(kernel, places, sizes, ops, tuple(node.label for node in signature.checks)))
+        for place in places[len(inputs) :]:
+            if place.kind == "tensor":
+                first_writes.setdefault(place.number, group.stage)
+    stages = tuple(
+        Stage(
+            tuple(steps[stage]),
+            tuple(memory.slots[stage]),
+            tuple(number for number, first in first_writes.items() if first == stage),
+            tuple((name, memory.place(x).number) for name, x in graph.measures.items() if measured_in[x] == stage),
+        )
+        for stage in range(count)
+    )
+    outputs = tuple(TensorSpec(name, node.dtype, node.shape) for name, node in graph.outputs.items())
+    return Plan(graph.inputs, outputs, tuple(memory.carried), graph.guards, stages, tuple(memory.constants))

@@ -1,0 +1,113 @@
+"""A signature with a contraction or a convolution in it, seen as a batch of matrix products with an epilogue."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from niello.compiler import loops, tiling
+from niello.compiler.lowering import Lowering
+from niello.ir import dims
+from niello.ir.dims import Dim, Shape, Variable
+from niello.ir.dtypes import DType
+from niello.ir.node import Node
+from niello.ir.primitives import Conv, Unpack, View
+from niello.ir.signature import Signature
+from niello.ir.terms import Load, Store, Term
+from niello.runtime.target import Target
+
+
+def find_product(signature: Signature) -> Node | None:
+    return next(filter(tiling.is_product, signature.nodes), None)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One side of a product. Either it can be read where it is, or `pack` copies it to scratch memory first."""
+
+    start: Load | None  # Where the current row, or the current panel, begins.
+    loops: tuple[Variable, ...]
+    pack: tuple[Term, ...]
+
+
+@dataclass(frozen=True)
+class Product:
+    """Column `panel * width + lane` of `row` in matrix `batch`.
+
+    `left.pack` writes one row to the buffer "left_row", `right.pack` one panel to "right", and the `epilogue` takes
+    that row of the product from "sums".
+    """
+
+    dtype: DType
+    batch: Variable
+    row: Variable
+    panel: Variable
+    lane: Variable
+    columns: Dim
+    depth: Dim
+    left: Operand
+    row_stride: Dim
+    right: Operand
+    epilogue: tuple[Term, ...]
+
+    @property
+    def width(self) -> int:
+        return dims.evaluate(self.lane.extent, {})
+
+
+def lower(signature: Signature, target: Target) -> Product:
+    node = find_product(signature)
+    assert node is not None
+    lowering = Lowering(signature)
+    new, dtype = lowering.fresh.one, node.dtype
+    left, right = node.inputs
+    *matrices, depth, columns = right.shape
+    pixels = node.shape[:-2] if isinstance(node.op, Conv) else node.shape[-2:-1]
+    width = tiling.panel_width(target, dtype, columns)
+    batch, row = new(dims.product(matrices)), new(dims.product(pixels))
+    panel, lane = new(dims.ceil_div(columns, width)), new(width)
+    matrix, pixel, column = dims.unflatten(batch, matrices), dims.unflatten(row, pixels), panel * width + lane
+
+    if isinstance(node.op, Conv):
+        extents = (*node.op.window, node.op.group_channels(node))
+        steps = lowering.variables(extents)
+        element = node.op.patch(node, pixel, batch, steps[:-1], steps[-1], lowering)
+        index = (*pixel, batch, column)
+    else:
+        extents, steps = (depth,), lowering.variables([depth])
+        element = lowering(left, (*matrix, row, *steps))
+        index = (*matrix, row, column)
+    copy = Store(dtype, "left_row", dims.flatten(steps, extents), element)
+    variables, pack = loops.tidy([step for step in steps if isinstance(step, Variable)], [copy], new)
+    start = _contiguous_start(pack[0], variables)
+    row_stride = dims.stride(start.offset, row) if start else None
+    packed_left = Operand(start if row_stride is not None else None, variables, tuple(pack))
+
+    step = new(depth)
+    copy = Store(dtype, "right", step * width + lane, lowering(right, (*matrix, step, column)))
+    is_packed = any(isinstance(x.op, Unpack) for x in (right, *right.inputs))
+    packed_right = Operand(_contiguous_start(copy, (step, lane)) if is_packed else None, (step, lane), (copy,))
+
+    lowering.given[node] = Load(dtype, "sums", lane)
+    epilogue = (lowering.store(0, _index_in_output(signature, node, index)),)
+    stride = depth if row_stride is None else row_stride
+    return Product(dtype, batch, row, panel, lane, columns, depth, packed_left, stride, packed_right, epilogue)
+
+
+def _contiguous_start(copy: Term, variables: tuple[Variable, ...]) -> Load | None:
+    """Where the source of `copy` begins, if it is already laid out as the copy would be."""
+    if isinstance(copy, Store) and isinstance(copy.value, Load):
+        start = copy.value.offset - copy.offset
+        if not dims.free(start) & {variable.name for variable in variables}:
+            return Load(copy.dtype, copy.value.buffer, start)
+    return None
+
+
+def _index_in_output(signature: Signature, product: Node, index: Shape) -> Shape:
+    """Follow one element of the product forward. Fusion allows only maps and invertible views on the way."""
+    indices = {product: index}
+    for node in signature.nodes:
+        source = next((operand for operand in node.inputs if operand in indices), None)
+        if source is not None:
+            inverse = node.op.inverse(source.shape) if isinstance(node.op, View) else None
+            indices[node] = inverse.source_index(indices[source], node.shape) if inverse else indices[source]
+    return indices[signature.outputs[0]]

@@ -1,0 +1,20 @@
+"""The solvers, in order of preference."""
+
+from niello.compiler.solvers.base import Solver
+from niello.compiler.solvers.nests import DepthwiseSolver, ElementwiseSolver, GeneralSolver, ReductionSolver
+from niello.compiler.solvers.products import ConvSolver, MatmulSolver
+from niello.ir.signature import Signature
+from niello.runtime.target import Target
+
+SOLVERS: list[Solver] = [
+    MatmulSolver(),
+    ConvSolver(),
+    DepthwiseSolver(),
+    ReductionSolver(),
+    ElementwiseSolver(),
+    GeneralSolver(),
+]
+
+
+def applicable(signature: Signature, target: Target) -> list[Solver]:
+    return [solver for solver in SOLVERS if solver.is_applicable(signature, target)]

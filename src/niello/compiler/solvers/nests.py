@@ -1,0 +1,79 @@
+"""Solvers that run a signature as one nest of loops."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from niello.compiler import tiling
+from niello.compiler.solvers.base import PerformanceConfig, Solver
+from niello.ir.primitives import Contract, Conv, Reduce
+from niello.ir.signature import Signature
+from niello.runtime.target import Target
+
+
+@dataclass(frozen=True)
+class NestConfig(PerformanceConfig):
+    vectors: int  # How many native vectors each step of an inner loop handles.
+    block: int  # How many elements of a long inner loop make one work item.
+
+
+class GeneralSolver(Solver):
+    """Plain scalar loops. It applies to everything, so the others may be narrow."""
+
+    name = "general"
+    generator = "niello.compiler.codegen.nests:generate_scalar"
+    config_type = PerformanceConfig
+
+    def is_applicable(self, signature: Signature, target: Target) -> bool:
+        return True
+
+    def accepts(self, signature: Signature, target: Target, config: PerformanceConfig) -> bool:
+        return False
+
+    def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
+        return iter(())
+
+
+class _VectorSolver(Solver):
+    generator = "niello.compiler.codegen.nests:generate_vectorized"
+    config_type = NestConfig
+
+    def accepts(self, signature: Signature, target: Target, config: NestConfig) -> bool:
+        step = config.vectors * target.lanes(4)
+        return config.vectors in (1, 2, 4, 8) and config.block > 0 and config.block % step == 0
+
+    def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
+        return itertools.starmap(NestConfig, itertools.product((1, 2, 4, 8), (512, 4096)))
+
+
+def _has(signature: Signature, *primitives: type) -> bool:
+    return any(isinstance(node.op, primitives) for node in signature.nodes)
+
+
+class ElementwiseSolver(_VectorSolver):
+    """Chains of maps and data movement, vectorised along the output's rows."""
+
+    name = "elementwise"
+
+    def is_applicable(self, signature: Signature, target: Target) -> bool:
+        return not _has(signature, Reduce, Contract, Conv)
+
+
+class ReductionSolver(_VectorSolver):
+    """Reductions with the maps around them, such as softmax, a row at a time. Also products too thin for tiles."""
+
+    name = "row_reduction"
+
+    def is_applicable(self, signature: Signature, target: Target) -> bool:
+        return _has(signature, Reduce, Contract) and not any(map(tiling.runs_on_tiles, signature.nodes))
+
+
+class DepthwiseSolver(_VectorSolver):
+    """Convolutions with few outputs in each group, vectorised across the groups."""
+
+    name = "depthwise_conv"
+
+    def is_applicable(self, signature: Signature, target: Target) -> bool:
+        return _has(signature, Conv) and not any(map(tiling.runs_on_tiles, signature.nodes))

@@ -1,0 +1,64 @@
+"""Solvers that run a product on tiles of accumulators held in registers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from niello.compiler import tiling
+from niello.compiler.product import find_product
+from niello.compiler.solvers.base import PerformanceConfig, Solver
+from niello.ir.primitives import Contract, Conv
+from niello.ir.signature import Signature
+from niello.runtime.target import Target
+
+
+@dataclass(frozen=True)
+class ProductConfig(PerformanceConfig):
+    tile_rows: int
+    unroll: int  # Of the loop over the depth.
+    block_rows: int  # At most this many rows stay in L2 while the panels pass them.
+    block_depth: int  # At most this much of a panel passes all of a block's tiles before the next part does.
+
+
+def most_tile_rows(target: Target, width_bytes: int) -> int:
+    """Besides the accumulators, a tile needs one row of the panel and a broadcast in registers."""
+    vectors = width_bytes // target.vector_bytes
+    return (target.registers - vectors - 1) // vectors
+
+
+class _TileSolver(Solver):
+    generator = "niello.compiler.codegen.products:generate"
+    config_type = ProductConfig
+    primitive: ClassVar[type]
+
+    def is_applicable(self, signature: Signature, target: Target) -> bool:
+        node = find_product(signature)
+        return node is not None and isinstance(node.op, self.primitive) and tiling.runs_on_tiles(node)
+
+    def accepts(self, signature: Signature, target: Target, config: ProductConfig) -> bool:
+        fits = 1 <= config.tile_rows <= min(self._most_rows(signature, target), config.block_rows)
+        return fits and config.unroll in (1, 2, 4, 8) and config.block_depth > 0
+
+    def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
+        heights = [rows for rows in (4, 5, 6, 8) if rows <= self._most_rows(signature, target)]
+        return itertools.starmap(ProductConfig, itertools.product(heights, (2, 4), (48, 96, 192), (128, 256, 1024)))
+
+    def _most_rows(self, signature: Signature, target: Target) -> int:
+        node = find_product(signature)
+        assert node is not None
+        return most_tile_rows(target, tiling.panel_width(target, node.dtype, node.shape[-1]) * node.dtype.itemsize)
+
+
+class MatmulSolver(_TileSolver):
+    name = "matmul"
+    primitive = Contract
+
+
+class ConvSolver(_TileSolver):
+    """The patches of a block of pixels are gathered into scratch memory, and are then the rows of a product."""
+
+    name = "conv"
+    primitive = Conv

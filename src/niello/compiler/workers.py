@@ -1,0 +1,135 @@
+"""The processes in which MLIR runs. When it aborts, only a worker dies, and the caller gets a CompileError."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from niello.compiler.solvers.base import Solution
+from niello.errors import CompileError, NielloError
+from niello.runtime.devices.cpu import cores
+
+LISTINGS = ("payload", "schedule", "scheduled", "llvm", "asm")
+IDLE_SECONDS = 30  # After which a worker exits, to give its memory back.
+_MOST_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class Task:
+    """Build a solution into a Binary, or, if `listing` names a stage, into the text of that stage."""
+
+    solution: Solution
+    listing: str | None = None
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the worker)
+        # A plain subprocess, unlike multiprocessing, never runs the user's script again.
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "niello.compiler.codegen.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=environment,
+            start_new_session=True,  # Ctrl-C is for the parent.
+        )
+
+    def ask(self, task: Task) -> Any:
+        """The result or the exception. Raises EOFError if the worker has died."""
+        assert self._process.stdin and self._process.stdout
+        try:
+            self._process.stdin.write(pickle.dumps(task))
+            self._process.stdin.flush()
+            return pickle.load(self._process.stdout)
+        except (OSError, pickle.UnpicklingError) as error:
+            raise EOFError from error
+
+    def close(self) -> str:
+        """End the process, and return the last of what it printed."""
+        self._process.kill()
+        with contextlib.suppress(OSError):
+            self._process.communicate()
+        with self._log:
+            self._log.seek(0)
+            return self._log.read()[-2000:].decode(errors="replace").strip()
+
+
+_idle: list[_Worker] = []
+_lock = threading.Lock()
+
+
+def prestart() -> None:
+    """Start workers now, so that they import MLIR while the caller reads its model."""
+    with _lock:
+        _idle.extend(_Worker() for _ in range(min(cores.available(), 4) - len(_idle)))
+
+
+def run(tasks: Sequence[Task]) -> Iterator[Any]:
+    """The tasks' results, in order."""
+    pool = ThreadPoolExecutor(min(cores.available(), _MOST_WORKERS))
+    try:
+        yield from pool.map(_perform, tasks)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _perform(task: Task) -> Any:
+    # An idle worker may have timed out or been killed, so a death is blamed on the task only in a new one.
+    with _lock:
+        worker = _idle.pop() if _idle else _Worker()
+    for is_last_try in (False, True):
+        try:
+            result = worker.ask(task)
+            break
+        except EOFError:
+            output = worker.close()
+            if is_last_try:
+                raise _failure(task, f"the compiler's process died\n{output}") from None
+            worker = _Worker()
+    with _lock:
+        _idle.append(worker)
+    if isinstance(result, CompileError):
+        raise _failure(task, str(result))
+    if isinstance(result, NielloError):
+        raise result
+    return result
+
+
+def _failure(task: Task, cause: str) -> CompileError:
+    solution = task.solution
+    report = f"{solution.generator} {dict(solution.build_options)}\n{solution.target}\n\n{solution.signature}\n\n{cause}\n"
+    try:
+        with tempfile.NamedTemporaryFile("w", prefix="niello-reproducer-", suffix=".txt", delete=False) as file:
+            file.write(report)
+        where = f"\nA reproducer is in {file.name}"
+    except OSError:
+        where = ""
+    return CompileError(f"a kernel could not be compiled: {cause[-1500:]}{where}")
+
+
+@atexit.register
+def _close_all() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+def _disown_all() -> None:
+    # A forked child must not talk on its parent's pipes.
+    global _lock
+    _lock = threading.Lock()
+    _idle.clear()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,1 @@
+"""Models: finding or making the plan for a call, and running it."""

@@ -1,0 +1,50 @@
+"""Turns what a caller feeds into arrays of the types that a model takes."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from niello.errors import ArgumentError, DataTypeError
+from niello.ir.dtypes import Array
+from niello.ir.specs import TensorSpec
+
+
+def to_arrays(specs: Sequence[TensorSpec], feeds: Mapping[str, Any]) -> list[Array]:
+    if not isinstance(feeds, Mapping):
+        names = [spec.name for spec in specs]
+        raise ArgumentError(f"feeds must map the input names {names} to arrays, but are a {type(feeds).__name__}")
+    _check_names([spec.name for spec in specs], feeds)
+    return [to_array(spec, feeds[spec.name]) for spec in specs]
+
+
+def to_array(spec: TensorSpec, value: Any) -> Array:
+    """Arrays must have the right type already. Python's own numbers have none, so they are converted."""
+    is_untyped = type(value) in (list, tuple, bool, int, float)
+    try:
+        has_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        array = np.from_dlpack(value) if has_only_dlpack else np.asarray(value)
+        fits = array.size == 0 or array.dtype.kind in {"f": "fiu", "i": "iu", "u": "iu", "b": "b"}[spec.dtype.kind]
+        if is_untyped and fits:
+            array = np.array(value, spec.dtype)
+    except (TypeError, ValueError, RuntimeError, BufferError, OverflowError) as error:
+        raise DataTypeError(f"input {spec.name!r} cannot be read as an array of {spec.dtype}: {error}") from None
+    if array.dtype.newbyteorder("=") != spec.dtype:
+        actual = type(value).__name__ if array.dtype == object and value is not array else array.dtype
+        raise DataTypeError(f"input {spec.name!r} has type {actual}, but the model takes {spec.dtype}")
+    return array.astype(spec.dtype, copy=False)
+
+
+def _check_names(names: Sequence[str], feeds: Mapping[str, Any]) -> None:
+    missing = [name for name in names if name not in feeds]
+    problems = []
+    for name in feeds:
+        if name not in names:
+            close = difflib.get_close_matches(str(name), missing, n=1)
+            problems.append(f"there is no input {name!r}" + (f" (did you mean {close[0]!r}?)" if close else ""))
+    problems += [f"input {name!r} is missing" for name in missing]
+    if problems:
+        raise ArgumentError(f"{'; '.join(problems)}. The model's inputs are {', '.join(map(repr, names)) or 'none'}")

@@ -1,0 +1,85 @@
+"""Where a model's plans come from: the disk cache if its files are unchanged, and otherwise the compiler."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from niello.errors import FormatError
+from niello.ir.graph import Graph
+from niello.runtime import cache
+from niello.runtime.plan import Plan
+from niello.runtime.target import Target
+
+Fingerprint = tuple[str, int, int, int, int]
+
+
+class Source(Protocol):
+    """A model in some front end's terms."""
+
+    @property
+    def path(self) -> Path | None:
+        """Its main file, if it has one."""
+
+    def read(self, hints: Mapping[str, int]) -> tuple[Graph, Sequence[Path]]:
+        """The graph as `Builder(hints)` makes it, and every file that went into it."""
+
+
+class Planner:
+    def __init__(self, source: Source, target: Target | None) -> None:
+        self._source, self._target = source, target
+        self._fingerprints: tuple[Fingerprint, ...] = ()
+
+    def plan(self, hints: Mapping[str, int]) -> Plan:
+        path = self._source.path
+        key = cache.key(str(path), self._target, sorted(hints.items())) if path and self._target else None
+        if key and (entry := cache.load("plans", key)):
+            fingerprints, plan = entry
+            if _are_current(fingerprints) and self._fingerprints in ((), fingerprints):
+                self._fingerprints = fingerprints
+                return plan  # type: ignore[no-any-return]
+        plan = self._compile(hints)
+        if key and _are_current(self._fingerprints) and all(map(_has_settled, self._fingerprints)):
+            cache.store("plans", key, (self._fingerprints, plan))
+            cache.trim()
+        return plan
+
+    def graph(self, hints: Mapping[str, int]) -> Graph:
+        if not _are_current(self._fingerprints):
+            raise FormatError(f"{self._source.path} has changed since it was loaded; load it again")
+        before = _fingerprint(self._source.path) if self._source.path else None
+        graph, files = self._source.read(hints)
+        self._fingerprints = tuple(filter(None, [before, *map(_fingerprint, files[1:])]))
+        return graph
+
+    def _compile(self, hints: Mapping[str, int]) -> Plan:
+        # A warm start imports none of this.
+        from niello.compiler import workers
+
+        if self._target and not cache.usage("kernels").entries:
+            workers.prestart()
+        from niello.compiler.pipeline import compile_graph
+
+        return compile_graph(self.graph(hints), self._target)
+
+
+def _fingerprint(path: Path | str) -> Fingerprint | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _are_current(fingerprints: Sequence[Fingerprint]) -> bool:
+    return all(_fingerprint(known[0]) == known for known in fingerprints)
+
+
+def _has_settled(fingerprint: Fingerprint) -> bool:
+    """A second write within one tick of the file system's clock would leave the same fingerprint."""
+    changed = fingerprint[-1]
+    tick = 20_000_000 if changed % 1_000_000_000 else 2_000_000_000
+    return time.time_ns() - changed > tick

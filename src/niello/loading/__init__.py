@@ -1,0 +1,69 @@
+"""`niello.load`: finds a model, and hands it to the front end that reads it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from niello.engine.model import Model
+from niello.errors import ArgumentError
+from niello.ir.graph import Graph
+from niello.runtime import devices
+
+if TYPE_CHECKING:
+    import onnx
+
+    from niello.onnx.reader import OnnxModel
+
+
+def load(
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto, *, device: str = "cpu", threads: int | None = None
+) -> Model:
+    """Compile an ONNX model from a path, `hf://owner/repo/path/in/repo`, bytes or an `onnx.ModelProto`.
+
+    `device` is "cpu" or "reference" (NumPy). `threads` defaults to NIELLO_THREADS, or else to the cores available.
+    """
+    chosen = devices.create(device, threads)
+    if isinstance(source, str | os.PathLike):
+        return Model(_OnnxFile(locate(source)), chosen)
+    return Model(_OnnxInMemory(source), chosen)
+
+
+def locate(source: str | os.PathLike[str]) -> Path:
+    """The model's file on this machine, downloaded first if need be."""
+    if isinstance(source, str) and source.startswith("hf://"):
+        from niello.loading import hub
+
+        return hub.fetch(source)
+    return Path(os.path.abspath(os.path.expanduser(source)))
+
+
+class _OnnxFile:
+    """Importing `onnx` takes longer than a warm start, so the file is opened only when a graph is needed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def read(self, hints: Mapping[str, int]) -> tuple[Graph, Sequence[Path]]:
+        from niello.onnx import reader
+
+        model = reader.read(self.path)
+        return model.to_graph(hints), model.files
+
+
+class _OnnxInMemory:
+    path = None
+
+    def __init__(self, source: object) -> None:
+        import onnx
+
+        from niello.onnx import reader
+
+        if not isinstance(source, bytes | bytearray | memoryview | onnx.ModelProto):
+            raise ArgumentError(f"a model is a path, bytes or an onnx.ModelProto, not a {type(source).__name__}")
+        self._model: OnnxModel = reader.read(source if isinstance(source, onnx.ModelProto) else bytes(source))
+
+    def read(self, hints: Mapping[str, int]) -> tuple[Graph, Sequence[Path]]:
+        return self._model.to_graph(hints), ()

@@ -1,0 +1,1 @@
+"""Runs plans. Nothing here needs the compiler: a plan carries all its code."""

@@ -1,0 +1,98 @@
+"""The disk cache of kernels and plans. It is disposable: any trouble with it costs at most a recompile."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from niello import settings
+from niello.errors import FormatError
+from niello.runtime import archive
+
+Section = Literal["kernels", "plans", "downloads"]
+SECTIONS: tuple[Section, ...] = ("kernels", "plans", "downloads")
+
+
+@dataclass(frozen=True)
+class Usage:
+    entries: int
+    bytes: int
+
+
+def key(*parts: object) -> str:
+    """A name for whatever `parts` shape. Niello's own source is always one of them."""
+    return hashlib.sha256(repr((_source_digest(), *parts)).encode()).hexdigest()[:40]
+
+
+def load(section: Section, name: str) -> Any | None:
+    path = settings.cache_dir() / section / name
+    try:
+        value = archive.read(path)
+    except FileNotFoundError:
+        return None
+    except (OSError, FormatError) as error:
+        settings.debug(1, f"ignoring a cache entry: {error}")
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # Eviction goes by this time.
+    return value
+
+
+def store(section: Section, name: str, value: Any) -> None:
+    folder = settings.cache_dir() / section
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        archive.write(folder / name, value)
+    except OSError as error:
+        settings.debug(1, f"cannot write to the cache: {error}")
+
+
+def trim() -> None:
+    """Drop the entries used longest ago until the rest fit the limit."""
+    room = settings.cache_limit_bytes()
+    entries = [entry for section in SECTIONS for entry in _entries(section)]
+    for path, status in sorted(entries, key=lambda entry: -entry[1].st_mtime_ns):
+        if status.st_size <= room:
+            room -= status.st_size
+        else:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+
+
+def usage(section: Section) -> Usage:
+    sizes = [status.st_size for _, status in _entries(section)]
+    return Usage(len(sizes), sum(sizes))
+
+
+def clear() -> None:
+    """Remove every entry. Anything else in the folder stays."""
+    for section in SECTIONS:
+        for path, _ in _entries(section):
+            Path(path).unlink(missing_ok=True)
+
+
+def _entries(section: Section) -> list[tuple[str, os.stat_result]]:
+    """Only files named as we name them, since NIELLO_CACHE_DIR may be a folder that holds others."""
+    found = []
+    with contextlib.suppress(OSError), os.scandir(settings.cache_dir() / section) as listing:
+        for entry in listing:
+            is_draft = entry.name.startswith(".") and entry.name.endswith(".tmp")
+            if is_draft or (len(entry.name) == 40 and not entry.name.strip("0123456789abcdef")):
+                with contextlib.suppress(OSError):  # Another process may have just removed it.
+                    found.append((entry.path, entry.stat()))
+    return found
+
+
+@functools.cache
+def _source_digest() -> str:
+    import llvmlite
+
+    digest = hashlib.sha256(llvmlite.__version__.encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,70 @@
+"""Devices: the protocol, and the registry that finds one by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from niello.errors import ArgumentError, DeviceError
+from niello.ir.dtypes import Array, DType
+from niello.runtime.plan import Job, Stage
+from niello.runtime.target import Target
+
+
+class Program(Protocol):
+    """A stage at known sizes."""
+
+    @property
+    def stage(self) -> Stage: ...
+
+
+class LoadedStage(Protocol):
+    def bind(self, sizes: Mapping[str, int]) -> Program: ...
+
+
+class Device(Protocol):
+    """Buffers are the device's own objects. One with no `target` gets each stage as a single reference kernel."""
+
+    @property
+    def target(self) -> Target | None: ...
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType) -> Any:
+        """A buffer with any contents."""
+
+    def upload(self, array: Array) -> Any:
+        """A buffer with the contents of `array`. It may share the array's memory."""
+
+    def download(self, buffer: Any) -> Array:
+        """The contents of `buffer`. The array may share its memory."""
+
+    def load(self, stage: Stage, constants: Sequence[Array]) -> LoadedStage: ...
+
+    def submit(self, jobs: Sequence[Job], seconds: list[float] | None) -> None:
+        """Run `jobs` in order. If `seconds` is a list, append each step's time to it."""
+
+
+def _cpu(threads: int | None) -> Device:
+    from niello.runtime.devices.cpu.device import CpuDevice
+
+    return CpuDevice(threads)
+
+
+def _reference(threads: int | None) -> Device:
+    from niello.runtime.devices.reference import ReferenceDevice
+
+    return ReferenceDevice()
+
+
+_FACTORIES: dict[str, Callable[[int | None], Device]] = {"cpu": _cpu, "reference": _reference}
+
+
+def names() -> list[str]:
+    return list(_FACTORIES)
+
+
+def create(name: str, threads: int | None = None) -> Device:
+    if threads is not None and (not isinstance(threads, int) or isinstance(threads, bool) or threads < 1):
+        raise ArgumentError(f"threads must be a positive whole number, not {threads!r}")
+    if name not in _FACTORIES:
+        raise DeviceError(f"there is no device {name!r}; the devices are {', '.join(map(repr, _FACTORIES))}")
+    return _FACTORIES[name](threads)

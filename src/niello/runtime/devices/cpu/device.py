@@ -1,0 +1,64 @@
+"""The CPU device."""
+
+from __future__ import annotations
+
+import ctypes
+from array import array
+from collections.abc import Sequence
+
+import numpy as np
+
+from niello import settings
+from niello.errors import ArgumentError, IndexRangeError
+from niello.ir.dtypes import Array
+from niello.runtime import target
+from niello.runtime.devices.cpu import cores
+from niello.runtime.devices.cpu.table import TableTemplate
+from niello.runtime.devices.cpu.team import team_of
+from niello.runtime.devices.host import HostMemory
+from niello.runtime.plan import Job, Stage
+
+MOST_THREADS = 1024
+
+# An array's data pointer directly follows the object header, which NumPy's C ABI fixes. Reading it there takes a
+# tenth of the time of `array.ctypes.data`, and that would be most of a small model's run.
+_DATA_POINTER = object.__basicsize__
+_word_at = ctypes.c_int64.from_address
+
+
+def default_threads() -> int:
+    return settings.threads() or cores.available()
+
+
+class CpuDevice(HostMemory):
+    def __init__(self, threads: int | None = None) -> None:
+        self.target = target.current()
+        self.threads = threads or default_threads()
+        if self.threads > MOST_THREADS:
+            raise ArgumentError(f"{self.threads} threads are too many; the limit is {MOST_THREADS}")
+
+    def load(self, stage: Stage, constants: Sequence[Array]) -> TableTemplate:
+        return TableTemplate(stage, constants)
+
+    def submit(self, jobs: Sequence[Job], seconds: list[float] | None) -> None:
+        words = []
+        launcher = b""
+        for table, buffers in jobs:
+            launcher = launcher or table.launcher
+            words += (table.address, len(buffers))
+            for buffer in buffers:
+                words.append(0 if buffer is None else _word_at(id(buffer) + _DATA_POINTER).value)
+        if not launcher:
+            return  # Every result is empty, so there is no kernel.
+        clock = None if seconds is None else np.zeros(2 + sum(len(job.program.stage.steps) for job in jobs), np.int64)
+        team = team_of(self.threads, launcher)
+        with team.lock:
+            for table, _ in jobs:
+                team.reserve(table.arena_bytes, table.scratch_bytes, table.argument_count)
+            stream = array("q", words).tobytes()
+            if failed := team.launch(team.address, stream, len(jobs), None if clock is None else clock.ctypes.data):
+                check, index, extent = team.fault()
+                step = [step for job in jobs for step in job.program.stage.steps][failed - 1]
+                raise IndexRangeError.at(step.checks[check], index, extent)
+        if seconds is not None and clock is not None:
+            seconds += (np.diff(clock[:-1]) * 1e-9).tolist()

@@ -1,0 +1,48 @@
+"""Loads object code into this process."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+import weakref
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from niello.errors import DeviceError
+
+_lock = threading.RLock()
+_names = itertools.count()  # LLVM never lets a library's name be used again.
+_loaded: weakref.WeakValueDictionary[bytes, Library] = weakref.WeakValueDictionary()
+
+
+class Library:
+    """Its addresses are valid for as long as this object lives."""
+
+    def __init__(self, code: bytes, symbols: tuple[str, ...]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol in symbols:
+            builder.export_symbol(symbol)
+        try:
+            self._handle = builder.link(_jit(), f"niello{next(_names)}")
+        except RuntimeError as error:
+            raise DeviceError(f"a kernel cannot be loaded: {error}") from None
+
+    def address(self, symbol: str) -> int:
+        return int(self._handle[symbol])
+
+
+def load(code: bytes, *symbols: str) -> Library:
+    with _lock:
+        library = _loaded.get(code)
+        if library is None:
+            library = _loaded[code] = Library(code, symbols)
+        return library
+
+
+@functools.cache
+def _jit() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(suppress_errors=True)

@@ -1,0 +1,122 @@
+"""The threads that run a submission, and the working memory that goes with them."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import threading
+import time
+
+import numpy as np
+
+from niello.ir.dtypes import Array
+from niello.runtime.devices.cpu import abi, loader
+from niello.runtime.devices.host import aligned_bytes
+
+_WORD = 8
+_PAGE = 4096
+_LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p)
+_SERVE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+
+class Team:
+    """The caller is thread 0. The others live in native code, where they sleep when there is nothing to do.
+
+    Hold `lock` from `reserve` until the results of `launch` have been read.
+    """
+
+    def __init__(self, launcher: bytes, threads: int) -> None:
+        self.lock = threading.Lock()
+        self.arena_bytes = self.scratch_bytes = self.argument_count = -1
+        self._threads = threads
+        self._library = loader.load(launcher, "launch", "serve")
+        self.launch = _LAUNCH(self._library.address("launch"))
+        self._words = _zeros(abi.Team.SHARES + threads * abi.SHARE_STRIDE)
+        self.address = self._words.ctypes.data
+        self._words[abi.Team.THREADS] = threads
+        self._words[abi.Team.CLOCK_ID] = time.CLOCK_MONOTONIC
+        self._pthread("mutex_init", abi.Team.MUTEX)
+        self._pthread("cond_init", abi.Team.CONDITION)
+        self.reserve(0, 0, 0)
+        serve = _SERVE(self._library.address("serve"))
+        self._workers = [
+            threading.Thread(target=serve, args=(self.address, number), name=f"niello-{number}", daemon=True)
+            for number in range(1, threads)
+        ]
+        for worker in self._workers:
+            worker.start()
+
+    def reserve(self, arena_bytes: int, scratch_bytes: int, argument_count: int) -> None:
+        if arena_bytes > self.arena_bytes:
+            self._arena = aligned_bytes(arena_bytes)
+            self.arena_bytes, self._words[abi.Team.ARENA] = arena_bytes, self._arena.ctypes.data
+        if scratch_bytes > self.scratch_bytes:
+            stride = (abi.Scratch.PAYLOAD * _WORD + scratch_bytes) // _PAGE * _PAGE + _PAGE
+            self._scratch = aligned_bytes(stride * self._threads).view(np.int64).reshape(self._threads, -1)
+            self._scratch[:, : abi.Scratch.PAYLOAD] = 0
+            self.scratch_bytes, self._words[abi.Team.SCRATCH] = scratch_bytes, self._scratch.ctypes.data
+            self._words[abi.Team.SCRATCH_STRIDE] = stride
+        if argument_count > self.argument_count:
+            self._arguments = _zeros(argument_count)
+            self.argument_count, self._words[abi.Team.ARGUMENTS] = argument_count, self._arguments.ctypes.data
+
+    def fault(self) -> tuple[int, int, int]:
+        """The check that failed in the last launch, the index that it met, and the extent that it allows."""
+        offset = self._words[abi.Team.FAULTY_SCRATCH] - self._words[abi.Team.SCRATCH]
+        head = self._scratch[offset // self._words[abi.Team.SCRATCH_STRIDE]].tolist()
+        return head[abi.Scratch.FAULT_CHECK] - 1, head[abi.Scratch.FAULT_INDEX], head[abi.Scratch.FAULT_EXTENT]
+
+    def stop(self) -> None:
+        self._pthread("mutex_lock", abi.Team.MUTEX)
+        self._words[abi.Team.STOP] = 1
+        self._pthread("cond_broadcast", abi.Team.CONDITION)
+        self._pthread("mutex_unlock", abi.Team.MUTEX)
+        for worker in self._workers:
+            worker.join()
+
+    def _pthread(self, function: str, word: int) -> None:
+        getattr(_libc, f"pthread_{function}")(ctypes.c_void_p(self.address + word * _WORD), None)
+
+
+def _zeros(count: int) -> Array:
+    words = aligned_bytes(count * _WORD).view(np.int64)
+    words[:] = 0
+    return words
+
+
+_libc = ctypes.CDLL(None)
+_teams: dict[int, Team] = {}
+_own = threading.local()
+_creating = threading.Lock()
+
+
+def team_of(threads: int, launcher: bytes) -> Team:
+    """All models share one team of each size. A team of one is each caller's own, so such callers never queue."""
+    if threads == 1:
+        own: Team | None = getattr(_own, "team", None)
+        if own is None:
+            own = _own.team = Team(launcher, 1)
+        return own
+    if threads not in _teams:
+        with _creating:
+            if threads not in _teams:
+                _teams[threads] = Team(launcher, threads)
+    return _teams[threads]
+
+
+@atexit.register
+def _stop_all() -> None:
+    # A worker that is still spinning would crash when the interpreter unloads its code.
+    for team in _teams.values():
+        team.stop()
+
+
+def _forget_all() -> None:
+    # A forked child has none of its parent's threads.
+    global _creating
+    _creating = threading.Lock()
+    _teams.clear()
+
+
+os.register_at_fork(after_in_child=_forget_all)

@@ -1,0 +1,70 @@
+"""A plan on a device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from niello.errors import ShapeError
+from niello.ir import guards
+from niello.ir.dtypes import Array
+from niello.runtime import trace
+from niello.runtime.devices import Device
+from niello.runtime.plan import Job, Plan
+
+
+def submit(device: Device, jobs: Sequence[Job]) -> None:
+    """Hand `jobs` to the device as one submission, and tell any trace about it."""
+    if not trace.active:
+        device.submit(jobs, None)
+        return
+    seconds: list[float] = []
+    device.submit(jobs, seconds)
+    trace.note_submission((step for job in jobs for step in job.program.stage.steps), seconds)
+
+
+class Executable:
+    def __init__(self, plan: Plan, device: Device) -> None:
+        self.plan, self.device = plan, device
+        self.stages = [device.load(stage, plan.constants) for stage in plan.stages]
+
+    def bind(self, sizes: Mapping[str, int]) -> Call:
+        """Raises GuardError if the plan is not for these sizes."""
+        return Call(self, 0, sizes)
+
+
+class Call:
+    """One stage of an executable at known sizes, ready to run any number of times."""
+
+    def __init__(self, executable: Executable, number: int, sizes: Mapping[str, int]) -> None:
+        plan = executable.plan
+        guards.check(plan.guards, sizes)
+        self.executable, self.sizes = executable, sizes
+        self.program = executable.stages[number].bind(sizes)
+        self._number, self._device, self._stage = number, executable.device, plan.stages[number]
+        tensors = plan.tensors
+        self._allocations = [(k, tensors[k].shape_for(sizes), tensors[k].dtype) for k in self._stage.writes]
+        self._outputs = [(spec.name, k) for k, spec in enumerate(plan.outputs, len(plan.inputs))]
+        self._unallocated = [None] * (len(tensors) - len(plan.inputs))
+
+    def compute(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        """Run the whole plan on arrays that fit its inputs, from this, its first stage."""
+        device = self._device
+        buffers = [*map(device.upload, inputs), *self._unallocated]
+        call: Call | None = self
+        while call is not None:
+            call = call._run(buffers)
+        return {name: device.download(buffers[number]) for name, number in self._outputs}
+
+    def _run(self, buffers: list[Any]) -> Call | None:
+        """Run this stage, and return the next."""
+        device = self._device
+        for number, shape, dtype in self._allocations:
+            buffers[number] = device.allocate(shape, dtype)
+        submit(device, (Job(self.program, buffers),))
+        if not self._stage.measures:
+            return None
+        measured = {name: int(device.download(buffers[number])) for name, number in self._stage.measures}
+        if min(measured.values()) < 0:
+            raise ShapeError(f"a size that the model computes from its data is negative: {min(measured.values())}")
+        return Call(self.executable, self._number + 1, {**self.sizes, **measured})

@@ -1,0 +1,128 @@
+"""Kernels: anything that computes a Signature, behind one interface."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from niello.errors import ArgumentError, ShapeError
+from niello.ir import dims
+from niello.ir.dims import Dim
+from niello.ir.dtypes import Array
+from niello.ir.signature import Signature
+from niello.runtime.plan import Job, Place, Stage, Step
+from niello.runtime.target import Target
+
+
+@dataclass(frozen=True)
+class StreamConfig:
+    """How to run a kernel on its own: `warmup` untimed runs, then `repeats` timed ones."""
+
+    threads: int | None = None
+    warmup: int = 0
+    repeats: int = 1
+
+
+@dataclass(frozen=True)
+class RunResult:
+    seconds: float  # The fastest of the timed runs.
+
+
+class Kernel(abc.ABC):
+    signature: Signature
+    solver: str
+    config: str
+
+    def run(
+        self,
+        args: Sequence[int],
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        stream_config: StreamConfig | None = None,
+    ) -> RunResult:
+        """Fill `outputs`. `args` are the signature's free sizes. An output that overwrites an input is that input."""
+        from niello.runtime import devices  # The devices are built on this module.
+
+        stream = stream_config or StreamConfig()
+        arrays = [*inputs, *outputs]
+        sizes = self._check(args, inputs, outputs)
+        device = devices.create(self.device_name, stream.threads)
+        places = tuple(Place("tensor", number) for number in range(len(arrays)))
+        step = Step(self, places, self.signature.sizes, (), tuple(node.label for node in self.signature.checks))
+        buffers = [device.upload(array) for array in arrays]
+        job = Job(device.load(Stage((step,)), ()).bind(sizes), buffers)
+        seconds: list[float] = []
+        device.submit([job] * (stream.warmup + max(stream.repeats, 1)), seconds)
+        for array, buffer in zip(outputs, buffers[len(inputs) :]):
+            if (result := device.download(buffer)) is not array:
+                array[...] = result
+        return RunResult(min(seconds[stream.warmup :]))
+
+    @property
+    @abc.abstractmethod
+    def device_name(self) -> str: ...
+
+    def _check(self, args: Sequence[int], inputs: Sequence[Array], outputs: Sequence[Array]) -> dict[str, int]:
+        signature = self.signature
+        wanted = len(signature.sizes), len(signature.inputs), len(signature.outputs)
+        if (len(args), len(inputs), len(outputs)) != wanted:
+            raise ArgumentError("this kernel takes {} sizes, {} inputs and {} outputs".format(*wanted))
+        sizes = dict(zip(signature.sizes, args))
+        for node, array in zip((*signature.inputs, *signature.outputs), (*inputs, *outputs)):
+            shape = tuple(dims.evaluate(dim, sizes) for dim in node.shape)
+            if not isinstance(array, np.ndarray) or (array.dtype, array.shape) != (node.dtype, shape):
+                raise ShapeError(f"this kernel needs an array of {node.dtype}{list(shape)}, not {np.shape(array)}")
+        if any(outputs[output] is not inputs[source] for output, source in signature.updates):
+            raise ArgumentError("an output that overwrites an input must be the same array as that input")
+        if not all(array.flags.writeable for array in outputs):
+            raise ArgumentError("outputs must be writable")
+        return sizes
+
+
+@dataclass(frozen=True)
+class Binary:
+    """What the code generator built. The Dims are in the signature's sizes."""
+
+    code: bytes
+    config: str  # As resolved.
+    items: Dim  # How many pieces threads may share the work in.
+    work: Dim  # About how many scalar operations it is in all.
+    scratch: Dim  # Bytes for each thread.
+
+
+@dataclass(frozen=True, eq=False)
+class ConcreteKernel(Kernel):
+    """A Signature paired with an algorithm, as machine code. `launcher` is the code that runs it on threads."""
+
+    signature: Signature
+    solver: str
+    config: str
+    target: Target
+    binary: Binary
+    launcher: bytes
+
+    @property
+    def device_name(self) -> str:
+        return "cpu"
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.solver} {self.config}>"
+
+
+@dataclass(frozen=True, eq=False)
+class ReferenceKernel(Kernel):
+    """A Signature evaluated by NumPy."""
+
+    signature: Signature
+    solver: str = "reference"
+    config: str = ""
+
+    @property
+    def device_name(self) -> str:
+        return "reference"
+
+    def __repr__(self) -> str:
+        return "<Kernel reference>"

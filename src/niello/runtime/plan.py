@@ -1,0 +1,69 @@
+"""A compiled graph: kernels in order, and where their operands live."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from niello.ir.dims import Dim
+from niello.ir.dtypes import Array
+from niello.ir.guards import Guard
+from niello.ir.specs import TensorSpec
+
+if TYPE_CHECKING:
+    from niello.runtime.kernel import Kernel
+
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Place:
+    """One of the plan's tensors, one of its constants, or a slot of the stage's arena."""
+
+    kind: Literal["tensor", "constant", "slot"]
+    number: int
+
+
+@dataclass(frozen=True)
+class Step:
+    kernel: Kernel
+    operands: tuple[Place, ...]  # The signature's inputs, then its outputs.
+    sizes: tuple[str, ...]  # The plan's name for each of the signature's sizes.
+    ops: tuple[str, ...]  # The user's names for what was fused.
+    checks: tuple[str, ...]  # The user's name for each of the signature's checks.
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Steps whose sizes are all known before the first of them runs."""
+
+    steps: tuple[Step, ...]
+    slots: tuple[Dim, ...] = ()  # In bytes.
+    writes: tuple[int, ...] = ()  # The tensors that must be allocated for it.
+    measures: tuple[tuple[str, int], ...] = ()  # The sizes known after it, and the tensors that hold them.
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    carried: tuple[TensorSpec, ...]  # What one stage leaves for a later one.
+    guards: tuple[Guard, ...]
+    stages: tuple[Stage, ...]
+    constants: tuple[Array, ...]
+
+    @property
+    def tensors(self) -> tuple[TensorSpec, ...]:
+        return self.inputs + self.outputs + self.carried
+
+    @property
+    def steps(self) -> Iterator[Step]:
+        return (step for stage in self.stages for step in stage.steps)
+
+
+class Job(NamedTuple):
+    """A stage that a device has bound to sizes, with the device's buffer for each of the plan's tensors."""
+
+    program: Any
+    buffers: Sequence[Any]
