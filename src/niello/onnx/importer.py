@@ -16,7 +16,7 @@ from niello.onnx.structure import Attribute, Body, Function, Operation, Opsets, 
 FunctionKey = tuple[str, str, str]  # Domain, name and overload.
 
 # The standard defines these by operators that are themselves not supported.
-_UNUSABLE_BODIES = {"Bernoulli", "LinearAttention", "SequenceMap"}
+_UNUSABLE_BODIES = {"Bernoulli", "LinearAttention", "LogCumSumExp", "SequenceMap"}
 
 
 def is_supported(op_type: str) -> bool:

@@ -6,16 +6,19 @@ import mmap
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
-from niello.errors import FormatError, MissingFileError, UnsupportedError
+from niello.errors import FormatError, MissingFileError, ShapeError, UnsupportedError
+from niello.ir import dims
 from niello.ir.builder import Builder
+from niello.ir.dims import Dim
 from niello.ir.dtypes import DType
 from niello.ir.graph import Graph
+from niello.ir.guards import Guard
 from niello.onnx.importer import FunctionKey, Scope, is_supported
 from niello.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
 from niello.onnx.structure import Body, Function, Opsets, blaming, domain_name, read_function, read_graph, read_opsets
@@ -49,6 +52,7 @@ class OnnxModel:
 
     files: list[Path]
     inputs: Sequence[DeclaredInput]
+    output_types: Sequence[tuple[DType, int]]  # Element type and rank, as far as they are declared.
     body: Body
     opsets: Opsets
     functions: Mapping[FunctionKey, Function]
@@ -56,8 +60,27 @@ class OnnxModel:
     def to_graph(self, hints: Mapping[str, int] | None = None) -> Graph:
         builder = Builder(hints)
         inputs = [builder.input(declared.name, declared.dtype, declared.shape) for declared in self.inputs]
-        outputs = Scope(builder, self.opsets, self.functions).run(self.body, inputs)
+        try:
+            outputs = Scope(builder, self.opsets, self.functions).run(self.body, inputs)
+        except ShapeError:
+            unseen = [dims.size(name) for name in builder.finish({}).measures if name not in (hints or {})]
+            if not unseen:
+                raise
+            return self._probe(builder, unseen)
         return builder.finish(dict(zip(self.body.outputs, outputs)))
+
+    def _probe(self, builder: Builder, unseen: Sequence[Dim]) -> Graph:
+        """A graph that only measures, and then fails a guard so that the next one is built with the answers.
+
+        Sizes and axes that arrive as data are guessed until a run shows them, and a wrong guess can make a sound
+        model look malformed.
+        """
+        blanks = {
+            name: builder.broadcast(builder.constant(0, dtype), (unseen[0],) * rank)
+            for name, (dtype, rank) in zip(self.body.outputs, self.output_types)
+        }
+        graph = builder.finish(blanks)
+        return replace(graph, guards=(*graph.guards, Guard(sum(unseen) + 1, "==", 0)))
 
 
 def read(source: Path | bytes | onnx.ModelProto) -> OnnxModel:
@@ -117,7 +140,11 @@ def _decode(model: onnx.ModelProto, raw_data: Mapping[int, memoryview], path: Pa
     inputs = _declared_inputs([value for value in model.graph.input if value.name not in body.constants])
     if not all(isinstance(name, str) and name for name in (*body.inputs, *body.outputs)):
         raise FormatError("an input or output of the model has no valid name")
-    return OnnxModel([path, *tensors.files] if path else [], inputs, body, opsets, functions)
+    declared = [value.type.tensor_type for value in model.graph.output]
+    output_types = [
+        (element_type(tensor.elem_type or onnx.TensorProto.FLOAT), len(tensor.shape.dim)) for tensor in declared
+    ]
+    return OnnxModel([path, *tensors.files] if path else [], inputs, output_types, body, opsets, functions)
 
 
 def _check_opset(opsets: Opsets) -> None:

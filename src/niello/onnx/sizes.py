@@ -38,7 +38,7 @@ def as_sizes(value: Value) -> list[Dim]:
     if (derived := _derived(integers)) is not None:
         return derived
     flat = shapes.reshape(integers, [count])
-    return [_measured(shapes.reshape(shapes.narrow(flat, 0, position, 1), ())) for position in range(count)]
+    return [_measured(number) for number in shapes.unstack(flat, count)]
 
 
 def truth(condition: Value) -> bool | None:

@@ -9,6 +9,7 @@ from niello.ir import dims, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast, is_nan, unary, where, widened
+from niello.ir.composites.functions import log1p
 from niello.ir.dims import Dim
 from niello.ir.primitives import Reduce, Scan
 from niello.ir.scalar import ScalarOp
@@ -92,7 +93,10 @@ def softmax(x: Value, axes: Collection[int]) -> Value:
 @widened
 def log_softmax(x: Value, axes: Collection[int]) -> Value:
     shifted = x - reduce(x, scalar.MAX, axes)
-    return shifted - unary(scalar.LOG, reduce(unary(scalar.EXP, shifted), scalar.ADD, axes))
+    # The largest element adds exactly 1 to the sum. Leaving that out keeps a log-probability near 0 accurate.
+    is_largest = shifted.equals(0)
+    ties = reduce(cast(is_largest, x.dtype), scalar.ADD, axes) - 1
+    return shifted - log1p(reduce(where(is_largest, 0, unary(scalar.EXP, shifted)), scalar.ADD, axes) + ties)
 
 
 @widened

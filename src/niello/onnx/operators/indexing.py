@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+import numpy as np
+
 from niello.errors import FormatError, ShapeError
 from niello.ir import dims, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import indexing, shapes
 from niello.ir.composites.elementwise import cast, where
 from niello.ir.composites.functions import floored_remainder
-from niello.ir.dtypes import INT64
+from niello.ir.dtypes import FLOAT64, INT64
 from niello.onnx.call import Call, Table
 from niello.onnx.sizes import as_sizes
 
-_COMBINERS = {"none": None, "add": scalar.ADD, "mul": scalar.MUL, "max": scalar.MAX, "min": scalar.MIN}
+_ON_NUMBERS = {"none": None, "add": scalar.ADD, "mul": scalar.MUL, "max": scalar.MAX, "min": scalar.MIN}
+_ON_BOOLS = _ON_NUMBERS | {"add": scalar.MAX, "mul": scalar.MIN}
 
 TABLE = Table(GatherElements=lambda call: indexing.gather_elements(call[0], call[1], call.axis(call[0].rank)))
 
@@ -40,19 +45,24 @@ def gather_nd(call: Call) -> Value:
 
 @TABLE.converts("Scatter", "ScatterElements")
 def scatter_elements(call: Call) -> Value:
-    return indexing.scatter_elements(call[0], call[1], call[2], call.axis(call[0].rank), _combiner(call))
+    axis = call.axis(call[0].rank)
+    return _scatter(call, lambda base, updates, op: indexing.scatter_elements(base, call[1], updates, axis, op))
 
 
 @TABLE.converts("ScatterND")
 def scatter_nd(call: Call) -> Value:
-    return indexing.scatter_nd(call[0], call[1], call[2], _combiner(call))
+    return _scatter(call, lambda base, updates, op: indexing.scatter_nd(base, call[1], updates, op))
 
 
-def _combiner(call: Call) -> scalar.ScalarOp | None:
-    combine = call.choice("reduction", _COMBINERS, "none")
-    if call[0].dtype.kind == "b":
-        return {scalar.ADD: scalar.MAX, scalar.MUL: scalar.MIN}.get(combine, combine) if combine else None
-    return combine
+def _scatter(call: Call, scatter: Callable[[Value, Value, scalar.ScalarOp | None], Value]) -> Value:
+    base, updates, kind = call[0], call[2], call[0].dtype.kind
+    if call.get("reduction") != "mean" or kind == "b":
+        return scatter(base, updates, call.choice("reduction", _ON_BOOLS if kind == "b" else _ON_NUMBERS, "none"))
+    wide = {"f": FLOAT64, "i": INT64, "u": np.dtype(np.uint64)}[kind]
+    total = scatter(cast(base, wide), cast(updates, wide), scalar.ADD)
+    base_ones, update_ones = (call.builder.broadcast(call.builder.constant(1, wide), x.shape) for x in (base, updates))
+    count = scatter(base_ones, update_ones, scalar.ADD)
+    return cast((total if kind == "f" else total - floored_remainder(total, count)) / count, base.dtype)
 
 
 @TABLE.converts("TensorScatter")

@@ -15,6 +15,8 @@ TABLE = Table(
 
 @TABLE.converts("Gemm")
 def gemm(call: Call) -> Value:
-    a = shapes.transpose(call.ranked(0, 2, 2), [1, 0] if call.get("transA") else [0, 1])
+    a = call.ranked(0, 1) if call.opset >= 29 else call.ranked(0, 2, 2)
+    if call.get("transA") and a.rank > 1:
+        a = shapes.move_axis(a, a.rank - 1, a.rank - 2)
     b = shapes.transpose(call.ranked(1, 2, 2), [1, 0] if call.get("transB") else [0, 1])
     return products.gemm(a, b, call.optional(2), call.get("alpha"), call.get("beta"))

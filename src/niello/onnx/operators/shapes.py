@@ -160,19 +160,21 @@ def pad(call: Call) -> Value:
     axes = list(range(x.rank)) if axes is None else axes
     if len(amounts) != 2 * len(axes):
         raise ShapeError(f"padding {len(axes)} axes takes {2 * len(axes)} amounts, not {amounts}")
-    before: list[Dim] = [0] * x.rank
-    after: list[Dim] = [0] * x.rank
-    for axis, low, high in zip(axes, amounts, amounts[len(axes) :]):
-        # A negative amount crops.
-        before[axis], after[axis] = dims.maximum(low, 0), dims.maximum(high, 0)
-        cut_low, cut_high = dims.maximum(-low, 0), dims.maximum(-high, 0)
-        call.builder.require(cut_low + cut_high, "<=", x.shape[axis], f"the pads {amounts} crop more than there is")
-        x = shapes.narrow(x, axis, cut_low, x.shape[axis] - cut_low - cut_high)
+    lows, highs = dict(zip(axes, amounts)), dict(zip(axes, amounts[len(axes) :]))
+    before, after = ([dims.maximum(side.get(axis, 0), 0) for axis in range(x.rank)] for side in (lows, highs))
+
+    def cropped(whole: Value) -> Value:
+        for axis in axes:
+            low, high = dims.maximum(-lows[axis], 0), dims.maximum(-highs[axis], 0)
+            call.builder.require(low + high, "<=", whole.shape[axis], f"the pads {amounts} crop more than there is")
+            whole = shapes.narrow(whole, axis, low, whole.shape[axis] - low - high)
+        return whole
+
     modes = {"constant": None, "edge": padding.pad_edge, "reflect": padding.pad_reflect, "wrap": padding.pad_wrap}
     if pad_from_inside := call.choice("mode", modes):
-        return pad_from_inside(x, before, after)
+        return pad_from_inside(cropped(x), before, after)
     fill = call.optional(2)
-    return shapes.pad(x, before, after, call.get("value", 0) if fill is None or 0 in fill.shape else fill)
+    return cropped(shapes.pad(x, before, after, call.get("value", 0) if fill is None or 0 in fill.shape else fill))
 
 
 @TABLE.converts("DepthToSpace")
