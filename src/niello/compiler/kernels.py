@@ -52,7 +52,9 @@ def build(choices: Sequence[Choice], target: Target) -> list[ConcreteKernel]:
 def listing(kernel: ConcreteKernel, stage: str) -> str:
     """The kernel's IR at one stage of code generation."""
     solver = next(solver for solver in solvers.SOLVERS if solver.name == kernel.solver)
-    config = solver.parse_config(kernel.config) if kernel.config else solver.default_config(kernel.signature, kernel.target)
+    config = (
+        solver.parse_config(kernel.config) if kernel.config else solver.default_config(kernel.signature, kernel.target)
+    )
     (text,) = workers.run([workers.Task(solver.get_solution(kernel.signature, kernel.target, config), stage)])
     return str(text)
 

@@ -109,7 +109,9 @@ def _perform(task: Task) -> Any:
 
 def _failure(task: Task, cause: str) -> CompileError:
     solution = task.solution
-    report = f"{solution.generator} {dict(solution.build_options)}\n{solution.target}\n\n{solution.signature}\n\n{cause}\n"
+    report = (
+        f"{solution.generator} {dict(solution.build_options)}\n{solution.target}\n\n{solution.signature}\n\n{cause}\n"
+    )
     try:
         with tempfile.NamedTemporaryFile("w", prefix="niello-reproducer-", suffix=".txt", delete=False) as file:
             file.write(report)

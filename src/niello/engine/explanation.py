@@ -67,7 +67,9 @@ class Explanation:
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         distinct = len({step.kernel for step in self._plan.steps})
         where = f" for {self._target.name}" if self._target else ""
-        lines.append(f"{len(self.kernels)} launches of {distinct} kernels{where}" + f", {total * 1e3:.3f} ms" * bool(total))
+        lines.append(
+            f"{len(self.kernels)} launches of {distinct} kernels{where}" + f", {total * 1e3:.3f} ms" * bool(total)
+        )
         if self._plan.guards:
             lines.append(f"guards: {'; '.join(map(str, self._plan.guards))}")
         return "\n".join(lines)

@@ -110,7 +110,8 @@ class Model:
         with self._lock:
             if not self._executables:
                 self._executables.append(Executable(self._plan, self._device))
-            waiting, used_hints = list(self._executables), []
+            waiting = list(self._executables)
+            used_hints: list[dict[str, int]] = []
             while waiting or (hints not in used_hints and len(used_hints) < _MOST_PLANS):
                 if not waiting:
                     used_hints.append(hints)

@@ -40,7 +40,7 @@ class Planner:
             fingerprints, plan = entry
             if _are_current(fingerprints) and self._fingerprints in ((), fingerprints):
                 self._fingerprints = fingerprints
-                return plan  # type: ignore[no-any-return]
+                return plan
         plan = self._compile(hints)
         if key and _are_current(self._fingerprints) and all(map(_has_settled, self._fingerprints)):
             cache.store("plans", key, (self._fingerprints, plan))

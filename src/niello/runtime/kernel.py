@@ -13,7 +13,7 @@ from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.dtypes import Array
 from niello.ir.signature import Signature
-from niello.runtime.plan import Job, Place, Stage, Step
+from niello.runtime.plan import Code, Job, Place, Stage, Step
 from niello.runtime.target import Target
 
 
@@ -86,7 +86,7 @@ class Kernel(abc.ABC):
 class Binary:
     """What the code generator built. The Dims are in the signature's sizes."""
 
-    code: bytes
+    code: Code
     config: str  # As resolved.
     items: Dim  # How many pieces threads may share the work in.
     work: Dim  # About how many scalar operations it is in all.
@@ -102,7 +102,7 @@ class ConcreteKernel(Kernel):
     config: str
     target: Target
     binary: Binary
-    launcher: bytes
+    launcher: Code
 
     @property
     def device_name(self) -> str:

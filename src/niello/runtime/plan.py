@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 ALIGNMENT = 64
 
+Code = tuple[bytes, ...]  # Object files that are linked together.
+
 
 @dataclass(frozen=True)
 class Place:

@@ -11,7 +11,7 @@ from mlir.dialects.llvm import translate_module_to_llvmir
 from mlir.dialects.transform import interpreter
 from mlir.passmanager import PassManager
 
-from niello.compiler.codegen.frame import Generated, Scheduled
+from niello.compiler.codegen.frame import Generated, Routine
 from niello.errors import CompileError
 from niello.runtime.target import Target
 
@@ -27,28 +27,40 @@ _TO_LLVM = """
 """
 
 
-def object_code(generated: Generated, target: Target) -> bytes:
-    return bytes(_machine(target).emit_object(_optimized(generated, target)))
+def object_code(generated: Generated, target: Target) -> tuple[bytes, ...]:
+    """One object for the kernel, and one for each routine that it calls."""
+    kernel = _machine(target).emit_object(_optimize(_to_llvm(generated.module, _TO_LLVM), target))
+    return kernel, *(_routine_code(routine, target) for routine in generated.routines)
 
 
 def listing(generated: Generated, target: Target, stage: str) -> str:
+    routines = generated.routines
     match stage:
         case "payload":
-            modules = [generated.module, *(part.payload for part in generated.scheduled)]
+            modules = [generated.module, *(routine.payload() for routine in routines)]
         case "schedule":
-            modules = [part.schedule for part in generated.scheduled]
+            modules = [routine.schedule() for routine in routines]
         case "scheduled":
-            modules = [generated.module, *map(_apply_schedule, generated.scheduled)]
-        case "llvm":
-            modules = [_optimized(generated, target)]
+            modules = [generated.module, *map(_scheduled, routines)]
         case _:
-            modules = [_machine(target).emit_assembly(_optimized(generated, target))]
-    return "\n".join(map(str, modules))
+            modules = [_optimize(_to_llvm(generated.module, _TO_LLVM), target)]
+            modules += [_routine_llvm(routine, target) for routine in routines]
+    return "\n".join(map(_machine(target).emit_assembly if stage == "asm" else str, modules))
 
 
-def _apply_schedule(part: Scheduled) -> ir.Module:
-    interpreter.apply_named_sequence(part.payload, part.schedule.body.operations[0], part.schedule)
-    return part.payload
+@functools.cache
+def _routine_code(routine: Routine, target: Target) -> bytes:
+    return bytes(_machine(target).emit_object(_routine_llvm(routine, target)))
+
+
+def _routine_llvm(routine: Routine, target: Target) -> Any:
+    return _optimize(_to_llvm(_scheduled(routine), _BUFFERIZE + _TO_LLVM), target)
+
+
+def _scheduled(routine: Routine) -> ir.Module:
+    payload, schedule = routine.payload(), routine.schedule()
+    interpreter.apply_named_sequence(payload, schedule.body.operations[0], schedule)
+    return payload
 
 
 def _to_llvm(module: ir.Module, passes: str) -> Any:
@@ -67,11 +79,8 @@ def _to_llvm(module: ir.Module, passes: str) -> Any:
     return llvm.parse_assembly(translate_module_to_llvmir(module.operation))
 
 
-def _optimized(generated: Generated, target: Target) -> Any:
+def _optimize(module: Any, target: Target) -> Any:
     machine = _machine(target)
-    module = _to_llvm(generated.module, _TO_LLVM)
-    for part in generated.scheduled:
-        module.link_in(_to_llvm(_apply_schedule(part), _BUFFERIZE + _TO_LLVM))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     # Vector widths and unrolling are the config's to choose.
     options = llvm.create_pipeline_tuning_options(speed_level=2)

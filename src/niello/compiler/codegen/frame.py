@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Protocol
 
 from mlir import ir
 
@@ -20,24 +21,26 @@ from niello.runtime.devices.cpu.abi import Scratch
 from niello.runtime.plan import ALIGNMENT
 
 
-@dataclass(frozen=True)
-class Scheduled:
-    """A `linalg` payload, and the transform module that schedules it."""
+class Routine(Protocol):
+    """A function that kernels call: a `linalg` payload with its schedule. Equal routines are compiled once."""
 
-    payload: ir.Module
-    schedule: ir.Module
+    def __hash__(self) -> int: ...
+
+    def payload(self) -> ir.Module: ...
+
+    def schedule(self) -> ir.Module: ...
 
 
 @dataclass(frozen=True)
 class Generated:
-    """`module` has the entry points, and may call the functions of `scheduled`."""
+    """`module` has the entry points, and may call `routines`."""
 
     module: ir.Module
     config: str = ""
     items: Dim = 0
     work: Dim = 0
     scratch: Dim = 0
-    scheduled: list[Scheduled] = field(default_factory=list)
+    routines: Sequence[Routine] = ()
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Generates the native loop that runs a table of kernels on a team of threads. `runtime.devices.cpu.abi` has the layouts.
+"""Generates the native loop that runs a table of kernels on a team of threads, as laid out in `cpu.abi`.
 
 The leader deals each step's items into one share for each thread. A thread takes half of what is left of its own
 share at a time, and then takes from the far end of the others'. A step is over when its items are done, not when all

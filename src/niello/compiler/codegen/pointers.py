@@ -51,7 +51,9 @@ class Pointer:
         if mask is None:
             return self._from_memory(llvm.load(result, self.value, alignment=alignment), width)
         zeros = constant(0, self._stored, width).value
-        return self._from_memory(llvm.intr_masked_load(result, self.value, mask.value, alignment, pass_thru=zeros), width)
+        return self._from_memory(
+            llvm.intr_masked_load(result, self.value, mask.value, alignment, pass_thru=zeros), width
+        )
 
     def store(self, value: Reg, mask: Reg | None = None) -> None:
         stored = value.to(self._stored).value
@@ -84,7 +86,9 @@ class Pointer:
         llvm.store(word(value).value, self.value, alignment=self.dtype.itemsize, ordering=llvm.AtomicOrdering.release)
 
     def fetch_add(self, amount: Reg) -> Reg:
-        return Reg(llvm.atomicrmw(llvm.AtomicBinOp.add, self.value, amount.value, llvm.AtomicOrdering.acq_rel), self.dtype)
+        return Reg(
+            llvm.atomicrmw(llvm.AtomicBinOp.add, self.value, amount.value, llvm.AtomicOrdering.acq_rel), self.dtype
+        )
 
     def compare_exchange(self, expected: Reg, desired: Reg) -> Reg:
         """Whether the exchange happened."""

@@ -45,8 +45,11 @@ class _Generator:
         self.tiles = dims.ceil_div(problem.row.extent, config.tile_rows)
         self.blocks = dims.ceil_div(self.tiles, config.block_rows // config.tile_rows)
         self.passes = dims.maximum(dims.ceil_div(problem.depth, config.block_depth), 1)
-        stride = problem.row_stride if isinstance(problem.row_stride, int) else None
-        self.variants = [Tile(problem.dtype, rows, problem.width, stride, config.unroll) for rows in self._heights()]
+        self.variants = [
+            # Short tiles run only when there are few rows, and then they wait for memory however they are unrolled.
+            Tile(problem.dtype, rows, problem.width, config.unroll if rows >= config.tile_rows - 1 else 1)
+            for rows in self._heights()
+        ]
 
     def generate(self, signature: Signature) -> Generated:
         problem = self.problem
@@ -65,8 +68,7 @@ class _Generator:
         items = problem.batch.extent * self.blocks * problem.panel.extent
         # A tile does several times as many operations a cycle as a plain loop.
         work = problem.batch.extent * problem.row.extent * problem.columns * (problem.depth // 4 + 2)
-        tiles = [variant.build() for variant in self.variants]
-        return Generated(kernel.module, str(self.config), items, work, kernel.scratch_bytes, tiles)
+        return Generated(kernel.module, str(self.config), items, work, kernel.scratch_bytes, self.variants)
 
     def _heights(self) -> list[int]:
         rows = self.problem.row.extent

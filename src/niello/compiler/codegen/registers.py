@@ -67,9 +67,13 @@ def apply(op: ScalarOp, *operands: Reg | Number) -> Reg:
     attributes = {}
     if test:
         predicates = arith.CmpFPredicate if dtype.kind == "f" else arith.CmpIPredicate
-        attributes["predicate"] = ir.IntegerAttr.get(mlir_type(INT64), predicates[test.upper() if dtype.kind == "f" else test])
+        attributes["predicate"] = ir.IntegerAttr.get(
+            mlir_type(INT64), predicates[test.upper() if dtype.kind == "f" else test]
+        )
     result_type = BOOL if op.compares else dtype
-    return Reg(_create(name, mlir_type(result_type, width), [x.value for x in values], **attributes), result_type, width)
+    return Reg(
+        _create(name, mlir_type(result_type, width), [x.value for x in values], **attributes), result_type, width
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,7 +49,7 @@ def tile(operation: ir.Value, sizes: Sequence[int]) -> list[ir.Value]:
 
 
 def vectorize(function: ir.Value) -> ir.Value:
-    """Vectorise all that has a static shape, and read straight from the whole tensors. Returns the new handle of `function`."""
+    """Vectorise all that has a static shape. Returns the new handle of `function`."""
     function = structured.structured_vectorize_children_and_apply_patterns(transform.any_op_t(), function)
     with patterns(function):
         tensor_patterns.apply_patterns_tensor_fold_tensor_subset_ops_into_vector_transfers()

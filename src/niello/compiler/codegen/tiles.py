@@ -8,7 +8,6 @@ from mlir import ir
 from mlir.dialects import arith, bufferization, func, linalg, memref, scf, tensor, transform
 
 from niello.compiler.codegen import control, schedules
-from niello.compiler.codegen.frame import Scheduled
 from niello.compiler.codegen.pointers import Pointer
 from niello.compiler.codegen.registers import Reg, mlir_type
 from niello.ir.dtypes import DType
@@ -16,12 +15,14 @@ from niello.ir.dtypes import DType
 
 @dataclass(frozen=True)
 class Tile:
-    """sums[rows, width] = start + left[rows, depth] @ right[depth, width], while prefetching what comes next."""
+    """sums[rows, width] = start + left[rows, depth] @ right[depth, width], while prefetching what comes next.
+
+    Its depth and strides are arguments, so a few tiles serve every product, and each is compiled once.
+    """
 
     dtype: DType
     rows: int
     width: int
-    row_stride: int | None  # Of the left operand, if it is static.
     unroll: int
 
     @property
@@ -32,20 +33,15 @@ class Tile:
         """`counts` are the depth, the left operand's row stride, and how far `ahead` advances with each step."""
         control.call(self.name, left, right, start, sums, ahead, *counts)
 
-    def build(self) -> Scheduled:
-        return Scheduled(self._payload(), self._schedule())
-
-    def _payload(self) -> ir.Module:
+    def payload(self) -> ir.Module:
         module, index = ir.Module.create(), ir.IndexType.get()
         pointer = ir.MemRefType.get([1], mlir_type(self.dtype))
         with ir.InsertionPoint(module.body):
             function = func.FuncOp(self.name, ([pointer] * 5 + [index] * 3, []))
-        # Inlined, its accumulators would compete for registers with the loops around it.
-        function.attributes["no_inline"] = ir.UnitAttr.get()
         with ir.InsertionPoint(function.add_entry_block()):
             left, right, start, sums, ahead, depth, row_stride, pace = function.arguments
             shape, dense = [self.rows, self.width], [self.width, 1]
-            a = _tensor(_view(left, [self.rows, depth], [self.row_stride or row_stride, 1]))
+            a = _tensor(_view(left, [self.rows, depth], [row_stride, 1]))
             b = _tensor(_view(right, [depth, self.width], dense))
             # The schedule fuses this loop with the product's, which needs the very same bound.
             for step in scf.for_(0, tensor.dim(a, arith.constant(index, 1)), 1):
@@ -59,7 +55,7 @@ class Tile:
             func.return_([])
         return module
 
-    def _schedule(self) -> ir.Module:
+    def schedule(self) -> ir.Module:
         module = ir.Module.create()
         with schedules.sequence(module) as payload:
             function = schedules.match(payload, "func.func")

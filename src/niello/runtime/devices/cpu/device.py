@@ -16,7 +16,7 @@ from niello.runtime.devices.cpu import cores
 from niello.runtime.devices.cpu.table import TableTemplate
 from niello.runtime.devices.cpu.team import team_of
 from niello.runtime.devices.host import HostMemory
-from niello.runtime.plan import Job, Stage
+from niello.runtime.plan import Code, Job, Stage
 
 MOST_THREADS = 1024
 
@@ -41,8 +41,8 @@ class CpuDevice(HostMemory):
         return TableTemplate(stage, constants)
 
     def submit(self, jobs: Sequence[Job], seconds: list[float] | None) -> None:
-        words = []
-        launcher = b""
+        words: list[int] = []
+        launcher: Code = ()
         for table, buffers in jobs:
             launcher = launcher or table.launcher
             words += (table.address, len(buffers))

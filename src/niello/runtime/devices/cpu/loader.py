@@ -11,17 +11,20 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from niello.errors import DeviceError
+from niello.runtime.plan import Code
 
 _lock = threading.RLock()
 _names = itertools.count()  # LLVM never lets a library's name be used again.
-_loaded: weakref.WeakValueDictionary[bytes, Library] = weakref.WeakValueDictionary()
+_loaded: weakref.WeakValueDictionary[Code, Library] = weakref.WeakValueDictionary()
 
 
 class Library:
     """Its addresses are valid for as long as this object lives."""
 
-    def __init__(self, code: bytes, symbols: tuple[str, ...]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    def __init__(self, code: Code, symbols: tuple[str, ...]) -> None:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for image in code:
+            builder.add_object_img(image)
         for symbol in symbols:
             builder.export_symbol(symbol)
         try:
@@ -33,7 +36,7 @@ class Library:
         return int(self._handle[symbol])
 
 
-def load(code: bytes, *symbols: str) -> Library:
+def load(code: Code, *symbols: str) -> Library:
     with _lock:
         library = _loaded.get(code)
         if library is None:

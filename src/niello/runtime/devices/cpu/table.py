@@ -14,7 +14,7 @@ from niello.runtime import target
 from niello.runtime.devices.cpu import abi, loader
 from niello.runtime.devices.host import aligned
 from niello.runtime.kernel import ConcreteKernel, Kernel
-from niello.runtime.plan import ALIGNMENT, Stage
+from niello.runtime.plan import ALIGNMENT, Code, Stage
 
 # Below this many scalar operations, handing work to other threads costs more than it saves (measured on Zen 2).
 _LEAST_SHARED_WORK = 60_000
@@ -26,7 +26,7 @@ class TableTemplate:
 
     def __init__(self, stage: Stage, constants: Sequence[Array]) -> None:
         self.stage = stage
-        self.launcher = b""
+        self.launcher: Code = ()
         self.argument_count = 0
         self._libraries: list[loader.Library] = []
         self._kernels: dict[tuple[Kernel, tuple[str, ...]], tuple[int, Dim, Dim, Dim]] = {}
@@ -88,7 +88,9 @@ class TableTemplate:
         if (kernel, names) not in self._kernels:
             assert isinstance(kernel, ConcreteKernel)
             if missing := kernel.target.missing_on(target.host()):
-                raise DeviceError(f"this machine cannot run code for {kernel.target.name}: it lacks {' '.join(missing)}")
+                raise DeviceError(
+                    f"this machine cannot run code for {kernel.target.name}: it lacks {' '.join(missing)}"
+                )
             binary, self.launcher = kernel.binary, kernel.launcher
             self._libraries.append(loader.load(binary.code, "kernel"))
             renaming: dict[dims.Atom, Dim] = dict(zip(map(dims.Symbol, kernel.signature.sizes), map(dims.size, names)))

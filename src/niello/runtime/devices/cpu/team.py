@@ -13,6 +13,7 @@ import numpy as np
 from niello.ir.dtypes import Array
 from niello.runtime.devices.cpu import abi, loader
 from niello.runtime.devices.host import aligned_bytes
+from niello.runtime.plan import Code
 
 _WORD = 8
 _PAGE = 4096
@@ -26,7 +27,7 @@ class Team:
     Hold `lock` from `reserve` until the results of `launch` have been read.
     """
 
-    def __init__(self, launcher: bytes, threads: int) -> None:
+    def __init__(self, launcher: Code, threads: int) -> None:
         self.lock = threading.Lock()
         self.arena_bytes = self.scratch_bytes = self.argument_count = -1
         self._threads = threads
@@ -91,7 +92,7 @@ _own = threading.local()
 _creating = threading.Lock()
 
 
-def team_of(threads: int, launcher: bytes) -> Team:
+def team_of(threads: int, launcher: Code) -> Team:
     """All models share one team of each size. A team of one is each caller's own, so such callers never queue."""
     if threads == 1:
         own: Team | None = getattr(_own, "team", None)

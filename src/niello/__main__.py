@@ -1,0 +1,3 @@
+from niello.cli import main
+
+main()

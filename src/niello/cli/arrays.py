@@ -1,0 +1,115 @@
+"""The arrays that commands read, make up, compare and write."""
+
+from __future__ import annotations
+
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from niello import Model, TensorInfo
+from niello.errors import ArgumentError, FormatError, ShapeError
+from niello.ir.dtypes import Array
+
+# A made-up free size is 1 on an input's first axis, which is usually the batch, and this on the others.
+_USUAL_SIZE = 32
+
+
+def gather_feeds(model: Model, file: Path | None, shape_options: Sequence[str]) -> dict[str, Array]:
+    if file is None:
+        return make_up(model.inputs, dict(map(_parse_shape, shape_options)))
+    if shape_options:
+        raise ArgumentError("--shape is for made-up inputs, so it cannot go with --inputs")
+    return _read(file)
+
+
+def make_up(inputs: Sequence[TensorInfo], given: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
+    """Seeded values. `given` holds shapes of inputs, or values of free sizes; an input's shape fixes its sizes."""
+    by_name = {info.name: info for info in inputs}
+    free = dict.fromkeys(dim for info in inputs for dim in info.shape if isinstance(dim, str))
+    sizes: dict[str, int] = {}
+    for name, shape in given.items():
+        if name in by_name:
+            sizes.update((dim, extent) for dim, extent in zip(by_name[name].shape, shape) if isinstance(dim, str))
+        elif name in free and len(shape) == 1:
+            sizes[name] = shape[0]
+        else:
+            known = f"the inputs are {', '.join(by_name)}" + (f", and the free sizes {', '.join(free)}" if free else "")
+            raise ArgumentError(f"--shape names {name!r}, but {known}")
+    rng = np.random.default_rng(0)
+    feeds = {}
+    for info in inputs:
+        extents = (
+            sizes.setdefault(dim, _USUAL_SIZE if axis else 1) if isinstance(dim, str) else dim
+            for axis, dim in enumerate(info.shape)
+        )
+        shape = given.get(info.name, tuple(extents))
+        try:
+            # Integers are often indices or masks, and 0 and 1 are the safest of either.
+            values = rng.standard_normal(shape, np.float32) if info.dtype.kind == "f" else rng.integers(0, 2, shape)
+        except ValueError as error:
+            raise ShapeError(f"cannot make up input {info.name!r} of shape {list(shape)}: {error}") from None
+        feeds[info.name] = np.asarray(values).astype(info.dtype)
+        if info.dtype.kind != "f":
+            feeds[info.name].reshape(-1, shape[-1] if shape and shape[-1] else 1)[:, :1] = (
+                1  # No mask hides everything.
+            )
+    return feeds
+
+
+def worst_difference(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> float:
+    """The largest error in any output, as a share of that output's largest value. Integers must be equal."""
+    worst = 0.0
+    for name, wanted in expected.items():
+        found = actual[name]
+        if found.shape != wanted.shape:
+            return np.inf
+        finite = np.isfinite(wanted) & (wanted.dtype.kind == "f")
+        if not np.array_equal(found[~finite], wanted[~finite], equal_nan=True) or not np.isfinite(found[finite]).all():
+            return np.inf
+        error = np.abs(found[finite].astype(np.float64) - wanted[finite]).max(initial=0)
+        worst = max(worst, float(error / (np.abs(wanted[finite]).max(initial=0) or 1)))
+    return worst
+
+
+def write(path: Path, arrays: Mapping[str, Array]) -> None:
+    """As `np.savez` would, but with any name for an array, and leaving an older file whole if writing fails."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with zipfile.ZipFile(draft, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, allow_pickle=False)
+        draft.replace(path)
+    except OSError as error:
+        raise ArgumentError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def _read(path: Path) -> dict[str, Array]:
+    try:
+        with path.open("rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise FormatError(f"{path} is truncated or not an .npz file; write it with np.savez(path, name=array)")
+            file.seek(0)
+            return dict(np.load(file, allow_pickle=False))
+    except OSError as error:
+        raise FormatError(f"cannot read {path}: {error.strerror or error}") from None
+    except FormatError:
+        raise
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise FormatError(f"cannot read {path}: {error}") from None
+
+
+def _parse_shape(option: str) -> tuple[str, tuple[int, ...]]:
+    name, equals, sizes = option.rpartition("=")
+    parts = [part for part in re.split(r"[,x\s]+", sizes.strip("()[] ")) if part]
+    if not equals or not all(part.isdecimal() for part in parts):
+        raise ArgumentError(f"--shape takes NAME=1,128, not {option!r}")
+    return name, tuple(map(int, parts))

@@ -1,0 +1,145 @@
+"""The commands that take a model."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import niello
+from niello.cli import arrays, peers
+from niello.cli.console import milliseconds, print_table, progress_bars
+from niello.errors import ArgumentError
+from niello.ir.dtypes import FLOAT16, Array
+from niello.loading import locate
+from niello.runtime.devices.cpu.device import default_threads
+
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx file, or hf://owner/repo/path.")]
+Inputs = Annotated[Path | None, typer.Option(help="An .npz file with an array for each input. Default: made up.")]
+Shapes = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=1,128", help="The shape of a made-up input, or a free size's value.")
+]
+Threads = Annotated[int | None, typer.Option(help="Default: NIELLO_THREADS, or else the cores available.")]
+DeviceName = Annotated[str, typer.Option(help="cpu or reference.")]
+
+
+def run(
+    source: ModelArgument,
+    inputs: Inputs = None,
+    shape: Shapes = None,
+    output: Annotated[Path | None, typer.Option(help="Write the outputs to this .npz file.")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Compare with the reference device.")] = False,
+    device: DeviceName = "cpu",
+    threads: Threads = None,
+) -> None:
+    """Run a model once."""
+    with progress_bars():
+        model = niello.load(source, device=device, threads=threads)
+        feeds = arrays.gather_feeds(model, inputs, shape or [])
+        start = time.perf_counter()
+        results = model.run(feeds)
+        seconds = time.perf_counter() - start
+    rows = [("input", name, array.dtype, list(array.shape), "") for name, array in feeds.items()]
+    print_table(rows + [("output", name, x.dtype, list(x.shape), _summary(x)) for name, x in results.items()])
+    print(f"ran in {milliseconds(seconds)}")
+    if output:
+        arrays.write(output, results)
+    if verify:
+        check(results, niello.load(source, device="reference").run(feeds))
+
+
+def check(results: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
+    """Say whether `results` match the reference's, and exit with status 1 if not."""
+    tolerance = 1e-2 if any(array.dtype == FLOAT16 for array in expected.values()) else 1e-4
+    difference = arrays.worst_difference(results, expected)
+    verdict = (
+        f"the reference: the largest error is {difference:.1e} of the largest value, and {tolerance:.0e} is allowed"
+    )
+    if difference > tolerance:
+        print(f"niello: the results differ from {verdict}", file=sys.stderr)
+        raise typer.Exit(1)
+    print(f"verified against {verdict}")
+
+
+def bench(
+    source: ModelArgument,
+    against: Annotated[
+        str | None, typer.Option(help="onnxruntime, openvino or both. Default: those installed.")
+    ] = None,
+    inputs: Inputs = None,
+    shape: Shapes = None,
+    threads: Threads = None,
+    rounds: Annotated[int, typer.Option(min=1, help="How many bursts of calls each runtime gets.")] = 9,
+) -> None:
+    """Time a model beside other runtimes."""
+    names = list(peers.PEERS) if against is None else [name.strip() for name in against.split(",") if name.strip()]
+    if unknown := [name for name in names if name not in peers.PEERS]:
+        raise ArgumentError(f"--against takes {' and '.join(peers.PEERS)}, not {unknown[0]!r}")
+    with progress_bars():
+        path = locate(source)
+        model = niello.load(path, threads=threads)
+        feeds = arrays.gather_feeds(model, inputs, shape or [])
+        results = model.run(feeds)
+    threads = threads or default_threads()
+    calls = {"niello": functools.partial(model.run, feeds)}
+    differences = {}
+    for name in names:
+        if importlib.util.find_spec(name) is None:
+            print(f"{name} is not installed")
+            continue
+        try:
+            peer = functools.partial(peers.PEERS[name](path, threads), feeds)
+            theirs = peer()
+            differences[name] = arrays.worst_difference(results, {x: theirs[x] for x in results if x in theirs})
+        except Exception as error:  # A peer's errors have no common base.
+            print(f"{name} cannot run this model: {' '.join(str(error).split())[:300]}")
+        else:
+            calls[name] = peer  # type: ignore[assignment]
+    seconds = peers.race(calls, rounds)
+    print(f"{threads} threads; " + ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items()))
+    rows = [
+        ["runtime", "time", "its time / Niello's", "difference"],
+        ["niello", milliseconds(seconds["niello"]), "", ""],
+    ]
+    for name, difference in differences.items():
+        rows.append(
+            [name, milliseconds(seconds[name]), f"{seconds[name] / seconds['niello']:.2f}x", f"{difference:.1e}"]
+        )
+    print_table(rows)
+
+
+def explain(
+    source: ModelArgument,
+    ir: Annotated[
+        str | None,
+        typer.Option(metavar="STAGE", help="graph, optimized, signature, payload, schedule, scheduled, llvm or asm."),
+    ] = None,
+    inputs: Inputs = None,
+    shape: Shapes = None,
+    threads: Threads = None,
+) -> None:
+    """Show a model's fused kernels with their solvers and times, or its IR."""
+    with progress_bars():
+        model = niello.load(source, threads=threads)
+        if ir is not None:
+            text = model.explain().ir(ir)
+        elif inputs or shape:
+            text = str(model.explain(arrays.gather_feeds(model, inputs, shape or [])))
+        else:
+            try:
+                text = str(model.explain(arrays.make_up(model.inputs, {})))
+            except niello.NielloError as error:
+                text = f"{model.explain()}\nnot timed, as it did not run on made-up inputs: {error}"
+    print(text)
+
+
+def _summary(array: Array) -> str:
+    if array.size <= 4:
+        return str(array.tolist())
+    return f"min {array.min():.4g}, max {array.max():.4g}" if array.dtype.kind != "b" else f"{array.sum()} true"

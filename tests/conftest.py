@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+# Tests never touch the user's cache. Theirs is kept between runs, since compiling is most of a cold run's time.
+os.environ["NIELLO_CACHE_DIR"] = str(ROOT / ".cache" / "tests")
+for name in ("NIELLO_THREADS", "NIELLO_DEBUG", "NIELLO_CACHE_MB", "NIELLO_FIND"):
+    os.environ.pop(name, None)
+
+
+def unavailable(reason):
+    """Skip a test that lacks something, except in CI, where nothing may be lacking."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session", name="unavailable")
+def unavailable_fixture():
+    return unavailable
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of test data beside the checkout."""
+    folder = Path(os.environ.get("NIELLO_TEST_DATA", ROOT.parent / "shared"))
+    if not folder.is_dir():
+        unavailable(f"the test data is not at {folder}; set NIELLO_TEST_DATA")
+    return folder
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    folder = tmp_path / "cache"
+    monkeypatch.setenv("NIELLO_CACHE_DIR", str(folder))
+    return folder
