@@ -56,14 +56,17 @@ class Planner:
         return graph
 
     def _compile(self, hints: Mapping[str, int]) -> Plan:
-        # A warm start imports none of this.
-        from niello.compiler import workers
-
-        if self._target and not cache.usage("kernels").entries:
-            workers.prestart()
-        from niello.compiler.pipeline import compile_graph
+        from niello.compiler.pipeline import compile_graph  # A warm start imports no compiler.
 
         return compile_graph(self.graph(hints), self._target)
+
+
+def anticipate_compiling(target: Target | None) -> None:
+    """With an empty cache there will be kernels to compile, so the workers may start while the model is read."""
+    if target and cache.is_empty("kernels"):
+        from niello.compiler import workers
+
+        workers.prestart()
 
 
 def _fingerprint(path: Path | str) -> Fingerprint | None:

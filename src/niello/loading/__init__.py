@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from niello.engine.model import Model
+from niello.engine.plans import anticipate_compiling
 from niello.errors import ArgumentError
 from niello.ir.graph import Graph
 from niello.runtime import devices
@@ -26,6 +27,7 @@ def load(
     `device` is "cpu" or "reference" (NumPy). `threads` defaults to NIELLO_THREADS, or else to the cores available.
     """
     chosen = devices.create(device, threads)
+    anticipate_compiling(chosen.target)
     if isinstance(source, str | os.PathLike):
         return Model(_OnnxFile(locate(source)), chosen)
     return Model(_OnnxInMemory(source), chosen)

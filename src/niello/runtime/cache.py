@@ -64,6 +64,14 @@ def trim() -> None:
                 os.unlink(path)
 
 
+def is_empty(section: Section) -> bool:
+    try:
+        with os.scandir(settings.cache_dir() / section) as listing:
+            return next(listing, None) is None
+    except OSError:
+        return True
+
+
 def usage(section: Section) -> Usage:
     sizes = [status.st_size for _, status in _entries(section)]
     return Usage(len(sizes), sum(sizes))

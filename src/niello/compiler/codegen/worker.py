@@ -11,7 +11,7 @@ import traceback
 
 from mlir import ir
 
-from niello.compiler.codegen import backend
+from niello.compiler.codegen import backend, products  # noqa: F401 (imported while the worker is still idle)
 from niello.compiler.workers import IDLE_SECONDS, Task
 from niello.errors import CompileError, NielloError
 from niello.runtime.kernel import Binary
