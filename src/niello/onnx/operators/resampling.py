@@ -144,9 +144,10 @@ def _stretches(call: Call) -> list[_Stretch]:
     for axis, count, old, ratio, region in zip(axes, counts, olds, ratios, regions):
         (size,) = as_sizes(count)
         builder.require(0, "<=", size, f"axis {axis} cannot have a negative size")
-        is_kept = sizes is not None and not call.get("keep_aspect_ratio_policy", "").startswith("not_")
         stretch = _Stretch(axis, size, old, *ratio, region)
-        if region is not None or size != builder.resolve(x.shape[axis]) or not (is_kept or stretch.whole_factor == 1):
+        scale_follows_size = sizes is not None and call.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+        is_unchanged = size == builder.resolve(x.shape[axis]) and (scale_follows_size or stretch.whole_factor == 1)
+        if region is not None or not is_unchanged:
             stretches.append(stretch)
     return stretches
 
