@@ -3,6 +3,7 @@
 from niello.engine.model import Model, TensorInfo
 from niello.errors import CompileError, DeviceError, FormatError, NielloError, ShapeError, UnsupportedError
 from niello.loading import load
+from niello.runtime.devices import register_device
 from niello.runtime.trace import trace
 
 __version__ = "0.1.0"
@@ -17,5 +18,6 @@ __all__ = [
     "TensorInfo",
     "UnsupportedError",
     "load",
+    "register_device",
     "trace",
 ]

@@ -44,3 +44,15 @@ class CompileError(NielloError, RuntimeError):
 
 class DeviceError(NielloError, RuntimeError):
     """A device is absent or cannot run the work."""
+
+
+class UnknownDeviceError(DeviceError, ArgumentError):
+    """No device has that name."""
+
+
+class InvalidStateError(NielloError, RuntimeError):
+    """An object is used after it was finished or destroyed."""
+
+
+class DestroyedTensorError(InvalidStateError, TypeError):
+    """WebNN's specification calls this a TypeError, and its tests an InvalidStateError."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from niello.errors import ArgumentError, DataTypeError
-from niello.ir.dtypes import Array
+from niello.ir.dtypes import Array, DType
 from niello.ir.specs import TensorSpec
 
 
@@ -22,20 +22,24 @@ def to_arrays(specs: Sequence[TensorSpec], feeds: Mapping[str, Any]) -> list[Arr
 
 
 def to_array(spec: TensorSpec, value: Any) -> Array:
-    """Arrays must have the right type already. Python's own numbers have none, so they are converted."""
-    is_untyped = type(value) in (list, tuple, bool, int, float)
-    try:
-        has_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-        array = np.from_dlpack(value) if has_only_dlpack else np.asarray(value)
-        fits = array.size == 0 or array.dtype.kind in {"f": "fiu", "i": "iu", "u": "iu", "b": "b"}[spec.dtype.kind]
-        if is_untyped and fits:
-            array = np.array(value, spec.dtype)
-    except (TypeError, ValueError, RuntimeError, BufferError, OverflowError) as error:
-        raise DataTypeError(f"input {spec.name!r} cannot be read as an array of {spec.dtype}: {error}") from None
+    """Arrays must have the right type already."""
+    array = read_array(value, spec.dtype, f"input {spec.name!r}")
     if array.dtype.newbyteorder("=") != spec.dtype:
         actual = type(value).__name__ if array.dtype == object and value is not array else array.dtype
         raise DataTypeError(f"input {spec.name!r} has type {actual}, but the model takes {spec.dtype}")
     return array.astype(spec.dtype, copy=False)
+
+
+def read_array(value: Any, dtype: DType, what: str) -> Array:
+    """An array keeps its own type. Python's numbers have none, so they become `dtype` if they are of its kind."""
+    is_untyped = type(value) in (list, tuple, bool, int, float)
+    try:
+        has_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        array = np.from_dlpack(value) if has_only_dlpack else np.asarray(value)
+        fits = array.size == 0 or array.dtype.kind in {"f": "fiu", "i": "iu", "u": "iu", "b": "b"}[dtype.kind]
+        return np.array(value, dtype) if is_untyped and fits else array
+    except (TypeError, ValueError, RuntimeError, BufferError, OverflowError) as error:
+        raise DataTypeError(f"{what} cannot be read as an array of {dtype}: {error}") from None
 
 
 def _check_names(names: Sequence[str], feeds: Mapping[str, Any]) -> None:

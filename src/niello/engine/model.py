@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,23 +10,16 @@ import numpy as np
 
 from niello.engine import feeds as feeding
 from niello.engine.plans import Planner, Source
-from niello.errors import ShapeError
+from niello.engine.variants import Variants
 from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.dtypes import Array, DType
-from niello.ir.guards import GuardError
 from niello.ir.signature import Signature
-from niello.ir.specs import TensorSpec, bind_sizes
+from niello.ir.specs import TensorSpec
 from niello.runtime.devices import Device
-from niello.runtime.executable import Call, Executable
 
 if TYPE_CHECKING:
     from niello.engine.explanation import Explanation
-
-_MOST_PLANS = 16
-_MOST_REMEMBERED_SHAPES = 1024
-
-Shapes = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -45,10 +37,8 @@ class Model:
     def __init__(self, source: Source, device: Device) -> None:
         self._device = device
         self._planner = Planner(source, device.target)
-        self._plan = self._planner.plan({})
-        self._executables: list[Executable] = []
-        self._calls: dict[Shapes, Call] = {}
-        self._lock = threading.RLock()
+        self._variants = Variants(self._planner, device)
+        self._plan = self._variants.plan
         self._expected = [(spec.name, spec.dtype) for spec in self._plan.inputs]
 
     @property
@@ -66,14 +56,7 @@ class Model:
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order. Feeds may be anything with the array or DLPack protocol."""
-        arrays = self._ready_arrays(feeds) or feeding.to_arrays(self._plan.inputs, feeds)
-        shapes = tuple([array.shape for array in arrays])
-        if call := self._calls.get(shapes):
-            try:
-                return call.compute(arrays)
-            except GuardError:
-                pass  # A size that depends on the data needs another plan.
-        return self._run_new_shapes(arrays, shapes)
+        return self._variants.run(self._ready_arrays(feeds) or feeding.to_arrays(self._plan.inputs, feeds))
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> Explanation:
         """The fused groups with their solvers and configs, and their times if there are `feeds` to run on."""
@@ -83,7 +66,7 @@ class Model:
             return Explanation(self._plan, self._planner, self._device.target)
         seconds = time_steps(lambda: self.run(feeds))
         shapes = tuple(array.shape for array in feeding.to_arrays(self._plan.inputs, feeds))
-        return Explanation(self._calls[shapes].executable.plan, self._planner, self._device.target, seconds)
+        return Explanation(self._variants.bind(shapes).executable.plan, self._planner, self._device.target, seconds)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -103,38 +86,6 @@ class Model:
                 return None
             arrays.append(array)
         return arrays
-
-    def _run_new_shapes(self, arrays: list[Array], shapes: Shapes) -> dict[str, Array]:
-        """Try each plan, and then make new ones from the sizes that broke their guards."""
-        sizes = hints = bind_sizes(self._plan.inputs, shapes)
-        with self._lock:
-            if not self._executables:
-                self._executables.append(Executable(self._plan, self._device))
-            waiting = list(self._executables)
-            used_hints: list[dict[str, int]] = []
-            while waiting or (hints not in used_hints and len(used_hints) < _MOST_PLANS):
-                if not waiting:
-                    used_hints.append(hints)
-                    waiting.append(self._add_plan(hints))
-                try:
-                    call = waiting.pop(0).bind(sizes)
-                    results = call.compute(arrays)
-                except GuardError as failure:
-                    hints = max(failure.sizes, hints, key=len)
-                    continue
-                if len(self._calls) >= _MOST_REMEMBERED_SHAPES:
-                    self._calls.clear()
-                self._calls[shapes] = call
-                return results
-        raise ShapeError(f"the model cannot run with the sizes {hints}")
-
-    def _add_plan(self, hints: Mapping[str, int]) -> Executable:
-        executable = Executable(self._planner.plan(hints), self._device)
-        if len(self._executables) >= _MOST_PLANS:
-            del self._executables[1]
-            self._calls.clear()
-        self._executables.append(executable)
-        return executable
 
 
 def _describe(spec: TensorSpec) -> TensorInfo:

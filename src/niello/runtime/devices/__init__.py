@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
-from niello.errors import ArgumentError, DeviceError
+from niello.errors import ArgumentError, UnknownDeviceError
 from niello.ir.dtypes import Array, DType
 from niello.runtime.plan import Job, Stage
 from niello.runtime.target import Target
@@ -34,6 +34,9 @@ class Device(Protocol):
     def upload(self, array: Array) -> Any:
         """A buffer with the contents of `array`. It may share the array's memory."""
 
+    def write(self, buffer: Any, array: Array) -> None:
+        """Copy an array of the same shape and type, with any strides, into a buffer from `allocate`."""
+
     def download(self, buffer: Any) -> Array:
         """The contents of `buffer`. The array may share its memory."""
 
@@ -56,6 +59,16 @@ def _reference(threads: int | None) -> Device:
 
 
 _FACTORIES: dict[str, Callable[[int | None], Device]] = {"cpu": _cpu, "reference": _reference}
+_BUILT_IN = frozenset(_FACTORIES)
+
+
+def register_device(name: str, factory: Callable[[int | None], Device]) -> None:
+    """Add a device that `load` and `create_context` accept by name. `factory` gets the `threads` asked for, or None."""
+    if not isinstance(name, str) or not name or not callable(factory):
+        raise ArgumentError(f"a device needs a name and a function that makes it, not {name!r} and {factory!r}")
+    if name in _BUILT_IN:
+        raise ArgumentError(f"the built-in device {name!r} cannot be replaced")
+    _FACTORIES[name] = factory
 
 
 def names() -> list[str]:
@@ -65,6 +78,6 @@ def names() -> list[str]:
 def create(name: str, threads: int | None = None) -> Device:
     if threads is not None and (not isinstance(threads, int) or isinstance(threads, bool) or threads < 1):
         raise ArgumentError(f"threads must be a positive whole number, not {threads!r}")
-    if name not in _FACTORIES:
-        raise DeviceError(f"there is no device {name!r}; the devices are {', '.join(map(repr, _FACTORIES))}")
+    if not isinstance(name, str) or name not in _FACTORIES:
+        raise UnknownDeviceError(f"there is no device {name!r}; the devices are {', '.join(map(repr, _FACTORIES))}")
     return _FACTORIES[name](threads)

@@ -14,6 +14,9 @@ class HostMemory:
         flags = array.flags
         return array if flags.c_contiguous and flags.aligned else array.copy()
 
+    def write(self, buffer: Array, array: Array) -> None:
+        buffer[...] = array
+
     def download(self, buffer: Array) -> Array:
         return buffer
 

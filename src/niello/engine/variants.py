@@ -1,0 +1,78 @@
+"""A graph's plans on one device, and the choice among them for the sizes at hand."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from niello.engine.plans import Planner
+from niello.errors import ShapeError
+from niello.ir.dtypes import Array
+from niello.ir.guards import GuardError
+from niello.ir.specs import bind_sizes
+from niello.runtime.devices import Device
+from niello.runtime.executable import Call, Executable
+
+_MOST_PLANS = 16
+_MOST_REMEMBERED_SHAPES = 1024
+
+Shapes = tuple[tuple[int, ...], ...]
+T = TypeVar("T")
+
+
+class Variants:
+    """`plan` assumes the common case. Sizes that break its guards get a plan of their own. Threads may share one."""
+
+    def __init__(self, planner: Planner, device: Device) -> None:
+        self._planner, self._device = planner, device
+        self.plan = planner.plan({})
+        self._executables: list[Executable] = []
+        self._calls: dict[Shapes, Call] = {}
+        self._lock = threading.RLock()
+
+    def run(self, arrays: Sequence[Array]) -> dict[str, Array]:
+        """The outputs for arrays of the inputs' types."""
+        shapes = tuple([array.shape for array in arrays])
+        if call := self._calls.get(shapes):
+            try:
+                return call.compute(arrays)
+            except GuardError:
+                pass  # A size that depends on the data needs another plan.
+        return self._search(shapes, lambda call: call.compute(arrays))
+
+    def bind(self, shapes: Shapes) -> Call:
+        """The first stage of the plan that serves inputs of these shapes."""
+        return self._calls.get(shapes) or self._search(shapes, lambda call: call)
+
+    def _search(self, shapes: Shapes, attempt: Callable[[Call], T]) -> T:
+        """Try each plan, and then make new ones from the sizes that broke their guards."""
+        sizes = hints = bind_sizes(self.plan.inputs, shapes)
+        with self._lock:
+            if not self._executables:
+                self._executables.append(Executable(self.plan, self._device))
+            waiting = list(self._executables)
+            used_hints: list[dict[str, int]] = []
+            while waiting or (hints not in used_hints and len(used_hints) < _MOST_PLANS):
+                if not waiting:
+                    used_hints.append(hints)
+                    waiting.append(self._add_plan(hints))
+                try:
+                    call = waiting.pop(0).bind(sizes)
+                    result = attempt(call)
+                except GuardError as failure:
+                    hints = max(failure.sizes, hints, key=len)
+                    continue
+                if len(self._calls) >= _MOST_REMEMBERED_SHAPES:
+                    self._calls.clear()
+                self._calls[shapes] = call
+                return result
+        raise ShapeError(f"the model cannot run with the sizes {hints}")
+
+    def _add_plan(self, hints: Mapping[str, int]) -> Executable:
+        executable = Executable(self._planner.plan(hints), self._device)
+        if len(self._executables) >= _MOST_PLANS:
+            del self._executables[1]
+            self._calls.clear()
+        self._executables.append(executable)
+        return executable

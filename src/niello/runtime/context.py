@@ -1,0 +1,142 @@
+"""The timeline of a context: writes, dispatches and reads take effect in the order of their calls."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from niello.errors import DestroyedTensorError, DeviceError
+from niello.ir.dtypes import Array, DType
+from niello.runtime.devices import Device, Program
+from niello.runtime.executable import submit
+from niello.runtime.plan import Job
+
+MOST_QUEUED_JOBS = 256
+# Queued jobs keep their buffers alive, so a queue may grow only by this much new memory.
+MOST_QUEUED_BYTES = 256 << 20
+
+
+class Storage:
+    """A tensor's place on the device. Only its timeline touches it."""
+
+    __slots__ = ("buffer", "dtype", "failure", "shape")
+
+    def __init__(self, shape: tuple[int, ...], dtype: DType) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.buffer: Any = None  # None again once it is released.
+        self.failure: _Failure | None = None  # Why it holds no result, until it is written again.
+
+
+class _Failure:
+    def __init__(self, graphs: Sequence[str], cause: BaseException) -> None:
+        self.graphs, self.cause = graphs, cause
+
+    def error(self) -> DeviceError:
+        error = DeviceError(f"a dispatch of {' or '.join(self.graphs)} failed: {self.cause!r}")
+        error.__cause__ = self.cause
+        return error
+
+
+class Timeline:
+    """Jobs wait until a read needs them or the queue is full, and then go to the device as one submission."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._lock = threading.Lock()
+        self._queue: list[tuple[Job, str, Sequence[Storage]]] = []
+        self._queued_bytes = 0
+        self._unreported: _Failure | None = None
+
+    def create(self, contents: Array) -> Storage:
+        storage = Storage(contents.shape, contents.dtype)
+        with self._lock:
+            storage.buffer = self._allocate(storage)
+            self.device.write(storage.buffer, contents)
+        return storage
+
+    def write(self, storage: Storage, contents: Array) -> None:
+        with self._lock:
+            _check_alive(storage)
+            # Queued jobs keep the old buffer, so they neither see this write nor have to run before it.
+            buffer = self._allocate(storage) if self._queue else storage.buffer
+            self.device.write(buffer, contents)
+            storage.buffer, storage.failure = buffer, None
+
+    def dispatch(self, program: Program, graph: str, inputs: Sequence[Storage], outputs: Sequence[Storage]) -> None:
+        """Queue a program that is its plan's only stage. `graph` names it if it fails."""
+        with self._lock:
+            buffers, failure = [], None
+            for storage in inputs:
+                _check_alive(storage)
+                buffers.append(storage.buffer)
+                failure = failure or storage.failure
+            for storage in outputs:
+                _check_alive(storage)
+                buffers.append(storage.buffer)
+            for storage in outputs:
+                storage.failure = failure
+            if failure is None:
+                self._queue.append((Job(program, buffers), graph, outputs))
+                if len(self._queue) >= MOST_QUEUED_JOBS:
+                    self._flush()
+
+    def read(self, storage: Storage, destination: Array) -> None:
+        """Raises for a failure that no read has reported yet, and for one that `storage` depends on."""
+        with self._lock:
+            _check_alive(storage)
+            self._flush()
+            failure, self._unreported = self._unreported or storage.failure, None
+            if failure:
+                raise failure.error()
+            destination[...] = self.device.download(storage.buffer)
+
+    def release(self, storage: Storage) -> None:
+        """The memory is freed once the jobs that use it have run."""
+        with self._lock:
+            storage.buffer = None
+
+    def abandon(self) -> None:
+        """Drop the queued jobs. It is for when nothing will be read any more."""
+        with self._lock:
+            self._queue.clear()
+
+    def _allocate(self, storage: Storage) -> Any:
+        if self._queue:
+            self._queued_bytes += math.prod(storage.shape) * storage.dtype.itemsize
+            if self._queued_bytes > MOST_QUEUED_BYTES:
+                self._flush()
+        return self.device.allocate(storage.shape, storage.dtype)
+
+    def _flush(self) -> None:
+        queue, self._queue, self._queued_bytes = self._queue, [], 0
+        if not queue:
+            return
+        try:
+            submit(self.device, [job for job, _, _ in queue])
+        except BaseException as error:
+            # A device does not say how far it came, so nothing that the submission writes can be trusted.
+            failure = _Failure(list(dict.fromkeys(graph for _, graph, _ in queue)), error)
+            for job, _, outputs in queue:
+                for storage, buffer in zip(outputs, job.buffers[-len(outputs) :]):
+                    if storage.buffer is buffer:
+                        storage.failure = failure
+            if not isinstance(error, Exception):
+                raise
+            self._unreported = self._unreported or failure
+            if len(failure.graphs) > 1:
+                failure.graphs = next(([graph] for job, graph, _ in queue if self._fails_alone(job)), failure.graphs)
+
+    def _fails_alone(self, job: Job) -> bool:
+        """Running a job again does no harm when its outputs are already given up."""
+        try:
+            submit(self.device, [job])
+        except Exception:
+            return True
+        return False
+
+
+def _check_alive(storage: Storage) -> None:
+    if storage.buffer is None:
+        raise DestroyedTensorError(f"a tensor of {storage.dtype}{list(storage.shape)} has been destroyed")
