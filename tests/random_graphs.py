@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from onnx import TensorProto, helper
-
 from onnx_models import model_of
 
 # An axis is the tuple of its sizes in each of the runs, so two axes are interchangeable only if they always agree.
@@ -41,7 +40,11 @@ class RandomGraph:
     def __init__(self, seed, length=12):
         self.rng = np.random.default_rng(seed)
         self.nodes, self.constants, self.inputs = [], {}, []
-        choices = [*map(static, STATIC_SIZES), *(list(FREE_SIZES.values()) * 3 * (seed % 2)), *[static(0)] * (seed % 13 == 0)]
+        choices = [
+            *map(static, STATIC_SIZES),
+            *(list(FREE_SIZES.values()) * 3 * (seed % 2)),
+            *[static(0)] * (seed % 13 == 0),
+        ]
         axes = [self.pick(choices) for _ in range(self.pick([1, 2, 2, 3, 3, 4, 4]))]
         while largest(axes) > MOST_ELEMENTS // 4:
             axes.pop(0)
@@ -121,7 +124,9 @@ class RandomGraph:
         return Tensor(self.emit("Where", condition, x, other), x.axes, x.is_exact and other.is_exact)
 
     def add_casts(self, x):
-        through = self.pick([TensorProto.INT32, TensorProto.INT8, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BOOL])
+        through = self.pick(
+            [TensorProto.INT32, TensorProto.INT8, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BOOL]
+        )
         if x.is_exact:
             return Tensor(self.emit("Cast", self.emit("Cast", x, to=through), to=TensorProto.FLOAT), x.axes, True)
         return None
@@ -225,7 +230,10 @@ class RandomGraph:
             return None
         options = {"strides": [stride] * space, "dilations": [dilation] * space, "pads": [pad] * 2 * space}
         if self.rng.random() < 0.25:
-            outputs, name = channels, self.emit("AveragePool", x, kernel_shape=[taps] * space, count_include_pad=1, **options)
+            outputs, name = (
+                channels,
+                self.emit("AveragePool", x, kernel_shape=[taps] * space, count_include_pad=1, **options),
+            )
         else:
             groups = self.pick([1, *(count for count in range(1, channels + 1) if channels % count == 0)])
             outputs = groups * self.pick([1, 1, 2, 5, 16, 19])

@@ -2,9 +2,9 @@ import os
 
 import numpy as np
 import pytest
+from random_graphs import RUNS, RandomGraph
 
 import niello
-from random_graphs import RUNS, RandomGraph
 
 SEEDS = range(*map(int, os.environ.get("NIELLO_TEST_SEEDS", "0:60").split(":")))
 

@@ -18,7 +18,7 @@ _FEWEST_CALLS_IN_BURST = 2
 _PAUSE_SECONDS = 0.15  # Long enough for anyone's spinning threads to fall asleep.
 
 
-def _onnxruntime(path: Path, threads: int) -> Runner:
+def load_onnxruntime(path: Path, threads: int) -> Runner:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -29,14 +29,19 @@ def _onnxruntime(path: Path, threads: int) -> Runner:
     return lambda feeds: dict(zip(names, session.run(names, feeds)))
 
 
-def _openvino(path: Path, threads: int) -> Runner:
+def load_openvino(path: Path, threads: int, shape: tuple[int, ...] | None = None) -> Runner:
+    """With a `shape`, every input is fixed to it."""
     modules: dict[str, Any] = sys.modules
     modules["openvino_telemetry"] = None
     import openvino
 
     # Without the precision hint it turns to bfloat16 unasked.
     settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
-    compiled = openvino.Core().compile_model(str(path), "CPU", settings)
+    core = openvino.Core()
+    model = core.read_model(str(path))
+    if shape:
+        model.reshape({port.get_any_name(): list(shape) for port in model.inputs})
+    compiled = core.compile_model(model, "CPU", settings)
     request = compiled.create_infer_request()
     names = [output.get_names() for output in compiled.outputs]
 
@@ -47,7 +52,7 @@ def _openvino(path: Path, threads: int) -> Runner:
     return run
 
 
-PEERS: dict[str, Callable[[Path, int], Runner]] = {"onnxruntime": _onnxruntime, "openvino": _openvino}
+PEERS: dict[str, Callable[[Path, int], Runner]] = {"onnxruntime": load_onnxruntime, "openvino": load_openvino}
 
 
 def race(calls: Mapping[str, Callable[[], object]], rounds: int = 9) -> dict[str, float]:

@@ -52,8 +52,9 @@ def transpose_last(node: Node) -> Node | None:
 
 
 def _is_channels_first(transpose: Transpose) -> bool:
+    """With one spatial axis the transpose is its own inverse, and would go back and forth for ever."""
     rank = len(transpose.permutation)
-    return rank > 2 and transpose.permutation == (0, rank - 1, *range(1, rank - 1))
+    return rank > 3 and transpose.permutation == (0, rank - 1, *range(1, rank - 1))
 
 
 def _follows(operand: Node, transpose: Transpose) -> bool:

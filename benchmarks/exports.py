@@ -1,0 +1,61 @@
+"""The benchmark models as ONNX files, exported from their published weights on first use."""
+
+from pathlib import Path
+
+from niello.loading import locate
+
+FOLDER = Path(__file__).parents[1] / ".cache" / "models"
+MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+REPOSITORIES = {
+    "resnet50": "microsoft/resnet-50",
+    "vit": "google/vit-base-patch16-224",
+    "distilgpt2": "distilbert/distilgpt2",
+    "distilbert": "distilbert/distilbert-base-uncased",
+    "bert": "google-bert/bert-base-uncased",
+}
+
+
+def model_file(name: str) -> Path:
+    if name == "minilm":
+        return locate(MINILM)
+    path = FOLDER / f"{name}.onnx"
+    if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        export(_pretrained(name), name, path)
+    return path
+
+
+def export(module, kind: str, path: Path, **options) -> None:
+    """Export a `transformers` model with one input, `x`, whose batch size and length are free."""
+    import torch
+
+    class FirstOutput(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.module = module
+
+        def forward(self, x):
+            return self.module(x, **({"use_cache": False} if "gpt" in kind else {}))[0]
+
+    if kind.startswith(("resnet", "vit")):
+        side = getattr(module.config, "image_size", 224)
+        example, free = torch.zeros(2, 3, side, side), {0: "batch"}
+    else:
+        example, free = torch.zeros(2, 8, dtype=torch.int64), {0: "batch", 1: "length"}
+    if options.get("dynamo", True):
+        options["dynamic_shapes"] = (dict.fromkeys(free, torch.export.Dim.DYNAMIC),)
+    else:
+        options["dynamic_axes"] = {"x": free}
+    torch.onnx.export(FirstOutput().eval(), (example,), path, input_names=["x"], verbose=False, **options)
+
+
+def _pretrained(name: str):
+    import transformers
+
+    if name == "resnet18":  # Its speed does not depend on its weights.
+        config = transformers.ResNetConfig(layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512])
+        return transformers.ResNetForImageClassification(config)
+    if name in ("resnet50", "vit"):
+        return transformers.AutoModelForImageClassification.from_pretrained(REPOSITORIES[name])
+    loader = transformers.AutoModelForCausalLM if "gpt" in name else transformers.AutoModel
+    return loader.from_pretrained(REPOSITORIES[name])

@@ -1,0 +1,66 @@
+"""Whole models beside ONNX Runtime and OpenVINO. `python -m benchmarks.models NAME...` picks some."""
+
+import functools
+import statistics
+import sys
+
+import numpy as np
+
+import niello
+from benchmarks import limits
+from benchmarks.exports import model_file
+from niello.cli import peers
+from niello.cli.arrays import worst_difference
+from niello.cli.console import print_table
+from niello.ir import dims
+from niello.ir.primitives import Contract, Conv
+from niello.ir.specs import bind_sizes
+from niello.onnx import reader
+from niello.runtime import target
+
+THREADS = 2
+IMAGE = (1, 3, 224, 224)
+ROWS = {"minilm": [(1, 16), (1, 128), (8, 128)], "resnet50": [IMAGE], "distilgpt2": [(1, 64)], "vit": [IMAGE]}
+NEIGHBOURS = {"resnet18": [IMAGE], "distilbert": [(1, 128)], "bert": [(1, 128)]}
+
+
+def feeds_for(model: niello.Model, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    rng = np.random.default_rng(0)
+    fixed = {"attention_mask": np.ones(shape, np.int64), "token_type_ids": np.zeros(shape, np.int64)}
+    varied = rng.standard_normal(shape, np.float32) if shape == IMAGE else rng.integers(1000, 20000, shape)
+    return {info.name: fixed.get(info.name, varied) for info in model.inputs}
+
+
+def product_flops(graph, feeds) -> int:
+    """Those of the model's products as it spells them, whatever a runtime does instead."""
+    sizes = bind_sizes(graph.inputs, [array.shape for array in feeds.values()])
+    products = [node for node in graph.nodes if isinstance(node.op, Contract | Conv)]
+    return sum(2 * dims.evaluate(node.size * node.inputs[1].shape[-2], sizes) for node in products)
+
+
+def main() -> None:
+    peak = limits.fma_peak(THREADS)
+    print(f"{target.host().name}, {THREADS} threads, FMA peak {peak / 1e9:.0f} GFLOP/s. Times in ms.")
+    table = [["model", "Niello", "of peak", "ONNX Runtime", "OpenVINO", "(fixed shape)", "vs. faster", "difference"]]
+    ratios = []
+    for name in sys.argv[1:] or ROWS:
+        path = model_file(name)
+        model, graph = niello.load(path, threads=THREADS), reader.read(path).to_graph()
+        runners = {"niello": model.run, **{peer: load(path, THREADS) for peer, load in peers.PEERS.items()}}
+        for shape in (ROWS | NEIGHBOURS)[name]:
+            feeds = feeds_for(model, shape)
+            runners["fixed"] = peers.load_openvino(path, THREADS, shape)
+            difference = worst_difference(model.run(feeds), runners["onnxruntime"](feeds))
+            seconds = peers.race({key: functools.partial(run, feeds) for key, run in runners.items()})
+            ours = seconds.pop("niello")
+            ratios.append(min(seconds[peer] for peer in peers.PEERS) / ours)
+            row = [f"{name} {'x'.join(map(str, shape))}", f"{ours * 1e3:.1f}"]
+            row += [f"{product_flops(graph, feeds) / ours / peak:.0%}"]
+            row += [f"{time * 1e3:.1f} ({time / ours:.2f}x)" for time in seconds.values()]
+            table.append([*row, f"{ratios[-1]:.2f}x", f"{difference:.0e}"])
+    print_table(table)
+    print(f"geometric mean against the faster peer: {statistics.geometric_mean(ratios):.2f}x")
+
+
+if __name__ == "__main__":
+    main()
