@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from niello import settings
-from niello.compiler import kernels
+from niello.compiler import kernels, regions
 from niello.compiler.passes import buffers, fusion, layout, simplify
 from niello.compiler.passes.fusion import Group
 from niello.compiler.passes.memory import MemoryPlan
@@ -28,12 +28,13 @@ def compile_graph(graph: Graph, target: Target | None) -> Plan:
         graph = buffers.separate_results(graph)
         groups = _whole_stages(graph)
         fused = [_extract(group) for group in groups]
-        return _assemble(graph, groups, fused, [ReferenceKernel(each.signature) for each in fused])
+        return _assemble(graph, groups, fused, [ReferenceKernel(each.signature) for each in fused], None)
     graph = optimize(graph, target)
     settings.debug(2, graph)
     groups = fusion.fuse(graph, assign_stages(graph))
     fused = [_extract(group) for group in groups]
-    return _assemble(graph, groups, fused, kernels.default_kernels([each.signature for each in fused], target))
+    chosen = kernels.default_kernels([each.signature for each in fused], target)
+    return _assemble(graph, groups, fused, chosen, target)
 
 
 def optimize(graph: Graph, target: Target) -> Graph:
@@ -62,9 +63,11 @@ def _extract(group: Group) -> _Fused:
 
 def _whole_stages(graph: Graph) -> list[Group]:
     """One group for each stage."""
-    stages, results = assign_stages(graph), set(graph.results)
+    stages, results = assign_stages(graph), set(graph.stored)
     groups = [Group([], 0, stage) for stage in range(max(stages.values(), default=0) + 1)]
     for node in graph.nodes:
+        if node in graph.regions:
+            continue
         later = {stages[user] for user in graph.users[node]} - {stages[node]}
         if fusion.is_in_memory(node):
             later = {stages[user] for user in graph.users[node]}
@@ -75,9 +78,11 @@ def _whole_stages(graph: Graph) -> list[Group]:
     return [group for group in groups if group.outputs]
 
 
-def _assemble(graph: Graph, groups: Sequence[Group], fused: Sequence[_Fused], chosen: Sequence[Kernel]) -> Plan:
-    measured_in = {node: group.stage for group in groups for node in group.outputs}
-    count = max((measured_in[node] + 1 for node in graph.measures.values()), default=0) + 1
+def _assemble(
+    graph: Graph, groups: Sequence[Group], fused: Sequence[_Fused], chosen: Sequence[Kernel], target: Target | None
+) -> Plan:
+    stage_of = assign_stages(graph)
+    count = max((stage_of[node] + 1 for node in (*graph.measures.values(), *graph.regions)), default=0) + 1
     memory = MemoryPlan(graph, groups, count)
     steps: list[list[Step]] = [[] for _ in range(count)]
     first_writes: dict[int, int] = {}
@@ -92,7 +97,8 @@ def _assemble(graph: Graph, groups: Sequence[Group], fused: Sequence[_Fused], ch
             tuple(steps[stage]),
             tuple(memory.slots[stage]),
             tuple(number for number, first in first_writes.items() if first == stage),
-            tuple((name, memory.place(x).number) for name, x in graph.measures.items() if measured_in[x] == stage),
+            tuple((name, memory.place(x).number) for name, x in graph.measures.items() if stage_of[x] == stage),
+            regions.plan_controls(graph, stage_of, stage, memory, lambda body: compile_graph(body, target)),
         )
         for stage in range(count)
     )

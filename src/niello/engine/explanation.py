@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -77,14 +78,16 @@ class Explanation:
     __repr__ = __str__
 
 
-def time_steps(run: Callable[[], object]) -> list[float]:
-    """Each launch's best time over a few runs."""
-    run()
+def time_steps(run: Callable[[], object], plan: Plan) -> list[float]:
+    """Each step's best time over a few runs. The rounds of a loop add up, and a branch not taken costs nothing."""
     times = []
     for _ in range(_TIMED_RUNS):
         with trace() as record:
             run()
-        times.append([launch.seconds for launch in record.launches])
+        totals: defaultdict[int, float] = defaultdict(float)
+        for launch in record.launches:
+            totals[id(launch._step)] += launch.seconds
+        times.append([totals[id(step)] for step in plan.steps])
     return [min(column) for column in zip(*times)]
 
 

@@ -64,9 +64,10 @@ class Model:
 
         if feeds is None:
             return Explanation(self._plan, self._planner, self._device.target)
-        seconds = time_steps(lambda: self.run(feeds))
+        self.run(feeds)
         shapes = tuple(array.shape for array in feeding.to_arrays(self._plan.inputs, feeds))
-        return Explanation(self._variants.bind(shapes).executable.plan, self._planner, self._device.target, seconds)
+        plan = self._variants.bind(shapes).executable.plan
+        return Explanation(plan, self._planner, self._device.target, time_steps(lambda: self.run(feeds), plan))
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,15 @@ class Value(Operators):
         return self.builder.map(op, *operands)
 
 
+@dataclass(eq=False)
+class Recording:
+    """What was made for the body of a region. The `guards` are those on its own `measures`."""
+
+    nodes: set[Node] = field(default_factory=set)
+    measures: dict[str, Node] = field(default_factory=dict)
+    guards: list[Guard] = field(default_factory=list)
+
+
 class Builder:
     """Makes nodes, folds those whose operands are known, and records what had to be assumed about free sizes.
 
@@ -68,6 +77,7 @@ class Builder:
         self._guards: dict[Guard, None] = {}
         self._measures: dict[str, Node] = {}
         self._equalities: list[dict[Atom, Dim]] = []
+        self._recordings = [Recording()]  # The graph's own, and one for each open body.
 
     @contextmanager
     def labelled(self, label: str) -> Iterator[None]:
@@ -77,6 +87,16 @@ class Builder:
             yield
         finally:
             self._label = outer
+
+    @contextmanager
+    def recording(self) -> Iterator[Recording]:
+        """Set aside what is made inside, for the body of a region."""
+        self._recordings.append(recording := Recording())
+        try:
+            yield recording
+        finally:
+            self._recordings.pop()
+        recording.guards += [guard for guard in self._guards if guard.free & recording.measures.keys()]
 
     def input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[int | str]) -> Value:
         extents = tuple(dims.size(extent) if isinstance(extent, str) else extent for extent in shape)
@@ -102,7 +122,10 @@ class Builder:
         """Add a primitive. Its operands' shapes must already fit it."""
         node = Node.of(op, *(operand.node for operand in operands), label=self._label)
         # An iota says more as it is than as the numbers that it stands for.
-        return Value(self, node if isinstance(op, Iota) else self._fold(node))
+        node = node if isinstance(op, Iota) else self._fold(node)
+        if len(self._recordings) > 1:
+            self._recordings[-1].nodes.add(node)
+        return Value(self, node)
 
     def map(self, op: ScalarOp, *operands: Value | dtypes.Number) -> Value:
         """Apply a scalar operation with broadcasting. Python numbers take the type of the last value."""
@@ -118,7 +141,7 @@ class Builder:
             size: Dim = known.item()
             return size
         name = f"#{len(self._measures)}"
-        self._measures[name] = value.node
+        self._measures[name] = self._recordings[-1].measures[name] = value.node
         return dims.size(name)
 
     def decide(self, left: Dim, relation: Relation, right: Dim, *, likely: bool = True) -> bool:
@@ -190,7 +213,7 @@ class Builder:
 
     def finish(self, outputs: Mapping[str, Value]) -> Graph:
         nodes = {name: value.node for name, value in outputs.items()}
-        graph = Graph(tuple(self._inputs), nodes, tuple(self._guards), dict(self._measures))
+        graph = Graph(tuple(self._inputs), nodes, tuple(self._guards), dict(self._recordings[0].measures))
         return graph.map_nodes(lambda node: node.map_sizes(self.resolve)) if self._equalities else graph
 
     def _fold(self, node: Node) -> Node:

@@ -7,8 +7,10 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from niello.ir.dims import Dim
 from niello.ir.guards import Guard
 from niello.ir.node import Node
+from niello.ir.primitives import Region
 from niello.ir.printing import format_nodes
 from niello.ir.specs import TensorSpec
 
@@ -41,6 +43,20 @@ class Graph:
             for operand in dict.fromkeys(node.inputs):
                 found[operand].append(node)
         return found
+
+    @cached_property
+    def regions(self) -> Mapping[Node, Region]:
+        return {node: node.op for node in self.nodes if isinstance(node.op, Region)}
+
+    @property
+    def stored(self) -> list[Node]:
+        """The nodes that must be in memory: the results, and what is handed to a region."""
+        return [*self.results, *(operand for node in self.regions for operand in node.inputs)]
+
+    def map_sizes(self, function: Callable[[Dim], Dim]) -> Graph:
+        """This graph with `function` applied to the sizes of its nodes and of its inputs."""
+        inputs = tuple(replace(spec, shape=tuple(map(function, spec.shape))) for spec in self.inputs)
+        return replace(self.map_nodes(lambda node: node.map_sizes(function)), inputs=inputs)
 
     def map_nodes(self, function: Callable[[Node], Node]) -> Graph:
         """Replace each node, operands first. `function` gets it with its operands already replaced."""

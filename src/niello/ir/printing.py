@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import fields
 
 from niello.ir.node import Node
-from niello.ir.primitives import Constant, Map
+from niello.ir.primitives import Constant, Map, Region
 
 _LARGEST_PRINTED_CONSTANT = 8
 
@@ -20,6 +20,8 @@ def format_nodes(order: Sequence[Node], labels: bool = False) -> tuple[list[str]
         name, *attributes = _describe(node)
         line = " ".join([names[node], "=", name + operands, *attributes, ":", f"{node.dtype}{list(node.shape)}"])
         lines.append(f"{line}  # {node.label}" if labels and node.label else line)
+        for body in node.op.bodies if isinstance(node.op, Region) else ():
+            lines += ["{", *(f"  {inner}" for inner in str(body).splitlines()), "}"]
     return lines, names
 
 
@@ -27,6 +29,8 @@ def _describe(node: Node) -> list[str]:
     match node.op:
         case Map(function):
             return [function.name]
+        case Region():
+            return [type(node.op).__name__.lower()]
         case Constant(array):
             return ["constant", str(array.tolist()) if array.size <= _LARGEST_PRINTED_CONSTANT else "..."]
     # The type after the colon already says these.

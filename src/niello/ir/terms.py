@@ -87,6 +87,13 @@ class Convert(Term):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Reinterpret(Term):
+    """The bits of `operand` as another type."""
+
+    operand: Term
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Fold(Term):
     """`body` combined by `op` over all values of `variables`, in any order."""
 

@@ -9,6 +9,7 @@ from niello.errors import ShapeError
 from niello.ir import guards
 from niello.ir.dtypes import Array
 from niello.runtime import trace
+from niello.runtime.control import BoundControl
 from niello.runtime.devices import Device
 from niello.runtime.plan import Job, Plan
 
@@ -27,6 +28,8 @@ class Executable:
     def __init__(self, plan: Plan, device: Device) -> None:
         self.plan, self.device = plan, device
         self.stages = [device.load(stage, plan.constants) for stage in plan.stages]
+        controls = (control for stage in plan.stages for control in stage.controls)
+        self.bodies = {control: [Executable(body, device) for body in control.bodies] for control in controls}
 
     def bind(self, sizes: Mapping[str, int]) -> Call:
         """Raises GuardError if the plan is not for these sizes."""
@@ -46,15 +49,21 @@ class Call:
         self._allocations = [(k, tensors[k].shape_for(sizes), tensors[k].dtype) for k in self._stage.writes]
         self._outputs = [(spec.name, k) for k, spec in enumerate(plan.outputs, len(plan.inputs))]
         self._unallocated = [None] * (len(tensors) - len(plan.inputs))
+        self._controls = [BoundControl(control, executable.bodies[control], sizes) for control in self._stage.controls]
+        self._next: Call | None = None
 
     def compute(self, inputs: Sequence[Array]) -> dict[str, Array]:
         """Run the whole plan on arrays that fit its inputs, from this, its first stage."""
         device = self._device
         buffers = [*map(device.upload, inputs), *self._unallocated]
+        self.run(buffers)
+        return {name: device.download(buffers[number]) for name, number in self._outputs}
+
+    def run(self, buffers: list[Any]) -> None:
+        """Run this stage and those after it. `buffers` has a place for each of the plan's tensors."""
         call: Call | None = self
         while call is not None:
             call = call._run(buffers)
-        return {name: device.download(buffers[number]) for name, number in self._outputs}
 
     def _run(self, buffers: list[Any]) -> Call | None:
         """Run this stage, and return the next."""
@@ -62,8 +71,12 @@ class Call:
         for number, shape, dtype in self._allocations:
             buffers[number] = device.allocate(shape, dtype)
         submit(device, (Job(self.program, buffers),))
+        for control in self._controls:
+            control.run(buffers)
         if not self._stage.measures:
-            return None
+            if self._controls and self._next is None:
+                self._next = Call(self.executable, self._number + 1, self.sizes)
+            return self._next
         measured = {name: int(device.download(buffers[number])) for name, number in self._stage.measures}
         if min(measured.values()) < 0:
             raise ShapeError(f"a size that the model computes from its data is negative: {min(measured.values())}")

@@ -37,6 +37,17 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Control:
+    """A branch or a loop, with a plan for each body. Its operands are as in `ir.primitives.regions`."""
+
+    kind: Literal["switch", "while"]
+    bodies: tuple[Plan, ...]
+    operands: tuple[int, ...]  # Tensors.
+    results: tuple[tuple[int, int], ...]  # The results that are used, and the tensors that they become.
+    in_place: tuple[int, ...] = ()  # The parts of a loop's state that its body overwrites.
+
+
+@dataclass(frozen=True)
 class Stage:
     """Steps whose sizes are all known before the first of them runs."""
 
@@ -44,6 +55,7 @@ class Stage:
     slots: tuple[Dim, ...] = ()  # In bytes.
     writes: tuple[int, ...] = ()  # The tensors that must be allocated for it.
     measures: tuple[tuple[str, int], ...] = ()  # The sizes known after it, and the tensors that hold them.
+    controls: tuple[Control, ...] = ()  # These run after it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +73,10 @@ class Plan:
 
     @property
     def steps(self) -> Iterator[Step]:
-        return (step for stage in self.stages for step in stage.steps)
+        """Each step once, those of the bodies included."""
+        for stage in self.stages:
+            yield from stage.steps
+            yield from (step for control in stage.controls for body in control.bodies for step in body.steps)
 
 
 class Job(NamedTuple):

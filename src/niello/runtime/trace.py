@@ -17,6 +17,7 @@ class Launch:
     config: str
     ops: tuple[str, ...]
     seconds: float
+    _step: Step | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(eq=False)
@@ -46,7 +47,7 @@ def note_compiled(count: int) -> None:
 
 
 def note_submission(steps: Iterable[Step], seconds: Iterable[float]) -> None:
-    launches = [Launch(step.kernel.solver, step.kernel.config, step.ops, time) for step, time in zip(steps, seconds)]
+    launches = [Launch(x.kernel.solver, x.kernel.config, x.ops, time, x) for x, time in zip(steps, seconds)]
     for record in active:
         record.submissions += 1
         record.launches += launches

@@ -17,7 +17,21 @@ from niello.compiler.codegen.registers import SCALAR, Reg, constant, lane_number
 from niello.ir import dims, dtypes, scalar
 from niello.ir.dims import Dim, Variable
 from niello.ir.dtypes import INT64
-from niello.ir.terms import Apply, At, Convert, Fold, Literal, Load, Lookup, Position, Row, Store, Term, Within
+from niello.ir.terms import (
+    Apply,
+    At,
+    Convert,
+    Fold,
+    Literal,
+    Load,
+    Lookup,
+    Position,
+    Reinterpret,
+    Row,
+    Store,
+    Term,
+    Within,
+)
 from niello.runtime.devices.cpu.abi import Scratch
 
 Span = tuple[Reg | int, Reg | int]
@@ -171,6 +185,8 @@ class Scope:
                 return registers.apply(op, *map(self.value, operands))
             case Convert(dtype, operand):
                 return self.value(operand).to(dtype)
+            case Reinterpret(dtype, operand):
+                return self.value(operand).bits_as(dtype)
             case Load(_, buffer, offset):
                 return self._load(self._buffers[buffer], offset)
             case At(_, row, offset):

@@ -7,11 +7,13 @@ from dataclasses import replace
 from niello.compiler.passes.fusion import is_in_memory
 from niello.ir.graph import Graph
 from niello.ir.node import Node
-from niello.ir.primitives import Copy, Scatter
+from niello.ir.primitives import Copy, Input, Region, Scatter, While
 
 
 def separate_results(graph: Graph) -> Graph:
     """The caller owns each result, so none may be an input, a constant or another result."""
+    if graph.regions:
+        graph = graph.map_nodes(_separate_operands)
     taken: set[Node] = set()
 
     def own(node: Node) -> Node:
@@ -22,6 +24,17 @@ def separate_results(graph: Graph) -> Graph:
 
     outputs = {name: own(node) for name, node in graph.outputs.items()}
     return replace(graph, outputs=outputs, measures={name: own(node) for name, node in graph.measures.items()})
+
+
+def _separate_operands(node: Node) -> Node:
+    """A region takes tensors, not constants, and a loop may overwrite its state."""
+    if not isinstance(node.op, Region):
+        return node
+    state = range(1, 1 + node.op.state_count) if isinstance(node.op, While) else ()
+    copied = [k in state or not (x.inputs or isinstance(x.op, Input)) for k, x in enumerate(node.inputs)]
+    return node.with_inputs(
+        [Node.of(Copy(), x, label=node.label) if copy else x for x, copy in zip(node.inputs, copied)]
+    )
 
 
 def separate_overwritten(graph: Graph) -> Graph:

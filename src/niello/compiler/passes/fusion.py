@@ -28,9 +28,11 @@ from niello.ir.primitives import (
     Iota,
     Pad,
     Reduce,
+    Result,
     Scan,
     Scatter,
     Sizes,
+    Sort,
     Transpose,
     View,
 )
@@ -40,6 +42,8 @@ from niello.ir.terms import Term
 _MOST_PASSES = 3
 # This bounds the recursion in later stages, and the time that LLVM takes over one kernel.
 _DEEPEST = 64
+# An element of these is no expression in the operands, so each is the root of a kernel.
+_ALWAYS_ROOT = Scan | Scatter | Sort
 
 
 @dataclass(eq=False)
@@ -76,7 +80,7 @@ class Access:
 
 
 def is_in_memory(node: Node) -> bool:
-    return isinstance(node.op, Input) or (isinstance(node.op, Constant) and node.op.array.size > 1)
+    return isinstance(node.op, Input | Result) or (isinstance(node.op, Constant) and node.op.array.size > 1)
 
 
 def fuse(graph: Graph, stages: dict[Node, int]) -> list[Group]:
@@ -90,7 +94,7 @@ class _Fuser:
         self._variables = Variables()
         self._accesses: dict[Node, dict[tuple[Group, Shape], Access]] = defaultdict(dict)
         overwritten = [node.inputs[0] for node in graph.nodes if isinstance(node.op, Scatter)]
-        self._results, self._overwritten = set(graph.results), set(overwritten)
+        self._results, self._overwritten = set(graph.stored), set(overwritten)
 
     def run(self) -> list[Group]:
         groups = []
@@ -123,11 +127,11 @@ class _Fuser:
         if isinstance(node.op, View):
             return not (isinstance(node.op, Transpose) and any(_is_worth_copying(node, x) for x in accesses))
         first = accesses[0]
-        if isinstance(node.op, Scan | Scatter | Copy) or any(x.group is not first.group for x in accesses):
+        if isinstance(node.op, _ALWAYS_ROOT | Copy) or any(x.group is not first.group for x in accesses):
             return False
         if any(access.needs_memory or not _is_computed_once(node, access) for access in accesses):
             return False
-        if isinstance(first.group.root.op, Scan | Scatter) and (is_product(node) or isinstance(node.op, Reduce)):
+        if isinstance(first.group.root.op, _ALWAYS_ROOT) and (is_product(node) or isinstance(node.op, Reduce)):
             return False
         if is_product(node):
             is_taken = first.group.has_product or first.group.has_reduction or len(first.group.outputs) > 1
@@ -145,7 +149,7 @@ class _Fuser:
             return None
         group = min((access.group for access in accesses), key=_running_order)
         own = [access for access in accesses if access.group is group]
-        if len(own) > 1 or group.has_product or isinstance(group.root.op, Scan | Scatter):
+        if len(own) > 1 or group.has_product or isinstance(group.root.op, _ALWAYS_ROOT):
             return None
         (access,) = own
         is_aligned = node.shape == group.root.shape and access.index == group.index and access.is_direct
@@ -163,8 +167,8 @@ class _Fuser:
             group.overwrites = True
             access = replace(access, loops=recorder.variables(node.inputs[1].shape))
             recorder.reads = [(operand, access.loops) for operand in node.inputs[1:]]
-        elif isinstance(op, Scan):
-            recorder.reads = [(node.inputs[0], access.index)]
+        elif isinstance(op, Scan | Sort):
+            recorder.reads = [(operand, access.index) for operand in node.inputs]
         else:
             op.element(node, access.index, recorder)
             access = replace(access, loops=access.loops + recorder.loops)

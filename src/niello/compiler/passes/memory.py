@@ -33,6 +33,10 @@ class MemoryPlan:
         }
         for node in graph.measures.values():
             self._carry(node)
+        for region in graph.regions:
+            for node in (*region.inputs, *graph.users[region]):
+                if node not in self._places and not isinstance(node.op, Input):
+                    self._carry(node)
         self._assign(groups)
 
     def place(self, node: Node) -> Place:

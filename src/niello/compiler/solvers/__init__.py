@@ -3,6 +3,7 @@
 from niello.compiler.solvers.base import Solver
 from niello.compiler.solvers.nests import DepthwiseSolver, ElementwiseSolver, GeneralSolver, ReductionSolver
 from niello.compiler.solvers.products import ConvSolver, MatmulSolver
+from niello.compiler.solvers.sorting import MergeSortSolver
 from niello.ir.signature import Signature
 from niello.runtime.target import Target
 
@@ -12,6 +13,7 @@ SOLVERS: list[Solver] = [
     DepthwiseSolver(),
     ReductionSolver(),
     ElementwiseSolver(),
+    MergeSortSolver(),
     GeneralSolver(),
 ]
 

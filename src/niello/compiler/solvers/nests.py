@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from niello.compiler import tiling
 from niello.compiler.solvers.base import PerformanceConfig, Solver
-from niello.ir.primitives import Contract, Conv, Reduce
+from niello.ir.primitives import Contract, Conv, Reduce, Sort
 from niello.ir.signature import Signature
 from niello.runtime.target import Target
 
@@ -20,14 +20,14 @@ class NestConfig(PerformanceConfig):
 
 
 class GeneralSolver(Solver):
-    """Plain scalar loops. It applies to everything, so the others may be narrow."""
+    """Plain scalar loops. It applies to everything but a sort, so the others may be narrow."""
 
     name = "general"
     generator = "niello.compiler.codegen.nests:generate_scalar"
     config_type = PerformanceConfig
 
     def is_applicable(self, signature: Signature, target: Target) -> bool:
-        return True
+        return not _has(signature, Sort)
 
     def accepts(self, signature: Signature, target: Target, config: PerformanceConfig) -> bool:
         return False
@@ -58,7 +58,7 @@ class ElementwiseSolver(_VectorSolver):
     name = "elementwise"
 
     def is_applicable(self, signature: Signature, target: Target) -> bool:
-        return not _has(signature, Reduce, Contract, Conv)
+        return not _has(signature, Reduce, Contract, Conv, Sort)
 
 
 class ReductionSolver(_VectorSolver):

@@ -49,6 +49,22 @@ class Cast(Elementwise):
 
 
 @dataclass(frozen=True)
+class Bitcast(Elementwise):
+    """The same bits as a number of another type that is equally wide."""
+
+    dtype: DType
+
+    def infer(self, *operands: Node) -> Type:
+        return self.dtype, operands[0].shape
+
+    def reference(self, x: Array) -> Array:
+        return x.view(self.dtype)
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        return terms.Reinterpret(self.dtype, read(node.inputs[0], index))
+
+
+@dataclass(frozen=True)
 class Copy(Elementwise):
     """The same values in a buffer of their own. The compiler adds it where a buffer may not be shared."""
 

@@ -1,0 +1,59 @@
+"""Control flow. A region's bodies are graphs of their own, and each of its results is a node that selects one.
+
+A body sees the free sizes of the graph around it. Everything else reaches it through its inputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+from niello.ir.dims import Dim, Shape
+from niello.ir.dtypes import BOOL, DType
+from niello.ir.node import Node, Primitive, Type
+
+if TYPE_CHECKING:
+    from niello.ir.graph import Graph
+
+
+@dataclass(frozen=True)
+class Region(Primitive):
+    """The first operand is a scalar that steers it, and the others are the inputs of each body. It ends a stage."""
+
+    bodies: tuple[Graph, ...]
+
+    def infer(self, *_: Node) -> Type:
+        return BOOL, (0,)  # It has no elements of its own.
+
+    def map_sizes(self, function: Callable[[Dim], Dim]) -> Self:
+        return replace(self, bodies=tuple(body.map_sizes(function) for body in self.bodies))
+
+
+@dataclass(frozen=True)
+class Switch(Region):
+    """Runs the body that an integer or a bool numbers, or the last if there is no such body."""
+
+
+@dataclass(frozen=True)
+class While(Region):
+    """Runs its one body for as long as the condition holds.
+
+    The body's outputs are the next condition, and then the state: the next values of its leading inputs.
+    """
+
+    @property
+    def state_count(self) -> int:
+        return len(self.bodies[0].outputs) - 1
+
+
+@dataclass(frozen=True)
+class Result(Primitive):
+    """One output of a switch's body, or one part of a loop's final state."""
+
+    number: int
+    dtype: DType
+    shape: Shape
+
+    def infer(self, *_: Node) -> Type:
+        return self.dtype, self.shape

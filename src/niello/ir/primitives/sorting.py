@@ -1,0 +1,25 @@
+"""Sorting."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from niello.ir.dtypes import INT64, Array
+from niello.ir.node import Node, Primitive, Type
+
+
+@dataclass(frozen=True)
+class Sort(Primitive):
+    """The int64 positions that put the last axis in ascending order.
+
+    The operands are keys of one shape, and each breaks the ties of those before it. The remaining ties keep their
+    order. NaN comes last, and the two zeros tie.
+    """
+
+    def infer(self, *operands: Node) -> Type:
+        return INT64, operands[0].shape
+
+    def reference(self, *keys: Array) -> Array:
+        return np.asarray(np.lexsort(keys[::-1]), INT64)

@@ -1,0 +1,47 @@
+"""Runs a plan's branches and loops from the host, which reads one scalar to decide each turn."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from niello.runtime.plan import Control
+
+if TYPE_CHECKING:
+    from niello.runtime.executable import Call, Executable
+
+
+class BoundControl:
+    """A control at known sizes. A body is bound when it first runs."""
+
+    def __init__(self, control: Control, bodies: Sequence[Executable], sizes: Mapping[str, int]) -> None:
+        self._control, self._bodies, self._sizes = control, bodies, sizes
+        self._download = bodies[0].device.download
+        self._calls: dict[int, Call] = {}
+
+    def run(self, buffers: list[Any]) -> None:
+        """Put the buffers of its results among `buffers`."""
+        steering, *arguments = (buffers[number] for number in self._control.operands)
+        results = (self._loop if self._control.kind == "while" else self._switch)(steering, arguments)
+        for result, number in self._control.results:
+            buffers[number] = results[result]
+
+    def _switch(self, index: Any, arguments: list[Any]) -> list[Any]:
+        chosen, count = int(self._download(index)), len(self._bodies)
+        return self._run_body(chosen if 0 <= chosen < count else count - 1, arguments)
+
+    def _loop(self, condition: Any, arguments: list[Any]) -> list[Any]:
+        while self._download(condition):
+            condition, *state = self._run_body(0, arguments)
+            arguments[: len(state)] = state
+        return arguments
+
+    def _run_body(self, number: int, arguments: list[Any]) -> list[Any]:
+        if number not in self._calls:
+            self._calls[number] = self._bodies[number].bind(self._sizes)
+        plan, first_output = self._control.bodies[number], len(arguments)
+        buffers = arguments + [None] * (len(plan.outputs) + len(plan.carried))
+        for state in self._control.in_place:
+            buffers[first_output + 1 + state] = arguments[state]
+        self._calls[number].run(buffers)
+        return buffers[first_output : first_output + len(plan.outputs)]
