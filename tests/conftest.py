@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
+SHARED = Path(os.environ.get("NIELLO_TEST_DATA", ROOT.parent / "shared"))
 
 # Tests never touch the user's cache. Theirs is kept between runs, since compiling is most of a cold run's time.
 os.environ["NIELLO_CACHE_DIR"] = str(ROOT / ".cache" / "tests")
@@ -25,10 +26,9 @@ def unavailable_fixture():
 @pytest.fixture(scope="session")
 def shared():
     """The folder of test data beside the checkout."""
-    folder = Path(os.environ.get("NIELLO_TEST_DATA", ROOT.parent / "shared"))
-    if not folder.is_dir():
-        unavailable(f"the test data is not at {folder}; set NIELLO_TEST_DATA")
-    return folder
+    if not SHARED.is_dir():
+        unavailable(f"the test data is not at {SHARED}; set NIELLO_TEST_DATA")
+    return SHARED
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ def to_arrays(specs: Sequence[TensorSpec], feeds: Mapping[str, Any]) -> list[Arr
     if not isinstance(feeds, Mapping):
         names = [spec.name for spec in specs]
         raise ArgumentError(f"feeds must map the input names {names} to arrays, but are a {type(feeds).__name__}")
-    _check_names([spec.name for spec in specs], feeds)
+    check_names([spec.name for spec in specs], feeds)
     return [to_array(spec, feeds[spec.name]) for spec in specs]
 
 
@@ -42,13 +42,13 @@ def read_array(value: Any, dtype: DType, what: str) -> Array:
         raise DataTypeError(f"{what} cannot be read as an array of {dtype}: {error}") from None
 
 
-def _check_names(names: Sequence[str], feeds: Mapping[str, Any]) -> None:
+def check_names(names: Sequence[str], feeds: Mapping[str, Any], side: str = "input") -> None:
     missing = [name for name in names if name not in feeds]
     problems = []
     for name in feeds:
         if name not in names:
             close = difflib.get_close_matches(str(name), missing, n=1)
-            problems.append(f"there is no input {name!r}" + (f" (did you mean {close[0]!r}?)" if close else ""))
-    problems += [f"input {name!r} is missing" for name in missing]
+            problems.append(f"there is no {side} {name!r}" + (f" (did you mean {close[0]!r}?)" if close else ""))
+    problems += [f"{side} {name!r} is missing" for name in missing]
     if problems:
-        raise ArgumentError(f"{'; '.join(problems)}. The model's inputs are {', '.join(map(repr, names)) or 'none'}")
+        raise ArgumentError(f"{'; '.join(problems)}. The model's {side}s are {', '.join(map(repr, names)) or 'none'}")

@@ -28,6 +28,10 @@ class Storage:
         self.buffer: Any = None  # None again once it is released.
         self.failure: _Failure | None = None  # Why it holds no result, until it is written again.
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
 
 class _Failure:
     def __init__(self, graphs: Sequence[str], cause: BaseException) -> None:
@@ -104,7 +108,7 @@ class Timeline:
 
     def _allocate(self, storage: Storage) -> Any:
         if self._queue:
-            self._queued_bytes += math.prod(storage.shape) * storage.dtype.itemsize
+            self._queued_bytes += storage.nbytes
             if self._queued_bytes > MOST_QUEUED_BYTES:
                 self._flush()
         return self.device.allocate(storage.shape, storage.dtype)

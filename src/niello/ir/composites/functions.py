@@ -24,7 +24,7 @@ def sign(x: Value) -> Value:
 
 
 def is_infinite(x: Value) -> Value:
-    return abs(x).equals(math.inf)
+    return abs(x).equals(math.inf) if x.dtype.kind == "f" else x.differs(x)
 
 
 def power(base: Value, exponent: Value) -> Value:

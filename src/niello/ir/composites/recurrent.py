@@ -97,6 +97,7 @@ class Lstm(Cell):
     peepholes: Value | None = None
     layout: str = "iofg"
     couples_gates: bool = False  # Whether it forgets just as much as it takes in.
+    peeps_at_new_state: bool = True  # What the output gate's peephole sees: ONNX says the new state, WebNN the old.
 
     gate_count = 4
     state_count = 2
@@ -110,8 +111,8 @@ class Lstm(Cell):
             return gate(total[name] + peepholes[name] * seen if peepholes else total[name])
 
         taken = opening("i", cell)
-        cell = (1 - taken if self.couples_gates else opening("f", cell)) * cell + taken * activate(total["g"])
-        return opening("o", cell) * activate_state(cell), cell
+        new = (1 - taken if self.couples_gates else opening("f", cell)) * cell + taken * activate(total["g"])
+        return opening("o", new if self.peeps_at_new_state else cell) * activate_state(new), new
 
 
 def unroll(
