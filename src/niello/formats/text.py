@@ -1,0 +1,155 @@
+"""From a file to lines of text, whatever its compression, encoding and line ends."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import gzip
+import lzma
+import os
+import re
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from niello.errors import FormatError, MissingFileError
+
+Source = str | os.PathLike[str] | IO[Any]
+
+_BLOCK_CHARACTERS = 1 << 18  # Small enough to stay in the cache, and to be cheap to read again line by line.
+_DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
+    rb"\x1f\x8b": gzip.decompress,
+    rb"BZh[1-9]1AY": bz2.decompress,
+    rb"\xfd7zXZ": lzma.decompress,
+}
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_MARKED_ENCODINGS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+@dataclass(frozen=True)
+class Text:
+    """A stretch of whole lines of a file, which knows their numbers."""
+
+    name: str
+    content: str
+    first_line: int = 1
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        for block in self.blocks():
+            yield from enumerate(block.content.split("\n"), block.first_line)
+
+    def blocks(self, quote: str | None = None) -> Iterator[Text]:
+        """Consecutive stretches, none of which ends between a pair of `quote` marks."""
+        start, line = 0, self.first_line
+        while start < len(self.content):
+            end = self._line_end(start + _BLOCK_CHARACTERS)
+            marks = self.content.count(quote, start, end) if quote else 0
+            while quote and marks % 2 and (next_mark := self.content.find(quote, end)) > 0:
+                end = self._line_end(next_mark)
+                marks += self.content.count(quote, next_mark, end)
+            block = Text(self.name, self.content[start:end], line)
+            yield block
+            start, line = end + 1, line + block.content.count("\n") + 1
+
+    def from_line(self, number: int) -> Text:
+        start = 0
+        for _ in range(number - self.first_line):
+            start = self._line_end(start) + 1
+        return Text(self.name, self.content[start:], number)
+
+    def error(self, line: int, problem: str) -> FormatError:
+        return FormatError(f"{self.name}, line {line}: {problem}")
+
+    def _line_end(self, position: int) -> int:
+        end = self.content.find("\n", position)
+        return len(self.content) if end < 0 else end
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    """The file's content, decompressed if need be."""
+    try:
+        data = Path(path).read_bytes()
+    except FileNotFoundError:
+        raise MissingFileError(f"there is no file {os.fspath(path)}") from None
+    except IsADirectoryError:
+        raise FormatError(f"{os.fspath(path)} is a folder, not a file") from None
+    return _decompress(os.fspath(path), data)
+
+
+def read_text(source: Source) -> Text:
+    if isinstance(source, str | os.PathLike):
+        return decode(os.fspath(source), read_bytes(source))
+    name, data = str(getattr(source, "name", "the input")), source.read()
+    return decode(name, _decompress(name, data.encode() if isinstance(data, str) else data))
+
+
+def decode(name: str, data: bytes) -> Text:
+    encoding = next((encoding for mark, encoding in _MARKED_ENCODINGS.items() if data.startswith(mark)), None)
+    if encoding is None and len(data) >= 4:
+        zeros = [place for place, byte in enumerate(data[:4]) if byte == 0]
+        encoding = "utf-16-le" if zeros == [1, 3] else "utf-16-be" if zeros == [0, 2] else None
+    try:
+        content = data.decode(encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        content = _decode_legacy(name, data, error, is_marked=encoding is not None)
+    if "\0" in content:
+        line = content.count("\n", 0, content.index("\0")) + 1
+        raise FormatError(f"{name} is not a text file, or is damaged: line {line} holds a zero byte")
+    if "\r" in content:
+        content = content.replace("\r\n", "\n").replace("\r", "\n")
+    # Joining files leaves byte-order marks in the middle, and DOS ends a file with Ctrl-Z.
+    return Text(name, content.replace("\ufeff", "").removesuffix("\x1a"))
+
+
+def parse_table(block: Text, fields: list[Any], **options: Any) -> list[np.ndarray] | None:
+    """The columns of a block in which every line that is not empty is a row of `fields`, or else None.
+
+    This is the quick way through a block. Whatever it turns down is read line by line, which can say what is wrong.
+    """
+    lines = list(filter(None, block.content.split("\n")))
+    record = np.dtype([("", field) for field in fields])
+    try:
+        with warnings.catch_warnings():
+            # Older NumPy reads 1.5 as the integer 1, with a warning.
+            warnings.simplefilter("error")
+            rows = np.loadtxt(lines, record, comments=None, ndmin=1, **options)
+    except (ValueError, OverflowError, Warning):
+        return None
+    return [rows[name] for name in record.names or ()] if len(rows) == len(lines) else None
+
+
+def excerpt(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def _decompress(name: str, data: bytes) -> bytes:
+    for magic, decompress in _DECOMPRESSORS.items():
+        if re.match(magic, data):
+            try:
+                return decompress(data)
+            except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
+                raise FormatError(f"{name} is compressed, and is damaged or cut short: {error}") from None
+    return data
+
+
+def _decode_legacy(name: str, data: bytes, error: UnicodeDecodeError, is_marked: bool) -> str:
+    """Text that is not Unicode is taken to be what Excel and Notepad write in the West."""
+    partly_utf8 = not data[: error.start].isascii() and b"\0" not in data
+    if is_marked or partly_utf8:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise FormatError(f"{name}, line {line}: the text is not valid {error.encoding.upper()}") from None
+    try:
+        return data.decode("cp1252")
+    except UnicodeDecodeError:
+        raise FormatError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252") from None
