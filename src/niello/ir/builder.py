@@ -98,7 +98,7 @@ class Builder:
             self._recordings.pop()
         recording.guards += [guard for guard in self._guards if guard.free & recording.measures.keys()]
 
-    def input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[int | str]) -> Value:
+    def input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[Dim | str]) -> Value:
         extents = tuple(dims.size(extent) if isinstance(extent, str) else extent for extent in shape)
         spec = TensorSpec(name, dtypes.supported(dtype), extents)
         self._inputs.append(spec)

@@ -14,7 +14,7 @@ from niello.ir.dims import Dim
 from niello.ir.dtypes import INT64, Array
 from niello.ir.guards import Guard, Relation
 from niello.ir.node import Node
-from niello.ir.primitives import Concat, Constant, Gather, Input, Map, Reduce, Region, Sizes, View
+from niello.ir.primitives import Concat, Constant, Gather, Input, Map, Part, Reduce, Region, Sizes, Traversal, View
 from niello.ir.reference import evaluate_node
 
 # A result may outgrow its operands up to this many elements; beyond that, computing it beats storing it.
@@ -46,7 +46,7 @@ def known_values(node: Node) -> Array | None:
 def fold(node: Node) -> Node | None:
     if isinstance(node.op, Sizes) and dims.is_static(node.op.values):
         return constant(node.op.reference(), node.label)
-    if isinstance(node.op, Constant | Input | Sizes | Region):
+    if isinstance(node.op, Constant | Input | Sizes | Region | Traversal | Part):
         return None
     if dims.is_static(node.shape) and node.size == 0:
         return constant(np.empty(dims.concrete(node.shape), node.dtype), node.label)

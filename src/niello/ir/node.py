@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Protocol, Self
 
 from niello.ir import dims
-from niello.ir.dims import Dim, Expr, Shape
+from niello.ir.dims import Dim, Expr, Shape, Variable
 from niello.ir.dtypes import DType
 from niello.ir.terms import Term
 
@@ -23,6 +23,12 @@ class Reader(Protocol):
     def variables(self, extents: Sequence[Dim]) -> Shape:
         """A new loop variable for each extent, or 0 where the extent is 1."""
 
+    def entries(self, offsets: Node, row: Dim, count: Dim) -> Variable:
+        """A new loop variable over the entries of one row of a pattern that has `count` in all."""
+
+    def row_of(self, offsets: Node, entry: Dim) -> Dim:
+        """The row that `entries` was given when it made the variable `entry`."""
+
     def lookup(self, node: Node, positions: Sequence[Term], shape: Shape, body: Callable[[Shape], Term]) -> Term:
         """`body` at an index that arrives as data, and is checked against `shape` on behalf of `node`."""
 
@@ -33,6 +39,8 @@ class Primitive:
 
     # Whether it reads some elements of its operands more than once.
     repeats: ClassVar[bool] = False
+    # How many of its leading operands it updates in place, one for each of its leading results.
+    overwrites: ClassVar[int] = 0
 
     def infer(self, *operands: Node) -> Type:
         raise NotImplementedError

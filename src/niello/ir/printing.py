@@ -39,4 +39,4 @@ def _describe(node: Node) -> list[str]:
 
 
 def _attribute(value: object) -> str:
-    return repr(list(value) if isinstance(value, tuple) else value)
+    return repr(list(value) if isinstance(value, tuple) else value).replace("\n", "; ")

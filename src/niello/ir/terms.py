@@ -9,13 +9,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from niello.ir import dims, dtypes, scalar
 from niello.ir.dims import Dim, Expr, Variable
 from niello.ir.dtypes import INT64, DType, Number
 from niello.ir.operators import Operators
 from niello.ir.scalar import ScalarOp
+
+if TYPE_CHECKING:
+    from niello.ir.primitives.traversals import Monoid
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,6 +110,37 @@ class Fold(Term):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Segment(Term):
+    """`body` combined by `monoid` over those values of `variable` from `begin` up to `end` for which `keep` holds."""
+
+    monoid: Monoid
+    variable: Variable
+    begin: Term
+    end: Term
+    keep: Term
+    body: Term
+
+    @property
+    def binds(self) -> tuple[Variable, ...]:
+        return (self.variable,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bisect(Term):
+    """The value of `variable` from `begin` up to `end` at which the ascending `body` equals `key`, or -1."""
+
+    variable: Variable
+    begin: Term
+    end: Term
+    key: Term
+    body: Term
+
+    @property
+    def binds(self) -> tuple[Variable, ...]:
+        return (self.variable,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Within(Term):
     """`inside` where every margin is non-negative, else `outside`. The other one is not evaluated."""
 
@@ -119,13 +153,15 @@ class Within(Term):
 class Lookup(Term):
     """`body` with `variable` set to the value of `position`.
 
-    A position outside the variable's extent skips `body` and reports a fault under the number `check`.
+    A position outside the variable's extent skips `body`, gives 0, and reports a fault under the number `check` if
+    there is one. A trusted position is not looked at.
     """
 
     variable: Variable
     position: Term
     body: Term
-    check: int
+    check: int | None
+    is_trusted: bool = False
 
     @property
     def binds(self) -> tuple[Variable, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from niello.errors import ShapeError
@@ -59,17 +59,21 @@ class Call:
         self.run(buffers)
         return {name: device.download(buffers[number]) for name, number in self._outputs}
 
-    def run(self, buffers: list[Any]) -> None:
-        """Run this stage and those after it. `buffers` has a place for each of the plan's tensors."""
+    def run(self, buffers: list[Any], given: Container[int] = ()) -> None:
+        """Run this stage and those after it.
+
+        `buffers` has a place for each of the plan's tensors. Those that it writes are allocated, unless `given`.
+        """
         call: Call | None = self
         while call is not None:
-            call = call._run(buffers)
+            call = call._run(buffers, given)
 
-    def _run(self, buffers: list[Any]) -> Call | None:
+    def _run(self, buffers: list[Any], given: Container[int]) -> Call | None:
         """Run this stage, and return the next."""
         device = self._device
         for number, shape, dtype in self._allocations:
-            buffers[number] = device.allocate(shape, dtype)
+            if number not in given:
+                buffers[number] = device.allocate(shape, dtype)
         submit(device, (Job(self.program, buffers),))
         for control in self._controls:
             control.run(buffers)

@@ -2,10 +2,23 @@
 
 from niello.ir.primitives.elementwise import Bitcast, Cast, Copy, Elementwise, Map
 from niello.ir.primitives.movement import Concat, Gather, Pad, Scatter
+from niello.ir.primitives.patterns import (
+    CountingOrder,
+    EntryRows,
+    KeptEntries,
+    ProductColumns,
+    ProductCounts,
+    Search,
+    UnionCounts,
+    UnionEntries,
+)
 from niello.ir.primitives.reductions import Contract, Conv, Reduce, Scan
 from niello.ir.primitives.regions import Region, Result, Switch, While
+from niello.ir.primitives.semirings import MaskedProduct, Push, RowReduce
 from niello.ir.primitives.sorting import Sort
 from niello.ir.primitives.sources import Constant, Input, Iota, Sizes
+from niello.ir.primitives.sweeps import Overwrite, Relist, Sweep, Total
+from niello.ir.primitives.traversals import Monoid, Part, Traversal
 from niello.ir.primitives.views import Broadcast, Reshape, Slice, Transpose, Unpack, View, Windows
 
 __all__ = [
@@ -17,23 +30,41 @@ __all__ = [
     "Contract",
     "Conv",
     "Copy",
+    "CountingOrder",
     "Elementwise",
+    "EntryRows",
     "Gather",
     "Input",
     "Iota",
+    "KeptEntries",
     "Map",
+    "MaskedProduct",
+    "Monoid",
+    "Overwrite",
     "Pad",
+    "Part",
+    "ProductColumns",
+    "ProductCounts",
+    "Push",
     "Reduce",
     "Region",
+    "Relist",
     "Reshape",
     "Result",
+    "RowReduce",
     "Scan",
     "Scatter",
+    "Search",
     "Sizes",
     "Slice",
     "Sort",
+    "Sweep",
     "Switch",
+    "Total",
     "Transpose",
+    "Traversal",
+    "UnionCounts",
+    "UnionEntries",
     "Unpack",
     "View",
     "While",

@@ -72,7 +72,7 @@ class Copy(Elementwise):
         return operands[0].dtype, operands[0].shape
 
     def reference(self, x: Array) -> Array:
-        return x
+        return x.copy()
 
     def element(self, node: Node, index: Shape, read: Reader) -> Term:
         return read(node.inputs[0], index)

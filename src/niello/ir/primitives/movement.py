@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -80,13 +81,21 @@ def _check_indices(indices: Sequence[Array], shape: tuple[int, ...]) -> None:
 class Gather(Primitive):
     """`data[indices]`, with one int64 tensor of the result's shape for each axis of `data`.
 
-    An index outside its axis is an error. Iotas stand for the axes that are not looked up, and cost nothing.
+    Iotas stand for the axes that are not looked up, and cost nothing. An index `outside` its axis is an "error",
+    gives "zero", or is "impossible" and so not checked.
     """
+
+    outside: Literal["error", "zero", "impossible"] = "error"
 
     def infer(self, *operands: Node) -> Type:
         return operands[0].dtype, operands[1].shape
 
     def reference(self, data: Array, *indices: Array) -> Array:
+        if self.outside == "zero":
+            inside = np.all([(index >= 0) & (index < extent) for index, extent in zip(indices, data.shape)], axis=0)
+            result = np.zeros(inside.shape, data.dtype)
+            result[inside] = data[tuple(index[inside] for index in indices)]
+            return result
         _check_indices(indices, data.shape)
         return np.asarray(data[indices], data.dtype)
 
@@ -103,6 +112,7 @@ class Scatter(Primitive):
     """
 
     combine: ScalarOp | None = None
+    overwrites = 1
 
     def infer(self, *operands: Node) -> Type:
         return operands[0].dtype, operands[0].shape

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,10 +14,10 @@ from niello.errors import ArgumentError, IndexRangeError
 from niello.ir.dtypes import Array
 from niello.runtime import target
 from niello.runtime.devices.cpu import cores
-from niello.runtime.devices.cpu.table import TableTemplate
+from niello.runtime.devices.cpu.table import Table, TableTemplate
 from niello.runtime.devices.cpu.team import team_of
 from niello.runtime.devices.host import HostMemory
-from niello.runtime.plan import Code, Job, Stage
+from niello.runtime.plan import Job, Stage
 
 MOST_THREADS = 1024
 
@@ -41,24 +42,33 @@ class CpuDevice(HostMemory):
         return TableTemplate(stage, constants)
 
     def submit(self, jobs: Sequence[Job], seconds: list[float] | None) -> None:
-        words: list[int] = []
-        launcher: Code = ()
-        for table, buffers in jobs:
-            launcher = launcher or table.launcher
-            words += (table.address, len(buffers))
-            for buffer in buffers:
-                words.append(0 if buffer is None else _word_at(id(buffer) + _DATA_POINTER).value)
-        if not launcher:
+        self._launch([job.program for job in jobs], _encode(jobs), seconds)
+
+    def prepare(self, job: Job) -> Callable[[], None]:
+        """A quicker way to submit `job` again and again. It holds only the buffers' addresses."""
+        return functools.partial(self._launch, [job.program], _encode([job]), None)
+
+    def _launch(self, tables: Sequence[Table], stream: bytes, seconds: list[float] | None) -> None:
+        launcher = tables[0].launcher if tables else ()
+        if not (launcher := launcher or max((table.launcher for table in tables), default=())):
             return  # Every result is empty, so there is no kernel.
-        clock = None if seconds is None else np.zeros(2 + sum(len(job.program.stage.steps) for job in jobs), np.int64)
+        clock = None if seconds is None else np.zeros(2 + sum(len(table.stage.steps) for table in tables), np.int64)
         team = team_of(self.threads, launcher)
         with team.lock:
-            for table, _ in jobs:
+            for table in tables:
                 team.reserve(table.arena_bytes, table.scratch_bytes, table.argument_count)
-            stream = array("q", words).tobytes()
-            if failed := team.launch(team.address, stream, len(jobs), None if clock is None else clock.ctypes.data):
+            if failed := team.launch(team.address, stream, len(tables), None if clock is None else clock.ctypes.data):
                 check, index, extent = team.fault()
-                step = [step for job in jobs for step in job.program.stage.steps][failed - 1]
+                step = [step for table in tables for step in table.stage.steps][failed - 1]
                 raise IndexRangeError.at(step.checks[check], index, extent)
         if seconds is not None and clock is not None:
             seconds += (np.diff(clock[:-1]) * 1e-9).tolist()
+
+
+def _encode(jobs: Sequence[Job]) -> bytes:
+    words: list[int] = []
+    for table, buffers in jobs:
+        words += (table.address, len(buffers))
+        for buffer in buffers:
+            words.append(0 if buffer is None else _word_at(id(buffer) + _DATA_POINTER).value)
+    return array("q", words).tobytes()

@@ -1,0 +1,48 @@
+"""Sparse values that are computed when someone looks.
+
+A front end records Operations on Lazy values. A look runs all that is pending: it is cut into segments, each of
+which is one graph, compiled once for each combination of its operands' storage forms.
+
+Whoever gets a Lazy from a function here owns one of its `holders`. Call `hold` for each further object that keeps
+it, and `release` when one lets go: a value that nobody holds is not stored, and its buffers may be overwritten.
+"""
+
+from niello.engine.lazy.access import (
+    empty,
+    entry_count,
+    full_vector,
+    get_element,
+    matrix,
+    read_matrix,
+    read_scalar,
+    read_vector,
+    scalar,
+    set_element,
+    vector,
+)
+from niello.engine.lazy.queue import flush, record, use, wait
+from niello.engine.lazy.values import LARGEST_SIZE, Lazy, Operation, Product, hold, release
+
+__all__ = [
+    "LARGEST_SIZE",
+    "Lazy",
+    "Operation",
+    "Product",
+    "empty",
+    "entry_count",
+    "flush",
+    "full_vector",
+    "get_element",
+    "hold",
+    "matrix",
+    "read_matrix",
+    "read_scalar",
+    "read_vector",
+    "record",
+    "release",
+    "scalar",
+    "set_element",
+    "use",
+    "vector",
+    "wait",
+]

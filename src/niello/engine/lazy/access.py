@@ -1,0 +1,125 @@
+"""Moves data into and out of lazy values. Arrays are copied both ways, and indices are trusted to be in range."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from niello.engine.lazy import queue
+from niello.engine.lazy.storage import MatrixStore, PatternStore, pool_of
+from niello.engine.lazy.values import Lazy, form_of, release
+from niello.engine.lazy.variants import vector_layout
+from niello.errors import ShapeError
+from niello.ir.dtypes import Array, DType, Number
+from niello.ir.sparse import MOST_ENTRIES
+
+
+def empty(shape: tuple[int, ...], dtype: DType) -> Lazy:
+    return Lazy(shape, dtype, form_of("empty", len(shape), dtype), 0, None)
+
+
+def scalar(value: Number, dtype: DType) -> Lazy:
+    """`value` must fit `dtype`."""
+    return Lazy((), dtype, form_of("scalar", 0, dtype), 1, value)
+
+
+def vector(size: int, indices: Array, values: Array) -> Lazy:
+    """`indices` are distinct, in any order. `values` has as many elements, or one."""
+    if not len(indices):
+        return empty((size,), values.dtype)
+    layout = vector_layout(len(indices), size, True)
+    store = pool_of(values.dtype.char, size).take(listed=True)
+    store.present[store.indices[: store.used]] = False
+    store.values[indices], store.present[indices] = values, True
+    store.listed, store.used = layout == "list", len(indices)
+    if store.listed:
+        store.indices[: store.used] = indices
+    return Lazy((size,), values.dtype, form_of(layout, 1, values.dtype), len(indices), store)
+
+
+def full_vector(values: Array) -> Lazy:
+    if not len(values):
+        return empty((0,), values.dtype)
+    store = pool_of(values.dtype.char, len(values)).take(listed=False)
+    store.values[:] = values
+    return Lazy(values.shape, values.dtype, form_of("full", 1, values.dtype), len(values), store)
+
+
+def matrix(shape: tuple[int, int], offsets: Array, columns: Array, values: Array) -> Lazy:
+    """From CSR whose columns ascend without repeats in each row. `values` has as many elements, or one."""
+    if len(columns) > MOST_ENTRIES:
+        raise ShapeError(f"a matrix may have at most {MOST_ENTRIES} entries, not {len(columns)}")
+    if not len(columns):
+        return empty(shape, values.dtype)
+    bits = np.ascontiguousarray(values).view(f"u{values.itemsize}")
+    is_uniform = bool(bits[0] == bits[-1] and (bits == bits[0]).all())
+    pattern = PatternStore(np.array(offsets, np.int32), np.array(columns, np.int32))
+    store = MatrixStore(pattern, np.array(values[:1] if is_uniform else values))
+    return Lazy(shape, values.dtype, form_of("rows", 2, values.dtype, is_uniform), len(columns), store)
+
+
+def entry_count(value: Lazy) -> int:
+    if value.form is None:
+        queue.wait(value)
+    return value.count
+
+
+def read_scalar(value: Lazy) -> Number | None:
+    return value.store if entry_count(value) else None  # type: ignore[no-any-return]
+
+
+def read_vector(value: Lazy) -> tuple[Array, Array]:
+    """Its int64 indices in ascending order, and its values."""
+    if not entry_count(value):
+        return np.empty(0, np.int64), np.empty(0, value.dtype)
+    store = value.store
+    if value.count == value.shape[0]:
+        return np.arange(value.count), store.values.copy()
+    indices = np.sort(store.indices[: value.count]).astype(np.int64) if store.listed else np.flatnonzero(store.present)
+    return indices, store.values[indices]
+
+
+def read_matrix(value: Lazy, by_columns: bool = False) -> tuple[Array, Array, Array]:
+    """Its CSR, or its CSC, as read-only arrays."""
+    if not entry_count(value):
+        return np.zeros(value.shape[by_columns] + 1, np.int32), np.empty(0, np.int32), np.empty(0, value.dtype)
+    store = queue.stored_by_columns(value).store if by_columns else value.store
+    offsets, columns = (np.broadcast_to(x, x.shape) for x in (store.pattern.offsets, store.pattern.columns))
+    return offsets, columns, np.broadcast_to(store.values, columns.shape)
+
+
+def get_element(value: Lazy, *index: int) -> Number | None:
+    if not entry_count(value):
+        return None
+    store, position = value.store, index[0]
+    if len(index) == 2:
+        begin, end = store.pattern.offsets[position : position + 2]
+        position = begin + np.searchsorted(store.pattern.columns[begin:end], index[1])
+        if position == end or store.pattern.columns[position] != index[1]:
+            return None
+    elif value.count < value.shape[0] and not store.present[position]:
+        return None
+    found: Number = store.values[position % len(store.values)].item()
+    return found
+
+
+def set_element(value: Lazy, index: int, element: Number) -> Lazy:
+    """A vector with one entry set. It takes over the caller's hold, and works in place if there is no other."""
+    if value.form is None or value.holders > 1:
+        queue.wait(value)
+    if not value.count:
+        result = vector(value.shape[0], np.array([index]), np.array([element], value.dtype))
+        release(value)
+        return result
+    if value.holders > 1:
+        shared, value = value, vector(value.shape[0], *read_vector(value))
+        release(shared)
+    store = value.store
+    store.values[index] = element
+    if value.count < value.shape[0] and not store.present[index]:
+        store.present[index] = True
+        if store.listed:
+            store.indices[value.count] = index
+        store.used = value.count = value.count + 1
+        layout = vector_layout(value.count, value.shape[0], store.listed)
+        store.listed, value.form = layout == "list", form_of(layout, 1, value.dtype)
+    return value

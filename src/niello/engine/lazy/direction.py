@@ -1,0 +1,47 @@
+"""Chooses between push and pull for a product, from the entries and edges that its operands have now."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from niello.engine.lazy.values import Lazy, Product
+
+
+@dataclass
+class SwitchPoints:
+    """Costs relative to pulling along one edge (measured on Zen 2, on RMAT-18)."""
+
+    push_edge: float = 3.0  # It runs on one thread, and writes at random.
+    pull_row: float = 2.0
+    share_before_exit: float = 0.1  # Of a row's edges, when its reduction stops at the first term.
+
+
+switch_points = SwitchPoints()
+
+
+def is_dense(vector: Lazy) -> bool:
+    """Whether a vector, which may still be pending, is sure to be better pulled."""
+    if vector.operation is None:
+        return len(vector.shape) != 1 or not vector.count or vector.count * 2 >= vector.shape[0]
+    return not vector.shape or (vector.operation.keeps_dense and all(map(is_dense, vector.operands)))
+
+
+def should_push(product: Product, operands: tuple[Lazy, ...], threads: int) -> bool:
+    matrix, vector = operands[product.matrix], operands[product.vector]
+    if vector.operation is not None or vector.count == vector.shape[0]:
+        return False
+    rows, costs = matrix.shape[product.is_transposed], switch_points
+    pushed = matrix if product.is_transposed else matrix.store.by_columns
+    # Whatever the mask, a pull looks at every row.
+    affordable_edges = rows * costs.pull_row / (costs.push_edge * threads)
+    if pushed and vector.count * pushed.store.pattern.largest_degree <= affordable_edges:
+        return True
+    if pushed and vector.store.listed:
+        edges = int(pushed.store.pattern.degrees.take(vector.store.indices[: vector.count]).sum())
+    else:
+        edges = vector.count * matrix.count / vector.shape[0]  # type: ignore[assignment]
+    share = costs.share_before_exit if product.exits_early else 1.0
+    mask = None if product.mask is None else operands[product.mask]
+    if mask is not None and mask.operation is None:
+        share *= 1 - mask.count / rows if product.is_complemented else mask.count / rows
+    return edges * costs.push_edge * threads < rows * costs.pull_row + matrix.count * share

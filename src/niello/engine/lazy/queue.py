@@ -1,0 +1,221 @@
+"""The pending operations, and how they are cut into segments and run."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from niello.engine.lazy import direction
+from niello.engine.lazy.segment import BY_COLUMNS, RELIST, Statement
+from niello.engine.lazy.storage import MatrixStore, VectorStore
+from niello.engine.lazy.values import Lazy, Operation, recycle
+from niello.engine.lazy.variants import Variant
+from niello.errors import NielloError
+from niello.ir.dtypes import DType
+from niello.runtime import devices
+
+# This bounds memory, and also the size of a fused kernel.
+_MOST_PENDING = 24
+_MOST_VARIANTS = 2048
+_PACKAGE = str(Path(__file__).parents[2])
+
+_pending: list[Lazy] = []
+_lock = threading.RLock()
+_new = object.__new__
+
+
+class _Place:
+    """A device, with the plans that were made for it."""
+
+    def __init__(self, name: str, threads: int | None) -> None:
+        self.device = devices.create(name, threads)
+        self.threads: int = getattr(self.device, "threads", 1)
+        self.variants: dict[tuple[Any, ...], Variant] = {}
+
+
+_places: dict[tuple[str, int | None], _Place] = {}
+_choice: tuple[str, int | None] = ("cpu", None)
+
+
+def use(device: str, threads: int | None) -> tuple[str, int | None]:
+    """Set where later work runs. Returns the earlier setting."""
+    global _choice
+    with _lock:
+        flush()
+        devices.create(device, threads)  # It refuses what is wrong.
+        earlier, _choice = _choice, (device, threads)
+        return earlier
+
+
+def record(operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, ...], dtype: DType) -> Lazy:
+    """The result, not yet computed. It holds its operands until it is, and the caller's own holds are untouched."""
+    result = _new(Lazy)
+    result.operation = operation
+    result.operands = operands
+    result.shape = shape
+    result.dtype = dtype
+    result.holders = 1
+    result.form = result.store = None
+    for operand in operands:
+        operand.holders += 1
+    if len(shape) == 2:
+        result.origin = _calling_line()
+    if len(_pending) >= _MOST_PENDING:
+        flush()
+    _pending.append(result)
+    return result
+
+
+def wait(value: Lazy) -> None:
+    """Run all that is pending, and raise the error that `value` met, if any."""
+    flush()
+    if value.form is None:
+        raise value.error
+
+
+def flush() -> None:
+    """A segment that fails leaves its error with its results. One that is interrupted stays pending."""
+    with _lock:
+        while _pending:
+            place = _places.get(_choice) or _places.setdefault(_choice, _Place(*_choice))
+            statements = [(_pending[0], _pending[0].operands)]  # To blame if a change of form fails.
+            try:
+                statements = _next_segment(place)
+                _run(place, statements)
+            except Exception as error:
+                _fail(place, statements, error)
+            del _pending[: len(statements)]
+
+
+def stored_by_columns(matrix: Lazy) -> Lazy:
+    if matrix.store is None:
+        return matrix
+    if matrix.store.by_columns is None:
+        matrix.store.by_columns = _convert(BY_COLUMNS, matrix)
+    twin: Lazy = matrix.store.by_columns
+    return twin
+
+
+def _next_segment(place: _Place) -> list[Statement]:
+    """As many statements as can run without a look at a result, each with its operands in the forms chosen for it."""
+    statements: list[Statement] = []
+    for result in _pending:
+        operation, operands = result.operation, result.operands
+        assert operation is not None
+        product, by_columns = operation.product, operation.by_columns
+        if product is not None:
+            matrix, vector = operands[product.matrix], operands[product.vector]
+            if matrix.operation is not None or (vector.operation is not None and not direction.is_dense(vector)):
+                break
+            if matrix.store is not None and (vector.store is not None or vector.operation is not None):
+                pushes = direction.should_push(product, operands, place.threads)
+                if pushes and not vector.store.listed:
+                    _give_listing(vector)
+                if pushes != product.is_transposed:
+                    by_columns = (product.matrix,)
+        if by_columns:
+            if any(operands[number].operation is not None for number in by_columns):
+                break
+            operands = tuple(stored_by_columns(x) if k in by_columns else x for k, x in enumerate(operands))
+        statements.append((result, operands))
+    return statements
+
+
+def _run(place: _Place, statements: Sequence[Statement]) -> None:
+    # A value's entry says how many holders it has besides the statements here, and where it first appeared.
+    left: dict[Lazy, int] = {}
+    numbers: dict[Any, int] = {}
+    inputs: list[Lazy] = []
+    key: list[Any] = []
+    for result, operands in statements:
+        key.append(result.operation)
+        for operand in operands:
+            if operand in left:
+                left[operand] -= 1
+                key.append(numbers[operand])
+                continue
+            if operand.form is None:
+                raise operand.error
+            left[operand] = operand.holders - 1
+            numbers[operand] = len(numbers)
+            inputs.append(operand)
+            key.append(operand.form)
+            if type(operand.store) is MatrixStore:
+                key.append(numbers.setdefault(operand.store.pattern, len(numbers)))
+                left[operand] = sys.maxsize  # Whether it is held makes no difference to the plan.
+        left[result] = result.holders
+        numbers[result] = len(numbers)
+    key += map(bool, left.values())
+    variant = place.variants.get(found := tuple(key))
+    if variant is None:
+        if len(place.variants) >= _MOST_VARIANTS:
+            place.variants.clear()
+        variant = place.variants[found] = Variant(statements, inputs, left, place.device)
+    variant.run(inputs, statements)
+    _let_go(statements)
+
+
+def _let_go(statements: Sequence[Statement]) -> None:
+    for result, _ in statements:
+        for operand in result.operands:
+            operand.holders -= 1
+            if not operand.holders and type(operand.store) is VectorStore:
+                recycle(operand)
+        result.operation, result.operands = None, ()
+
+
+def _fail(place: _Place, statements: Sequence[Statement], error: BaseException) -> None:
+    """Run the statements one by one, so that only the one at fault and those that need it are lost.
+
+    Nothing has been overwritten yet: a kernel that can fail is never in a segment that updates in place.
+    """
+    if len(statements) > 1:
+        for statement in statements:
+            try:
+                _run(place, [statement])
+            except Exception as own_error:
+                _fail(place, [statement], own_error)
+        return
+    ((result, operands),) = statements
+    is_inherited = any(operand.form is None for operand in operands)
+    if hasattr(result, "origin") and isinstance(error, NielloError | MemoryError) and not is_inherited:
+        error = (type(error) if isinstance(error, NielloError) else MemoryError)(
+            "{} (recorded at {}, line {})".format(error, *result.origin)
+        )
+    result.error, result.count = error, 0
+    _let_go(statements)
+
+
+def _convert(operation: Operation, value: Lazy) -> Lazy:
+    """Another form of a computed value, made at once."""
+    with _lock:
+        result = Lazy(value.shape, value.dtype, None, 0, None)
+        result.operation, result.operands = operation, (value,)
+        value.holders += 1
+        _run(_places.get(_choice) or _places.setdefault(_choice, _Place(*_choice)), [(result, (value,))])
+        return result
+
+
+def _give_listing(vector: Lazy) -> None:
+    listed = _convert(RELIST, vector)
+    recycle(vector)
+    vector.form, vector.store = listed.form, listed.store
+
+
+def _calling_line() -> tuple[str, int]:
+    frame = sys._getframe(2)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)

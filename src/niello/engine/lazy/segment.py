@@ -1,0 +1,194 @@
+"""Builds the graph of a segment: its operands become inputs, and each result that is still held gets a layout."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from niello.engine.lazy.storage import PatternStore
+from niello.engine.lazy.values import Lazy, Operation
+from niello.ir import dims, sparse
+from niello.ir.builder import Value
+from niello.ir.composites.elementwise import cast
+from niello.ir.dims import Dim
+from niello.ir.dtypes import BOOL, INT32, DType
+from niello.ir.graph import Graph, in_order
+from niello.ir.primitives import Gather, Overwrite, Relist, Scatter, Total
+from niello.ir.sparse import Listing, Matrix, Pattern, Slab, SparseBuilder, Vector, restructuring
+from niello.ir.sparse.functions import is_uniform, spread, sum_of
+
+Statement = tuple[Lazy, tuple[Lazy, ...]]  # A result, and its operands in the forms chosen for them.
+
+# The two changes of form. What they do is all in how their results are stored.
+BY_COLUMNS = Operation("transpose", restructuring.reorient)
+RELIST = Operation("list entries", lambda vector: vector)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Where a result is left. Its tensors are the outputs named "result{statement}.{field}"."""
+
+    statement: int
+    kind: Literal["empty", "scalar", "spare", "in place", "matrix"]
+    source: int | None = None  # The spare that it fills, the input that it overwrites, or one whose pattern it has.
+    is_uniform: bool = False
+
+
+@dataclass(frozen=True)
+class Spare:
+    """A store that the plan fills. Its tensors are named "slab{number}.{field}" if it is listed."""
+
+    dtype: DType
+    size: Dim
+    slab: int | None
+
+
+@dataclass
+class Segment:
+    """Inputs are named "in{number}.{field}", and sizes "in{number}.{axis}" or "in{number}.entries"."""
+
+    graph: Graph
+    outcomes: list[Outcome] = field(default_factory=list)
+    spares: list[Spare] = field(default_factory=list)
+
+
+def build(statements: Sequence[Statement], inputs: Sequence[Lazy], holders: Mapping[Lazy, int]) -> Segment:
+    """`holders` says how many each value will have left."""
+    segment = _Builder(inputs, holders, updates_in_place=True).build(statements)
+    nodes = segment.graph.nodes
+    can_fail = segment.graph.measures or any(isinstance(x.op, Scatter) or x.op == Gather() for x in nodes)
+    if can_fail and any(outcome.kind == "in place" for outcome in segment.outcomes):
+        return _Builder(inputs, holders, updates_in_place=False).build(statements)
+    return segment
+
+
+class _Builder:
+    def __init__(self, inputs: Sequence[Lazy], holders: Mapping[Lazy, int], updates_in_place: bool) -> None:
+        self._builder, self._holders = SparseBuilder(), holders
+        self._outputs: dict[str, Value] = {}
+        self._spares: list[Spare] = []
+        self._adopted: dict[Slab, int] = {}
+        self._patterns: dict[PatternStore, tuple[Pattern, int]] = {}
+        self._counts: dict[Vector, Value] = {}
+        self._symbols: dict[Lazy, Any] = {x: self._declare(number, x) for number, x in enumerate(inputs)}
+        self._overwritable = {
+            self._symbols[x].base: number
+            for number, x in enumerate(inputs)
+            if updates_in_place and not holders[x] and len(x.shape) == 1 and x.count
+        }
+
+    def build(self, statements: Sequence[Statement]) -> Segment:
+        outcomes = []
+        for number, (result, operands) in enumerate(statements):
+            operation = result.operation
+            assert operation is not None
+            with self._builder.labelled(operation.name):
+                symbol = operation.build(*map(self._symbols.__getitem__, operands))
+                assert symbol.dtype == result.dtype, f"{operation.name} gives {symbol.dtype}, not {result.dtype}"
+                if self._holders[result]:
+                    outcome, symbol = self._store(number, symbol, result)
+                    outcomes.append(outcome)
+            self._symbols[result] = symbol
+        # A slab that only passes a value on must still come back with its count, to be cleared later.
+        needed = set(in_order(value.node for value in self._outputs.values()))
+        for _, filled in self._builder.slabs:
+            if filled not in self._adopted and filled.values.node.inputs[0] in needed:
+                self._adopt(filled)
+        return Segment(self._builder.finish(self._outputs), outcomes, self._spares)
+
+    def _declare(self, number: int, value: Lazy) -> Vector | Matrix:
+        builder, form = self._builder, value.form
+        assert form is not None
+        shape = [dims.size(f"in{number}.{axis}") for axis in range(form.rank)]
+
+        def tensor(name: str, dtype: DType, length: Dim) -> Value:
+            return builder.input(f"in{number}.{name}", dtype, [length])
+
+        if form.layout == "empty":
+            blank = Matrix.empty if form.rank == 2 else Vector.empty
+            return blank(builder, form.dtype, *(shape or [1]))  # type: ignore[operator, no-any-return]
+        if form.rank == 0:
+            return Vector.full(tensor("scalar", form.dtype, 1), 1)
+        if form.rank == 2:
+            if value.store.pattern not in self._patterns:
+                height, width = shape[:: -1 if form.layout == "columns" else 1]
+                columns = tensor("columns", INT32, dims.size(f"in{number}.entries"))
+                made = Pattern(tensor("offsets", INT32, height + 1), columns, height, width)
+                self._patterns[value.store.pattern] = made, number
+            pattern = self._patterns[value.store.pattern][0]
+            values = tensor("values", form.dtype, 1 if form.is_uniform else pattern.length)
+            return Matrix(values, builder.constant([True]), pattern, form.layout == "columns")
+        (size,), count = shape, tensor("count", INT32, 1)
+        base = Vector.full(tensor("values", form.dtype, size), size)
+        if form.layout != "full":
+            listing = Listing(tensor("indices", INT32, size), count) if form.layout == "list" else None
+            base = Vector(base.values, tensor("present", BOOL, size), size, listing)
+        self._counts[base] = count
+        return replace(base, base=base)
+
+    def _store(self, number: int, symbol: Any, result: Lazy) -> tuple[Outcome, Any]:
+        """Also returns the symbol that later statements should use."""
+        prefix = f"result{number}"
+        if symbol.is_empty:
+            return Outcome(number, "empty"), symbol
+        if not result.shape:
+            self._emit(prefix, 1, scalar=symbol.values, count=cast(symbol.present, INT32))
+            return Outcome(number, "scalar"), symbol
+        if isinstance(symbol, Matrix):
+            return self._store_matrix(number, symbol if result.operation is BY_COLUMNS else sparse.by_rows(symbol))
+        # A full vector has no bitmap to take entries out of.
+        can_update = symbol.base in self._overwritable and (symbol.has_no_gaps or not symbol.base.has_no_gaps)
+        if can_update and symbol.changes and not symbol.support:
+            return self._update_in_place(number, symbol)
+        if symbol.support or result.operation is RELIST:
+            stored = symbol
+            if symbol.slab is None or symbol.slab in self._adopted:
+                operands = spread(symbol.present, symbol.size), spread(symbol.values, symbol.size)
+                stored = self._builder.fill_slab(Relist(), symbol.dtype, symbol.size, *operands, *symbol.support or ())
+            return Outcome(number, "spare", self._adopt(stored.slab)), replace(symbol, stored=stored)
+        self._emit(prefix, symbol.size, values=symbol.values)
+        if not symbol.has_no_gaps:
+            self._emit(prefix, symbol.size, present=symbol.present)
+            self._emit(prefix, 1, count=self._count(cast(symbol.present, INT32), symbol.size))
+        self._spares.append(Spare(symbol.dtype, symbol.size, None))
+        return Outcome(number, "spare", len(self._spares) - 1), symbol
+
+    def _update_in_place(self, number: int, symbol: Vector) -> tuple[Outcome, Vector]:
+        base, changes, size, prefix = symbol.base, symbol.changes, symbol.size, f"result{number}"
+        assert base is not None and changes is not None
+
+        def overwrite(old: Value, new: Value) -> Value:
+            return old.then(Overwrite(), self._builder.broadcast(new, old.shape), *changes)
+
+        stored = Vector.full(overwrite(base.values, symbol.values), size)
+        self._emit(prefix, None, values=stored.values)
+        if not base.has_no_gaps:
+            stored = Vector(stored.values, overwrite(base.present, symbol.present), size)
+            growth = self._count(cast(symbol.present, INT32) - cast(base.present, INT32), size, *changes)
+            self._emit(prefix, None, present=stored.present, count=self._counts[base] + growth)
+        outcome = Outcome(number, "in place", self._overwritable.pop(base))
+        return outcome, replace(symbol, stored=stored)
+
+    def _store_matrix(self, number: int, symbol: Matrix) -> tuple[Outcome, Matrix]:
+        symbol, prefix = sparse.compact(symbol), f"result{number}"
+        pattern = symbol.pattern
+        owner = next((owner for known, owner in self._patterns.values() if known is pattern), None)
+        self._emit(prefix, 1 if is_uniform(symbol.values) else pattern.length, values=symbol.values)
+        if owner is None:
+            self._emit(prefix, None, offsets=pattern.offsets, columns=pattern.columns)
+        return Outcome(number, "matrix", owner, is_uniform=is_uniform(symbol.values)), symbol
+
+    def _adopt(self, filled: Slab) -> int:
+        slab = [after for _, after in self._builder.slabs].index(filled)
+        self._emit(f"slab{slab}", None, **filled._asdict())
+        self._adopted[filled] = len(self._spares)
+        self._spares.append(Spare(filled.values.dtype, filled.values.shape[0], slab))
+        return self._adopted[filled]
+
+    def _count(self, ones: Value, size: Dim, *listing: Value) -> Value:
+        return spread(ones, size).then(Total(sum_of(INT32)), *listing)
+
+    def _emit(self, prefix: str, length: Dim | None, **tensors: Value) -> None:
+        for name, value in tensors.items():
+            self._outputs[f"{prefix}.{name}"] = value if length is None else spread(value, length)

@@ -1,0 +1,91 @@
+"""Recorded operations, and the values that they give."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from niello.engine.lazy.storage import VectorStore, pool_of
+from niello.ir.dtypes import DType
+
+LARGEST_SIZE = 2**31 - 2  # Indices are int32, and a pattern has one offset more than it has rows.
+
+Layout = Literal["empty", "scalar", "full", "bitmap", "list", "rows", "columns"]
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """All that a plan knows about one of its operands. There is one object for each, so that it hashes quickly."""
+
+    layout: Layout
+    rank: int
+    dtype: DType
+    is_uniform: bool  # Whether a matrix stores one value for all its entries.
+
+
+@functools.cache
+def form_of(layout: Layout, rank: int, dtype: DType, is_uniform: bool = False) -> Form:
+    return Form(layout, rank, dtype, is_uniform)
+
+
+@dataclass(frozen=True)
+class Product:
+    """Which operands of an operation take part in its `sparse.matvec`, so that the engine can choose push or pull."""
+
+    matrix: int
+    vector: int
+    is_transposed: bool  # Whether the operation transposes the matrix first, as `vxm` does.
+    mask: int | None = None
+    is_complemented: bool = False
+    exits_early: bool = False  # Whether a row's reduction is likely to stop at its first term.
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Operation:
+    """`build` maps the operands, as `ir.sparse` collections, to the result. Plans are found by its identity."""
+
+    name: str
+    build: Callable[..., Any]
+    product: Product | None = None
+    # Matrices to hand over stored by columns. A matrix keeps that copy, so transposing it is then free.
+    by_columns: tuple[int, ...] = ()
+    # Whether dense operands give a dense result: true without a mask or a selection. It spares a look at the count.
+    keeps_dense: bool = False
+
+
+class Lazy:
+    """A scalar, vector or matrix. While it is pending it has an `operation`; after that, a `form` or an `error`."""
+
+    __slots__ = ("count", "dtype", "error", "form", "holders", "operands", "operation", "origin", "shape", "store")
+    shape: tuple[int, ...]
+    dtype: DType
+    holders: int  # Objects that keep it, and pending operations that read it.
+    operation: Operation | None
+    operands: tuple[Lazy, ...]
+    origin: tuple[str, int]  # The line that recorded a matrix. Nothing else can fail because of its data.
+    form: Form | None
+    count: int  # Of entries.
+    store: Any  # A VectorStore, a MatrixStore, a scalar's value, or None if it is empty.
+    error: BaseException
+
+    def __init__(self, shape: tuple[int, ...], dtype: DType, form: Form | None, count: int, store: Any) -> None:
+        self.shape, self.dtype, self.form, self.count, self.store = shape, dtype, form, count, store
+        self.holders, self.operation = 1, None
+
+
+def hold(value: Lazy) -> Lazy:
+    value.holders += 1
+    return value
+
+
+def release(value: Lazy) -> None:
+    value.holders -= 1
+    if not value.holders and type(value.store) is VectorStore:
+        recycle(value)
+
+
+def recycle(value: Lazy) -> None:
+    store, value.store = value.store, None
+    pool_of(*store.pool).give(store)
