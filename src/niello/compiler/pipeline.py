@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from niello import settings
 from niello.compiler import kernels, regions
-from niello.compiler.passes import buffers, fusion, layout, simplify
+from niello.compiler.passes import attention, buffers, fusion, layout, simplify
 from niello.compiler.passes.fusion import Group
 from niello.compiler.passes.memory import MemoryPlan
 from niello.compiler.passes.rewrite import rewrite
 from niello.compiler.passes.stages import assign_stages
 from niello.ir.graph import Graph, in_order
-from niello.ir.node import Node
+from niello.ir.node import MERGED_LABELS, Node
 from niello.ir.signature import Signature
 from niello.ir.specs import TensorSpec
 from niello.runtime.kernel import Kernel, ReferenceKernel
@@ -39,6 +39,7 @@ def compile_graph(graph: Graph, target: Target | None) -> Plan:
 
 def optimize(graph: Graph, target: Target) -> Graph:
     graph = rewrite(graph, [*simplify.RULES, layout.transpose_last])
+    graph = attention.fuse_attention(graph)
     graph = rewrite(graph, layout.packing_rules(target))
     graph = buffers.separate_results(graph)
     return buffers.separate_overwritten(graph)
@@ -58,7 +59,9 @@ def _extract(group: Group) -> _Fused:
     updates = [(0, inputs.index(group.root.inputs[0]))] if group.overwrites else []
     signature, sizes = Signature.extract(inputs, group.outputs, updates)
     labels = (node.label for node in order if node.label and node.inputs and node not in group.inputs)
-    return _Fused(signature, inputs, sizes, tuple(dict.fromkeys(labels)))
+    return _Fused(
+        signature, inputs, sizes, tuple(dict.fromkeys(x for label in labels for x in label.split(MERGED_LABELS)))
+    )
 
 
 def _whole_stages(graph: Graph) -> list[Group]:

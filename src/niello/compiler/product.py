@@ -88,7 +88,7 @@ def lower(signature: Signature, target: Target) -> Product:
     packed_right = Operand(_contiguous_start(copy, (step, lane)) if is_packed else None, (step, lane), (copy,))
 
     lowering.given[node] = Load(dtype, "sums", lane)
-    epilogue = (lowering.store(0, _index_in_output(signature, node, index)),)
+    epilogue = (lowering.store(0, index_in_output(signature, node, index)),)
     stride = depth if row_stride is None else row_stride
     return Product(dtype, batch, row, panel, lane, columns, depth, packed_left, stride, packed_right, epilogue)
 
@@ -102,7 +102,7 @@ def _contiguous_start(copy: Term, variables: tuple[Variable, ...]) -> Load | Non
     return None
 
 
-def _index_in_output(signature: Signature, product: Node, index: Shape) -> Shape:
+def index_in_output(signature: Signature, product: Node, index: Shape) -> Shape:
     """Follow one element of the product forward. Fusion allows only maps and invertible views on the way."""
     indices = {product: index}
     for node in signature.nodes:

@@ -13,6 +13,8 @@ from niello.ir.terms import Term
 
 Type = tuple[DType, Shape]
 
+MERGED_LABELS = "\x1f"  # Separates the labels of the operations that one node stands for.
+
 
 class Reader(Protocol):
     """What a primitive may use to say what one of its elements is."""

@@ -97,6 +97,18 @@ class Scope:
             mask = lane_numbers(width).to(dtypes.INT32) < left_over.to(dtypes.INT32)
             yield self._side_by_side(variable, end - left_over, width, mask)
 
+    def vector(self, variable: Variable, start: Reg, width: int, is_whole: bool = False) -> Scope:
+        """One step of a loop over `variable`. Lanes beyond its extent are masked off, unless `is_whole` denies any."""
+        if is_whole:
+            return self._side_by_side(variable, start, width, None)
+        count = (self.bind().index(variable.extent) - start).min(width).to(dtypes.INT32)
+        return self._side_by_side(variable, start, width, lane_numbers(width).to(dtypes.INT32) < count)
+
+    def where_active(self, value: Reg, otherwise: dtypes.Number) -> Reg:
+        """`value` in the lanes that are not masked off."""
+        mask = self._lanes.mask if self._lanes else None
+        return value if mask is None else mask.select(value, otherwise)
+
     def nest(self, variables: Sequence[Variable], body: Sequence[Term], width: int) -> None:
         """Run the statements of `body` under loops, the last of them vectorised."""
         if not variables:

@@ -108,16 +108,27 @@ def _exp(x: Reg) -> Reg:
     underflows = x < -103.98
     # An underflowing multiply is slow on many CPUs, and a masked softmax has them everywhere.
     x = underflows.select(0, x.min(89.0))
-    rounder = 1.5 * 2**23  # Adding this leaves the nearest integer in the low bits.
-    shifted = x.fma(math.log2(math.e), rounder)
-    n = shifted - rounder
-    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
-    near_one = _polynomial(r, (1, 1, 0.499999934, 0.166665205, 0.0416683899, 0.0083687357, 0.00138145598))
+    shifted, near_one = _split_exp(x, 0)
     # 2^n comes in two halves, since n can lie beyond the exponents of normal numbers.
     exponent = shifted.bits_as(INT32) << 23
     half = ((shifted.bits_as(INT32) >> 1) << 23) + (127 << 23)
     other_half = exponent - half + (254 << 23)
     return underflows.select(0, near_one * half.bits_as(FLOAT32) * other_half.bits_as(FLOAT32))
+
+
+def exp_of_nonpositive(x: Reg) -> Reg:
+    """A shorter float32 `exp` for a softmax. It gives 0 in place of a subnormal number."""
+    shifted, near_one = _split_exp(x, 127)
+    return (x < -87.3).select(0, near_one * (shifted.bits_as(INT32) << 23).bits_as(FLOAT32))
+
+
+def _split_exp(x: Reg, bias: int) -> tuple[Reg, Reg]:
+    """A number with n + `bias` in its low bits, and exp(r)."""
+    rounder = 1.5 * 2**23 + bias  # Adding this leaves the nearest integer in the low bits.
+    shifted = x.fma(math.log2(math.e), rounder)
+    n = shifted - rounder
+    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
+    return shifted, _polynomial(r, (1, 1, 0.499999934, 0.166665205, 0.0416683899, 0.0083687357, 0.00138145598))
 
 
 @expands(scalar.LOG, "float32")

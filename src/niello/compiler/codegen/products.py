@@ -6,7 +6,7 @@ packed once and stays in L2 while the panels stream past.
 
 from __future__ import annotations
 
-from niello.compiler import product
+from niello.compiler import product, tiling
 from niello.compiler.codegen import frame
 from niello.compiler.codegen.control import each, when
 from niello.compiler.codegen.emitter import Scope
@@ -15,7 +15,7 @@ from niello.compiler.codegen.pointers import Pointer
 from niello.compiler.codegen.registers import Reg, constant
 from niello.compiler.codegen.tiles import Tile
 from niello.compiler.product import Product
-from niello.compiler.solvers.products import ProductConfig, most_tile_rows
+from niello.compiler.solvers.products import ProductConfig
 from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.signature import Signature
@@ -30,7 +30,7 @@ def generate(signature: Signature, target: Target, perf_config: ProductConfig | 
 
 def _heuristic(problem: Product, target: Target) -> ProductConfig:
     itemsize = problem.dtype.itemsize
-    tile_rows = min(most_tile_rows(target, problem.width * itemsize), 8 if problem.width * itemsize <= 128 else 6)
+    tile_rows = tiling.usual_tile_rows(target, problem.width // target.lanes(itemsize))
     depth = problem.depth if isinstance(problem.depth, int) else 256
     fitting_rows = target.l2_bytes // 2 // (max(depth, 1) * itemsize)
     block_rows = min(max(fitting_rows, 54), 256)

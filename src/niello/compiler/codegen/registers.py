@@ -50,6 +50,18 @@ def lane_numbers(width: int) -> Reg:
     return Reg(arith.constant(mlir_type(INT64, width), numbers), INT64, width)
 
 
+def transpose(rows: Sequence[Reg]) -> list[Reg]:
+    """Transpose a square of vectors, by exchanging the off-diagonal blocks of each size in turn."""
+    count = len(rows)
+    square = [row.spread(count) for row in rows]
+    for size in (1 << power for power in range(count.bit_length() - 1)):
+        low = [count + lane - size if lane & size else lane for lane in range(count)]
+        for k in (k for k in range(count) if not k & size):
+            a, b = square[k], square[k + size]
+            square[k], square[k + size] = a.shuffle(b, low), a.shuffle(b, [lane + size for lane in low])
+    return square
+
+
 def apply(op: ScalarOp, *operands: Reg | Number) -> Reg:
     """Python numbers take the type of the last register, and scalars are spread to the width of any vector."""
     registers = [operand for operand in operands if isinstance(operand, Reg)]

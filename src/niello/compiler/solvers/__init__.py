@@ -1,5 +1,6 @@
 """The solvers, in order of preference."""
 
+from niello.compiler.solvers.attention import AttentionSolver
 from niello.compiler.solvers.base import Solver
 from niello.compiler.solvers.nests import DepthwiseSolver, ElementwiseSolver, GeneralSolver, ReductionSolver
 from niello.compiler.solvers.products import ConvSolver, MatmulSolver
@@ -8,6 +9,7 @@ from niello.ir.signature import Signature
 from niello.runtime.target import Target
 
 SOLVERS: list[Solver] = [
+    AttentionSolver(),
     MatmulSolver(),
     ConvSolver(),
     DepthwiseSolver(),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from niello.compiler import tiling
 from niello.compiler.solvers.base import PerformanceConfig, Solver
-from niello.ir.primitives import Contract, Conv, Reduce, Sort
+from niello.ir.primitives import Attention, Contract, Conv, Reduce, Sort
 from niello.ir.signature import Signature
 from niello.runtime.target import Target
 
@@ -58,7 +58,7 @@ class ElementwiseSolver(_VectorSolver):
     name = "elementwise"
 
     def is_applicable(self, signature: Signature, target: Target) -> bool:
-        return not _has(signature, Reduce, Contract, Conv, Sort)
+        return not _has(signature, Attention, Reduce, Contract, Conv, Sort)
 
 
 class ReductionSolver(_VectorSolver):

@@ -23,12 +23,6 @@ class ProductConfig(PerformanceConfig):
     block_depth: int  # At most this much of a panel passes all of a block's tiles before the next part does.
 
 
-def most_tile_rows(target: Target, width_bytes: int) -> int:
-    """Besides the accumulators, a tile needs one row of the panel and a broadcast in registers."""
-    vectors = width_bytes // target.vector_bytes
-    return (target.registers - vectors - 1) // vectors
-
-
 class _TileSolver(Solver):
     generator = "niello.compiler.codegen.products:generate"
     config_type = ProductConfig
@@ -49,7 +43,8 @@ class _TileSolver(Solver):
     def _most_rows(self, signature: Signature, target: Target) -> int:
         node = find_product(signature)
         assert node is not None
-        return most_tile_rows(target, tiling.panel_width(target, node.dtype, node.shape[-1]) * node.dtype.itemsize)
+        width = tiling.panel_width(target, node.dtype, node.shape[-1])
+        return tiling.most_tile_rows(target, width // target.lanes(node.dtype.itemsize))
 
 
 class MatmulSolver(_TileSolver):

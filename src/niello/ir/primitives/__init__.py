@@ -1,5 +1,6 @@
 """The primitives. Every other operator is a composite of these."""
 
+from niello.ir.primitives.attention import Attention
 from niello.ir.primitives.elementwise import Bitcast, Cast, Copy, Elementwise, Map
 from niello.ir.primitives.movement import Concat, Gather, Pad, Scatter
 from niello.ir.primitives.patterns import (
@@ -22,6 +23,7 @@ from niello.ir.primitives.traversals import Monoid, Part, Traversal
 from niello.ir.primitives.views import Broadcast, Reshape, Slice, Transpose, Unpack, View, Windows
 
 __all__ = [
+    "Attention",
     "Bitcast",
     "Broadcast",
     "Cast",
