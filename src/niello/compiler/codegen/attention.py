@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from niello.compiler import loops, product, tiling
 from niello.compiler.codegen import expansions, frame
-from niello.compiler.codegen.control import Local, each, when
+from niello.compiler.codegen.control import Local, clear, each, when
 from niello.compiler.codegen.emitter import Scope
 from niello.compiler.codegen.frame import Frame, Generated
 from niello.compiler.codegen.pointers import Pointer
@@ -88,7 +88,7 @@ class _Generator:
         }
         blocks = dims.ceil_div(self.row.extent, self.block_rows)
         with frame.kernel(self.signature, {name: (FLOAT32, n) for name, n in lengths.items()}, SCALAR) as kernel:
-            self._clear(kernel.scratch["zeros"], tile_size)
+            clear(kernel.scratch["zeros"], tile_size, self.width)
             count = kernel.scope.index(blocks)
             for item in each(kernel.begin, kernel.end):
                 scope = kernel.scope.bind({self.head: item // count})
@@ -103,7 +103,7 @@ class _Generator:
         return Generated(kernel.module, str(self.config), items, work, kernel.scratch_bytes, [self.tile])
 
     def _pack_keys(self, scope: Scope, packed: Pointer) -> None:
-        """As panels of [depth, width]. The last key is repeated to fill them up, so that nothing stale is multiplied."""
+        """As panels of [depth, width]. The last key fills them up, so that nothing stale is multiplied."""
         depth, length = scope.index(self.depth), scope.index(self.length)
         is_transposed = loops.contiguity([self.key_term], self.step) > 0
         for first in each(0, scope.index(self.padded_length), self.lanes):
@@ -147,7 +147,7 @@ class _Generator:
             inner = scope.bind({self.row: first_row + row})
             self._softmax(kernel, inner, scratch["scores"] + row * self.width, scratch["weights"] + row * row_stride)
         for row in each(rows, tiled_rows):
-            self._clear(scratch["weights"] + row * row_stride, length)
+            clear(scratch["weights"] + row * row_stride, length, self.width)
         for column in each(0, scope.index(self.columns), self.width):
             for top in each(0, rows, height):
                 weights, values = scratch["weights"] + top * row_stride, scratch["values"] + column * length
@@ -188,7 +188,3 @@ class _Generator:
 
     def _panel(self, scope: Scope, first: Reg) -> Scope:
         return scope.vector(self.column, first, self.width, is_whole=self.columns % self.width == 0)
-
-    def _clear(self, buffer: Pointer, count: Reg | int) -> None:
-        for start in each(0, count, self.width):
-            (buffer + start).store(constant(0, FLOAT32, self.width))

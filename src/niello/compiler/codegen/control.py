@@ -41,6 +41,12 @@ def each(begin: Reg | int, end: Reg | int, step: Reg | int = 1) -> Iterator[Reg]
         scf.yield_([])
 
 
+def clear(buffer: Pointer, count: Reg | int, width: int) -> None:
+    """Zero `count` elements, rounded up to whole vectors of `width`."""
+    for start in each(0, count, width):
+        (buffer + start).store(constant(0, buffer.dtype, width))
+
+
 @contextmanager
 def when(condition: Reg) -> Iterator[None]:
     with ir.InsertionPoint(scf.IfOp(condition.value).then_block):

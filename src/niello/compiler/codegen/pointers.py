@@ -37,6 +37,10 @@ class Pointer:
     def cast(self, dtype: DType) -> Pointer:
         return Pointer(self.value, dtype)
 
+    def where(self, condition: Reg, otherwise: Pointer) -> Pointer:
+        """This pointer if `condition` holds."""
+        return Pointer(llvm.select(condition.value, self.value, otherwise.value), self.dtype)
+
     def __add__(self, offset: Reg | int) -> Pointer:
         return Pointer(self._step(word(offset)), self.dtype)
 

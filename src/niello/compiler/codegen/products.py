@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from niello.compiler import product, tiling
 from niello.compiler.codegen import frame
-from niello.compiler.codegen.control import each, when
+from niello.compiler.codegen.blocks import Block, RowBlocks
+from niello.compiler.codegen.control import clear, each, when
 from niello.compiler.codegen.emitter import Scope
 from niello.compiler.codegen.frame import Frame, Generated
 from niello.compiler.codegen.pointers import Pointer
@@ -41,15 +42,9 @@ class _Generator:
     def __init__(self, problem: Product, config: ProductConfig, target: Target) -> None:
         self.problem, self.config = problem, config
         self.copy_width = 4 * target.lanes(problem.dtype.itemsize)
-        # Tiles differ in height by at most one row, and blocks by at most one tile, so none is left with a sliver.
-        self.tiles = dims.ceil_div(problem.row.extent, config.tile_rows)
-        self.blocks = dims.ceil_div(self.tiles, config.block_rows // config.tile_rows)
+        tallest = Tile(problem.dtype, config.tile_rows, problem.width, config.unroll)
+        self.blocks = RowBlocks(problem.row.extent, tallest, config.block_rows)
         self.passes = dims.maximum(dims.ceil_div(problem.depth, config.block_depth), 1)
-        self.variants = [
-            # Short tiles run only when there are few rows, and then they wait for memory however they are unrolled.
-            Tile(problem.dtype, rows, problem.width, config.unroll if rows >= config.tile_rows - 1 else 1)
-            for rows in self._heights()
-        ]
 
     def generate(self, signature: Signature) -> Generated:
         problem = self.problem
@@ -62,57 +57,38 @@ class _Generator:
             "left": 0 if problem.left.start else dims.minimum(block_rows, problem.row.extent) * problem.depth,
         }
         with frame.kernel(signature, {name: (problem.dtype, n) for name, n in lengths.items()}, 0) as kernel:
-            self._clear(kernel.scratch["zeros"], self.config.tile_rows)
+            clear(kernel.scratch["zeros"], tile_size, problem.width)
             for item in each(kernel.begin, kernel.end):
                 self._item(kernel, item)
-        items = problem.batch.extent * self.blocks * problem.panel.extent
+        items = problem.batch.extent * self.blocks.count * problem.panel.extent
         # A tile does several times as many operations a cycle as a plain loop.
         work = problem.batch.extent * problem.row.extent * problem.columns * (problem.depth // 4 + 2)
-        return Generated(kernel.module, str(self.config), items, work, kernel.scratch_bytes, self.variants)
-
-    def _heights(self) -> list[int]:
-        rows = self.problem.row.extent
-        if not isinstance(rows, int):
-            return list(range(1, self.config.tile_rows + 1))
-        count = dims.evaluate(self.tiles, {})
-        return sorted({rows // count, -(-rows // count)})
+        return Generated(kernel.module, str(self.config), items, work, kernel.scratch_bytes, self.blocks.variants)
 
     def _item(self, kernel: Frame, item: Reg) -> None:
         problem, scope = self.problem, kernel.scope
-        panels, blocks, tiles = map(scope.index, (problem.panel.extent, self.blocks, self.tiles))
+        panels, blocks = map(scope.index, (problem.panel.extent, self.blocks.count))
         row_block = item // panels
-        block = row_block % blocks
         scope = scope.bind({problem.batch: row_block // blocks, problem.panel: item % panels})
-        first_tile, end_tile = block * tiles // blocks, (block + 1) * tiles // blocks
-        rows = scope.index(problem.row.extent)
-        least_height, taller_tiles = rows // tiles, rows % tiles
-
-        def first_row_of(tile: Reg) -> Reg:
-            return tile * least_height + tile.min(taller_tiles)
-
-        first_row = first_row_of(first_tile)
-        left = self._left(kernel, scope, row_block, first_row, first_row_of(end_tile))
+        block = Block(self.blocks, scope, row_block % blocks)
+        left = self._left(kernel, scope, row_block, block.begin, block.end)
         right = self._right(kernel, scope)
         depth, passes, row_stride = map(scope.index, (problem.depth, self.passes, problem.row_stride))
         pass_depth = (depth + passes - 1) // passes
         # The tiles share out the prefetching of the next part of a constant, so that it overlaps all their work.
-        pace = constant(problem.width if problem.right.start else 0)
-        pace = (pace + (end_tile - first_tile) - 1) // (end_tile - first_tile)
+        pace = ((problem.width if problem.right.start else 0) + block.tile_count - 1) // block.tile_count
         for number in each(0, passes):
             done = number * pass_depth
             steps = pass_depth.min(depth - done).max(0)
             part = right + done * problem.width
             is_last = number.equals(passes - 1)
-            for tile in each(first_tile, end_tile):
-                top, bottom = first_row_of(tile), first_row_of(tile + 1)
-                partial = kernel.scratch["partial"] + (top - first_row) * problem.width
-                start = _either(number.equals(0), kernel.scratch["zeros"], partial)
-                sums = _either(is_last, kernel.scratch["sums"], partial)
-                ahead = part + steps * (problem.width + (tile - first_tile) * pace)
-                rows_start = left + ((top - first_row) * row_stride + done)
-                for variant in self.variants:
-                    with when((bottom - top).equals(variant.rows)):
-                        variant.call(rows_start, part, start, sums, ahead, steps, row_stride, pace)
+            for turn, top, bottom in block.tiles():
+                partial = kernel.scratch["partial"] + (top - block.begin) * problem.width
+                start = kernel.scratch["zeros"].where(number.equals(0), partial)
+                sums = kernel.scratch["sums"].where(is_last, partial)
+                ahead = part + steps * (problem.width + turn * pace)
+                rows_start = left + ((top - block.begin) * row_stride + done)
+                self.blocks.multiply(bottom - top, rows_start, part, start, sums, ahead, steps, row_stride, pace)
                 with when(is_last):
                     self._epilogue(scope, kernel.scratch["sums"], top, bottom)
 
@@ -137,7 +113,7 @@ class _Generator:
         columns = self._columns(scope)
         # The unused columns are multiplied too, and stale subnormal numbers in them would be slow.
         with when(columns < problem.width):
-            self._clear(packed, scope.bind().index(problem.depth))
+            clear(packed, scope.bind().index(problem.depth * problem.width), problem.width)
         for row in scope.steps(step, 0):
             for lanes in row.steps(problem.lane, problem.width, (0, columns), masked=self._is_ragged):
                 lanes.run(problem.right.pack)
@@ -161,11 +137,3 @@ class _Generator:
         if not self._is_ragged:
             return constant(problem.width)
         return scope.index(problem.columns - problem.panel * problem.width).min(problem.width)
-
-    def _clear(self, buffer: Pointer, rows: Reg | int) -> None:
-        for row in each(0, rows):
-            (buffer + row * self.problem.width).store(constant(0, buffer.dtype, self.problem.width))
-
-
-def _either(condition: Reg, chosen: Pointer, otherwise: Pointer) -> Pointer:
-    return Pointer.at(condition.select(chosen.address, otherwise.address), chosen.dtype)

@@ -5,12 +5,14 @@ from niello.compiler.solvers.base import Solver
 from niello.compiler.solvers.nests import DepthwiseSolver, ElementwiseSolver, GeneralSolver, ReductionSolver
 from niello.compiler.solvers.products import ConvSolver, MatmulSolver
 from niello.compiler.solvers.sorting import MergeSortSolver
+from niello.compiler.solvers.winograd import WinogradSolver
 from niello.ir.signature import Signature
 from niello.runtime.target import Target
 
 SOLVERS: list[Solver] = [
     AttentionSolver(),
     MatmulSolver(),
+    WinogradSolver(),
     ConvSolver(),
     DepthwiseSolver(),
     ReductionSolver(),

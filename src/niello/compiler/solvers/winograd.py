@@ -1,0 +1,53 @@
+"""The solver that runs 3 x 3 convolutions with a fraction of the multiplications."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from niello.compiler import tiling, winograd
+from niello.compiler.product import find_product
+from niello.compiler.solvers.base import PerformanceConfig, Solver
+from niello.ir.dtypes import FLOAT32
+from niello.ir.node import Node
+from niello.ir.primitives import Conv
+from niello.ir.signature import Signature
+from niello.runtime.target import Target
+
+TILE_VECTORS = 2  # Wider tiles would push the transformed filter out of the cache.
+_SLOWEST_WORTHWHILE = 0.85
+
+
+@dataclass(frozen=True)
+class WinogradConfig(PerformanceConfig):
+    patch: int  # The side of the squares that the output is computed in.
+    tile_rows: int
+    block_tiles: int  # At most this many tiles of patches share one transformation of the filter.
+    block_depth: int  # How many channels of the filter are transformed at a time.
+
+
+class WinogradSolver(Solver):
+    """It takes the same buffers as the direct solver, so the search can choose between the two."""
+
+    name = "winograd"
+    generator = "niello.compiler.codegen.winograd:generate"
+    config_type = WinogradConfig
+
+    def is_applicable(self, signature: Signature, target: Target) -> bool:
+        node, lanes = find_product(signature), target.lanes(4)
+        match node:
+            case Node(Conv((3, 3), (1, 1), (1, 1)), [image, filter_]) if node.dtype == FLOAT32:
+                groups, _, outputs = filter_.shape
+                if groups == 1 and all(isinstance(n, int) and n and n % lanes == 0 for n in (image.shape[-1], outputs)):
+                    return min(winograd.relative_time(node, patch) for patch in winograd.POINTS) < _SLOWEST_WORTHWHILE
+        return False
+
+    def accepts(self, signature: Signature, target: Target, config: WinogradConfig) -> bool:
+        fits = 1 <= config.tile_rows <= tiling.most_tile_rows(target, TILE_VECTORS) and 1 <= config.block_tiles <= 64
+        is_whole = 0 < config.block_depth <= 1024 and config.block_depth % target.lanes(4) == 0
+        return config.patch in winograd.POINTS and fits and is_whole
+
+    def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
+        choices = winograd.POINTS, tiling.tile_heights(target, TILE_VECTORS), (2, 4, 7, 10, 16), (32, 64, 128)
+        return itertools.starmap(WinogradConfig, itertools.product(*choices))

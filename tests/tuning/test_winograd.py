@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from onnx_models import floats, model_of, node, run_onnxruntime
+
+import niello
+
+
+def conv_model(shape, outputs, pads=(1, 1, 1, 1), **attributes):
+    constants = {"w": floats(outputs, shape[1], 3, 3), "b": floats(outputs)}
+    nodes = [node("Conv", "x w b", "c", pads=pads, **attributes), node("LeakyRelu", "c")]
+    return model_of(nodes, {"x": (np.float32, shape)}, constants)
+
+
+def solvers_of(model):
+    return [kernel.solver for kernel in model.explain().kernels]
+
+
+def assert_within(actual, expected, share=1e-5):
+    largest = np.abs(expected[np.isfinite(expected)]).max()
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=share * largest)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "pads"),
+    [((2, 80, 15, 18), 48, (1, 1, 1, 1)), ((1, 128, 6, 6), 128, (1, 1, 1, 1)), ((1, 32, 41, 23), 32, (0, 2, 0, 1))],
+)
+def test_it_matches_onnxruntime(any_vectors, shape, outputs, pads):
+    proto, feeds = conv_model(shape, outputs, pads), {"x": floats(*shape) + 1}
+    model = niello.load(proto)
+    assert "winograd" in solvers_of(model)
+    assert_within(model.run(feeds)["y"], run_onnxruntime(proto, feeds)[0])
+
+
+def test_free_sizes():
+    proto = conv_model(["batch", 32, "height", "width"], 32)
+    model = niello.load(proto)
+    assert "winograd" in solvers_of(model)
+    for shape in [(1, 32, 1, 1), (3, 32, 5, 9), (2, 32, 33, 30)]:
+        feeds = {"x": floats(*shape)}
+        assert_within(model.run(feeds)["y"], run_onnxruntime(proto, feeds)[0])
+
+
+def test_a_filter_that_is_an_input():
+    feeds = {"x": floats(1, 32, 12, 12), "w": floats(32, 32, 3, 3)}
+    proto = model_of([node("Conv", "x w")], feeds)
+    assert_within(niello.load(proto).run(feeds)["y"], run_onnxruntime(proto, feeds)[0])
+
+
+def test_what_is_not_finite_spreads_no_further_than_the_filter_reaches():
+    proto, image = conv_model((1, 32, 16, 16), 32), floats(1, 32, 16, 16)
+    image[0, 3, 1, 2], image[0, 5, 8, 8], image[0, 31, 15, 4] = np.nan, np.inf, -np.inf
+    model, expected = niello.load(proto), niello.load(proto, device="reference").run({"x": image})["y"]
+    assert "winograd" in solvers_of(model)
+    assert (np.isnan(expected).sum(), np.isinf(expected).sum()) == (9 * 32, 15 * 32)
+    assert_within(model.run({"x": image})["y"], expected)
+
+
+@pytest.mark.parametrize(("shape", "attributes"), [((1, 32, 16, 16), {"strides": [2, 2]}), ((1, 32, 1, 2), {})])
+def test_it_is_not_used_where_it_does_not_fit_or_pay(shape, attributes):
+    assert "winograd" not in solvers_of(niello.load(conv_model(shape, 32, **attributes)))
