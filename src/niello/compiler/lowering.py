@@ -9,8 +9,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from niello.compiler import loops
 from niello.ir import dims, terms
 from niello.ir.dims import Dim, Shape, Variable
+from niello.ir.dtypes import INT64
 from niello.ir.node import Node
-from niello.ir.primitives import Broadcast, Input, Map, View
+from niello.ir.primitives import Broadcast, Gather, Input, Map, View
 from niello.ir.signature import Signature
 from niello.ir.terms import At, Fold, Load, Lookup, Position, Row, Store, Term
 
@@ -40,6 +41,7 @@ class Lowering:
         self.given: dict[Node, Term] = {}
         self._kept = kept
         self._terms: dict[tuple[Node, Shape], Term] = {}
+        self._entry_rows: dict[Dim, Dim] = {}
         self._rows: dict[tuple[Node, Shape], Row] = {}
 
     def __call__(self, operand: Node, index: Sequence[Dim]) -> Term:
@@ -52,6 +54,14 @@ class Lowering:
     def variables(self, extents: Sequence[Dim]) -> Shape:
         return self.fresh.new(extents)
 
+    def entries(self, offsets: Node, row: Dim, count: Dim) -> Variable:
+        entry = self.fresh.one(count)
+        self._entry_rows[entry] = row
+        return entry
+
+    def row_of(self, offsets: Node, entry: Dim) -> Dim:
+        return self._entry_rows[entry]
+
     def lookup(self, node: Node, positions: Sequence[Term], shape: Shape, body: Callable[[Shape], Term]) -> Term:
         index: list[Dim] = []
         checked = []
@@ -63,8 +73,11 @@ class Lowering:
                 index.append(variable := self.fresh.one(extent))
                 checked.append((variable, position))
         result = body(tuple(index))
+        outside = node.op.outside if isinstance(node.op, Gather) else "error" if node.op.overwrites else "impossible"
+        check = self.signature.checks.index(node) if outside == "error" else None
         for variable, position in reversed(checked):
-            result = Lookup(result.dtype, variable, position, result, self.signature.checks.index(node))
+            wide = terms.convert(position, INT64)
+            result = Lookup(result.dtype, variable, wide, result, check, is_trusted=outside == "impossible")
         return result
 
     def store(self, number: int, index: Sequence[Dim], value: Term | None = None) -> Store:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from niello import settings
 from niello.compiler import kernels, regions
-from niello.compiler.passes import attention, buffers, fusion, layout, simplify
+from niello.compiler.passes import attention, buffers, fusion, layout, simplify, sweeps
 from niello.compiler.passes.fusion import Group
 from niello.compiler.passes.memory import MemoryPlan
 from niello.compiler.passes.rewrite import rewrite
@@ -31,8 +31,8 @@ def compile_graph(graph: Graph, target: Target | None) -> Plan:
         return _assemble(graph, groups, fused, [ReferenceKernel(each.signature) for each in fused], None)
     graph = optimize(graph, target)
     settings.debug(2, graph)
-    groups = fusion.fuse(graph, assign_stages(graph))
-    fused = [_extract(group) for group in groups]
+    graph, groups = sweeps.fuse(graph)
+    fused = [_extract(group, group.updates) for group in groups]
     chosen = kernels.default_kernels([each.signature for each in fused], target)
     return _assemble(graph, groups, fused, chosen, target)
 
@@ -52,12 +52,12 @@ class _Fused(NamedTuple):
     ops: tuple[str, ...]
 
 
-def _extract(group: Group) -> _Fused:
+def _extract(group: Group, updates: Sequence[tuple[Node, Node]] = ()) -> _Fused:
     # Numbering inputs by first use gives equal groups equal signatures.
     order = in_order(group.outputs, stop=group.inputs)
     inputs = [node for node in order if node in group.inputs]
-    updates = [(0, inputs.index(group.root.inputs[0]))] if group.overwrites else []
-    signature, sizes = Signature.extract(inputs, group.outputs, updates)
+    positions = [(group.outputs.index(node), inputs.index(base)) for node, base in updates]
+    signature, sizes = Signature.extract(inputs, group.outputs, positions)
     labels = (node.label for node in order if node.label and node.inputs and node not in group.inputs)
     return _Fused(
         signature, inputs, sizes, tuple(dict.fromkeys(x for label in labels for x in label.split(MERGED_LABELS)))
@@ -77,7 +77,7 @@ def _whole_stages(graph: Graph) -> list[Group]:
         elif later or node in results:
             groups[stages[node]].outputs.append(node)
         for stage in later:
-            groups[stage].inputs[node] = None
+            groups[stage].reads(node, False)
     return [group for group in groups if group.outputs]
 
 
@@ -86,7 +86,8 @@ def _assemble(
 ) -> Plan:
     stage_of = assign_stages(graph)
     count = max((stage_of[node] + 1 for node in (*graph.measures.values(), *graph.regions)), default=0) + 1
-    memory = MemoryPlan(graph, groups, count)
+    updates = [pair for group in groups for pair in group.updates] if target else []
+    memory = MemoryPlan(graph, groups, updates, count)
     steps: list[list[Step]] = [[] for _ in range(count)]
     first_writes: dict[int, int] = {}
     for group, (signature, inputs, sizes, ops), kernel in zip(groups, fused, chosen):

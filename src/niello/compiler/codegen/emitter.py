@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from niello.compiler import loops
-from niello.compiler.codegen import registers
+from niello.compiler.codegen import registers, segments
 from niello.compiler.codegen.control import Local, each, when
 from niello.compiler.codegen.pointers import Pointer
 from niello.compiler.codegen.registers import SCALAR, Reg, constant, lane_numbers, word
@@ -20,6 +20,7 @@ from niello.ir.dtypes import INT64
 from niello.ir.terms import (
     Apply,
     At,
+    Bisect,
     Convert,
     Fold,
     Literal,
@@ -28,6 +29,7 @@ from niello.ir.terms import (
     Position,
     Reinterpret,
     Row,
+    Segment,
     Store,
     Term,
     Within,
@@ -64,6 +66,11 @@ class Scope:
         self._width = width
         self._known: ChainMap[Any, Any] = ChainMap()
         self._lanes: Lanes | None = None
+
+    @property
+    def mask(self) -> Reg | None:
+        """The lanes that are in use, if not all are."""
+        return self._lanes and self._lanes.mask
 
     def bind(self, variables: Mapping[Variable, Reg] | None = None, **buffers: Pointer) -> Scope:
         """A scope inside this one."""
@@ -209,6 +216,10 @@ class Scope:
                 return self._row(term)
             case Fold():
                 return self._fold(term)
+            case Segment():
+                return segments.reduce(self, term)
+            case Bisect():
+                return segments.search(self, term)
             case Within():
                 return self._within(term)
             case Lookup():
@@ -285,7 +296,7 @@ class Scope:
                     combined = registers.apply(scalar.FMA, inner.value(a), inner.value(b), total.get())
                 case body:
                     combined = registers.apply(fold.op, inner.value(body), total.get())
-            mask = inner._lanes.mask if width and inner._lanes else None
+            mask = inner.mask if width else None
             total.set(combined if mask is None else mask.select(combined, total.get()))
 
     @contextmanager
@@ -311,24 +322,30 @@ class Scope:
                 result.set(condition.select(value, result.get()) if condition.width else value)
         return result.get()
 
-    def _lookup(self, term: Lookup) -> Reg:
+    def _lookup(self, term: Lookup) -> Any:
         position, extent = self.value(term.position), self.index(term.variable.extent)
+        if term.is_trusted:
+            return self._looked_up(term, position)
         is_valid = (position >= 0) & (position < extent)
-        with self._only_where(~is_valid) as faulty:
-            culprit = position
-            if position.width and faulty._lanes and faulty._lanes.mask:
-                culprit = faulty._lanes.mask.select(position, dtypes.lowest(INT64)).reduce(scalar.MAX)
-            self._scratch[Scratch.FAULT_CHECK] = term.check + 1
-            self._scratch[Scratch.FAULT_INDEX] = culprit
-            self._scratch[Scratch.FAULT_EXTENT] = extent
+        if term.check is not None:
+            with self._only_where(~is_valid) as faulty:
+                culprit = position
+                if position.width and faulty.mask:
+                    culprit = faulty.mask.select(position, dtypes.lowest(INT64)).reduce(scalar.MAX)
+                self._scratch[Scratch.FAULT_CHECK] = term.check + 1
+                self._scratch[Scratch.FAULT_INDEX] = culprit
+                self._scratch[Scratch.FAULT_EXTENT] = extent
         result = Local(constant(0, term.dtype, self._width_of(term)))
         with self._only_where(is_valid) as valid:
-            inner = valid.bind({term.variable: position})
-            if position.width and inner._lanes:
-                inner._lanes = replace(inner._lanes, varying=inner._lanes.varying | {term.variable.name})
-            if (value := inner._emit(term.body)) is not None:
-                result.set(value)
+            if (value := valid._looked_up(term, position)) is not None:
+                result.set(is_valid.select(value, result.get()) if position.width else value)
         return result.get()
+
+    def _looked_up(self, term: Lookup, position: Reg) -> Any:
+        inner = self.bind({term.variable: position})
+        if position.width and inner._lanes:
+            inner._lanes = replace(inner._lanes, varying=inner._lanes.varying | {term.variable.name})
+        return inner._emit(term.body)
 
 
 def _unconditional_parts(term: Term) -> tuple[Term, ...]:

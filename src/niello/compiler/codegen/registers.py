@@ -171,12 +171,13 @@ class Reg(Operators):
     def shuffle(self, other: Reg, lanes: Sequence[int]) -> Reg:
         return Reg(vector.shuffle(self.value, other.value, list(lanes)), self.dtype, len(lanes))
 
+    def first_lane(self) -> Reg:
+        return Reg(vector.extract(self.value, [], [0]), self.dtype) if self.width else self
+
     def reduce(self, op: ScalarOp) -> Reg:
         """Combine the lanes pairwise."""
-        if not self.width:
-            return self
-        if self.width == 1:
-            return Reg(vector.extract(self.value, [], [0]), self.dtype)
+        if self.width <= 1:
+            return self.first_lane()
         half = self.width // 2
         paired = apply(op, self.shuffle(self, range(half)), self.shuffle(self, range(half, 2 * half))).reduce(op)
         return apply(op, paired, self.shuffle(self, [2 * half]).reduce(op)) if self.width % 2 else paired

@@ -23,19 +23,24 @@ from niello.ir.primitives import (
     Conv,
     Copy,
     Elementwise,
-    Gather,
+    EntryRows,
     Input,
     Iota,
     Pad,
+    Part,
     Reduce,
     Result,
+    RowReduce,
     Scan,
     Scatter,
     Sizes,
     Sort,
+    Sweep,
     Transpose,
+    Traversal,
     View,
 )
+from niello.ir.primitives.traversals import whole
 from niello.ir.terms import Term
 
 # Layer norm reads its operand in three passes.
@@ -43,7 +48,7 @@ _MOST_PASSES = 3
 # This bounds the recursion in later stages, and the time that LLVM takes over one kernel.
 _DEEPEST = 64
 # An element of these is no expression in the operands, so each is the root of a kernel.
-_ALWAYS_ROOT = Scan | Scatter | Sort
+_ALWAYS_ROOT = Scan | Scatter | Sort | Traversal | Part
 
 
 @dataclass(eq=False)
@@ -54,14 +59,22 @@ class Group:
     position: int
     stage: int
     index: Shape = ()
-    inputs: dict[Node, None] = field(default_factory=dict)
-    overwrites: bool = False  # Whether the root is written into the buffer of its first operand.
+    inputs: dict[Node, bool] = field(default_factory=dict)  # For each, whether it is read only at `index`.
     has_product: bool = False
     has_reduction: bool = False
 
     @property
     def root(self) -> Node:
         return self.outputs[0]
+
+    @property
+    def updates(self) -> list[tuple[Node, Node]]:
+        """Each output that is written into the buffer of an input, with that input."""
+        pairs = ((node, node.op.number if isinstance(node.op, Part) else 0) for node in self.outputs)
+        return [(node, whole(node).inputs[number]) for node, number in pairs if number < whole(node).op.overwrites]
+
+    def reads(self, node: Node, is_aligned: bool) -> None:
+        self.inputs[node] = self.inputs.get(node, True) and is_aligned
 
 
 @dataclass(frozen=True)
@@ -77,6 +90,7 @@ class Access:
     is_conditional: bool = False
     needs_memory: bool = False  # Only views may come between the reader and a buffer.
     feeds_convolution: bool = False
+    is_on_demand: bool = False  # Only some elements are read, so it never pays to compute them all beforehand.
 
 
 def is_in_memory(node: Node) -> bool:
@@ -95,13 +109,17 @@ class _Fuser:
         self._accesses: dict[Node, dict[tuple[Group, Shape], Access]] = defaultdict(dict)
         overwritten = [node.inputs[0] for node in graph.nodes if isinstance(node.op, Scatter)]
         self._results, self._overwritten = set(graph.stored), set(overwritten)
+        self._walks: dict[Dim, Node] = {}  # For each variable that runs over a row's entries, the pattern's offsets.
 
     def run(self) -> list[Group]:
         groups = []
         for position, node in reversed(list(enumerate(self._graph.nodes))):
             accesses = list(self._accesses.pop(node, {}).values())
             is_wanted = node in self._results or node in self._overwritten
-            if is_in_memory(node):
+            if is_in_memory(node) or isinstance(node.op, Part):
+                inside = []
+            elif isinstance(node.op, Traversal) and (is_wanted or not self._is_current_row(node, accesses)):
+                groups.append(self._start_traversal(node, node.op, position))
                 inside = []
             elif not is_wanted and self._can_stay_inside(node, accesses):
                 inside = accesses
@@ -114,22 +132,46 @@ class _Fuser:
                 inside = [Access(groups[-1], index, index)]
             for access in accesses:
                 if access not in inside:
-                    access.group.inputs[node] = None
+                    access.group.reads(node, access.index == access.group.index)
             for access in inside:
                 self._visit_operands(node, access)
         return sorted(groups, key=_running_order)
 
+    def _is_current_row(self, node: Node, accesses: list[Access]) -> bool:
+        return isinstance(node.op, EntryRows) and all(self._walks.get(x.index[0]) is node.inputs[0] for x in accesses)
+
+    def _start_traversal(self, node: Node, op: Traversal, position: int) -> Group:
+        used = {user.op: user for user in self._graph.users[node]}
+        parts = [Part(number, *kind) for number, kind in enumerate(op.parts(*node.inputs))]
+        outputs = [used.get(part) or Node.of(part, node) for part in parts] or [node]
+        index = self._variables.new(node.inputs[op.on_demand[0]].shape) if isinstance(op, Sweep) else ()
+        group = Group(outputs, position, self._stages[node], index)
+        visits_all = isinstance(op, Sweep) and not op.listing(node)
+        for number, operand in enumerate(node.inputs):
+            is_fused = number in op.on_demand
+            is_swept = index and (is_fused or number < op.overwrites)
+            at = index if is_swept else self._variables.new(operand.shape)
+            if is_fused and op.walks is not None:
+                self._walks[at[0]] = node.inputs[op.walks]
+            on_demand = is_fused and not visits_all
+            self._note(operand, Access(group, at, at, 1, False, needs_memory=not is_fused, is_on_demand=on_demand))
+        return group
+
     def _can_stay_inside(self, node: Node, accesses: list[Access]) -> bool:
-        if isinstance(node.op, Constant | Sizes | Iota) or not accesses:
+        if isinstance(node.op, Constant | Sizes | Iota | EntryRows) or not accesses:
             return True
         if any(access.depth > _DEEPEST for access in accesses):
             return False
         if isinstance(node.op, View):
             return not (isinstance(node.op, Transpose) and any(_is_worth_copying(node, x) for x in accesses))
-        first = accesses[0]
-        if isinstance(node.op, _ALWAYS_ROOT | Copy) or any(x.group is not first.group for x in accesses):
+        if isinstance(node.op, _ALWAYS_ROOT | Copy) or any(access.needs_memory for access in accesses):
             return False
-        if any(access.needs_memory or not _is_computed_once(node, access) for access in accesses):
+        if not is_product(node) and not isinstance(node.op, Reduce):
+            accesses = [access for access in accesses if not access.is_on_demand]
+            if not accesses:
+                return True
+        first = accesses[0]
+        if any(access.group is not first.group or not _is_computed_once(node, access) for access in accesses):
             return False
         if isinstance(first.group.root.op, _ALWAYS_ROOT) and (is_product(node) or isinstance(node.op, Reduce)):
             return False
@@ -161,10 +203,9 @@ class _Fuser:
         group.has_reduction |= isinstance(op, Reduce)
         if access.is_repeated and not isinstance(op, View):
             access = replace(access, loops=_loops_after_lifting(access), is_repeated=False)
-        recorder = _Recorder(self._variables)
+        recorder = _Recorder(self._variables, self._walks)
         if isinstance(op, Scatter):
-            group.inputs[node.inputs[0]] = None
-            group.overwrites = True
+            group.reads(node.inputs[0], False)
             access = replace(access, loops=recorder.variables(node.inputs[1].shape))
             recorder.reads = [(operand, access.loops) for operand in node.inputs[1:]]
         elif isinstance(op, Scan | Sort):
@@ -174,7 +215,6 @@ class _Fuser:
             access = replace(access, loops=access.loops + recorder.loops)
         keeps_elements = isinstance(op, Elementwise) or (isinstance(op, View) and op.inverse(()) is not None)
         for number, (operand, index) in enumerate(recorder.reads):
-            is_looked_up = isinstance(op, Gather) and number == len(recorder.reads) - 1
             self._note(
                 operand,
                 Access(
@@ -185,8 +225,9 @@ class _Fuser:
                     access.is_direct and keeps_elements,
                     access.is_repeated or op.repeats,
                     access.is_conditional or isinstance(op, Pad | Concat),
-                    access.needs_memory or is_product(node) or is_looked_up,
+                    access.needs_memory or is_product(node) or number in recorder.looked_up,
                     access.feeds_convolution or (isinstance(op, Conv) and number == 0),
+                    access.is_on_demand or (isinstance(op, RowReduce) and index[0] in self._walks),
                 ),
             )
 
@@ -201,6 +242,7 @@ class _Fuser:
                 is_repeated=access.is_repeated or other.is_repeated,
                 is_conditional=access.is_conditional or other.is_conditional,
                 needs_memory=access.needs_memory or other.needs_memory,
+                is_on_demand=access.is_on_demand or other.is_on_demand,
             )
         self._accesses[node][key] = access
 
@@ -208,8 +250,9 @@ class _Fuser:
 class _Recorder:
     """A Reader that only notes what is read."""
 
-    def __init__(self, variables: Variables) -> None:
-        self._variables = variables
+    def __init__(self, variables: Variables, walks: dict[Dim, Node]) -> None:
+        self._variables, self._walks = variables, walks
+        self.looked_up = range(0)  # Which of the reads are at an index that arrives as data.
         self.reads: list[tuple[Node, Shape]] = []
         self.loops: Shape = ()
 
@@ -222,7 +265,18 @@ class _Recorder:
         return new
 
     def lookup(self, node: Node, positions: Sequence[Term], shape: Shape, body: Callable[[Shape], Term]) -> Term:
-        return body(self._variables.new(shape))
+        first, result = len(self.reads), body(self._variables.new(shape))
+        self.looked_up = range(first, len(self.reads))
+        return result
+
+    def entries(self, offsets: Node, row: Dim, count: Dim) -> Variable:
+        entry = self._variables.one(count)
+        self._walks[entry] = offsets
+        self.loops += (entry,)
+        return entry
+
+    def row_of(self, offsets: Node, entry: Dim) -> Dim:
+        return 0
 
 
 def _running_order(group: Group) -> tuple[int, int]:

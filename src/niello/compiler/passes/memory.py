@@ -20,14 +20,16 @@ _TYPICAL_SIZE = 64
 
 
 class MemoryPlan:
-    def __init__(self, graph: Graph, groups: Sequence[Group], stage_count: int) -> None:
+    def __init__(
+        self, graph: Graph, groups: Sequence[Group], updates: Sequence[tuple[Node, Node]], stage_count: int
+    ) -> None:
         self.constants: list[Array] = []
         self.carried: list[TensorSpec] = []
         self.slots: list[list[Dim]] = [[] for _ in range(stage_count)]
         self._input_numbers = {spec.name: number for number, spec in enumerate(graph.inputs)}
         self._first_carried = len(graph.inputs) + len(graph.outputs)
         # A buffer is known by the last node that is written into it.
-        self._successors = {group.root.inputs[0]: group.root for group in groups if group.overwrites}
+        self._successors = {base: node for node, base in updates}
         self._places = {
             node: Place("tensor", number) for number, node in enumerate(graph.outputs.values(), len(graph.inputs))
         }

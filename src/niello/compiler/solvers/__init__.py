@@ -6,6 +6,7 @@ from niello.compiler.solvers.nests import DepthwiseSolver, ElementwiseSolver, Ge
 from niello.compiler.solvers.products import ConvSolver, MatmulSolver
 from niello.compiler.solvers.sorting import MergeSortSolver
 from niello.compiler.solvers.winograd import WinogradSolver
+from niello.compiler.solvers.sparse import SPARSE_SOLVERS
 from niello.ir.signature import Signature
 from niello.runtime.target import Target
 
@@ -18,6 +19,7 @@ SOLVERS: list[Solver] = [
     ReductionSolver(),
     ElementwiseSolver(),
     MergeSortSolver(),
+    *SPARSE_SOLVERS,
     GeneralSolver(),
 ]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from niello.compiler import tiling
 from niello.compiler.solvers.base import PerformanceConfig, Solver
-from niello.ir.primitives import Attention, Contract, Conv, Reduce, Sort
+from niello.ir.primitives import Attention, Contract, Conv, EntryRows, Reduce, RowReduce, Search, Sort, Traversal
 from niello.ir.signature import Signature
 from niello.runtime.target import Target
 
@@ -20,14 +20,14 @@ class NestConfig(PerformanceConfig):
 
 
 class GeneralSolver(Solver):
-    """Plain scalar loops. It applies to everything but a sort, so the others may be narrow."""
+    """Plain scalar loops. It applies to every nest, so the others may be narrow."""
 
     name = "general"
     generator = "niello.compiler.codegen.nests:generate_scalar"
     config_type = PerformanceConfig
 
     def is_applicable(self, signature: Signature, target: Target) -> bool:
-        return not _has(signature, Sort)
+        return is_nest(signature)
 
     def accepts(self, signature: Signature, target: Target, config: PerformanceConfig) -> bool:
         return False
@@ -52,13 +52,24 @@ def _has(signature: Signature, *primitives: type) -> bool:
     return any(isinstance(node.op, primitives) for node in signature.nodes)
 
 
+def is_nest(signature: Signature) -> bool:
+    """Whether every output is an expression in one index, so that no primitive brings loops of its own."""
+    has_own_loops = any(isinstance(x.op, Sort | Traversal) and not isinstance(x.op, EntryRows) for x in signature.nodes)
+    is_row_list = isinstance(signature.outputs[0].op, EntryRows)
+    return not has_own_loops and not is_row_list and len({output.shape for output in signature.outputs}) == 1
+
+
+def is_dense_nest(signature: Signature) -> bool:
+    return is_nest(signature) and not _has(signature, RowReduce, Search)
+
+
 class ElementwiseSolver(_VectorSolver):
     """Chains of maps and data movement, vectorised along the output's rows."""
 
     name = "elementwise"
 
     def is_applicable(self, signature: Signature, target: Target) -> bool:
-        return not _has(signature, Attention, Reduce, Contract, Conv, Sort)
+        return is_dense_nest(signature) and not _has(signature, Attention, Reduce, Contract, Conv)
 
 
 class ReductionSolver(_VectorSolver):
@@ -67,7 +78,11 @@ class ReductionSolver(_VectorSolver):
     name = "row_reduction"
 
     def is_applicable(self, signature: Signature, target: Target) -> bool:
-        return _has(signature, Reduce, Contract) and not any(map(tiling.runs_on_tiles, signature.nodes))
+        return (
+            is_dense_nest(signature)
+            and _has(signature, Reduce, Contract)
+            and not any(map(tiling.runs_on_tiles, signature.nodes))
+        )
 
 
 class DepthwiseSolver(_VectorSolver):

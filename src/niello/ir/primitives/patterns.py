@@ -42,11 +42,12 @@ class Search(Primitive):
 
     def element(self, node: Node, index: Shape, read: Reader) -> Term:
         offsets, columns, rows, keys = node.inputs
+        key = read(keys, index)
 
         def search(at: Shape) -> Term:
             entry = read.entries(offsets, at[0], columns.shape[0])
             bounds = read(offsets, at), read(offsets, [at[0] + 1])
-            return Bisect(INT32, entry, *bounds, read(keys, index), read(columns, [entry]))
+            return Bisect(INT32, entry, *bounds, key, read(columns, [entry]))
 
         return read.lookup(node, [read(rows, index)], (offsets.shape[0] - 1,), search)
 
@@ -57,6 +58,7 @@ class KeptEntries(Traversal):
 
     count: Dim
     on_demand = (2,)
+    walks = 0
 
     def infer(self, *operands: Node) -> Type:
         return INT32, (self.count,)

@@ -57,6 +57,7 @@ class Push(Traversal):
 
     monoid: Monoid
     on_demand = (8, 9, 10)
+    walks = 4
     overwrites = 3
 
     def parts(self, *operands: Node) -> list[Type]:

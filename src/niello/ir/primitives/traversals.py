@@ -54,6 +54,7 @@ class Traversal(Primitive):
     """
 
     on_demand: ClassVar[tuple[int, ...]] = ()
+    walks: ClassVar[int | None] = None  # The offsets by whose rows it goes through those operands.
 
     def parts(self, *operands: Node) -> list[Type]:
         return []
@@ -73,6 +74,11 @@ class Part(Primitive):
 
     def reference(self, results: Array) -> Array:
         return np.asarray(results[self.number])
+
+
+def whole(node: Node) -> Node:
+    """The traversal that a part belongs to. Any other node is its own whole."""
+    return node.inputs[0] if isinstance(node.op, Part) else node
 
 
 def bundle(*results: Array) -> Array:

@@ -52,6 +52,7 @@ def union(
     The result has the type that `function` gives, or else `dtype`.
     """
     _require_same_shape(a, b)
+    fills_pattern = isinstance(a, Matrix) and a.has_no_gaps and b.has_no_gaps
     if isinstance(a, Matrix):
         a, b = restructuring.align(a, b)
     if defaults:
@@ -62,7 +63,7 @@ def union(
         combined = function(a, b)
         combined, left_only, right_only = (cast(x, dtype or combined.dtype) for x in (combined, a.values, b.values))
         values = choose(a.present, choose(b.present, combined, left_only), right_only)
-    present = either(a.present, b.present)
+    present = a.builder.constant([True]) if fills_pattern else either(a.present, b.present)
     return a.with_entries(values, present) if isinstance(a, Matrix) else Vector(values, present, a.size, _span(a, b))
 
 

@@ -49,4 +49,13 @@ class Scratch(IntEnum):
     FAULT_CHECK = 2  # 1 + the number of the check that failed.
     FAULT_INDEX = 3
     FAULT_EXTENT = 4
+    COMMON = 5  # The address of the memory that all threads share.
     PAYLOAD = 8
+
+
+class Common(IntEnum):
+    """Where a kernel's work items leave partial results, for the thread that finishes last to combine."""
+
+    ITEMS_DONE = 0  # It is 0 between steps.
+    PARTIALS = 16
+    END = PARTIALS + 32768

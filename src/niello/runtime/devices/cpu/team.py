@@ -39,6 +39,8 @@ class Team:
         self._words[abi.Team.CLOCK_ID] = time.CLOCK_MONOTONIC
         self._pthread("mutex_init", abi.Team.MUTEX)
         self._pthread("cond_init", abi.Team.CONDITION)
+        self._common = aligned_bytes(abi.Common.END * _WORD).view(np.int64)
+        self._common[abi.Common.ITEMS_DONE] = 0
         self.reserve(0, 0, 0)
         serve = _SERVE(self._library.address("serve"))
         self._workers = [
@@ -56,6 +58,7 @@ class Team:
             stride = (abi.Scratch.PAYLOAD * _WORD + scratch_bytes) // _PAGE * _PAGE + _PAGE
             self._scratch = aligned_bytes(stride * self._threads).view(np.int64).reshape(self._threads, -1)
             self._scratch[:, : abi.Scratch.PAYLOAD] = 0
+            self._scratch[:, abi.Scratch.COMMON] = self._common.ctypes.data
             self.scratch_bytes, self._words[abi.Team.SCRATCH] = scratch_bytes, self._scratch.ctypes.data
             self._words[abi.Team.SCRATCH_STRIDE] = stride
         if argument_count > self.argument_count:

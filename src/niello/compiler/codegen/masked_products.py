@@ -1,0 +1,68 @@
+"""One row of a sparse product, at the entries of a given pattern.
+
+Both ways first mark one row's columns in a dense scratch vector, with each entry's position plus one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from niello.compiler.codegen import segments
+from niello.compiler.codegen.control import Local, each, when
+from niello.compiler.codegen.pointers import Pointer
+from niello.compiler.codegen.registers import Reg, constant
+from niello.compiler.codegen.rows import Operands
+from niello.ir.dtypes import BOOL, INT64
+from niello.ir.node import Node
+from niello.ir.primitives import MaskedProduct
+
+
+def emit_row(operands: Operands, node: Node, op: MaskedProduct, marks: Pointer, row: Reg) -> None:
+    offsets, columns, left_offsets, left_columns, left_values, right_offsets, right_columns, right_values = node.inputs
+    values, present = operands.output(0), operands.output(1)
+    wanted, left = operands.span(offsets, row), operands.span(left_offsets, row)
+
+    def product(left_entry: Reg, right_entry: Reg, inner: Reg, column: Reg) -> Reg:
+        factors = operands.read(left_values, left_entry), operands.read(right_values, right_entry)
+        return segments.call(op.multiply, *factors, row, inner, column)
+
+    def by_dots() -> None:
+        with _marking(operands, marks, left_columns, left):
+            for entry in each(*wanted):
+                column = operands.index(columns, entry)
+                total, met = Local(segments.identity(op.monoid)), Local(constant(0, marks.dtype))
+                for right in each(*operands.span(right_offsets, column)):
+                    inner = operands.index(right_columns, right)
+                    mark = marks[inner]
+                    term = product((mark.to(INT64) - 1).max(left[0]), right, inner, column)
+                    segments.accumulate(total, op.monoid, term, mark.differs(0))
+                    met.set(met.get() | mark)
+                values[entry], present[entry] = total.get(), met.get().differs(0)
+
+    def by_rows() -> None:
+        with _marking(operands, marks, columns, wanted):
+            for entry in each(*left):
+                inner = operands.index(left_columns, entry)
+                for right in each(*operands.span(right_offsets, inner)):
+                    column = operands.index(right_columns, right)
+                    target = marks[column].to(INT64) - 1
+                    with when(target >= 0):
+                        term = product(entry, right, inner, column)
+                        values[target], present[target] = segments.call(op.monoid.combine, values[target], term), True
+
+    has_work = (wanted[0] < wanted[1]) & (left[0] < left[1])
+    with when(~has_work | constant(not op.by_dots, BOOL)):
+        for entry in each(*wanted):
+            values[entry], present[entry] = segments.identity(op.monoid), False
+    with when(has_work):
+        (by_dots if op.by_dots else by_rows)()
+
+
+@contextmanager
+def _marking(operands: Operands, marks: Pointer, columns: Node, span: tuple[Reg, Reg]) -> Iterator[None]:
+    for entry in each(*span):
+        marks[operands.index(columns, entry)] = (entry + 1).to(marks.dtype)
+    yield
+    for entry in each(*span):
+        marks[operands.index(columns, entry)] = 0

@@ -1,0 +1,95 @@
+"""Scalar functions, and the loops whose bounds arrive as data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from niello.compiler.codegen import registers
+from niello.compiler.codegen.control import Local, each, repeat, when
+from niello.compiler.codegen.registers import Reg, constant, word
+from niello.ir.dtypes import INT64
+from niello.ir.primitives import Bitcast, Cast, Constant, Map, Monoid
+from niello.ir.signature import Signature
+from niello.ir.terms import Bisect, Segment
+
+if TYPE_CHECKING:
+    from niello.compiler.codegen.emitter import Scope
+
+
+def call(function: Signature, *arguments: Reg) -> Reg:
+    """Inline a function of scalars. It works on vectors too."""
+    values = dict(zip(function.inputs, arguments))
+    for node in function.nodes[len(arguments) :]:
+        operands = [values[operand] for operand in node.inputs]
+        match node.op:
+            case Map(op):
+                values[node] = registers.apply(op, *operands)
+            case Cast(dtype):
+                values[node] = operands[0].to(dtype)
+            case Bitcast(dtype):
+                values[node] = operands[0].bits_as(dtype)
+            case Constant(array):
+                values[node] = constant(array.item(), array.dtype)
+            case _:  # A view of one element.
+                (values[node],) = operands
+    return values[function.outputs[0]]
+
+
+def identity(monoid: Monoid, width: int = 0) -> Reg:
+    return constant(monoid.identity, monoid.dtype, width)
+
+
+def accumulate(total: Local, monoid: Monoid, value: Reg, condition: Reg | None = None) -> None:
+    """Without a branch, which would be mispredicted half the time."""
+    operand = value if condition is None else condition.select(value, identity(monoid))
+    total.set(call(monoid.combine, total.get(), operand))
+
+
+def reduce(scope: Scope, segment: Segment) -> Reg:
+    scope.lift([segment])
+    monoid, total = segment.monoid, Local(identity(segment.monoid))
+    begin, end = (scope.value(bound).to(INT64) for bound in (segment.begin, segment.end))
+    if monoid.terminal is None and not monoid.takes_any:
+        for entry in each(begin, end):
+            inner = scope.bind({segment.variable: entry})
+            accumulate(total, monoid, inner.value(segment.body), inner.value(segment.keep))
+        return total.get()
+    position = Local(begin)
+    with repeat() as again, when(position.get() < end):
+        inner = scope.bind({segment.variable: position.get()})
+        position.set(position.get() + 1)
+        keep = inner.value(segment.keep)
+        if monoid.terminal is None:
+            again.set(~keep)
+            with when(keep):
+                total.set(inner.bind().value(segment.body))
+        else:
+            accumulate(total, monoid, inner.value(segment.body), keep)
+            again.set(total.get().differs(monoid.terminal))
+    return total.get()
+
+
+def search(scope: Scope, term: Bisect) -> Reg:
+    def element(position: Reg) -> Reg:
+        found: Reg = scope.bind({term.variable: position}).value(term.body)
+        return found
+
+    key, end = scope.value(term.key), scope.value(term.end).to(INT64)
+    position = first_not(scope.value(term.begin).to(INT64), end, lambda middle: element(middle) < key)
+    result = Local(-1)
+    with when(position < end):
+        result.set(element(position).equals(key).select(position, -1))
+    return result.get().to(term.dtype)
+
+
+def first_not(begin: Reg | int, end: Reg, is_early: Callable[[Reg], Reg]) -> Reg:
+    """The first position at which `is_early` fails, or `end`, by bisection."""
+    low, high = Local(word(begin)), Local(end)
+    with repeat() as again, when(low.get() < high.get()):
+        again.set(True)
+        middle = (low.get() + high.get()) >> 1
+        goes_right = is_early(middle)
+        low.set(goes_right.select(middle + 1, low.get()))
+        high.set(goes_right.select(high.get(), middle))
+    return low.get()

@@ -1,0 +1,149 @@
+"""Generates a sweep. Its body is written once, and emitted under whichever loop fits.
+
+That is a vectorised range, the rows of a pattern, a listing, or the entries that a masked product has just made.
+Each work item leaves its totals in common memory; the last thread to finish combines them and computes the scalars.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from niello.compiler.codegen import frame, masked_products, rows, segments
+from niello.compiler.codegen.control import Local, each, when
+from niello.compiler.codegen.emitter import Scope
+from niello.compiler.codegen.frame import Generated
+from niello.compiler.codegen.pointers import Pointer
+from niello.compiler.codegen.registers import SCALAR, Reg
+from niello.compiler.codegen.rows import Operands, SlabWriter
+from niello.compiler.lowering import Lowering
+from niello.compiler.solvers.sparse import SweepConfig
+from niello.ir import terms
+from niello.ir.dims import Dim
+from niello.ir.dtypes import INT32, INT64, DType
+from niello.ir.node import Node
+from niello.ir.primitives import MaskedProduct, Monoid, Overwrite, Part, Relist, RowReduce, Sweep, Total
+from niello.ir.primitives.traversals import whole
+from niello.ir.signature import Signature
+from niello.ir.terms import Bisect, Load, Lookup, Segment, Store
+from niello.runtime.devices.cpu.abi import Common, Scratch
+from niello.runtime.target import Target
+
+
+def generate(signature: Signature, target: Target, perf_config: SweepConfig | None = None) -> Generated:
+    return _Generator(signature, target, perf_config or SweepConfig(rows.GRAIN)).generate()
+
+
+class _Generator:
+    def __init__(self, signature: Signature, target: Target, config: SweepConfig) -> None:
+        self.signature, self.config = signature, config
+        self.lowering = lowering = Lowering(signature)
+        sweeps = [(node, node.op) for node in signature.nodes if isinstance(node.op, Sweep)]
+        vectors = [node for node in signature.outputs if node.shape != (1,)]
+        self.listing = next((op.listing(node) for node, op in sweeps), ())
+        self.product = next((node for node in signature.nodes if isinstance(node.op, MaskedProduct)), None)
+        swept = [*vectors, *(node.inputs[0] for node, _ in sweeps), *signature.outputs]
+        self.index = index = lowering.fresh.one(swept[0].shape[0])
+        self.stores: list[Store] = []
+        self.scalars: list[int] = []
+        self.relists: list[tuple[Node, int]] = []
+        for number, node in enumerate(signature.outputs):
+            if whole(node) is self.product:
+                lowering.given[node] = Load(node.dtype, f"out{number}", index)
+            elif isinstance(node.op, Part):
+                self.relists += [(whole(node), number)] if node.op.number == 0 else []
+            elif node.shape == (1,):
+                self.scalars.append(number)
+            else:
+                new = node.inputs[1] if isinstance(node.op, Overwrite) else node
+                self.stores.append(lowering.store(number, [index], lowering(new, [index])))
+        self.totals = [(node, op.monoid) for node, op in sweeps if isinstance(op, Total)]
+        self.addends = [lowering(node.inputs[0], [index]) for node, _ in self.totals]
+        self.kept = [[lowering(node.inputs[k], [index]) for k in (4, 5)] for node, _ in self.relists]
+        self.values = [*(store.value for store in self.stores), *self.addends, *(x for pair in self.kept for x in pair)]
+
+        is_serial = bool(self.listing) or any(isinstance(op, Relist) for _, op in sweeps)
+        is_irregular = any(isinstance(term, Segment | Bisect | Lookup) for term in terms.walk(*self.values))
+        self.width = SCALAR if is_serial or is_irregular else 2 * target.lanes(4)
+        pulls = [node for node in signature.nodes if isinstance(node.op, RowReduce) and node.shape == (index.extent,)]
+        self.offsets = next((node.inputs[0] for node in ([self.product] if self.product else pulls)), None)
+        entries = sum(node.inputs[3].size for node in pulls) + (16 * index.extent if self.product else 0)
+        self.work: Dim = 0 if is_serial else index.extent * (4 if is_irregular else 1) + entries
+        room = (Common.END - Common.PARTIALS) // max(len(self.totals), 1)
+        self.items = rows.item_count(self.work, config.grain, min(rows.MOST_ITEMS, room))
+
+    def generate(self) -> Generated:
+        scratch: dict[str, tuple[DType, Dim]] = {"totals": (INT64, len(self.totals))}
+        if self.product and isinstance(self.product.op, MaskedProduct):
+            scratch["marks"] = INT32, self.product.op.width
+        with frame.kernel(self.signature, scratch, SCALAR) as kernel:
+            operands, common = Operands(kernel, self.lowering), Pointer.at(kernel.head[Scratch.COMMON])
+            items = kernel.scope.index(self.items)
+            kernel.scope.lift(self.values)
+            for item in each(kernel.begin, kernel.end):
+                for number, total in enumerate(self._item(operands, item, items)):
+                    self._partial(common, item, number).store(total)
+            if self.scalars:
+                count = kernel.end - kernel.begin
+                with when(((common + Common.ITEMS_DONE).fetch_add(count) + count).equals(items)):
+                    common[Common.ITEMS_DONE] = 0
+                    self._finish(kernel, common, items)
+        return Generated(kernel.module, str(self.config), self.items, 4 * self.work, kernel.scratch_bytes)
+
+    def _item(self, operands: Operands, item: Reg, items: Reg) -> list[Reg]:
+        totals = [Local(segments.identity(monoid, self.width)) for _, monoid in self.totals]
+        slabs = [SlabWriter(operands, node.inputs, number) for node, number in self.relists]
+        for scope in self._indices(operands, item, items):
+            # Everything is read before anything is written, since outputs may overwrite inputs.
+            for value in self.values:
+                scope.value(value)
+            scope.run(self.stores)
+            for total, (_, monoid), addend in zip(totals, self.totals, self.addends):
+                segments.accumulate(total, monoid, scope.value(addend), scope.mask)
+            for slab, (keep, value) in zip(slabs, self.kept):
+                position = scope.index(self.index)
+                with when(scope.value(keep)):
+                    slab.append(position, scope.value(value))
+        for slab in slabs:
+            slab.close()
+        return [_across_lanes(total.get(), monoid) for total, (_, monoid) in zip(totals, self.totals)]
+
+    def _indices(self, operands: Operands, item: Reg, items: Reg) -> Iterator[Scope]:
+        scope = operands.kernel.scope.bind()
+        if self.listing:
+            indices, used = self.listing
+            for position in each(0, operands.index(used, 0)):
+                yield scope.bind({self.index: operands.index(indices, position)})
+            return
+        if self.offsets is None:
+            extent = scope.index(self.index.extent)
+            span = item * extent // items, (item + 1) * extent // items
+        else:
+            span = operands.rows_of_items(self.offsets, item, item + 1, self.items)
+        if self.product and self.offsets and isinstance(op := self.product.op, MaskedProduct):
+            marks = operands.blank_marks("marks", op.width)
+            for row in each(*span):
+                masked_products.emit_row(operands, self.product, op, marks, row)
+            span = operands.index(self.offsets, span[0]), operands.index(self.offsets, span[1])
+        yield from scope.steps(self.index, self.width, span, masked=True)
+
+    def _partial(self, common: Pointer, item: Reg, number: int) -> Pointer:
+        return (common + (item * len(self.totals) + (Common.PARTIALS + number))).cast(self.totals[number][1].dtype)
+
+    def _finish(self, kernel: frame.Frame, common: Pointer, items: Reg) -> None:
+        buffers = {}
+        for number, (node, monoid) in enumerate(self.totals):
+            total = Local(segments.identity(monoid))
+            for item in each(0, items):
+                segments.accumulate(total, monoid, self._partial(common, item, number).load())
+            buffers[f"total{number}"] = (kernel.scratch["totals"] + number).cast(monoid.dtype)
+            buffers[f"total{number}"].store(total.get())
+            self.lowering.given[node] = Load(node.dtype, f"total{number}", 0)
+        kernel.scope.bind(**buffers).run([self.lowering.store(number, [0]) for number in self.scalars])
+
+
+def _across_lanes(total: Reg, monoid: Monoid) -> Reg:
+    while total.width > 1:
+        half = total.width // 2
+        low, high = total.shuffle(total, range(half)), total.shuffle(total, range(half, 2 * half))
+        total = segments.call(monoid.combine, low, high).spread(half)
+    return total.first_lane()
