@@ -52,6 +52,7 @@ class Timeline:
         self._queue: list[tuple[Job, str, Sequence[Storage]]] = []
         self._queued_bytes = 0
         self._unreported: _Failure | None = None
+        self._has_ever_failed = False
 
     def create(self, contents: Array) -> Storage:
         storage = Storage(contents.shape, contents.dtype)
@@ -68,23 +69,23 @@ class Timeline:
             self.device.write(buffer, contents)
             storage.buffer, storage.failure = buffer, None
 
-    def dispatch(self, program: Program, graph: str, inputs: Sequence[Storage], outputs: Sequence[Storage]) -> None:
-        """Queue a program that is its plan's only stage. `graph` names it if it fails."""
+    def dispatch(self, program: Program, graph: str, storages: Sequence[Storage], input_count: int) -> None:
+        """Queue a program that is its plan's only stage, on inputs and then outputs. `graph` names it if it fails."""
         with self._lock:
-            buffers, failure = [], None
-            for storage in inputs:
-                _check_alive(storage)
+            buffers, outputs = [], storages[input_count:]
+            for storage in storages:
+                if storage.buffer is None:
+                    _check_alive(storage)
                 buffers.append(storage.buffer)
-                failure = failure or storage.failure
-            for storage in outputs:
-                _check_alive(storage)
-                buffers.append(storage.buffer)
-            for storage in outputs:
-                storage.failure = failure
-            if failure is None:
-                self._queue.append((Job(program, buffers), graph, outputs))
-                if len(self._queue) >= MOST_QUEUED_JOBS:
-                    self._flush()
+            if self._has_ever_failed:
+                failure = next(filter(None, (storage.failure for storage in storages[:input_count])), None)
+                for storage in outputs:
+                    storage.failure = failure
+                if failure:
+                    return
+            self._queue.append((Job(program, buffers), graph, outputs))
+            if len(self._queue) >= MOST_QUEUED_JOBS:
+                self._flush()
 
     def read(self, storage: Storage, destination: Array) -> None:
         """Raises for a failure that no read has reported yet, and for one that `storage` depends on."""
@@ -122,6 +123,7 @@ class Timeline:
         except BaseException as error:
             # A device does not say how far it came, so nothing that the submission writes can be trusted.
             failure = _Failure(list(dict.fromkeys(graph for _, graph, _ in queue)), error)
+            self._has_ever_failed = True
             for job, _, outputs in queue:
                 for storage, buffer in zip(outputs, job.buffers[-len(outputs) :]):
                     if storage.buffer is buffer:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, overload
@@ -104,13 +104,12 @@ class MLGraphBuilder(ElementwiseOperators, ReductionOperators, ImageOperators, M
                 raise ArgumentError(f"output {name!r} is an input or a constant itself; pass it through identity")
         sources, steps = recording.history(outputs.values())
         inputs = {name: operand for name, operand in self._inputs.items() if operand in sources}
-        values = {name: operand._value for name, operand in outputs.items()}
         source: _Fixed | _Recorded
         if self._named_sizes:
-            constants = [operand._value for operand in sources.difference(inputs.values())]
-            source = _Recorded(self._context, inputs, constants, steps, values, self._named_sizes)
+            constants = sources.difference(inputs.values())
+            source = _Recorded(self._context, inputs, constants, steps, dict(outputs), self._named_sizes)
         else:
-            graph = self._ir.finish(values)
+            graph = self._ir.finish({name: operand._value for name, operand in outputs.items()})
             source = _Fixed(replace(graph, inputs=tuple(spec for spec in graph.inputs if spec.name in inputs)))
         device = self._context._timeline.device
         built = MLGraph(self._context, Variants(Planner(source, device.target), device), label)
@@ -145,23 +144,23 @@ class _Recorded:
 
     context: MLContext
     inputs: Mapping[str, MLOperand]
-    constants: Sequence[Value]
+    constants: Collection[MLOperand]
     steps: Sequence[recording.Step]
-    outputs: Mapping[str, Value]
+    outputs: Mapping[str, MLOperand]
     named_sizes: Mapping[str, Dim]
     path = None
 
     def read(self, hints: Mapping[str, int]) -> tuple[Graph, Sequence[Path]]:
         builder = MLGraphBuilder(self.context)
         builder._ir = Builder(hints)
-        known = {old: MLOperand(Value(builder._ir, old.node)) for old in self.constants}
-        known |= {old._value: builder.input(name, old.data_type, old.shape) for name, old in self.inputs.items()}
+        sources = {old: MLOperand(Value(builder._ir, old._value.node)) for old in self.constants}
+        sources |= {old: builder.input(name, old.data_type, old.shape) for name, old in self.inputs.items()}
         fed = set(builder._named_sizes)
         builder._named_sizes |= {text: size for text, size in self.named_sizes.items() if dims.free(size) <= fed}
         try:
-            recording.repeat(self.steps, builder, known)
+            translate = recording.repeat(self.steps, builder, sources)
         except ShapeError as error:
             if hints:
                 raise
             raise ShapeError(f"{error}; only the inputs that the outputs depend on give sizes to a graph") from None
-        return builder._ir.finish({name: known[value]._value for name, value in self.outputs.items()}), ()
+        return builder._ir.finish({name: translate(old)._value for name, old in self.outputs.items()}), ()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from niello.engine.feeds import check_names
 from niello.engine.variants import Variants
 from niello.errors import ArgumentError, DataTypeError, InvalidStateError, NielloError, ShapeError
 from niello.ir.specs import TensorSpec
+from niello.runtime.context import Storage
 from niello.runtime.devices import Program
 from niello.webnn.tensor import MLTensor, own_tensor
 
@@ -28,7 +29,7 @@ class MLGraph:
         self._output_names = [spec.name for spec in variants.plan.outputs]
         ends = f"({', '.join(self._input_names)}) -> ({', '.join(self._output_names)})"
         self._name = f"graph [{label}]" if label else f"graph {ends}"
-        self._programs: dict[tuple[Any, ...], Program] = {}  # By the kinds of the tensors that passed the checks.
+        self._programs: dict[str, Program] = {}  # By the kinds of the tensors that passed the checks.
         context._adopt(self)
 
     def destroy(self) -> None:
@@ -52,18 +53,25 @@ class MLGraph:
 
     def _dispatch(self, inputs: Mapping[str, MLTensor], outputs: Mapping[str, MLTensor]) -> None:
         # The usual case, done quickly: distinct tensors of kinds that this graph has been given before.
+        kinds, storages = "", []
         try:
-            tensors = [*map(inputs.__getitem__, self._input_names), *map(outputs.__getitem__, self._output_names)]
-            program = self._programs[tuple([tensor._kind for tensor in tensors])]
-            is_usual = len(set(tensors)) == len(tensors) == len(inputs) + len(outputs)
+            for name in self._input_names:
+                tensor = inputs[name]
+                kinds += tensor._kind
+                storages.append(tensor._storage)
+            for name in self._output_names:
+                tensor = outputs[name]
+                kinds += tensor._kind
+                storages.append(tensor._storage)
+            program = self._programs[kinds]
+            is_usual = len(set(storages)) == len(storages) == len(inputs) + len(outputs)
         except (LookupError, AttributeError, TypeError):
             is_usual = False
         if not is_usual:
-            tensors, program = self._bind(inputs, outputs)
-        storages, count = [tensor._storage for tensor in tensors], len(self._input_names)
-        self._context._timeline.dispatch(program, self._name, storages[:count], storages[count:])
+            storages, program = self._bind(inputs, outputs)
+        self._context._timeline.dispatch(program, self._name, storages, len(self._input_names))
 
-    def _bind(self, inputs: object, outputs: object) -> tuple[list[MLTensor], Program]:
+    def _bind(self, inputs: object, outputs: object) -> tuple[list[Storage], Program]:
         programs, variants = self._programs, self._alive()
         try:
             read = self._match("input", variants.plan.inputs, inputs)
@@ -80,8 +88,8 @@ class MLGraph:
             raise type(error)(f"dispatch of {self._name}: {error}") from None
         if len(programs) >= _MOST_REMEMBERED_BINDINGS:
             programs.clear()
-        programs[tuple(tensor._kind for tensor in roles)] = call.program
-        return list(roles), call.program
+        programs["".join(tensor._kind for tensor in roles)] = call.program
+        return [tensor._storage for tensor in roles], call.program
 
     def _match(self, side: str, specs: Sequence[TensorSpec], given: object) -> dict[str, MLTensor]:
         """The tensors in the graph's order, by what to call them in an error."""

@@ -14,11 +14,12 @@ if TYPE_CHECKING:
 class MLOperand:
     """An input, a constant or an operator's result. An `MLGraphBuilder` makes it, and only that builder takes it."""
 
-    __slots__ = ("_step", "_value")
+    __slots__ = ("_position", "_step", "_value")
 
     def __init__(self, value: Value) -> None:
         self._value = value
-        self._step: Step | None = None  # The operator that made it.
+        self._step: Step | None = None  # The call that made it, and which of its results it is.
+        self._position = 0
 
     @property
     def data_type(self) -> DataType:

@@ -30,7 +30,6 @@ class Step:
 
     name: str
     arguments: Mapping[str, Any]
-    results: tuple[Value, ...]
     number: int = field(default_factory=itertools.count().__next__)
 
     @property
@@ -99,9 +98,9 @@ def operator(usual: Limit, **special: Limit) -> Callable[[Method], Method]:
                     self._admit(operand._value)
             except NielloError as error:
                 raise type(error)(_complaint(name, label, given, error)) from None
-            step = Step(name, given, tuple(operand._value for operand in made))
-            for operand in made:
-                operand._step = step
+            step = Step(name, given)
+            for position, operand in enumerate(made):
+                operand._step, operand._position = step, position
             return result
 
         return cast(Method, call)
@@ -138,18 +137,21 @@ def history(outputs: Iterable[MLOperand]) -> tuple[set[MLOperand], list[Step]]:
     return sources, sorted(steps, key=lambda step: step.number)
 
 
-def repeat(steps: Iterable[Step], builder: Recorder, known: dict[Value, MLOperand]) -> None:
-    """Make the calls again on `builder`. `known` has its operand for each source, and gains one for each result."""
+def repeat(
+    steps: Iterable[Step], builder: Recorder, sources: Mapping[MLOperand, MLOperand]
+) -> Callable[[MLOperand], MLOperand]:
+    """Make the calls again on `builder`, starting from its own `sources`. Returns the way from old operands to new."""
+    results: dict[Step, list[MLOperand]] = {}
 
     def translate(argument: Any) -> Any:
-        if isinstance(argument, tuple):
-            return tuple(map(translate, argument))
-        return known[argument._value] if isinstance(argument, MLOperand) else argument
+        if isinstance(argument, MLOperand):
+            return sources[argument] if argument._step is None else results[argument._step][argument._position]
+        return tuple(map(translate, argument)) if isinstance(argument, tuple) else argument
 
     for step in steps:
         result = getattr(builder, step.name)(**{key: translate(each) for key, each in step.arguments.items()})
-        for old, new in zip(step.results, result if isinstance(result, list) else [result]):
-            known.setdefault(old, new)
+        results[step] = result if isinstance(result, list) else [result]
+    return translate
 
 
 def _bind(signature: inspect.Signature, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -28,8 +28,8 @@ class MLTensor:
         self._context, self._storage = context, storage
         self._readable, self._writable, self._is_constant = readable, writable, constant is not None
         self._constant = constant  # It stays on the host, where `build` packs it.
-        # Tensors of one kind can stand in for each other in a dispatch.
-        self._kind = id(context), storage.dtype.name, storage.shape, self._is_constant
+        # Tensors of one kind can stand in for each other in a dispatch. Text is quicker to join and hash than tuples.
+        self._kind = f"{id(context)} {self._is_constant} {storage.dtype.str}{storage.shape}"
         context._adopt(self)
 
     @property
