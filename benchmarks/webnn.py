@@ -1,4 +1,4 @@
-"""What the WebNN calls themselves cost, on a graph so tiny that its kernel takes next to no time."""
+"""What a WebNN dispatch itself costs, on a graph so tiny that its kernel takes next to no time."""
 
 import statistics
 import time
@@ -18,26 +18,23 @@ def main() -> None:
     a, b = (context.create_tensor("float32", [16], readable=True, writable=True) for _ in range(2))
     zeros = np.zeros(16, np.float32)
 
-    def burst() -> tuple[float, ...]:
+    def burst() -> tuple[float, float]:
         x, y = a, b
-        start = time.perf_counter()
         context.write_tensor(x, zeros)
-        written = time.perf_counter()
+        start = time.perf_counter()
         for _ in range(CHAIN):
             context.dispatch(graph, {"x": x}, {"y": y})
             x, y = y, x
         queued = time.perf_counter()
         result = context.read_tensor(x)
         read = time.perf_counter()
-        computed = context.compute(graph, {"x": zeros})["y"]
-        end = time.perf_counter()
-        assert (result == CHAIN).all() and (computed == 1).all()
-        return (queued - written) / CHAIN, (read - written) / CHAIN, written - start, end - read
+        assert (result == CHAIN).all()
+        return (queued - start) / CHAIN, (read - start) / CHAIN
 
     with niello.trace() as trace:
         burst()
-    print(f"{CHAIN} chained dispatches and one read: {trace.submissions - 1} submission")  # The other is compute's.
+    print(f"{CHAIN} chained dispatches and one read: {trace.submissions} submission")
     rounds = [np.min([burst() for _ in range(BURSTS)], axis=0) for _ in range(ROUNDS)]
-    names = ["a queued dispatch", "the same, with its share of the run and the read", "write_tensor", "compute"]
+    names = ["a queued dispatch", "the same, with its share of the run and the read"]
     for name, seconds in zip(names, zip(*rounds)):
         print(f"{name:<50}{statistics.median(seconds) * 1e6:6.1f} µs")

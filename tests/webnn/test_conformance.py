@@ -11,8 +11,8 @@ import niello
 
 ALL = read_cases(SHARED / "conformance" / "webnn")
 CASES = {key: case for key, case in ALL.items() if "outsideSpec" not in case}
-WITH_CONSTANTS = {
-    key: case for key, case in CASES.items() if any(x.get("constant") for x in case["graph"]["inputs"].values())
+ALL_CONSTANT = {
+    key: case for key, case in CASES.items() if all(x.get("constant") for x in case["graph"]["inputs"].values())
 }
 
 
@@ -22,7 +22,7 @@ def each_of(keys):
 
 @functools.lru_cache(maxsize=1)
 def results_of_file(file, device, feed_constants):
-    keys = [key for key in (WITH_CONSTANTS if feed_constants else CASES) if key[0] == file]
+    keys = [key for key in (ALL_CONSTANT if feed_constants else CASES) if key[0] == file]
     try:
         return dict(zip(keys, run_together([CASES[key] for key in keys], device, feed_constants)))
     except niello.NielloError as error:
@@ -47,9 +47,9 @@ def test_case(key, device):
     check(key, device)
 
 
-@each_of(WITH_CONSTANTS)
+@each_of(ALL_CONSTANT)
 def test_case_with_its_constants_fed(key):
-    """Constants are folded by NumPy while building, which would hide the kernels."""
+    """A case with only constants is folded by NumPy while building, which hides its kernels."""
     check(key, "cpu", feed_constants=True)
 
 

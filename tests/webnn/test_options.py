@@ -251,9 +251,13 @@ def test_rank_8(run, rng):
     np.testing.assert_array_equal(actual, np.pad(np.tile(x.transpose(order), [1, 2] * 4), (1, 0), "edge"))
 
 
-def test_concat_of_many(run, rng):
-    parts = [floats(rng, 2, 1 + number % 3) for number in range(300)]
-    np.testing.assert_array_equal(run(lambda b, *parts: b.concat(parts, 1), *parts), np.concatenate(parts, 1))
+def test_a_concat_of_thousands_needs_only_a_few_small_kernels(run, rng, device):
+    parts = [floats(rng, 2, 1 + number % 2) for number in range(2081)]
+    with niello.trace() as trace:
+        actual = run(lambda b, *parts: b.concat(parts, 1), *parts)
+    np.testing.assert_array_equal(actual, np.concatenate(parts, 1))
+    assert trace.compiled < 8
+    assert len(trace.launches) > 1 or device == "reference"
 
 
 def test_a_product_and_the_maps_after_it_are_one_kernel(run, rng):

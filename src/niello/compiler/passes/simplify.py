@@ -13,7 +13,9 @@ from niello.ir.node import Node
 from niello.ir.primitives import (
     Broadcast,
     Cast,
+    Concat,
     Constant,
+    Copy,
     Elementwise,
     Iota,
     Map,
@@ -26,6 +28,7 @@ from niello.ir.primitives import (
 )
 
 _LARGEST_CHECKED_FOR_SPLAT = 1024
+_MOST_JOINED = 32
 
 
 def splat_value(node: Node) -> Number | None:
@@ -138,6 +141,14 @@ def multiply_by_exact_reciprocal(node: Node) -> Node | None:
     return None
 
 
+def join_in_rounds(node: Node) -> Node | None:
+    """A kernel's compile time grows faster than its branches, so a very wide concatenation takes several kernels."""
+    if not isinstance(node.op, Concat) or len(node.inputs) <= 2 * _MOST_JOINED:
+        return None
+    runs = (node.inputs[start : start + _MOST_JOINED] for start in range(0, len(node.inputs), _MOST_JOINED))
+    return derive(node, node.op, *(derive(node, Copy(), derive(node, node.op, *run)) for run in runs))
+
+
 RULES: list[Rule] = [
     drop_identity,
     splat_uniform_constant,
@@ -147,4 +158,5 @@ RULES: list[Rule] = [
     broadcast_last,
     expand_small_power,
     multiply_by_exact_reciprocal,
+    join_in_rounds,
 ]
