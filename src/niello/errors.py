@@ -42,6 +42,10 @@ class CompileError(NielloError, RuntimeError):
     """A kernel could not be generated."""
 
 
+class PerfDbError(NielloError, OSError):
+    """The perf-db cannot be read or written."""
+
+
 class DeviceError(NielloError, RuntimeError):
     """A device is absent or cannot run the work."""
 

@@ -15,6 +15,18 @@ def cache_dir() -> Path:
     return platformdirs.user_cache_path("niello")
 
 
+def perf_db_path() -> Path:
+    return cache_dir() / "perf.db"
+
+
+def searches() -> bool:
+    """Whether NIELLO_FIND asks for a search wherever the perf-db has no entry."""
+    mode = os.environ.get("NIELLO_FIND", "").strip() or "default"
+    if mode not in ("default", "search"):
+        raise ArgumentError(f"NIELLO_FIND must be default or search, not {mode!r}")
+    return mode == "search"
+
+
 def cache_limit_bytes() -> int:
     return _whole_number("NIELLO_CACHE_MB", default=8192) << 20
 

@@ -1,6 +1,7 @@
 """The solver API: what a kernel computes, and every way that Niello has of computing it."""
 
 from niello.compiler import kernels
+from niello.compiler.search.perfdb import PerfDb
 from niello.compiler.solvers.base import HEURISTIC_INIT_REQUEST, PerformanceConfig, Solution, Solver
 from niello.ir.signature import Signature
 from niello.runtime import devices
@@ -9,6 +10,7 @@ from niello.runtime.kernel import Kernel, RunResult, StreamConfig
 __all__ = [
     "HEURISTIC_INIT_REQUEST",
     "Kernel",
+    "PerfDb",
     "PerformanceConfig",
     "RunResult",
     "Signature",

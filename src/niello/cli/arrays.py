@@ -14,6 +14,7 @@ import numpy as np
 from niello import Model, TensorInfo
 from niello.errors import ArgumentError, FormatError, ShapeError
 from niello.ir.dtypes import Array
+from niello.runtime.comparison import worst_difference as worst_difference
 
 # A made-up free size is 1 on an input's first axis, which is usually the batch, and this on the others.
 _USUAL_SIZE = 32
@@ -59,21 +60,6 @@ def make_up(inputs: Sequence[TensorInfo], given: Mapping[str, tuple[int, ...]]) 
                 1  # No mask hides everything.
             )
     return feeds
-
-
-def worst_difference(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> float:
-    """The largest error in any output, as a share of that output's largest value. Integers must be equal."""
-    worst = 0.0
-    for name, wanted in expected.items():
-        found = actual[name]
-        if found.shape != wanted.shape:
-            return np.inf
-        finite = np.isfinite(wanted) & (wanted.dtype.kind == "f")
-        if not np.array_equal(found[~finite], wanted[~finite], equal_nan=True) or not np.isfinite(found[finite]).all():
-            return np.inf
-        error = np.abs(found[finite].astype(np.float64) - wanted[finite]).max(initial=0)
-        worst = max(worst, float(error / (np.abs(wanted[finite]).max(initial=0) or 1)))
-    return worst
 
 
 def write(path: Path, arrays: Mapping[str, Array]) -> None:

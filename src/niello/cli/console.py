@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from niello.ir.printing import format_table
 from niello.runtime import progress
 
 
@@ -37,10 +38,7 @@ def progress_bars() -> Iterator[None]:
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
-    cells = [list(map(str, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print(format_table(rows))
 
 
 def milliseconds(seconds: float) -> str:

@@ -48,6 +48,7 @@ def info() -> None:
         [
             ("folder", settings.cache_dir()),
             *((section, f"{used.entries} entries, {used.bytes / 2**20:.1f} MiB") for section, used in usages.items()),
+            ("perf-db", settings.perf_db_path() if settings.perf_db_path().exists() else "none yet"),
             ("limit", f"{settings.cache_limit_bytes() >> 20} MiB"),
         ]
     )
@@ -55,7 +56,7 @@ def info() -> None:
 
 @cache_app.command()
 def clear() -> None:
-    """Remove compiled kernels and plans. Downloaded models stay."""
+    """Remove compiled kernels and plans. The perf-db and downloaded models stay."""
     count = sum(cache.usage(section).entries for section in cache.SECTIONS)
     cache.clear()
     print(f"removed {count} entries from {settings.cache_dir()}")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from niello import settings
 from niello.compiler import solvers, workers
 from niello.compiler.solvers.base import PerformanceConfig, Solution, Solver
+from niello.errors import CompileError
 from niello.ir.signature import Signature
 from niello.runtime import cache, progress, trace
 from niello.runtime.kernel import Binary, ConcreteKernel, Kernel, ReferenceKernel
@@ -49,9 +50,20 @@ def build(choices: Sequence[Choice], target: Target) -> list[ConcreteKernel]:
     ]
 
 
+def try_to_build(choices: Sequence[Choice], target: Target) -> list[ConcreteKernel | None]:
+    """None for each that fails to compile."""
+    try:
+        return list(build(choices, target))
+    except CompileError as error:
+        if len(choices) > 1:  # Those before the failure are in the cache by now.
+            return [kernel for choice in choices for kernel in try_to_build([choice], target)]
+        settings.debug(1, error)
+        return [None] * len(choices)
+
+
 def listing(kernel: ConcreteKernel, stage: str) -> str:
     """The kernel's IR at one stage of code generation."""
-    solver = next(solver for solver in solvers.SOLVERS if solver.name == kernel.solver)
+    solver = solvers.named(kernel.solver)
     config = (
         solver.parse_config(kernel.config) if kernel.config else solver.default_config(kernel.signature, kernel.target)
     )

@@ -10,6 +10,7 @@ from niello.compiler import kernels, pipeline, workers
 from niello.engine.plans import Planner
 from niello.errors import ArgumentError
 from niello.ir import dims
+from niello.ir.printing import format_table
 from niello.runtime.kernel import ConcreteKernel
 from niello.runtime.plan import Plan, Step
 from niello.runtime.target import Target
@@ -64,8 +65,7 @@ class Explanation:
             seconds = kernel.seconds or 0
             times = [f"{seconds * 1e3:.3f}", f"{seconds / total:.1%}"] if total else []
             rows.append([str(number), *times, kernel.solver, kernel.config, kernel.output, _abridged(kernel.ops)])
-        widths = [max(map(len, column)) for column in zip(*rows)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines = [format_table(rows)]
         distinct = len({step.kernel for step in self._plan.steps})
         where = f" for {self._target.name}" if self._target else ""
         lines.append(
@@ -86,8 +86,9 @@ def time_steps(run: Callable[[], object], plan: Plan) -> list[float]:
             run()
         totals: defaultdict[int, float] = defaultdict(float)
         for launch in record.launches:
-            totals[id(launch._step)] += launch.seconds
-        times.append([totals[id(step)] for step in plan.steps])
+            # A tuned step is a copy of the plan's, with the very same operands.
+            totals[id(launch._step.operands)] += launch.seconds
+        times.append([totals[id(step.operands)] for step in plan.steps])
     return [min(column) for column in zip(*times)]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ import numpy as np
 from niello.engine import feeds as feeding
 from niello.engine.plans import Planner, Source
 from niello.engine.variants import Variants
+from niello.errors import ArgumentError
 from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.dtypes import Array, DType
@@ -19,6 +21,7 @@ from niello.ir.specs import TensorSpec
 from niello.runtime.devices import Device
 
 if TYPE_CHECKING:
+    from niello.compiler.search.tuner import TuningReport
     from niello.engine.explanation import Explanation
 
 
@@ -63,11 +66,18 @@ class Model:
         from niello.engine.explanation import Explanation, time_steps
 
         if feeds is None:
-            return Explanation(self._plan, self._planner, self._device.target)
+            return Explanation(self._variants.plan.at_sizes({}), self._planner, self._device.target)
         self.run(feeds)
         shapes = tuple(array.shape for array in feeding.to_arrays(self._plan.inputs, feeds))
-        plan = self._variants.bind(shapes).executable.plan
+        call = self._variants.bind(shapes)
+        plan = call.executable.plan.at_sizes(call.sizes)
         return Explanation(plan, self._planner, self._device.target, time_steps(lambda: self.run(feeds), plan))
+
+    def tune(self, feeds: Mapping[str, Any], seconds: float = 60) -> TuningReport:
+        """Search for about `seconds` for faster kernels at the sizes of `feeds`. Winners are stored, and used."""
+        if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real) or not float(seconds) >= 0:
+            raise ArgumentError(f"seconds must be a number that is not negative, not {seconds!r}")
+        return self._variants.tune(feeding.to_arrays(self._plan.inputs, feeds), float(seconds))
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from niello import settings
 from niello.errors import FormatError
 from niello.ir.graph import Graph
 from niello.runtime import cache
@@ -36,6 +38,20 @@ class Planner:
     def plan(self, hints: Mapping[str, int]) -> Plan:
         path = self._source.path
         key = cache.key(str(path), self._target, sorted(hints.items())) if path and self._target else None
+        plan = self._untuned_plan(hints, key)
+        if self._target is None or (version := _perf_db_version()) is None:
+            return plan
+        # The tuned kernels are an entry of their own, so a change to the perf-db rewrites no weights.
+        key, stamp = key and cache.key(key, "tuned"), (version, self._fingerprints)
+        if not (key and (entry := cache.load("plans", key)) and entry[0] == stamp):
+            from niello.compiler.search.lookup import tuned_kernels
+
+            entry = stamp, tuned_kernels(plan, self._target)
+            if key and all(map(_has_settled, self._fingerprints)):
+                cache.store("plans", key, entry)
+        return replace(plan, tuned=entry[1])
+
+    def _untuned_plan(self, hints: Mapping[str, int], key: str | None) -> Plan:
         if key and (entry := cache.load("plans", key)):
             fingerprints, plan = entry
             if _are_current(fingerprints) and self._fingerprints in ((), fingerprints):
@@ -67,6 +83,15 @@ def anticipate_compiling(target: Target | None) -> None:
         from niello.compiler import workers
 
         workers.prestart()
+
+
+def _perf_db_version() -> tuple[Fingerprint | None, bytes] | None:
+    """SQLite counts its writes in the file's header, so this needs no SQLite and misses no change."""
+    try:
+        with (path := settings.perf_db_path()).open("rb") as file:
+            return _fingerprint(path), file.read(100)
+    except OSError:
+        return None
 
 
 def _fingerprint(path: Path | str) -> Fingerprint | None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
 
+from niello import settings
 from niello.engine.plans import Planner
 from niello.errors import ShapeError
 from niello.ir.dtypes import Array
@@ -13,7 +15,12 @@ from niello.ir.guards import GuardError
 from niello.ir.specs import bind_sizes
 from niello.runtime.devices import Device
 from niello.runtime.executable import Call, Executable
+from niello.runtime.plan import Tuned
 
+if TYPE_CHECKING:
+    from niello.compiler.search.tuner import TuningReport
+
+_SEARCH_SECONDS = 60  # For each new bucket of sizes, when NIELLO_FIND asks for a search.
 _MOST_PLANS = 16
 _MOST_REMEMBERED_SHAPES = 1024
 
@@ -39,7 +46,28 @@ class Variants:
                 return call.compute(arrays)
             except GuardError:
                 pass  # A size that depends on the data needs another plan.
+        if settings.searches():
+            self.tune(arrays, _SEARCH_SECONDS, only_new=True)
         return self._search(shapes, lambda call: call.compute(arrays))
+
+    def tune(self, arrays: Sequence[Array], seconds: float, only_new: bool = False) -> TuningReport:
+        """Search for faster kernels for these inputs. Other threads may go on running, and get each as it is found."""
+        from niello.compiler.search.tuner import Tuner, TuningReport
+
+        def after_running(call: Call) -> Call:
+            call.compute(arrays)  # Only this shows which plan serves sizes that depend on the data.
+            return call
+
+        call = self._search(tuple(array.shape for array in arrays), after_running)
+        if self._device.target is None:
+            return TuningReport()
+        return Tuner(call.executable.plan, self._device, call.sizes, arrays, self._adopt).run(seconds, only_new)
+
+    def _adopt(self, tuned: Sequence[Tuned]) -> None:
+        with self._lock:
+            plans = [replace(x.plan, tuned=tuple(dict.fromkeys((*x.plan.tuned, *tuned)))) for x in self._executables]
+            self.plan, self._executables = plans[0], [Executable(plan, self._device) for plan in plans]
+            self._calls.clear()
 
     def bind(self, shapes: Shapes) -> Call:
         """The first stage of the plan that serves inputs of these shapes."""

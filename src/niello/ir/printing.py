@@ -25,6 +25,12 @@ def format_nodes(order: Sequence[Node], labels: bool = False) -> tuple[list[str]
     return lines, names
 
 
+def format_table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [list(map(str, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
 def _describe(node: Node) -> list[str]:
     match node.op:
         case Map(function):

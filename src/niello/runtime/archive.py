@@ -17,12 +17,12 @@ from typing import Any, BinaryIO
 from niello.errors import FormatError
 from niello.ir.encoding import Decoder, Encoder
 from niello.runtime.kernel import Binary, ConcreteKernel, ReferenceKernel
-from niello.runtime.plan import ALIGNMENT, Control, Place, Plan, Stage, Step
+from niello.runtime.plan import ALIGNMENT, Control, Place, Plan, Stage, Step, Tuned
 from niello.runtime.target import Target
 
 _MAGIC = b"NIELLO\x00\x01"
 _HEADER = struct.Struct("<8sIQ")
-_CLASSES = (Binary, ConcreteKernel, ReferenceKernel, Control, Place, Plan, Stage, Step, Target)
+_CLASSES = (Binary, ConcreteKernel, ReferenceKernel, Control, Place, Plan, Stage, Step, Target, Tuned)
 # Each mapping holds a file descriptor, so small files are read.
 _SMALLEST_MAPPED = 1 << 20
 

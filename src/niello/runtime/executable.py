@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from niello.errors import ShapeError
@@ -10,7 +11,8 @@ from niello.ir import guards
 from niello.ir.dtypes import Array
 from niello.runtime import trace
 from niello.runtime.control import BoundControl
-from niello.runtime.devices import Device
+from niello.runtime.devices import Device, LoadedStage
+from niello.runtime.kernel import Kernel
 from niello.runtime.plan import Job, Plan
 
 
@@ -29,7 +31,18 @@ class Executable:
         self.plan, self.device = plan, device
         self.stages = [device.load(stage, plan.constants) for stage in plan.stages]
         controls = (control for stage in plan.stages for control in stage.controls)
-        self.bodies = {control: [Executable(body, device) for body in control.bodies] for control in controls}
+        self.bodies = {x: [Executable(replace(body, tuned=plan.tuned), device) for body in x.bodies] for x in controls}
+        self._tuned_stages: dict[tuple[int, tuple[Kernel, ...]], LoadedStage] = {}
+
+    def stage_at(self, number: int, sizes: Mapping[str, int]) -> LoadedStage:
+        """With the kernels that were tuned for these sizes, if there are any."""
+        if not self.plan.tuned:
+            return self.stages[number]
+        stage = self.plan.stage_at(number, sizes)
+        key = number, tuple(step.kernel for step in stage.steps)
+        if key not in self._tuned_stages:
+            self._tuned_stages[key] = self.device.load(stage, self.plan.constants)
+        return self._tuned_stages[key]
 
     def bind(self, sizes: Mapping[str, int]) -> Call:
         """Raises GuardError if the plan is not for these sizes."""
@@ -43,7 +56,7 @@ class Call:
         plan = executable.plan
         guards.check(plan.guards, sizes)
         self.executable, self.sizes = executable, sizes
-        self.program = executable.stages[number].bind(sizes)
+        self.program = executable.stage_at(number, sizes).bind(sizes)
         self._number, self._device, self._stage = number, executable.device, plan.stages[number]
         tensors = plan.tensors
         self._allocations = [(k, tensors[k].shape_for(sizes), tensors[k].dtype) for k in self._stage.writes]

@@ -19,11 +19,16 @@ from niello.runtime.target import Target
 
 @dataclass(frozen=True)
 class StreamConfig:
-    """How to run a kernel on its own: `warmup` untimed runs, then `repeats` timed ones."""
+    """How to run a kernel on its own: `warmup` untimed runs, then `repeats` timed ones.
+
+    With a `rotation`, the runs take its sets of inputs in turn. Copies of the weights there keep them as cold as they
+    are in a model.
+    """
 
     threads: int | None = None
     warmup: int = 0
     repeats: int = 1
+    rotation: Sequence[Sequence[Array]] = ()
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,13 @@ class Kernel(abc.ABC):
         places = tuple(Place("tensor", number) for number in range(len(arrays)))
         step = Step(self, places, self.signature.sizes, (), tuple(node.label for node in self.signature.checks))
         buffers = [device.upload(array) for array in arrays]
-        job = Job(device.load(Stage((step,)), ()).bind(sizes), buffers)
+        program = device.load(Stage((step,)), ()).bind(sizes)
+        for others in stream.rotation:
+            self._check(args, others, outputs)
+        turns = [[*map(device.upload, others), *buffers[len(inputs) :]] for others in stream.rotation] or [buffers]
+        jobs = [Job(program, turns[run % len(turns)]) for run in range(stream.warmup + max(stream.repeats, 1))]
         seconds: list[float] = []
-        device.submit([job] * (stream.warmup + max(stream.repeats, 1)), seconds)
+        device.submit(jobs, seconds)
         for array, buffer in zip(outputs, buffers[len(inputs) :]):
             if (result := device.download(buffer)) is not array:
                 array[...] = result

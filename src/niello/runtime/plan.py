@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from niello.ir.dims import Dim
@@ -58,6 +58,19 @@ class Stage:
     controls: tuple[Control, ...] = ()  # These run after it.
 
 
+@dataclass(frozen=True)
+class Tuned:
+    """A kernel that takes the place of a step's own when the step's free sizes fall in `bucket`."""
+
+    bucket: tuple[int, ...]
+    kernel: Kernel
+
+
+def bucket_of(sizes: Iterable[int]) -> tuple[int, ...]:
+    """Each size rounded up to a power of two."""
+    return tuple(1 << max(int(size) - 1, 0).bit_length() for size in sizes)
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     inputs: tuple[TensorSpec, ...]
@@ -66,6 +79,7 @@ class Plan:
     guards: tuple[Guard, ...]
     stages: tuple[Stage, ...]
     constants: tuple[Array, ...]
+    tuned: tuple[Tuned, ...] = ()  # Also for its bodies. A later one overrides an earlier.
 
     @property
     def tensors(self) -> tuple[TensorSpec, ...]:
@@ -77,6 +91,20 @@ class Plan:
         for stage in self.stages:
             yield from stage.steps
             yield from (step for control in stage.controls for body in control.bodies for step in body.steps)
+
+    def at_sizes(self, sizes: Mapping[str, int]) -> Plan:
+        """This plan with the kernels that were tuned for those of its sizes that are known."""
+        return replace(self, stages=tuple(self.stage_at(number, sizes) for number in range(len(self.stages))))
+
+    def stage_at(self, number: int, sizes: Mapping[str, int]) -> Stage:
+        stage, kernels = self.stages[number], {(x.kernel.signature, x.bucket): x.kernel for x in self.tuned}
+
+        def choose(step: Step) -> Step:
+            is_known = all(name in sizes for name in step.sizes)
+            kernel = is_known and kernels.get((step.kernel.signature, bucket_of(sizes[name] for name in step.sizes)))
+            return replace(step, kernel=kernel) if kernel else step
+
+        return replace(stage, steps=tuple(map(choose, stage.steps))) if kernels else stage
 
 
 class Job(NamedTuple):

@@ -35,7 +35,7 @@ def _heuristic(problem: Product, target: Target) -> ProductConfig:
     depth = problem.depth if isinstance(problem.depth, int) else 256
     fitting_rows = target.l2_bytes // 2 // (max(depth, 1) * itemsize)
     block_rows = min(max(fitting_rows, 54), 256)
-    return ProductConfig(tile_rows, 4, block_rows // tile_rows * tile_rows, 512)
+    return ProductConfig(512, block_rows // tile_rows * tile_rows, tile_rows, unroll=4)
 
 
 class _Generator:

@@ -5,8 +5,8 @@ from niello.compiler.solvers.base import Solver
 from niello.compiler.solvers.nests import DepthwiseSolver, ElementwiseSolver, GeneralSolver, ReductionSolver
 from niello.compiler.solvers.products import ConvSolver, MatmulSolver
 from niello.compiler.solvers.sorting import MergeSortSolver
-from niello.compiler.solvers.winograd import WinogradSolver
 from niello.compiler.solvers.sparse import SPARSE_SOLVERS
+from niello.compiler.solvers.winograd import WinogradSolver
 from niello.ir.signature import Signature
 from niello.runtime.target import Target
 
@@ -22,6 +22,10 @@ SOLVERS: list[Solver] = [
     *SPARSE_SOLVERS,
     GeneralSolver(),
 ]
+
+
+def named(name: str) -> Solver:
+    return next(solver for solver in SOLVERS if solver.name == name)
 
 
 def applicable(signature: Signature, target: Target) -> list[Solver]:

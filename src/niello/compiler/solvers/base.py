@@ -15,7 +15,10 @@ from niello.runtime.target import Target
 
 @dataclass(frozen=True)
 class PerformanceConfig:
-    """A solver's tunable numbers. Its text, such as `rows=6,unroll=4`, is how it is shown and stored."""
+    """A solver's tunable numbers. Its text, such as `rows=6,unroll=4`, is how it is shown and stored.
+
+    The search tries the fields in order, so those that matter most come first.
+    """
 
     def __str__(self) -> str:
         return ",".join(f"{name}={value}" for name, value in dataclasses.asdict(self).items())

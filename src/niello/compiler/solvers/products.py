@@ -17,10 +17,10 @@ from niello.runtime.target import Target
 
 @dataclass(frozen=True)
 class ProductConfig(PerformanceConfig):
+    block_depth: int  # At most this much of a panel passes all of a block's tiles before the next part does.
+    block_rows: int  # At most this many rows stay in L2 while the panels pass them.
     tile_rows: int
     unroll: int  # Of the loop over the depth.
-    block_rows: int  # At most this many rows stay in L2 while the panels pass them.
-    block_depth: int  # At most this much of a panel passes all of a block's tiles before the next part does.
 
 
 class _TileSolver(Solver):
@@ -33,18 +33,27 @@ class _TileSolver(Solver):
         return node is not None and isinstance(node.op, self.primitive) and tiling.runs_on_tiles(node)
 
     def accepts(self, signature: Signature, target: Target, config: ProductConfig) -> bool:
-        fits = 1 <= config.tile_rows <= min(self._most_rows(signature, target), config.block_rows)
-        return fits and config.unroll in (1, 2, 4, 8) and config.block_depth > 0
+        fits = (
+            1
+            <= config.tile_rows
+            <= min(tiling.most_tile_rows(target, self._vectors(signature, target)), config.block_rows)
+        )
+        return (
+            fits
+            and config.unroll in (1, 2, 4, 8)
+            and config.block_depth > 0
+            and max(config.block_depth, config.block_rows) <= 1 << 16
+        )
 
     def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
-        heights = [rows for rows in (4, 5, 6, 8) if rows <= self._most_rows(signature, target)]
-        return itertools.starmap(ProductConfig, itertools.product(heights, (2, 4), (48, 96, 192), (128, 256, 1024)))
+        heights = tiling.tile_heights(target, self._vectors(signature, target))
+        choices = (128, 256, 512, 1024, 4096), (24, 48, 96, 192, 384), heights, (2, 4, 8)
+        return itertools.starmap(ProductConfig, itertools.product(*choices))
 
-    def _most_rows(self, signature: Signature, target: Target) -> int:
+    def _vectors(self, signature: Signature, target: Target) -> int:
         node = find_product(signature)
         assert node is not None
-        width = tiling.panel_width(target, node.dtype, node.shape[-1])
-        return tiling.most_tile_rows(target, width // target.lanes(node.dtype.itemsize))
+        return tiling.panel_width(target, node.dtype, node.shape[-1]) // target.lanes(node.dtype.itemsize)
 
 
 class MatmulSolver(_TileSolver):

@@ -1,0 +1,54 @@
+"""The commands that fill the perf-db, and move it between machines."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import niello
+from niello import settings
+from niello.cli import arrays
+from niello.cli.console import progress_bars
+from niello.cli.models import Inputs, ModelArgument, Shapes, Threads
+from niello.errors import FormatError
+
+perfdb_app = typer.Typer(help="Export or import what tuning has found.", no_args_is_help=True)
+
+
+def tune(
+    source: ModelArgument,
+    seconds: Annotated[float, typer.Option(help="About how long to search.")] = 60,
+    inputs: Inputs = None,
+    shape: Shapes = None,
+    threads: Threads = None,
+) -> None:
+    """Search for faster kernels for a model at one set of shapes, and keep them in the perf-db."""
+    with progress_bars():
+        model = niello.load(source, threads=threads)
+        feeds = arrays.gather_feeds(model, inputs, shape or [])
+        report = model.tune(feeds, seconds=seconds)
+    print(", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items()))
+    print(report)
+    print(f"the perf-db is {settings.perf_db_path()}")
+
+
+@perfdb_app.command("export")
+def export() -> None:
+    """Print the perf-db as text."""
+    from niello.tuning import PerfDb
+
+    print(PerfDb().export_text(), end="")
+
+
+@perfdb_app.command("import")
+def import_(file: Annotated[Path, typer.Argument(help="What `niello perfdb export` printed.")]) -> None:
+    """Merge an exported perf-db into this machine's."""
+    from niello.tuning import PerfDb
+
+    try:
+        count = PerfDb().import_text(file.read_text("utf-8-sig", errors="replace"))
+    except FormatError as error:
+        raise FormatError(f"{file}: {error}") from None
+    print(f"imported {count} entries into {settings.perf_db_path()}")

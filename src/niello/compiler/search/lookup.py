@@ -1,0 +1,32 @@
+"""Turns the perf-db's entries for a plan into kernels."""
+
+from __future__ import annotations
+
+import warnings
+
+from niello.compiler import kernels, solvers
+from niello.compiler.search.perfdb import PerfDb, parse_bucket
+from niello.errors import PerfDbError
+from niello.runtime.plan import Plan, Tuned
+from niello.runtime.target import Target
+
+
+def tuned_kernels(plan: Plan, target: Target) -> tuple[Tuned, ...]:
+    """No trouble with the perf-db stops a model from running: what cannot be used is skipped with a warning."""
+    database, choices = PerfDb(target=target), {}
+    try:
+        entries = database.entries_for({step.kernel.signature for step in plan.steps})
+    except PerfDbError as error:
+        warnings.warn(f"running untuned: {error}", stacklevel=2)
+        return ()
+    by_name = {solver.name: solver for solver in solvers.SOLVERS}
+    for signature, entry in entries:
+        if (config := database.validated(entry, signature, by_name.values())) is not None:
+            choices[signature, parse_bucket(entry.bucket)] = kernels.Choice(signature, by_name[entry.solver], config)
+    tuned = []
+    for ((_, bucket), choice), kernel in zip(choices.items(), kernels.try_to_build(list(choices.values()), target)):
+        if kernel:
+            tuned.append(Tuned(bucket, kernel))
+        else:
+            warnings.warn(f"skipping {choice.solver.name} {choice.config}, which no longer compiles", stacklevel=2)
+    return tuple(tuned)

@@ -1,0 +1,133 @@
+"""The search for one problem: it climbs from the kernel in use, one field of the config at a time."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from niello import settings
+from niello.compiler import kernels, solvers
+from niello.compiler.kernels import Choice
+from niello.compiler.search.problems import Problem
+from niello.compiler.solvers.base import HEURISTIC_INIT_REQUEST
+from niello.compiler.solvers.nests import GeneralSolver
+from niello.errors import NielloError
+from niello.ir.dtypes import FLOAT16, Array
+from niello.runtime.comparison import worst_difference
+from niello.runtime.devices.host import aligned_copy
+from niello.runtime.kernel import Kernel, ReferenceKernel, StreamConfig
+from niello.runtime.target import Target
+
+CLEARLY_FASTER = 0.98  # As a ratio of times.
+_WORTH_RETIMING = 1.03
+_LEADERS = 2
+_RETIMING_ROUNDS = 5
+_BURST_SECONDS = 0.008
+_MOST_COPIES = 256
+_BEYOND_ANY_CACHE = 64 << 20
+
+
+class Candidate(NamedTuple):
+    choice: Choice
+    kernel: Kernel
+
+
+def _candidate(kernel: Kernel) -> Candidate:
+    """With its config as it was resolved, which is where the next steps start from."""
+    solver = solvers.named(kernel.solver)
+    config = solver.parse_config(kernel.config) if kernel.config else HEURISTIC_INIT_REQUEST
+    return Candidate(Choice(kernel.signature, solver, config), kernel)
+
+
+class Trials:
+    def __init__(self, problem: Problem, target: Target, threads: int | None, weight_bytes: int) -> None:
+        """`weight_bytes` is the size of all the model's constants, which pass through the caches on every run."""
+        self._problem, self._target, self._threads = problem, target, threads
+        self.best = _candidate(problem.kernel)
+        self.timed = 0
+        self._tried = {self.best.choice}
+        self._expected = self._results(ReferenceKernel(problem.signature))
+        self._tolerance = 1e-2 if any(node.dtype == FLOAT16 for node in problem.signature.nodes) else 1e-4
+        self._inputs, self._outputs = problem.operands()
+        own_bytes = sum(problem.inputs[k].nbytes for k in problem.constants)
+        copies = min(min(weight_bytes, _BEYOND_ANY_CACHE) // max(own_bytes, 1), _MOST_COPIES)
+        others = [self._with_new_constants() for _ in range(copies - 1)]
+        self._rotation = itertools.cycle([self._inputs, *others])
+        self._repeats = 1
+        self._repeats = min(max(round(_BURST_SECONDS / max(self._time(problem.kernel), 1e-6)), 2), 50)
+
+    def climb(self, deadline: float) -> None:
+        """Leave in `best` the fastest found by then. The first batch is tried whatever the time."""
+        start = None
+        while start is not self.best:
+            start = self.best
+            for batch in self._batches():
+                if untried := [choice for choice in batch if choice not in self._tried]:
+                    self._tried.update(untried)
+                    self._contest(untried)
+                    if time.monotonic() > deadline:
+                        return
+
+    def _batches(self) -> Iterator[list[Choice]]:
+        """The other solvers, and then the other values of each field in whichever config is the best by then."""
+        signature, target = self._problem.signature, self._target
+        # The general solver is there to be right, and can be a thousand times slower.
+        rivals = [x for x in solvers.applicable(signature, target) if not isinstance(x, GeneralSolver)]
+        yield [
+            Choice(signature, x, x.default_config(signature, target))
+            for x in rivals
+            if x is not self.best.choice.solver
+        ]
+        solver = self.best.choice.solver
+        space = list(solver.search_space(signature, target))
+        for field in dataclasses.fields(solver.config_type):
+            values = dict.fromkeys(getattr(config, field.name) for config in space)
+            configs = (dataclasses.replace(self.best.choice.config, **{field.name: value}) for value in values)
+            yield [Choice(signature, solver, x) for x in configs if solver.is_valid_config(signature, target, x)]
+
+    def _contest(self, choices: Sequence[Choice]) -> None:
+        built = kernels.try_to_build(choices, self._target)
+        entrants = [_candidate(kernel) for kernel in built if kernel and self._is_right(kernel)]
+        self.timed += len(entrants)
+        ratios = self._ratios(entrants, rounds=1)
+        leaders = [x for x in sorted(entrants, key=ratios.__getitem__)[:_LEADERS] if ratios[x] < _WORTH_RETIMING]
+        ratios = self._ratios(leaders, _RETIMING_ROUNDS)
+        if leaders and ratios[winner := min(leaders, key=ratios.__getitem__)] < CLEARLY_FASTER:
+            self.best = winner
+
+    def _ratios(self, entrants: Sequence[Candidate], rounds: int) -> dict[Candidate, float]:
+        """Each one's time over the best's. They take turns, so that a change in the machine's speed hits them alike."""
+        if not entrants:
+            return {}
+        table = [[self._time(x.kernel) for x in (self.best, *entrants)] for _ in range(rounds)]
+        ratios = {x: statistics.median(row[k] / row[0] for row in table) for k, x in enumerate(entrants, 1)}
+        for entrant, ratio in ratios.items():
+            settings.debug(1, f"{entrant.kernel} takes {ratio:.3f} of the time of {self.best.kernel}")
+        return ratios
+
+    def _time(self, kernel: Kernel) -> float:
+        rotation = tuple(itertools.islice(self._rotation, 1 + self._repeats))
+        stream = StreamConfig(self._threads, 1, self._repeats, rotation)
+        return max(kernel.run(self._problem.sizes, self._inputs, self._outputs, stream).seconds, 1e-9)
+
+    def _is_right(self, kernel: Kernel) -> bool:
+        try:
+            difference = worst_difference(self._results(kernel), self._expected)
+        except NielloError as error:
+            settings.debug(1, f"dropping {kernel}: {error}")
+            return False
+        if difference > self._tolerance:
+            settings.debug(1, f"dropping {kernel}, which differs from the reference by {difference:.1e}")
+        return difference <= self._tolerance
+
+    def _results(self, kernel: Kernel) -> dict[str, Array]:
+        inputs, outputs = self._problem.operands()
+        kernel.run(self._problem.sizes, inputs, outputs, StreamConfig(self._threads))
+        return {str(number): output for number, output in enumerate(outputs)}
+
+    def _with_new_constants(self) -> list[Array]:
+        return [aligned_copy(x) if k in self._problem.constants else x for k, x in enumerate(self._inputs)]

@@ -1,0 +1,104 @@
+import contextlib
+import sqlite3
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from onnx_models import model_of, node
+
+import niello
+from niello.compiler import solvers
+from niello.compiler.solvers.nests import NestConfig
+from niello.tuning import PerfDb
+
+SOLVER, CONFIG = solvers.named("elementwise"), NestConfig(2, 512)
+
+WRITER = """
+import json, sys
+from niello.tuning import PerfDb
+database = PerfDb(sys.argv[1])
+header = PerfDb(sys.argv[1] + ".none").export_text()
+for number in range(int(sys.argv[3])):
+    entry = {"target": sys.argv[2], "signature": "s", "bucket": str(number), "solver": "s", "config": ""}
+    database.import_text(header + json.dumps(entry))
+    print(number, flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def signature():
+    return niello.load(model_of([node("Relu", "x")], {"x": (np.float32, ["n"])})).signatures[0]
+
+
+@pytest.fixture
+def database(tmp_path, signature):
+    database = PerfDb(tmp_path / "new folder" / "perf.db")
+    database.store(signature, SOLVER, CONFIG, [100])
+    return database
+
+
+def writer(path, name, count):
+    command = [sys.executable, "-W", "error", "-c", WRITER, path, name, str(count)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE)
+
+
+def test_sizes_share_an_entry_within_a_power_of_two(database, signature):
+    assert [database.load(signature, SOLVER, [size]) for size in (64, 65, 128, 129)] == [None, CONFIG, CONFIG, None]
+
+
+def test_what_is_not_valid_is_not_stored(database, signature):
+    for solver, config, sizes in [
+        (SOLVER, NestConfig(3, 1), [1]),
+        (solvers.named("conv"), CONFIG, [1]),
+        (SOLVER, CONFIG, []),
+    ]:
+        with pytest.raises(niello.NielloError):
+            database.store(signature, solver, config, sizes)
+    assert len(database) == 1
+
+
+def test_text_carries_it_to_another_machine(database, signature, tmp_path):
+    other = PerfDb(tmp_path / "other.db")
+    assert other.import_text(database.export_text()) == other.import_text(database.export_text()) == len(other) == 1
+    assert other.load(signature, SOLVER, [100]) == CONFIG
+
+
+@pytest.mark.parametrize("line", ["{", "[1]", '{"target": "x"}', "null"])
+def test_a_bad_line_is_named_and_nothing_is_imported(database, tmp_path, line):
+    other = PerfDb(tmp_path / "other.db")
+    with pytest.raises(niello.FormatError, match="line 3"):
+        other.import_text(database.export_text() + line)
+    assert len(other) == 0
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"junk" * 999, lambda data: data[:5000], lambda data: data[:100] + bytes(len(data) - 100)]
+)
+def test_a_damaged_file_is_set_aside(database, signature, damage):
+    database.path.write_bytes(damaged := damage(database.path.read_bytes()))
+    with pytest.warns(UserWarning, match="damaged"):
+        assert database.load(signature, SOLVER, [100]) is None
+    assert [file.read_bytes() for file in database.path.parent.glob("perf.db.damaged-*")] == [damaged]
+    database.store(signature, SOLVER, CONFIG, [100])
+    assert len(database) == 1
+
+
+def test_a_newer_schema_is_left_alone(database, signature):
+    with contextlib.closing(sqlite3.connect(database.path)) as connection:
+        connection.execute("PRAGMA user_version = 99")
+    before = database.path.read_bytes()
+    with pytest.raises(niello.NielloError, match="version 99"):
+        database.store(signature, SOLVER, CONFIG, [1])
+    assert database.path.read_bytes() == before
+
+
+def test_processes_write_at_once_and_a_kill_loses_nothing_stored(tmp_path):
+    path = tmp_path / "perf.db"
+    with writer(path, "a", 15) as first, writer(path, "b", 15) as second, writer(path, "killed", 10**6) as killed:
+        for _ in range(15):
+            assert killed.stdout.readline()
+        killed.kill()
+        assert (first.wait(), second.wait()) == (0, 0)
+    text = PerfDb(path).export_text()
+    assert text.count('"a"') == text.count('"b"') == 15 <= text.count('"killed"')
