@@ -70,7 +70,7 @@ class Scope:
     @property
     def mask(self) -> Reg | None:
         """The lanes that are in use, if not all are."""
-        return self._lanes and self._lanes.mask
+        return self._lanes.mask if self._lanes else None
 
     def bind(self, variables: Mapping[Variable, Reg] | None = None, **buffers: Pointer) -> Scope:
         """A scope inside this one."""

@@ -22,7 +22,12 @@ def generate(signature: Signature, target: Target) -> Generated:
     with frame.kernel(signature, {}, 0) as kernel:
         operands = Operands(kernel, Lowering(signature))
         slab = SlabWriter(operands, node.inputs, 0)
-        for position in each(0, operands.index(count, 0)):
+        used = operands.index(count, 0)
+        for position in each(0, used):
+            # The rows are scattered, and finding each takes two dependent loads.
+            soon, later = (operands.index(rows, (position + distance).min(used - 1)) for distance in (6, 12))
+            operands.prefetch(offsets, later)
+            operands.prefetch(columns, operands.index(offsets, soon))
             for _, elements in operands.walk(offsets, operands.index(rows, position), columns, keep, values):
                 column = next(elements).to(INT64)
                 with when(next(elements) & operands.read(allowed, column)):

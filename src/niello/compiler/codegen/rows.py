@@ -14,6 +14,7 @@ from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.dtypes import INT64
 from niello.ir.node import Node
+from niello.ir.primitives import Input
 from niello.ir.terms import Load
 from niello.runtime.devices.cpu.abi import Scratch
 
@@ -35,6 +36,10 @@ class Operands:
 
     def index(self, node: Node, index: Reg | int) -> Reg:
         return self.read(node, index).to(INT64)
+
+    def prefetch(self, node: Node, index: Reg) -> None:
+        if isinstance(node.op, Input):
+            (self.kernel.scope.pointer(Load(node.dtype, node.op.name, 0)) + index).prefetch()
 
     def span(self, offsets: Node, row: Reg) -> tuple[Reg, Reg]:
         return self.index(offsets, row), self.index(offsets, row + 1)

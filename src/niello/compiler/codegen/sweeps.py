@@ -138,7 +138,7 @@ class _Generator:
             buffers[f"total{number}"] = (kernel.scratch["totals"] + number).cast(monoid.dtype)
             buffers[f"total{number}"].store(total.get())
             self.lowering.given[node] = Load(node.dtype, f"total{number}", 0)
-        kernel.scope.bind(**buffers).run([self.lowering.store(number, [0]) for number in self.scalars])
+        kernel.scope.bind({}, **buffers).run([self.lowering.store(number, [0]) for number in self.scalars])
 
 
 def _across_lanes(total: Reg, monoid: Monoid) -> Reg:

@@ -116,6 +116,7 @@ class _Fuser:
         for position, node in reversed(list(enumerate(self._graph.nodes))):
             accesses = list(self._accesses.pop(node, {}).values())
             is_wanted = node in self._results or node in self._overwritten
+            inside: list[Access]
             if is_in_memory(node) or isinstance(node.op, Part):
                 inside = []
             elif isinstance(node.op, Traversal) and (is_wanted or not self._is_current_row(node, accesses)):

@@ -20,8 +20,8 @@ from niello.engine.lazy.access import (
     set_element,
     vector,
 )
-from niello.engine.lazy.queue import flush, record, use, wait
-from niello.engine.lazy.values import LARGEST_SIZE, Lazy, Operation, Product, hold, release
+from niello.engine.lazy.queue import flush, record, release, use, wait
+from niello.engine.lazy.values import LARGEST_SIZE, Lazy, Operation, Product, hold
 
 __all__ = [
     "LARGEST_SIZE",

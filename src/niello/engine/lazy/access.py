@@ -5,43 +5,41 @@ from __future__ import annotations
 import numpy as np
 
 from niello.engine.lazy import queue
-from niello.engine.lazy.storage import MatrixStore, PatternStore, pool_of
-from niello.engine.lazy.values import Lazy, form_of, release
-from niello.engine.lazy.variants import vector_layout
+from niello.engine.lazy.storage import Form, MatrixStore, PatternStore, pool_of
+from niello.engine.lazy.values import Lazy, empty_form, scalar_form
 from niello.errors import ShapeError
 from niello.ir.dtypes import Array, DType, Number
 from niello.ir.sparse import MOST_ENTRIES
 
 
 def empty(shape: tuple[int, ...], dtype: DType) -> Lazy:
-    return Lazy(shape, dtype, form_of("empty", len(shape), dtype), 0, None)
+    return Lazy(shape, dtype, empty_form(shape, dtype), 0, None)
 
 
 def scalar(value: Number, dtype: DType) -> Lazy:
     """`value` must fit `dtype`."""
-    return Lazy((), dtype, form_of("scalar", 0, dtype), 1, value)
+    return Lazy((), dtype, scalar_form(dtype), 1, value)
 
 
 def vector(size: int, indices: Array, values: Array) -> Lazy:
     """`indices` are distinct, in any order. `values` has as many elements, or one."""
     if not len(indices):
         return empty((size,), values.dtype)
-    layout = vector_layout(len(indices), size, True)
-    store = pool_of(values.dtype.char, size).take(listed=True)
+    store = pool_of(values.dtype, size).take(listed=True)
     store.present[store.indices[: store.used]] = False
-    store.values[indices], store.present[indices] = values, True
-    store.listed, store.used = layout == "list", len(indices)
+    store.values[indices], store.present[indices], store.used = values, True, len(indices)
+    form = store.form_for(store.used)
     if store.listed:
         store.indices[: store.used] = indices
-    return Lazy((size,), values.dtype, form_of(layout, 1, values.dtype), len(indices), store)
+    return Lazy((size,), values.dtype, form, len(indices), store)
 
 
 def full_vector(values: Array) -> Lazy:
     if not len(values):
         return empty((0,), values.dtype)
-    store = pool_of(values.dtype.char, len(values)).take(listed=False)
+    store = pool_of(values.dtype, len(values)).take(listed=False)
     store.values[:] = values
-    return Lazy(values.shape, values.dtype, form_of("full", 1, values.dtype), len(values), store)
+    return Lazy(values.shape, values.dtype, store.pool.full_form, len(values), store)
 
 
 def matrix(shape: tuple[int, int], offsets: Array, columns: Array, values: Array) -> Lazy:
@@ -54,7 +52,7 @@ def matrix(shape: tuple[int, int], offsets: Array, columns: Array, values: Array
     is_uniform = bool(bits[0] == bits[-1] and (bits == bits[0]).all())
     pattern = PatternStore(np.array(offsets, np.int32), np.array(columns, np.int32))
     store = MatrixStore(pattern, np.array(values[:1] if is_uniform else values))
-    return Lazy(shape, values.dtype, form_of("rows", 2, values.dtype, is_uniform), len(columns), store)
+    return Lazy(shape, values.dtype, Form("rows", shape, values.dtype, is_uniform), len(columns), store)
 
 
 def entry_count(value: Lazy) -> int:
@@ -64,7 +62,7 @@ def entry_count(value: Lazy) -> int:
 
 
 def read_scalar(value: Lazy) -> Number | None:
-    return value.store if entry_count(value) else None  # type: ignore[no-any-return]
+    return value.store if entry_count(value) else None
 
 
 def read_vector(value: Lazy) -> tuple[Array, Array]:
@@ -104,15 +102,14 @@ def get_element(value: Lazy, *index: int) -> Number | None:
 
 def set_element(value: Lazy, index: int, element: Number) -> Lazy:
     """A vector with one entry set. It takes over the caller's hold, and works in place if there is no other."""
-    if value.form is None or value.holders > 1:
-        queue.wait(value)
+    queue.wait(value)
     if not value.count:
         result = vector(value.shape[0], np.array([index]), np.array([element], value.dtype))
-        release(value)
+        queue.release(value)
         return result
     if value.holders > 1:
         shared, value = value, vector(value.shape[0], *read_vector(value))
-        release(shared)
+        queue.release(shared)
     store = value.store
     store.values[index] = element
     if value.count < value.shape[0] and not store.present[index]:
@@ -120,6 +117,5 @@ def set_element(value: Lazy, index: int, element: Number) -> Lazy:
         if store.listed:
             store.indices[value.count] = index
         store.used = value.count = value.count + 1
-        layout = vector_layout(value.count, value.shape[0], store.listed)
-        store.listed, value.form = layout == "list", form_of(layout, 1, value.dtype)
+        value.form = store.form_for(value.count)
     return value

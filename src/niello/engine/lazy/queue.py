@@ -11,9 +11,9 @@ from typing import Any
 
 from niello.engine.lazy import direction
 from niello.engine.lazy.segment import BY_COLUMNS, RELIST, Statement
-from niello.engine.lazy.storage import MatrixStore, VectorStore
-from niello.engine.lazy.values import Lazy, Operation, recycle
-from niello.engine.lazy.variants import Variant
+from niello.engine.lazy.storage import Form, MatrixStore, VectorStore
+from niello.engine.lazy.values import Lazy, Operation
+from niello.engine.lazy.variants import Binding, Variant, remember
 from niello.errors import NielloError
 from niello.ir.dtypes import DType
 from niello.runtime import devices
@@ -21,11 +21,13 @@ from niello.runtime import devices
 # This bounds memory, and also the size of a fused kernel.
 _MOST_PENDING = 24
 _MOST_VARIANTS = 2048
+_MOST_BINDINGS = 512
 _PACKAGE = str(Path(__file__).parents[2])
 
 _pending: list[Lazy] = []
 _lock = threading.RLock()
 _new = object.__new__
+_running: list[object] = []  # Not empty while a segment has let go of operands that it still reads.
 
 
 class _Place:
@@ -35,6 +37,7 @@ class _Place:
         self.device = devices.create(name, threads)
         self.threads: int = getattr(self.device, "threads", 1)
         self.variants: dict[tuple[Any, ...], Variant] = {}
+        self.bindings: dict[tuple[Any, ...], Binding] = {}
 
 
 _places: dict[tuple[str, int | None], _Place] = {}
@@ -68,6 +71,13 @@ def record(operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, .
         flush()
     _pending.append(result)
     return result
+
+
+def release(value: Lazy) -> None:
+    value.holders -= 1
+    if not value.holders and not _running and type(store := value.store) is VectorStore:
+        value.store = None
+        store.recycle()
 
 
 def wait(value: Lazy) -> None:
@@ -126,46 +136,54 @@ def _next_segment(place: _Place) -> list[Statement]:
 
 
 def _run(place: _Place, statements: Sequence[Statement]) -> None:
-    # A value's entry says how many holders it has besides the statements here, and where it first appeared.
-    left: dict[Lazy, int] = {}
-    numbers: dict[Any, int] = {}
+    _running.append(statements)
+    numbers: dict[Lazy, int] = {}
     inputs: list[Lazy] = []
     key: list[Any] = []
     for result, operands in statements:
         key.append(result.operation)
         for operand in operands:
-            if operand in left:
-                left[operand] -= 1
+            if operand in numbers:
                 key.append(numbers[operand])
-                continue
-            if operand.form is None:
-                raise operand.error
-            left[operand] = operand.holders - 1
-            numbers[operand] = len(numbers)
-            inputs.append(operand)
-            key.append(operand.form)
-            if type(operand.store) is MatrixStore:
-                key.append(numbers.setdefault(operand.store.pattern, len(numbers)))
-                left[operand] = sys.maxsize  # Whether it is held makes no difference to the plan.
-        left[result] = result.holders
+            else:
+                numbers[operand] = len(numbers)
+                inputs.append(operand)
+                key.append(operand.form)
         numbers[result] = len(numbers)
-    key += map(bool, left.values())
-    variant = place.variants.get(found := tuple(key))
-    if variant is None:
-        if len(place.variants) >= _MOST_VARIANTS:
-            place.variants.clear()
-        variant = place.variants[found] = Variant(statements, inputs, left, place.device)
-    variant.run(inputs, statements)
-    _let_go(statements)
-
-
-def _let_go(statements: Sequence[Statement]) -> None:
-    for result, _ in statements:
         for operand in result.operands:
             operand.holders -= 1
-            if not operand.holders and type(operand.store) is VectorStore:
-                recycle(operand)
+    try:
+        for value in numbers:
+            key.append(not value.holders)
+        binding = place.bindings.get(found := tuple(key)) or _bind(place, found, statements, inputs)
+        binding.run(inputs, statements)
+    except BaseException:
+        for result, _ in statements:
+            for operand in result.operands:
+                operand.holders += 1
+        raise
+    finally:
+        _running.pop()
+    for operand in inputs:
+        if not operand.holders and type(store := operand.store) is VectorStore:
+            operand.store = None
+            store.recycle()
+    for result, _ in statements:
         result.operation, result.operands = None, ()
+
+
+def _bind(place: _Place, key: tuple[Any, ...], statements: Sequence[Statement], inputs: Sequence[Lazy]) -> Binding:
+    """A plan depends on layouts, types and which matrices share a pattern, but not on sizes."""
+    for operand in inputs:
+        if operand.form is None:
+            raise operand.error
+    patterns = [operand.store.pattern for operand in inputs if type(operand.store) is MatrixStore]
+    layouts = ((x.layout, len(x.shape), x.dtype, x.is_uniform) if isinstance(x, Form) else x for x in key)
+    general = (*layouts, tuple(map(patterns.index, patterns)))
+    if general not in place.variants:
+        remember(place.variants, general, Variant(statements, inputs, place.device), _MOST_VARIANTS)
+    remember(place.bindings, key, Binding(place.variants[general], inputs), _MOST_BINDINGS)
+    return place.bindings[key]
 
 
 def _fail(place: _Place, statements: Sequence[Statement], error: BaseException) -> None:
@@ -187,7 +205,9 @@ def _fail(place: _Place, statements: Sequence[Statement], error: BaseException) 
             "{} (recorded at {}, line {})".format(error, *result.origin)
         )
     result.error, result.count = error, 0
-    _let_go(statements)
+    for operand in result.operands:
+        release(operand)
+    result.operation, result.operands = None, ()
 
 
 def _convert(operation: Operation, value: Lazy) -> Lazy:
@@ -202,8 +222,9 @@ def _convert(operation: Operation, value: Lazy) -> Lazy:
 
 def _give_listing(vector: Lazy) -> None:
     listed = _convert(RELIST, vector)
-    recycle(vector)
-    vector.form, vector.store = listed.form, listed.store
+    vector.store.recycle()
+    listed.store.listed = True  # However long the listing is, a push needs it.
+    vector.form, vector.store = listed.store.pool.list_form, listed.store
 
 
 def _calling_line() -> tuple[str, int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -31,7 +31,7 @@ class Outcome:
 
     statement: int
     kind: Literal["empty", "scalar", "spare", "in place", "matrix"]
-    source: int | None = None  # The spare that it fills, the input that it overwrites, or one whose pattern it has.
+    source: int = -1  # The spare that it fills, the input that it overwrites, or one whose pattern it has.
     is_uniform: bool = False
 
 
@@ -53,19 +53,19 @@ class Segment:
     spares: list[Spare] = field(default_factory=list)
 
 
-def build(statements: Sequence[Statement], inputs: Sequence[Lazy], holders: Mapping[Lazy, int]) -> Segment:
-    """`holders` says how many each value will have left."""
-    segment = _Builder(inputs, holders, updates_in_place=True).build(statements)
+def build(statements: Sequence[Statement], inputs: Sequence[Lazy]) -> Segment:
+    """The statements have already let go of their operands, so `holders` says who else needs a value."""
+    segment = _Builder(inputs, updates_in_place=True).build(statements)
     nodes = segment.graph.nodes
     can_fail = segment.graph.measures or any(isinstance(x.op, Scatter) or x.op == Gather() for x in nodes)
     if can_fail and any(outcome.kind == "in place" for outcome in segment.outcomes):
-        return _Builder(inputs, holders, updates_in_place=False).build(statements)
+        return _Builder(inputs, updates_in_place=False).build(statements)
     return segment
 
 
 class _Builder:
-    def __init__(self, inputs: Sequence[Lazy], holders: Mapping[Lazy, int], updates_in_place: bool) -> None:
-        self._builder, self._holders = SparseBuilder(), holders
+    def __init__(self, inputs: Sequence[Lazy], updates_in_place: bool) -> None:
+        self._builder = SparseBuilder()
         self._outputs: dict[str, Value] = {}
         self._spares: list[Spare] = []
         self._adopted: dict[Slab, int] = {}
@@ -75,7 +75,7 @@ class _Builder:
         self._overwritable = {
             self._symbols[x].base: number
             for number, x in enumerate(inputs)
-            if updates_in_place and not holders[x] and len(x.shape) == 1 and x.count
+            if updates_in_place and not x.holders and len(x.shape) == 1 and x.count
         }
 
     def build(self, statements: Sequence[Statement]) -> Segment:
@@ -86,7 +86,7 @@ class _Builder:
             with self._builder.labelled(operation.name):
                 symbol = operation.build(*map(self._symbols.__getitem__, operands))
                 assert symbol.dtype == result.dtype, f"{operation.name} gives {symbol.dtype}, not {result.dtype}"
-                if self._holders[result]:
+                if result.holders:
                     outcome, symbol = self._store(number, symbol, result)
                     outcomes.append(outcome)
             self._symbols[result] = symbol
@@ -100,17 +100,18 @@ class _Builder:
     def _declare(self, number: int, value: Lazy) -> Vector | Matrix:
         builder, form = self._builder, value.form
         assert form is not None
-        shape = [dims.size(f"in{number}.{axis}") for axis in range(form.rank)]
+        shape: list[Dim] = [dims.size(f"in{number}.{axis}") for axis in range(len(form.shape))]
 
         def tensor(name: str, dtype: DType, length: Dim) -> Value:
             return builder.input(f"in{number}.{name}", dtype, [length])
 
         if form.layout == "empty":
-            blank = Matrix.empty if form.rank == 2 else Vector.empty
-            return blank(builder, form.dtype, *(shape or [1]))  # type: ignore[operator, no-any-return]
-        if form.rank == 0:
+            if len(shape) == 2:
+                return Matrix.empty(builder, form.dtype, *shape)
+            return Vector.empty(builder, form.dtype, dims.product(shape))
+        if not shape:
             return Vector.full(tensor("scalar", form.dtype, 1), 1)
-        if form.rank == 2:
+        if len(shape) == 2:
             if value.store.pattern not in self._patterns:
                 height, width = shape[:: -1 if form.layout == "columns" else 1]
                 columns = tensor("columns", INT32, dims.size(f"in{number}.entries"))
@@ -173,9 +174,9 @@ class _Builder:
     def _store_matrix(self, number: int, symbol: Matrix) -> tuple[Outcome, Matrix]:
         symbol, prefix = sparse.compact(symbol), f"result{number}"
         pattern = symbol.pattern
-        owner = next((owner for known, owner in self._patterns.values() if known is pattern), None)
+        owner = next((owner for known, owner in self._patterns.values() if known is pattern), -1)
         self._emit(prefix, 1 if is_uniform(symbol.values) else pattern.length, values=symbol.values)
-        if owner is None:
+        if owner < 0:
             self._emit(prefix, None, offsets=pattern.offsets, columns=pattern.columns)
         return Outcome(number, "matrix", owner, is_uniform=is_uniform(symbol.values)), symbol
 

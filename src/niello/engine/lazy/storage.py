@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
+import weakref
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -14,8 +15,21 @@ from niello.ir.dtypes import Array, DType
 if TYPE_CHECKING:
     from niello.engine.lazy.values import Lazy
 
+Layout = Literal["empty", "scalar", "full", "bitmap", "list", "rows", "columns"]
+
 _MOST_SPARES = 4
+_MOST_STOCKED_POOLS = 12
 _serials = itertools.count(1)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Form:
+    """How a value is stored. Values share these objects where they can, as plans are found by their identity."""
+
+    layout: Layout
+    shape: tuple[int, ...]
+    dtype: DType
+    is_uniform: bool = False  # Whether a matrix stores one value for all its entries.
 
 
 class VectorStore:
@@ -23,41 +37,62 @@ class VectorStore:
 
     __slots__ = ("indices", "listed", "pool", "present", "serial", "used", "values")
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, listed: bool) -> None:
         self.serial = next(_serials)
         self.values = np.zeros(pool.size, pool.dtype)
         self.present = np.zeros(pool.size, bool)
         self.indices = np.zeros(pool.size, np.int32)
-        self.listed, self.used = True, 0
-        self.pool = pool.key
+        self.pool, self.listed, self.used = pool, listed, 0
+
+    def form_for(self, count: int) -> Form:
+        """The form of a vector with so many entries here. A listing that has grown too long is given up."""
+        pool = self.pool
+        if self.listed and count <= pool.longest_listing:
+            return pool.list_form
+        self.listed = False
+        return pool.full_form if count == pool.size else pool.bitmap_form
+
+    def recycle(self) -> None:
+        spares = self.pool.spares[self.listed]
+        if len(spares) < _MOST_SPARES:
+            spares.append(self)
 
 
 class Pool:
-    """Spare stores of one type and size."""
-
-    __slots__ = ("dtype", "key", "listed", "size", "unlisted")
+    """The spare stores of one type and size: those that are not listed, and those that are."""
 
     def __init__(self, dtype: DType, size: int) -> None:
-        self.dtype, self.size, self.key = dtype, size, (dtype.char, size)
-        self.listed: list[VectorStore] = []
-        self.unlisted: list[VectorStore] = []
+        self.dtype, self.size = dtype, size
+        self.spares: tuple[list[VectorStore], list[VectorStore]] = [], []
+        # Past an eighth of the size, a pass over everything on all threads beats walking a list.
+        self.longest_listing = min(max(size // 8, 64), size - 1)
+        self.list_form, self.bitmap_form = Form("list", (size,), dtype), Form("bitmap", (size,), dtype)
+        self.full_form = Form("full", (size,), dtype)
 
     def take(self, listed: bool) -> VectorStore:
-        spares = self.listed if listed else self.unlisted
-        store = spares.pop() if spares else VectorStore(self)
-        store.listed = listed
-        return store
-
-    def give(self, store: VectorStore) -> None:
-        spares = self.listed if store.listed else self.unlisted
-        if len(spares) < _MOST_SPARES:
-            spares.append(store)
+        try:
+            return self.spares[listed].pop()
+        except IndexError:
+            _note_allocation(self)
+            return VectorStore(self, listed)
 
 
-@functools.lru_cache(maxsize=12)
-def pool_of(type_code: str, size: int) -> Pool:
-    """Only the pools used last are kept, which bounds the memory that they hold."""
-    return Pool(np.dtype(type_code), size)
+_pools: weakref.WeakValueDictionary[tuple[DType, int], Pool] = weakref.WeakValueDictionary()
+_stocked: dict[Pool, None] = {}
+
+
+def pool_of(dtype: DType, size: int) -> Pool:
+    return _pools.get((dtype, size)) or _pools.setdefault((dtype, size), Pool(dtype, size))
+
+
+def _note_allocation(pool: Pool) -> None:
+    """Only the pools that allocated last keep their spares, which bounds the memory that is held idle."""
+    _stocked.pop(pool, None)
+    _stocked[pool] = None
+    for oldest in list(_stocked)[:-_MOST_STOCKED_POOLS]:
+        _stocked.pop(oldest, None)
+        for spares in oldest.spares:
+            spares.clear()
 
 
 class PatternStore:
@@ -76,11 +111,10 @@ class PatternStore:
 
 
 class MatrixStore:
-    """`values` has one element if all entries have the same. A matrix is never changed in place."""
+    """`values` has one element if all entries have the same. It never changes, and has a Form of its own."""
 
-    __slots__ = ("by_columns", "pattern", "serial", "values")
+    __slots__ = ("by_columns", "pattern", "values")
 
     def __init__(self, pattern: PatternStore, values: Array) -> None:
-        self.serial = next(_serials)
         self.pattern, self.values = pattern, values
         self.by_columns: Lazy | None = None  # The same matrix stored the other way, once that has been needed.

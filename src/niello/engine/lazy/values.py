@@ -5,29 +5,22 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from niello.engine.lazy.storage import VectorStore, pool_of
+from niello.engine.lazy.storage import Form
 from niello.ir.dtypes import DType
 
 LARGEST_SIZE = 2**31 - 2  # Indices are int32, and a pattern has one offset more than it has rows.
 
-Layout = Literal["empty", "scalar", "full", "bitmap", "list", "rows", "columns"]
-
-
-@dataclass(frozen=True, eq=False)
-class Form:
-    """All that a plan knows about one of its operands. There is one object for each, so that it hashes quickly."""
-
-    layout: Layout
-    rank: int
-    dtype: DType
-    is_uniform: bool  # Whether a matrix stores one value for all its entries.
-
 
 @functools.cache
-def form_of(layout: Layout, rank: int, dtype: DType, is_uniform: bool = False) -> Form:
-    return Form(layout, rank, dtype, is_uniform)
+def scalar_form(dtype: DType) -> Form:
+    return Form("scalar", (), dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def empty_form(shape: tuple[int, ...], dtype: DType) -> Form:
+    return Form("empty", shape, dtype)
 
 
 @dataclass(frozen=True)
@@ -78,14 +71,3 @@ class Lazy:
 def hold(value: Lazy) -> Lazy:
     value.holders += 1
     return value
-
-
-def release(value: Lazy) -> None:
-    value.holders -= 1
-    if not value.holders and type(value.store) is VectorStore:
-        recycle(value)
-
-
-def recycle(value: Lazy) -> None:
-    store, value.store = value.store, None
-    pool_of(*store.pool).give(store)

@@ -1,16 +1,16 @@
-"""The plan of one segment for one combination of forms, and how buffers are bound to it."""
+"""The plan of one segment for one combination of layouts, and how stores are bound to it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from niello.engine.lazy import segment
 from niello.engine.lazy.segment import Outcome, Statement
-from niello.engine.lazy.storage import MatrixStore, PatternStore, VectorStore, pool_of
-from niello.engine.lazy.values import Layout, Lazy, form_of
+from niello.engine.lazy.storage import Form, MatrixStore, PatternStore, VectorStore, pool_of
+from niello.engine.lazy.values import Lazy, empty_form, scalar_form
 from niello.errors import ShapeError
 from niello.ir import dims
 from niello.ir.dtypes import Array
@@ -22,170 +22,153 @@ from niello.runtime.executable import Call, Executable
 from niello.runtime.plan import Job
 
 _MOST_REMEMBERED = 64
-_NUMBERS = ("scalar", "count", "used")  # The fields that are single numbers, which the variant has room for.
-
-
-def vector_layout(count: int, size: int, has_listing: bool) -> Layout:
-    """Past an eighth of the size, a pass over everything on all threads beats walking a list."""
-    if count == size:
-        return "full"
-    return "list" if has_listing and count <= max(size >> 3, 64) else "bitmap"
-
-
-class _Binding:
-    """What follows from the operands' shapes, and a prepared launch for each set of stores that has been met."""
-
-    def __init__(self, call: Call, spares: Sequence[segment.Spare]) -> None:
-        self.call = call
-        self.spares = [(x.dtype.char, dims.evaluate(x.size, call.sizes), x.slab is not None) for x in spares]
-        self.launches: dict[tuple[int, ...], Callable[[], None]] = {}
 
 
 class Variant:
-    def __init__(
-        self, statements: Sequence[Statement], inputs: Sequence[Lazy], holders: Mapping[Lazy, int], device: Device
-    ) -> None:
+    """Its tensors are named as `segment` says. Those that are single numbers live here, and are set for each run."""
+
+    def __init__(self, statements: Sequence[Statement], inputs: Sequence[Lazy], device: Device) -> None:
         from niello.compiler.pipeline import compile_graph
 
-        self._segment = built = segment.build(statements, inputs, holders)
-        self._plan = plan = compile_graph(built.graph, device.target)
+        self.segment = segment.build(statements, inputs)
+        self.plan = plan = compile_graph(self.segment.graph, device.target)
         self._executable = Executable(plan, device)
-        self._bindings: dict[tuple[Any, ...], _Binding] = {}
-        self._names = [spec.name.split(".") for spec in plan.inputs + plan.outputs]
+        self._calls: dict[tuple[int, ...], Call] = {}
+        self._spare_of = {f"slab{x.slab}": k for k, x in enumerate(self.segment.spares) if x.slab is not None}
+        self._outcome_of = {f"result{outcome.statement}": outcome for outcome in self.segment.outcomes}
+        self._names = [tuple(spec.name.split(".")) for spec in plan.inputs + plan.outputs]
         self._numbers = [
-            np.zeros(1, spec.dtype) if field in _NUMBERS else None
+            np.zeros(1, spec.dtype) if field in ("scalar", "count", "used") else None
             for spec, (_, field) in zip(plan.tensors, self._names)
         ]
-        self._spare_of = {f"slab{x.slab}": k for k, x in enumerate(built.spares) if x.slab is not None}
-        self._outcome_of = {f"result{outcome.statement}": outcome for outcome in built.outcomes}
-        named = [(*name, None if x is None else memoryview(x)) for name, x in zip(self._names, self._numbers)]
-        given, taken = named[: len(plan.inputs)], named[len(plan.inputs) :]
-        self._scalars = [(int(owner[2:]), view) for owner, field, view in given if field == "scalar"]
-        self._counts = [(int(owner[2:]), view) for owner, field, view in given if field == "count"]
-        self._stale, self._used = (
-            [(self._spare_of[owner], view) for owner, _, view in side if view and owner in self._spare_of]
-            for side in (given, taken)
-        )
-        views = {(owner, field): view for owner, field, view in taken}
-        self._outcomes = [
-            (outcome, views.get((owner, "count")), views.get((owner, "scalar")))
-            for owner, outcome in self._outcome_of.items()
+        cells = [(name, array.data) for name, array in zip(self._names, self._numbers) if array is not None]
+        given_count = sum(array is not None for array in self._numbers[: len(plan.inputs)])
+        given, taken = dict(cells[:given_count]), dict(cells[given_count:])
+        self.scalars: list[tuple[int, Any]] = [(int(x[2:]), given[x, field]) for x, field in given if field == "scalar"]
+        self.counts = [(int(x[2:]), given[x, field]) for x, field in given if field == "count"]
+        self.slabs = [(number, given[x, "used"], taken[x, "used"]) for x, number in self._spare_of.items()]
+        self.outcomes: list[tuple[Outcome, Any, Any]] = [
+            (outcome, taken.get((x, "count")), taken.get((x, "scalar"))) for x, outcome in self._outcome_of.items()
         ]
-        self._stored = [k for k, x in enumerate(inputs) if x.shape and x.count]
-        self._matrices = [k for k in self._stored if len(inputs[k].shape) == 2]
-        is_simple = len(plan.stages) == 1 and all(outcome.kind != "matrix" for outcome in built.outcomes)
-        self._prepare = getattr(device, "prepare", None) if is_simple else None
+        is_simple = len(plan.stages) == 1 and all(outcome.kind != "matrix" for outcome in self.segment.outcomes)
+        self.prepare: Callable[[Job], Callable[[], None]] | None = (
+            getattr(device, "prepare", None) if is_simple else None
+        )
 
-    def run(self, inputs: Sequence[Lazy], statements: Sequence[Statement]) -> None:
-        shapes = tuple([x.shape for x in inputs] + [inputs[k].count for k in self._matrices])
-        binding = self._bindings.get(shapes) or self._bind(shapes, inputs)
-        spares = [pool_of(code, size).take(listed) for code, size, listed in binding.spares]
-        for number, view in self._scalars:
-            view[0] = inputs[number].store
-        for number, view in self._counts:
-            view[0] = inputs[number].count
-        for number, view in self._stale:
-            view[0] = spares[number].used
-        if self._prepare is None or trace.active:
-            buffers = self._run_stages(binding.call, inputs, spares)
-        else:
-            buffers = []
-            serials = tuple([inputs[k].store.serial for k in self._stored] + [x.serial for x in spares])
-            launch = binding.launches.get(serials)
-            if launch is None:
-                job = Job(binding.call.program, self._buffers(inputs, spares))
-                launch = _remember(binding.launches, serials, self._prepare(job))
-            launch()
-        for number, view in self._used:
-            spares[number].used = view[0]
-        for outcome, count, scalar in self._outcomes:
-            result = statements[outcome.statement][0]
-            if outcome.kind == "spare":
-                store, spares[outcome.source] = spares[outcome.source], None
-                _settle_vector(result, store, store.used if store.listed else count[0] if count else result.shape[0])
-            elif outcome.kind == "in place":
-                base = inputs[outcome.source]
-                store, base.store = base.store, None
-                store.listed = False
-                _settle_vector(result, store, count[0] if count else result.shape[0])
-            elif outcome.kind == "matrix":
-                self._settle_matrix(result, outcome, inputs, buffers)
-            elif count and count[0]:
-                result.count, result.store, result.form = 1, scalar[0], form_of("scalar", 0, result.dtype)
-            else:
-                _settle_empty(result)
-        for store in spares:
-            if store is not None:
-                pool_of(*store.pool).give(store)
-
-    def _bind(self, shapes: tuple[Any, ...], inputs: Sequence[Lazy]) -> _Binding:
+    def call_for(self, inputs: Sequence[Lazy]) -> Call:
         sizes = {f"in{k}.{axis}": size for k, x in enumerate(inputs) for axis, size in enumerate(x.shape)}
-        sizes |= {f"in{k}.entries": inputs[k].count for k in self._matrices}
-        try:
-            call = self._executable.bind(sizes)
-        except GuardError as error:
-            raise _refusal(error) from None
-        return _remember(self._bindings, shapes, _Binding(call, self._segment.spares))  # type: ignore[no-any-return]
+        sizes |= {f"in{k}.entries": x.count for k, x in enumerate(inputs) if len(x.shape) == 2}
+        if (key := tuple(sizes.values())) not in self._calls:
+            try:
+                remember(self._calls, key, self._executable.bind(sizes))
+            except GuardError as error:
+                raise _refusal(error) from None
+        return self._calls[key]
 
-    def _run_stages(self, call: Call, inputs: Sequence[Lazy], spares: Sequence[VectorStore]) -> list[Any]:
-        buffers = self._buffers(inputs, spares)
-        try:
-            call.run(buffers, given={number for number, buffer in enumerate(buffers) if buffer is not None})
-        except GuardError as error:
-            raise _refusal(error) from None
-        return buffers
+    def buffers(self, inputs: Sequence[Lazy], spares: Sequence[VectorStore]) -> list[Any]:
+        """One for each of the plan's tensors. Those of a new matrix are left for the plan to allocate."""
 
-    def _buffers(self, inputs: Sequence[Lazy], spares: Sequence[VectorStore]) -> list[Array | None]:
-        """Those of a new matrix are left for the plan to allocate."""
+        def store_of(owner: str) -> Any:
+            if outcome := self._outcome_of.get(owner):
+                if outcome.kind == "in place":
+                    return inputs[outcome.source].store
+                return spares[outcome.source] if outcome.kind == "spare" else None
+            if owner.startswith("slab"):
+                return spares[self._spare_of[owner]] if owner in self._spare_of else None
+            return inputs[int(owner[2:])].store
 
-        def find(owner: str, field: str) -> Array | None:
-            if owner.startswith("in"):
-                store = inputs[int(owner[2:])].store
-            elif owner.startswith("slab"):
-                store = spares[self._spare_of[owner]] if owner in self._spare_of else None
-            else:
-                outcome = self._outcome_of[owner]
-                sources = {"spare": spares, "in place": [x.store for x in inputs]}
-                store = sources[outcome.kind][outcome.source or 0] if outcome.kind in sources else None
+        def find(owner: str, field: str) -> Any:
+            store = store_of(owner)
             return store and getattr(store.pattern if field in ("offsets", "columns") else store, field)
 
         buffers = [find(*name) if number is None else number for name, number in zip(self._names, self._numbers)]
-        return buffers + [None] * len(self._plan.carried)
+        return buffers + [None] * len(self.plan.carried)
 
-    def _settle_matrix(self, result: Lazy, outcome: Outcome, inputs: Sequence[Lazy], buffers: Sequence[Array]) -> None:
+    def settle_matrix(self, result: Lazy, outcome: Outcome, inputs: Sequence[Lazy], buffers: Sequence[Array]) -> None:
         own = {field: x for (owner, field), x in zip(self._names, buffers) if owner == f"result{outcome.statement}"}
-        layout: Layout = "columns" if result.operation is segment.BY_COLUMNS else "rows"
-        if outcome.source is None:
-            pattern = PatternStore(own["offsets"], own["columns"])
+        is_new = "offsets" in own
+        pattern = PatternStore(own["offsets"], own["columns"]) if is_new else inputs[outcome.source].store.pattern
+        result.count = len(pattern.columns)
+        if result.count:
+            is_twin = result.operation is segment.BY_COLUMNS
+            result.form = Form("columns" if is_twin else "rows", result.shape, result.dtype, outcome.is_uniform)
+            result.store = MatrixStore(pattern, own["values"])
+
+
+class Binding:
+    """A variant for given sizes and matrices, with a prepared launch for each set of vector stores that it has met."""
+
+    def __init__(self, variant: Variant, inputs: Sequence[Lazy]) -> None:
+        self._variant, self._call = variant, variant.call_for(inputs)
+        self._pools = [
+            (pool_of(spare.dtype, dims.evaluate(spare.size, self._call.sizes)), spare.slab is not None)
+            for spare in variant.segment.spares
+        ]
+        sources = {outcome.source for outcome in variant.segment.outcomes if outcome.kind == "spare"}
+        self._passing = [number for number in range(len(self._pools)) if number not in sources]
+        self._vectors = [number for number, x in enumerate(inputs) if type(x.store) is VectorStore]
+        self._launches: dict[tuple[int, ...], Callable[[], None]] = {}
+
+    def run(self, inputs: Sequence[Lazy], statements: Sequence[Statement]) -> None:
+        """This is on the path of every step of an algorithm, which is why it avoids calls."""
+        variant, spares, serials = self._variant, [], []
+        for number in self._vectors:
+            serials.append(inputs[number].store.serial)
+        for pool, listed in self._pools:
+            spares.append(store := pool.take(listed))
+            serials.append(store.serial)
+        for number, cell in variant.scalars:
+            cell[0] = inputs[number].store
+        for number, cell in variant.counts:
+            cell[0] = inputs[number].count
+        for number, cell, _ in variant.slabs:
+            cell[0] = spares[number].used
+
+        if (launch := self._launches.get(key := tuple(serials))) and not trace.active:
+            launch()
         else:
-            pattern = inputs[outcome.source].store.pattern
-        if not len(pattern.columns):
-            _settle_empty(result)
-            return
-        result.count, result.store = len(pattern.columns), MatrixStore(pattern, own["values"])
-        result.form = form_of(layout, 2, result.dtype, outcome.is_uniform)
+            buffers = self._run_unprepared(inputs, spares, key)
+
+        for number, _, cell in variant.slabs:
+            spares[number].used = cell[0]
+        for number in self._passing:
+            spares[number].recycle()
+        for outcome, counted, scalar in variant.outcomes:
+            result, kind = statements[outcome.statement][0], outcome.kind
+            if kind == "spare" or kind == "in place":
+                if kind == "spare":
+                    store = spares[outcome.source]
+                else:
+                    base = inputs[outcome.source]
+                    store, base.store = base.store, None
+                    store.listed = False
+                result.count = count = store.used if store.listed else counted[0] if counted else result.shape[0]
+                if count:
+                    result.store, result.form = store, store.form_for(count)
+                    continue
+                store.recycle()
+            elif kind == "matrix":
+                variant.settle_matrix(result, outcome, inputs, buffers)
+            elif counted and counted[0]:
+                result.count, result.store, result.form = 1, scalar[0], scalar_form(result.dtype)
+            if result.form is None:
+                result.count, result.form = 0, empty_form(result.shape, result.dtype)
+
+    def _run_unprepared(self, inputs: Sequence[Lazy], spares: Sequence[VectorStore], key: tuple[int, ...]) -> list[Any]:
+        buffers = self._variant.buffers(inputs, spares)
+        try:
+            self._call.run(buffers, given={number for number, buffer in enumerate(buffers) if buffer is not None})
+        except GuardError as error:
+            raise _refusal(error) from None
+        if self._variant.prepare:
+            remember(self._launches, key, self._variant.prepare(Job(self._call.program, buffers)))
+        return buffers
 
 
-def _settle_vector(result: Lazy, store: VectorStore, count: int) -> None:
-    if not count:
-        pool_of(*store.pool).give(store)
-        _settle_empty(result)
-        return
-    is_wanted_listed = result.operation is segment.RELIST
-    layout = "list" if is_wanted_listed else vector_layout(count, result.shape[0], store.listed)
-    store.listed = layout == "list"
-    result.count, result.store, result.form = count, store, form_of(layout, 1, result.dtype)
-
-
-def _settle_empty(result: Lazy) -> None:
-    result.count, result.store, result.form = 0, None, form_of("empty", len(result.shape), result.dtype)
-
-
-def _remember(memory: dict[Any, Any], key: Any, value: Any) -> Any:
-    if len(memory) >= _MOST_REMEMBERED:
+def remember(memory: dict[Any, Any], key: Any, value: Any, most: int = _MOST_REMEMBERED) -> None:
+    if len(memory) >= most:
         memory.clear()
     memory[key] = value
-    return value
 
 
 def _refusal(error: GuardError) -> ShapeError:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from niello.ir import terms
+from niello.ir import dims, terms
 from niello.ir.dims import Dim, Shape
 from niello.ir.dtypes import BOOL, INT64, Array
 from niello.ir.node import Node, Primitive, Reader, Type
@@ -94,7 +94,7 @@ class MaskedProduct(Traversal):
         offsets, columns, left_offsets, inner, left_values, right_offsets, right_columns, right_values = operands
         if self.by_dots:
             order = np.argsort(right_columns, kind="stable")
-            starts = np.searchsorted(right_columns[order], np.arange(self.width + 1))  # type: ignore[operator]
+            starts = np.searchsorted(right_columns[order], np.arange(dims.evaluate(self.width, {}) + 1))
             right_offsets, right_columns = starts, rows_of_entries(right_offsets)[order]
             right_values = right_values[order]
         right, left = entries_of_rows(right_offsets, inner)

@@ -15,7 +15,7 @@ from niello.ir.dtypes import Array
 from niello.runtime import target
 from niello.runtime.devices.cpu import cores
 from niello.runtime.devices.cpu.table import Table, TableTemplate
-from niello.runtime.devices.cpu.team import team_of
+from niello.runtime.devices.cpu.team import Team, team_of
 from niello.runtime.devices.host import HostMemory
 from niello.runtime.plan import Job, Stage
 
@@ -46,7 +46,22 @@ class CpuDevice(HostMemory):
 
     def prepare(self, job: Job) -> Callable[[], None]:
         """A quicker way to submit `job` again and again. It holds only the buffers' addresses."""
-        return functools.partial(self._launch, [job.program], _encode([job]), None)
+        table, stream = job.program, _encode([job])
+        if not table.launcher or self.threads == 1:
+            return functools.partial(self._launch, [table], stream, None)
+        team = team_of(self.threads, table.launcher)
+        with team.lock:
+            team.reserve(table.arena_bytes, table.scratch_bytes, table.argument_count)
+
+        def launch() -> None:
+            if team.is_orphaned:
+                return self._launch([table], stream, None)
+            with team.lock:
+                if failed := team.launch(team.address, stream, 1, None):
+                    raise _fault(team, [table], failed)
+            return None
+
+        return launch
 
     def _launch(self, tables: Sequence[Table], stream: bytes, seconds: list[float] | None) -> None:
         launcher = tables[0].launcher if tables else ()
@@ -58,11 +73,15 @@ class CpuDevice(HostMemory):
             for table in tables:
                 team.reserve(table.arena_bytes, table.scratch_bytes, table.argument_count)
             if failed := team.launch(team.address, stream, len(tables), None if clock is None else clock.ctypes.data):
-                check, index, extent = team.fault()
-                step = [step for table in tables for step in table.stage.steps][failed - 1]
-                raise IndexRangeError.at(step.checks[check], index, extent)
+                raise _fault(team, tables, failed)
         if seconds is not None and clock is not None:
             seconds += (np.diff(clock[:-1]) * 1e-9).tolist()
+
+
+def _fault(team: Team, tables: Sequence[Table], failed: int) -> IndexRangeError:
+    check, index, extent = team.fault()
+    step = [step for table in tables for step in table.stage.steps][failed - 1]
+    return IndexRangeError.at(step.checks[check], index, extent)
 
 
 def _encode(jobs: Sequence[Job]) -> bytes:

@@ -30,6 +30,7 @@ class Team:
     def __init__(self, launcher: Code, threads: int) -> None:
         self.lock = threading.Lock()
         self.arena_bytes = self.scratch_bytes = self.argument_count = -1
+        self.is_orphaned = False  # By a fork.
         self._threads = threads
         self._library = loader.load(launcher, "launch", "serve")
         self.launch = _LAUNCH(self._library.address("launch"))
@@ -120,7 +121,8 @@ def _forget_all() -> None:
     # A forked child has none of its parent's threads.
     global _creating
     _creating = threading.Lock()
-    _teams.clear()
+    while _teams:
+        _teams.popitem()[1].is_orphaned = True
 
 
 os.register_at_fork(after_in_child=_forget_all)
