@@ -1,0 +1,60 @@
+"""A StableHLO module as plain data, which outlives the MLIR context that read it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from niello.ir.dtypes import DType
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """One SSA value. A dynamic size is None."""
+
+    dtype: DType
+    shape: tuple[int | None, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """`name` lacks the prefix "stablehlo.". The fields of a dimension-numbers attribute count as attributes."""
+
+    name: str
+    operands: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]
+    attributes: Mapping[str, Any]
+    bodies: tuple[Block, ...]
+    location: str
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    arguments: tuple[Tensor, ...]
+    operations: tuple[Operation, ...]
+    results: tuple[Tensor, ...]
+
+    @cached_property
+    def producers(self) -> Mapping[Tensor, Operation]:
+        return {result: operation for operation in self.operations for result in operation.results}
+
+    def formula(self, value: Tensor, names: Mapping[Tensor, Hashable]) -> Hashable:
+        """How `value` is computed, as nested tuples such as ("add", "a", "b"), with arguments called by `names`."""
+        if value not in self.producers:
+            return names.get(value, value)
+        operation = self.producers[value]
+        operands = [self.formula(operand, names) for operand in operation.operands]
+        match operation.name:
+            case "compare" if operation.attributes.get("compare_type") != "TOTALORDER":
+                return operation.attributes["comparison_direction"], *operands
+            case "constant":
+                return "constant", value.dtype, operation.attributes["value"].tobytes()
+        return operation.name, *operands, *map(repr, operation.attributes.values())
+
+
+@dataclass(frozen=True)
+class Program:
+    functions: Mapping[str, Block]
+    entry: str

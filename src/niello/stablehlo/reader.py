@@ -1,0 +1,147 @@
+"""Reads StableHLO with jaxlib's MLIR bindings. StableHLO's own pass spells out the `chlo` operations first."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+import numpy as np
+
+from niello.errors import FormatError, UnsupportedError
+from niello.ir import dtypes
+from niello.stablehlo.program import Block, Operation, Program, Tensor
+
+_ELEMENTS = {
+    "i1": dtypes.BOOL,
+    **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+}
+_PLACE = re.compile(r'"([^"]*)":(\d+):(\d+)')
+
+
+@functools.cache
+def require_jax() -> Any:
+    try:
+        import jax
+        from jaxlib.mlir.dialects import stablehlo
+    except ImportError as error:
+        raise UnsupportedError(f"StableHLO needs JAX ({error}); install it with: pip install 'niello[jax]'") from None
+    stablehlo.register_stablehlo_passes()
+    return jax
+
+
+def parse(source: str | bytes) -> Program:
+    require_jax()
+    from jax.interpreters.mlir import make_ir_context
+    from jaxlib.mlir import ir
+    from jaxlib.mlir.dialects import stablehlo
+
+    with make_ir_context() as context:
+        try:
+            module = ir.Module.parse(source)
+            if any(operation.operation.name.startswith("vhlo.") for operation in module.body):
+                module = stablehlo.deserialize_portable_artifact(context, source)
+        except (ir.MLIRError, ValueError) as error:
+            raise FormatError(f"this is not valid StableHLO: {error}") from None
+        return read(module)
+
+
+def read(module: Any) -> Program:
+    """Changes `module`."""
+    from jaxlib.mlir import ir, passmanager
+
+    with module.context, ir.Location.unknown():
+        try:
+            passmanager.PassManager.parse("builtin.module(func.func(chlo-legalize-to-stablehlo))").run(module.operation)
+        except ir.MLIRError as error:
+            raise UnsupportedError(f"a chlo operation is not supported: {error}") from None
+        defined = [x for x in module.body if x.operation.name == "func.func" and x.regions[0].blocks]
+        functions = {x.name.value: _block(x, x.regions[0], {}) for x in defined}
+        public = [x.name.value for x in defined if x.sym_visibility is None or x.sym_visibility.value == "public"]
+    if "main" not in functions and len(public) != 1:
+        raise FormatError(f"the module needs a function 'main' or one public function, but has {public or 'none'}")
+    return Program(functions, "main" if "main" in functions else public[0])
+
+
+def _block(owner: Any, region: Any, tensors: dict[Any, Tensor]) -> Block:
+    def define(operation: Any, values: Any) -> tuple[Tensor, ...]:
+        return tuple(tensors.setdefault(value, _tensor(operation, value.type)) for value in values)
+
+    if len(region.blocks) != 1:
+        raise UnsupportedError(f"{_describe(owner)}: a region with several blocks is not supported")
+    (block,) = region.blocks
+    arguments, operations = define(owner, block.arguments), []
+    *body, terminator = block.operations
+    for operation in body:
+        results = define(operation, operation.results)
+        operations.append(
+            Operation(
+                operation.operation.name.removeprefix("stablehlo."),
+                tuple(tensors[operand] for operand in operation.operands),
+                results,
+                _attributes(operation),
+                tuple(_block(operation, inner, tensors) for inner in operation.regions),
+                _describe(operation),
+            )
+        )
+    return Block(arguments, tuple(operations), tuple(tensors[operand] for operand in terminator.operands))
+
+
+def _describe(operation: Any) -> str:
+    place = _PLACE.search(str(operation.location))
+    if place is None:
+        return str(operation.operation.name)
+    file, line, _ = place.groups()
+    return f"{operation.operation.name} at {'line ' if file == '-' else file + ':'}{line}"
+
+
+def _tensor(owner: Any, kind: Any) -> Tensor:
+    from jaxlib.mlir import ir
+
+    if not isinstance(kind, ir.RankedTensorType) or str(kind.element_type) not in _ELEMENTS:
+        raise UnsupportedError(f"{_describe(owner)}: the type {kind} is not supported")
+    return Tensor(_ELEMENTS[str(kind.element_type)], tuple(None if extent < 0 else extent for extent in kind.shape))
+
+
+def _attributes(operation: Any) -> dict[str, Any]:
+    from jaxlib.mlir import ir
+    from jaxlib.mlir.dialects import stablehlo
+
+    structures = [getattr(stablehlo, f"{kind}DimensionNumbers") for kind in ("Conv", "Dot", "Gather", "Scatter")]
+    enumerations = stablehlo.ComparisonDirectionAttr, stablehlo.ComparisonTypeAttr
+    found: dict[str, Any] = {}
+    for name in operation.attributes:
+        match attribute := operation.attributes[name]:
+            case ir.DenseI64ArrayAttr() | ir.DenseBoolArrayAttr():
+                found[name] = tuple(attribute)
+            case ir.DenseElementsAttr():
+                found[name] = _array(operation, attribute)
+            case ir.BoolAttr() | ir.IntegerAttr() | ir.FloatAttr() | ir.StringAttr() | ir.FlatSymbolRefAttr():
+                found[name] = attribute.value
+            case _ if name == "value":
+                raise UnsupportedError(f"{_describe(operation)}: only a dense constant is supported")
+            case _:
+                found.update({name: kind(attribute).value for kind in enumerations if kind.isinstance(attribute)})
+                for numbers in (kind(attribute) for kind in structures if kind.isinstance(attribute)):
+                    found.update({field: getattr(numbers, field) for field in dir(numbers) if _is_axes(field)})
+    return found
+
+
+def _is_axes(field: str) -> bool:
+    return field.endswith(("_dim", "_dims", "_dimension", "_dimensions", "_map"))
+
+
+def _array(owner: Any, attribute: Any) -> dtypes.Array:
+    """A splat comes with strides of 0."""
+    from jaxlib.mlir import ir
+
+    tensor = _tensor(owner, attribute.type)
+    shape, element = tuple(attribute.type.shape), attribute.type.element_type
+    if 0 in shape:
+        return np.empty(shape, tensor.dtype)
+    if attribute.is_splat:
+        single = ir.DenseElementsAttr.get_splat(ir.RankedTensorType.get([1], element), attribute.get_splat_value())
+        return np.broadcast_to(np.array(single, tensor.dtype).reshape(()), shape)
+    return np.array(attribute, tensor.dtype).reshape(shape)
