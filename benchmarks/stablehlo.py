@@ -1,6 +1,7 @@
 """JAX models under `niello.stablehlo.jit`, beside `jax.jit`. Their parameters are arguments, as is usual in JAX."""
 
 import functools
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -30,8 +31,8 @@ def mlp(rng, batch=128, widths=(784, 1024, 1024, 10)):
 
     return (
         apply,
-        [layer(rng, *pair) for pair in zip(widths, widths[1:])],
-        weights(rng, 1, batch * widths[0]).reshape(batch, -1),
+        [layer(rng, *pair) for pair in pairwise(widths)],
+        rng.standard_normal((batch, widths[0]), np.float32),
     )
 
 
@@ -44,7 +45,7 @@ def convnet(rng, batch=8, side=32, channels=(3, 64, 128, 128)):
             )
         return dense(layers[-1], x.mean((1, 2)))
 
-    layers = [*(layer(rng, 3, 3, *pair) for pair in zip(channels, channels[1:])), layer(rng, channels[-1], 10)]
+    layers = [*(layer(rng, 3, 3, *pair) for pair in pairwise(channels)), layer(rng, channels[-1], 10)]
     return apply, layers, rng.standard_normal((batch, side, side, channels[0]), np.float32)
 
 

@@ -46,6 +46,14 @@ class PerfDbError(NielloError, OSError):
     """The perf-db cannot be read or written."""
 
 
+class ParseError(FormatError, CompileError):
+    """The text of an MLIR module or of a schedule is malformed."""
+
+
+class VerificationError(NielloError, AssertionError):
+    """A function's results differ from those that it is checked against, or one of its own assertions failed."""
+
+
 class DeviceError(NielloError, RuntimeError):
     """A device is absent or cannot run the work."""
 

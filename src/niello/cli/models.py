@@ -20,7 +20,7 @@ from niello.ir.dtypes import FLOAT16, Array
 from niello.loading import locate
 from niello.runtime.devices.cpu.device import default_threads
 
-ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx file, or hf://owner/repo/path.")]
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx or .mlir file, or hf://owner/repo/path.")]
 Inputs = Annotated[Path | None, typer.Option(help="An .npz file with an array for each input. Default: made up.")]
 Shapes = Annotated[
     list[str] | None, typer.Option(metavar="NAME=1,128", help="The shape of a made-up input, or a free size's value.")

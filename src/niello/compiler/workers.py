@@ -32,6 +32,14 @@ class Task:
     listing: str | None = None
 
 
+@dataclass(frozen=True)
+class Errand:
+    """Call "module:function" on a user's own MLIR. Its errors are the user's to read, and pass unchanged."""
+
+    function: str
+    arguments: tuple[object, ...]
+
+
 class _Worker:
     def __init__(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the worker)
@@ -46,7 +54,7 @@ class _Worker:
             start_new_session=True,  # Ctrl-C is for the parent.
         )
 
-    def ask(self, task: Task) -> Any:
+    def ask(self, task: Task | Errand) -> Any:
         """The result or the exception. Raises EOFError if the worker has died."""
         assert self._process.stdin and self._process.stdout
         try:
@@ -76,7 +84,7 @@ def prestart() -> None:
         _idle.extend(_Worker() for _ in range(min(cores.available(), 4) - len(_idle)))
 
 
-def run(tasks: Sequence[Task]) -> Iterator[Any]:
+def run(tasks: Sequence[Task | Errand]) -> Iterator[Any]:
     """The tasks' results, in order."""
     pool = ThreadPoolExecutor(min(cores.available(), _MOST_WORKERS))
     try:
@@ -85,7 +93,7 @@ def run(tasks: Sequence[Task]) -> Iterator[Any]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _perform(task: Task) -> Any:
+def _perform(task: Task | Errand) -> Any:
     # An idle worker may have timed out or been killed, so a death is blamed on the task only in a new one.
     with _lock:
         worker = _idle.pop() if _idle else _Worker()
@@ -100,18 +108,20 @@ def _perform(task: Task) -> Any:
             worker = _Worker()
     with _lock:
         _idle.append(worker)
-    if isinstance(result, CompileError):
+    if isinstance(result, CompileError) and isinstance(task, Task):
         raise _failure(task, str(result))
     if isinstance(result, NielloError):
         raise result
     return result
 
 
-def _failure(task: Task, cause: str) -> CompileError:
-    solution = task.solution
-    report = (
-        f"{solution.generator} {dict(solution.build_options)}\n{solution.target}\n\n{solution.signature}\n\n{cause}\n"
-    )
+def _failure(task: Task | Errand, cause: str) -> CompileError:
+    if isinstance(task, Errand):
+        report = "\n\n".join(map(str, (task.function, *task.arguments, cause)))
+    else:
+        solution = task.solution
+        report = f"{solution.generator} {dict(solution.build_options)}\n{solution.target}\n\n{solution.signature}"
+        report += f"\n\n{cause}\n"
     try:
         with tempfile.NamedTemporaryFile("w", prefix="niello-reproducer-", suffix=".txt", delete=False) as file:
             file.write(report)

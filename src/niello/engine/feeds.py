@@ -36,7 +36,9 @@ def read_array(value: Any, dtype: DType, what: str) -> Array:
     try:
         has_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         array = np.from_dlpack(value) if has_only_dlpack else np.asarray(value)
-        fits = array.size == 0 or array.dtype.kind in {"f": "fiu", "i": "iu", "u": "iu", "b": "b"}[dtype.kind]
+        fits = array.size == 0 or array.dtype.kind in {"f": "fiu", "i": "iu", "u": "iu", "b": "b"}.get(
+            dtype.kind, "cfiu"
+        )
         return np.array(value, dtype) if is_untyped and fits else array
     except (TypeError, ValueError, RuntimeError, BufferError, OverflowError) as error:
         raise DataTypeError(f"{what} cannot be read as an array of {dtype}: {error}") from None

@@ -46,11 +46,11 @@ class Model:
 
     @property
     def inputs(self) -> list[TensorInfo]:
-        return list(map(_describe, self._plan.inputs))
+        return list(map(describe, self._plan.inputs))
 
     @property
     def outputs(self) -> list[TensorInfo]:
-        return list(map(_describe, self._plan.outputs))
+        return list(map(describe, self._plan.outputs))
 
     @property
     def signatures(self) -> list[Signature]:
@@ -99,7 +99,7 @@ class Model:
         return arrays
 
 
-def _describe(spec: TensorSpec) -> TensorInfo:
+def describe(spec: TensorSpec) -> TensorInfo:
     def extent(dim: Dim) -> int | str:
         atom = dims.as_atom(dim)
         return dim if isinstance(dim, int) else atom.name if isinstance(atom, dims.Symbol) else str(dim)

@@ -22,14 +22,19 @@ if TYPE_CHECKING:
 def load(
     source: str | os.PathLike[str] | bytes | onnx.ModelProto, *, device: str = "cpu", threads: int | None = None
 ) -> Model:
-    """Compile an ONNX model from a path, `hf://owner/repo/path/in/repo`, bytes or an `onnx.ModelProto`.
+    """Compile a model from a path (.onnx or .mlir), `hf://owner/repo/path/in/repo`, bytes or an `onnx.ModelProto`.
 
     `device` is "cpu" or "reference" (NumPy). `threads` defaults to NIELLO_THREADS, or else to the cores available.
     """
     chosen = devices.create(device, threads)
     anticipate_compiling(chosen.target)
     if isinstance(source, str | os.PathLike):
-        return Model(_OnnxFile(locate(source)), chosen)
+        path = locate(source)
+        if path.suffix == ".mlir":
+            from niello.loading import mlir
+
+            return mlir.load(path, device, threads)
+        return Model(_OnnxFile(path), chosen)
     return Model(_OnnxInMemory(source), chosen)
 
 

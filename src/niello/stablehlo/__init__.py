@@ -33,7 +33,7 @@ def jit(
     device: str = "cpu",
     threads: int | None = None,
 ) -> Jitted:
-    """Like `jax.jit`, but Niello compiles and runs the function. Pytrees go in, and pytrees of NumPy arrays come out."""
+    """Like `jax.jit`, but Niello runs the function. Pytrees go in, and pytrees of NumPy arrays come out."""
     if not callable(function):
         raise ArgumentError(f"jit takes a function, not a {type(function).__name__}")
     numbers = [static_argnums] if isinstance(static_argnums, int) else static_argnums

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ class Jitted:
         self._jax = reader.require_jax()
         self._function, self._device = function, device
         self._static = _by_position_and_name(function, static) if static else static
-        self._compiled: dict[Hashable, _Compiled] = {}
+        self._compiled: dict[object, _Compiled] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         (model, inputs, result_tree), leaves = self._find(args, kwargs)
@@ -78,7 +78,7 @@ class Jitted:
         return np.asarray(leaf, dtype)
 
 
-def _kind(leaf: Any) -> Hashable:
+def _kind(leaf: Any) -> object:
     """All that tracing sees of an argument."""
     if hasattr(leaf, "dtype"):
         return leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from niello.errors import FormatError, UnsupportedError
+from niello.errors import FormatError, ParseError, UnsupportedError
 from niello.ir import dtypes
 from niello.stablehlo.program import Block, Operation, Program, Tensor
 
@@ -44,7 +44,7 @@ def parse(source: str | bytes) -> Program:
             if any(operation.operation.name.startswith("vhlo.") for operation in module.body):
                 module = stablehlo.deserialize_portable_artifact(context, source)
         except (ir.MLIRError, ValueError) as error:
-            raise FormatError(f"this is not valid StableHLO: {error}") from None
+            raise ParseError(f"this is not valid StableHLO: {error}") from None
         return read(module)
 
 
@@ -58,7 +58,8 @@ def read(module: Any) -> Program:
         except ir.MLIRError as error:
             raise UnsupportedError(f"a chlo operation is not supported: {error}") from None
         defined = [x for x in module.body if x.operation.name == "func.func" and x.regions[0].blocks]
-        functions = {x.name.value: _block(x, x.regions[0], {}) for x in defined}
+        # Callees come last, and an unsupported type is best blamed on the operation that makes it.
+        functions = {x.name.value: _block(x, x.regions[0], {}) for x in reversed(defined)}
         public = [x.name.value for x in defined if x.sym_visibility is None or x.sym_visibility.value == "public"]
     if "main" not in functions and len(public) != 1:
         raise FormatError(f"the module needs a function 'main' or one public function, but has {public or 'none'}")
@@ -123,7 +124,7 @@ def _attributes(operation: Any) -> dict[str, Any]:
             case _ if name == "value":
                 raise UnsupportedError(f"{_describe(operation)}: only a dense constant is supported")
             case _:
-                found.update({name: kind(attribute).value for kind in enumerations if kind.isinstance(attribute)})
+                found.update((name, kind(attribute).value) for kind in enumerations if kind.isinstance(attribute))
                 for numbers in (kind(attribute) for kind in structures if kind.isinstance(attribute)):
                     found.update({field: getattr(numbers, field) for field in dir(numbers) if _is_axes(field)})
     return found

@@ -29,7 +29,7 @@ _TO_LLVM = """
 
 def object_code(generated: Generated, target: Target) -> tuple[bytes, ...]:
     """One object for the kernel, and one for each routine that it calls."""
-    kernel = _machine(target).emit_object(_optimize(_to_llvm(generated.module, _TO_LLVM), target))
+    kernel = machine(target).emit_object(optimize(_to_llvm(generated.module, _TO_LLVM), target))
     return kernel, *(_routine_code(routine, target) for routine in generated.routines)
 
 
@@ -43,18 +43,18 @@ def listing(generated: Generated, target: Target, stage: str) -> str:
         case "scheduled":
             modules = [generated.module, *map(_scheduled, routines)]
         case _:
-            modules = [_optimize(_to_llvm(generated.module, _TO_LLVM), target)]
+            modules = [optimize(_to_llvm(generated.module, _TO_LLVM), target)]
             modules += [_routine_llvm(routine, target) for routine in routines]
-    return "\n".join(map(_machine(target).emit_assembly if stage == "asm" else str, modules))
+    return "\n".join(map(machine(target).emit_assembly if stage == "asm" else str, modules))
 
 
 @functools.cache
 def _routine_code(routine: Routine, target: Target) -> bytes:
-    return bytes(_machine(target).emit_object(_routine_llvm(routine, target)))
+    return bytes(machine(target).emit_object(_routine_llvm(routine, target)))
 
 
 def _routine_llvm(routine: Routine, target: Target) -> Any:
-    return _optimize(_to_llvm(_scheduled(routine), _BUFFERIZE + _TO_LLVM), target)
+    return optimize(_to_llvm(_scheduled(routine), _BUFFERIZE + _TO_LLVM), target)
 
 
 def _scheduled(routine: Routine) -> ir.Module:
@@ -66,32 +66,42 @@ def _scheduled(routine: Routine) -> ir.Module:
 def _to_llvm(module: ir.Module, passes: str) -> Any:
     module.operation.verify()
     PassManager.parse(f"builtin.module({''.join(passes.split())})").run(module.operation)
+    return translate(module)
 
-    def refuse_unlowered(operation: ir.Operation) -> ir.WalkResult:
-        if not operation.name.startswith(("llvm.", "builtin.module")):
-            left_over.append(operation.name)
-        return ir.WalkResult.ADVANCE
 
-    left_over: list[str] = []
-    module.operation.walk(refuse_unlowered)
-    if left_over:  # The translation would crash on them.
-        raise CompileError(f"these operations were not lowered: {', '.join(sorted(set(left_over)))}")
+def translate(module: ir.Module) -> Any:
+    """From the LLVM dialect to LLVM's own IR."""
+    refuse_unlowered(module)
     return llvm.parse_assembly(translate_module_to_llvmir(module.operation))
 
 
-def _optimize(module: Any, target: Target) -> Any:
-    machine = _machine(target)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+def refuse_unlowered(module: ir.Module) -> None:
+    def note(operation: ir.Operation) -> ir.WalkResult:
+        if not operation.name.startswith(("llvm.", "builtin.module")):
+            left_over.setdefault(operation.name, operation.location)
+        return ir.WalkResult.ADVANCE
+
+    left_over: dict[str, ir.Location] = {}
+    module.operation.walk(note)
+    if left_over:  # The translation would crash on them.
+        listed = ", ".join(f"{name} at {location}" for name, location in sorted(left_over.items()))
+        raise CompileError(f"these operations were not lowered: {listed}")
+
+
+def optimize(module: Any, target: Target, vectorize: bool = False) -> Any:
+    cpu = machine(target)
+    module.triple, module.data_layout = cpu.triple, str(cpu.target_data)
     # Vector widths and unrolling are the config's to choose.
     options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
-    passes = llvm.create_pass_builder(machine, options)
+    options.loop_vectorization = options.loop_interleaving = vectorize
+    options.slp_vectorization = False
+    passes = llvm.create_pass_builder(cpu, options)
     passes.getModulePassManager().run(module, passes)
     return module
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(

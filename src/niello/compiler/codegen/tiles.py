@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import arith, bufferization, func, linalg, memref, scf, tensor, transform
+from mlir.dialects import arith, bufferization, func, linalg, memref, scf, tensor
 
 from niello.compiler.codegen import control, schedules
 from niello.compiler.codegen.pointers import Pointer
@@ -63,7 +63,7 @@ class Tile:
             schedules.canonicalize(function)
             function = schedules.vectorize(function)
             schedules.keep_in_registers(function)
-            prefetches, steps = transform.split_handle([transform.any_op_t()] * 2, schedules.match(function, "scf.for"))
+            prefetches, steps = schedules.split(schedules.match(function, "scf.for"), 2)
             schedules.unroll(schedules.fuse_siblings(prefetches, steps), self.unroll)
         return module
 

@@ -8,20 +8,26 @@ import pickle
 import select
 import sys
 import traceback
+from typing import Any
 
 from mlir import ir
 
 from niello.compiler.codegen import backend, products  # noqa: F401 (imported while the worker is still idle)
-from niello.compiler.workers import IDLE_SECONDS, Task
+from niello.compiler.workers import IDLE_SECONDS, Errand, Task
 from niello.errors import CompileError, NielloError
 from niello.runtime.kernel import Binary
 
 
-def perform(task: Task) -> Binary | str:
+def _function(name: str) -> Any:
+    module, _, function = name.partition(":")
+    return getattr(importlib.import_module(module), function)
+
+
+def perform(task: Task | Errand) -> object:
+    if isinstance(task, Errand):
+        return _function(task.function)(*task.arguments)
     solution = task.solution
-    module, _, function = solution.generator.partition(":")
-    generate = getattr(importlib.import_module(module), function)
-    generated = generate(solution.signature, solution.target, **solution.build_options)
+    generated = _function(solution.generator)(solution.signature, solution.target, **solution.build_options)
     if task.listing:
         return backend.listing(generated, solution.target, task.listing)
     code = backend.object_code(generated, solution.target)

@@ -77,7 +77,7 @@ def apply_scalar_op(call: Call, *operands: Value) -> Value:
 def compare(call: Call, a: Value, b: Value) -> Value:
     if call.get("compare_type", None) == "TOTALORDER":
         a, b = total_order_key(a), total_order_key(b)
-    result: Value = _RELATIONS[call["comparison_direction"]](*_alike([a, b]))  # type: ignore[operator]
+    result: Value = _RELATIONS[call["comparison_direction"]](*_alike([a, b]))
     return result
 
 

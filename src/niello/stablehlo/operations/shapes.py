@@ -98,7 +98,7 @@ def padded(x: Value, fill: Value, before: Sequence[Dim], after: Sequence[Dim], b
             joined = shapes.reshape(runs, shapes.replaced(x.shape, axis, count * (gap + 1)))
             x = shapes.narrow(joined, axis, 0, dims.maximum(count * (gap + 1) - gap, 0))
     counts = [low + extent + high for low, extent, high in zip(before, x.shape, after)]
-    x = shapes.pad(x, *([dims.maximum(amount, 0) for amount in side] for side in (before, after)), fill=fill)
+    x = shapes.pad(x, [dims.maximum(low, 0) for low in before], [dims.maximum(high, 0) for high in after], fill)
     for axis, (low, count) in enumerate(zip(before, counts)):
         x.builder.require(0, "<=", count, "the padding cuts off more than there is")
         x = shapes.narrow(x, axis, dims.maximum(-low, 0), count)

@@ -1,0 +1,1 @@
+"""Users' own MLIR modules: reading, scheduling and lowering them."""

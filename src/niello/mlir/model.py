@@ -1,0 +1,85 @@
+"""An `.mlir` file as a Model, for `niello.load` and the command line."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from niello.compiler import modules
+from niello.engine import feeds as feeding
+from niello.engine.model import Model, TensorInfo, describe
+from niello.errors import DeviceError, FormatError, MissingFileError, UnsupportedError
+from niello.ir.dtypes import Array
+from niello.ir.signature import Signature
+from niello.mlir.function import Function
+from niello.runtime import target
+from niello.runtime.trace import trace
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8")
+    except FileNotFoundError:
+        raise MissingFileError(f"there is no file {path}") from None
+    except OSError as error:
+        raise FormatError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise FormatError(f"{path} is not MLIR text") from None
+
+
+class ModuleModel(Model):
+    """One kernel and no plan, since a result's size may be known only once it has run.
+
+    Its reference device is the plain lowering. The memrefs that it writes are copied first, and are outputs too.
+    """
+
+    def __init__(self, text: str, path: Path, device: str) -> None:
+        if device not in ("cpu", "reference"):
+            raise DeviceError(f"a linalg or tosa module runs on the devices 'cpu' and 'reference', not on {device!r}")
+        schedule = "" if device == "reference" else None
+        self._function = Function(modules.Request(text, str(path), None, schedule, None, target.current()))
+        self._kernel = self._function.kernel
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return list(map(describe, self._kernel.inputs))
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return list(map(describe, self._kernel.outputs))
+
+    @property
+    def signatures(self) -> list[Signature]:
+        return [self._kernel.signature]
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        return self._function.outputs(feeding.to_arrays(self._kernel.inputs, feeds))
+
+    def explain(self, feeds: Mapping[str, Any] | None = None) -> Any:
+        if feeds is None:
+            return _Explanation(self._function, None)
+        with trace() as record:
+            for _ in range(3):
+                self.run(feeds)
+        return _Explanation(self._function, min(launch.seconds for launch in record.launches))
+
+    def tune(self, *_: Any, **__: Any) -> NoReturn:
+        raise UnsupportedError("a linalg or tosa module is tuned through its schedule; see niello.mlir.jit")
+
+    def save(self, *_: Any, **__: Any) -> NoReturn:
+        raise UnsupportedError("a linalg or tosa module cannot be saved; its code is kept in the cache")
+
+    def __repr__(self) -> str:
+        return repr(self._function)
+
+
+class _Explanation:
+    def __init__(self, function: Function, seconds: float | None) -> None:
+        self._function, self._seconds, self.ir = function, seconds, function.ir
+
+    def __repr__(self) -> str:
+        kernel = self._function.kernel
+        time = "" if self._seconds is None else f", {self._seconds * 1e3:.3f} ms"
+        operations = ", ".join(kernel.compiled.operations)
+        return f"{self._function!r}\n1 launch of {kernel.solver} {kernel.config}{time}: {operations}"
