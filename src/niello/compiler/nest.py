@@ -12,7 +12,7 @@ from niello.ir.dims import Dim, Shape, Variable
 from niello.ir.node import Node
 from niello.ir.primitives import Scan, Scatter
 from niello.ir.signature import Signature
-from niello.ir.terms import Apply, Fold, Literal, Load, Lookup, Row, Term
+from niello.ir.terms import Apply, Fold, Literal, Load, Lookup, Row, Segment, Term
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,13 @@ class Nest:
     def work(self) -> Dim:
         """About how many scalar operations it takes, with each term lifted out of the loops that it ignores."""
         everything = terms.walk(*self.body)
-        inner = [variable for term in everything if isinstance(term, Fold | Row) for variable in term.binds]
+        inner = [variable for term in everything if isinstance(term, Fold | Row | Segment) for variable in term.binds]
         extents = {variable.name: variable.extent for variable in (*self.loops, *inner)}
         costs: Counter[frozenset[str]] = Counter()
         for term in everything:
-            costs[frozenset(term.free & extents.keys())] += cost(term)
+            # An entry's extent covers all the rows.
+            rows = [x.begin.free for x in everything if isinstance(x, Segment) and x.variable.name in term.free]
+            costs[frozenset(term.free & extents.keys()).difference(*rows)] += cost(term)
         return sum(dims.product(extents[name] for name in names) * total for names, total in costs.items())
 
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from niello import settings
 from niello.compiler import kernels, regions
-from niello.compiler.passes import attention, buffers, fusion, layout, simplify, sweeps
+from niello.compiler.passes import attention, buffers, fusion, keeping, layout, messages, simplify, sweeps
 from niello.compiler.passes.fusion import Group
 from niello.compiler.passes.memory import MemoryPlan
 from niello.compiler.passes.rewrite import rewrite
 from niello.compiler.passes.stages import assign_stages
 from niello.ir.graph import Graph, in_order
 from niello.ir.node import MERGED_LABELS, Node
+from niello.ir.primitives import Input
 from niello.ir.signature import Signature
 from niello.ir.specs import TensorSpec
 from niello.runtime.kernel import Kernel, ReferenceKernel
@@ -40,6 +42,8 @@ def compile_graph(graph: Graph, target: Target | None) -> Plan:
 def optimize(graph: Graph, target: Target) -> Graph:
     graph = rewrite(graph, [*simplify.RULES, layout.transpose_last])
     graph = attention.fuse_attention(graph)
+    if (by_rows := messages.reduce_by_rows(graph)) is not graph:
+        graph = keeping.keep_structure(rewrite(by_rows, simplify.RULES))
     graph = rewrite(graph, layout.packing_rules(target))
     graph = buffers.separate_results(graph)
     return buffers.separate_overwritten(graph)
@@ -86,6 +90,7 @@ def _assemble(
 ) -> Plan:
     stage_of = assign_stages(graph)
     count = max((stage_of[node] + 1 for node in (*graph.measures.values(), *graph.regions)), default=0) + 1
+    count = max([count, *(group.stage + 1 for group in groups)])
     updates = [pair for group in groups for pair in group.updates] if target else []
     memory = MemoryPlan(graph, groups, updates, count)
     steps: list[list[Step]] = [[] for _ in range(count)]
@@ -107,4 +112,7 @@ def _assemble(
         for stage in range(count)
     )
     outputs = tuple(TensorSpec(name, node.dtype, node.shape) for name, node in graph.outputs.items())
-    return Plan(graph.inputs, outputs, tuple(memory.carried), graph.guards, stages, tuple(memory.constants))
+    plan = Plan(graph.inputs, outputs, tuple(memory.carried), graph.guards, stages, tuple(memory.constants))
+    kept = keeping.kept_nodes(graph)
+    sources = sorted(memory.place(node).number for node in kept if isinstance(node.op, Input))
+    return replace(plan, kept_stages=max((stage_of[node] + 1 for node in kept), default=0), kept_for=tuple(sources))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from niello.errors import ShapeError
 from niello.ir import guards
@@ -26,12 +28,22 @@ def submit(device: Device, jobs: Sequence[Job]) -> None:
     trace.note_submission((step for job in jobs for step in job.program.stage.steps), seconds)
 
 
+class Kept(NamedTuple):
+    """What the kept stages left the last time that they ran."""
+
+    sizes: Mapping[str, int]
+    inputs: Sequence[Array]  # Copies, since a caller may change an array in ways that nothing else shows.
+    buffers: Mapping[int, Any]
+    rest: Call
+
+
 class Executable:
     def __init__(self, plan: Plan, device: Device) -> None:
         self.plan, self.device = plan, device
         self.stages = [device.load(stage, plan.constants) for stage in plan.stages]
         controls = (control for stage in plan.stages for control in stage.controls)
         self.bodies = {x: [Executable(replace(body, tuned=plan.tuned), device) for body in x.bodies] for x in controls}
+        self.kept: Kept | None = None
         self._tuned_stages: dict[tuple[int, tuple[Kernel, ...]], LoadedStage] = {}
 
     def stage_at(self, number: int, sizes: Mapping[str, int]) -> LoadedStage:
@@ -63,13 +75,14 @@ class Call:
         self._outputs = [(spec.name, k) for k, spec in enumerate(plan.outputs, len(plan.inputs))]
         self._unallocated = [None] * (len(tensors) - len(plan.inputs))
         self._controls = [BoundControl(control, executable.bodies[control], sizes) for control in self._stage.controls]
+        self._is_followed = number + 1 < len(plan.stages)
         self._next: Call | None = None
 
     def compute(self, inputs: Sequence[Array]) -> dict[str, Array]:
         """Run the whole plan on arrays that fit its inputs, from this, its first stage."""
         device = self._device
         buffers = [*map(device.upload, inputs), *self._unallocated]
-        self.run(buffers)
+        (self._resume(inputs, buffers) if self.executable.plan.kept_stages else self).run(buffers)
         return {name: device.download(buffers[number]) for name, number in self._outputs}
 
     def run(self, buffers: list[Any], given: Container[int] = ()) -> None:
@@ -81,6 +94,24 @@ class Call:
         while call is not None:
             call = call._run(buffers, given)
 
+    def _resume(self, inputs: Sequence[Array], buffers: list[Any]) -> Call:
+        """Fill in what the kept stages give, running them only if their inputs have changed. Returns the next stage."""
+        executable, plan, kept = self.executable, self.executable.plan, self.executable.kept
+        sources = [inputs[number] for number in plan.kept_for]
+        if kept is None or kept.sizes != self.sizes or not all(map(np.array_equal, sources, kept.inputs)):
+            executable.kept, copies, rest = None, [source.copy() for source in sources], self
+            for _ in range(plan.kept_stages):
+                rest = rest._run(buffers, ()) or rest
+            later = (place for stage in plan.stages[plan.kept_stages :] for x in stage.steps for place in x.operands)
+            read = {place.number for place in later if place.kind == "tensor"}
+            written = {number for stage in plan.stages[: plan.kept_stages] for number in stage.writes}
+            kept = executable.kept = Kept(self.sizes, copies, {k: buffers[k] for k in read & written}, rest)
+            for number in written:
+                buffers[number] = None
+        for number, buffer in kept.buffers.items():
+            buffers[number] = buffer
+        return kept.rest
+
     def _run(self, buffers: list[Any], given: Container[int]) -> Call | None:
         """Run this stage, and return the next."""
         device = self._device
@@ -91,7 +122,7 @@ class Call:
         for control in self._controls:
             control.run(buffers)
         if not self._stage.measures:
-            if self._controls and self._next is None:
+            if self._is_followed and self._next is None:
                 self._next = Call(self.executable, self._number + 1, self.sizes)
             return self._next
         measured = {name: int(device.download(buffers[number])) for name, number in self._stage.measures}

@@ -80,6 +80,8 @@ class Plan:
     stages: tuple[Stage, ...]
     constants: tuple[Array, ...]
     tuned: tuple[Tuned, ...] = ()  # Also for its bodies. A later one overrides an earlier.
+    kept_stages: int = 0  # So many leading stages need not run again...
+    kept_for: tuple[int, ...] = ()  # ...while these inputs have the same contents, and the sizes are the same.
 
     @property
     def tensors(self) -> tuple[TensorSpec, ...]:

@@ -182,7 +182,7 @@ class Scope:
     def _varies(self, names: frozenset[str]) -> bool:
         return self._lanes is not None and not names.isdisjoint(self._lanes.varying)
 
-    def _width_of(self, term: Term) -> int:
+    def width_of(self, term: Term) -> int:
         return self._lanes.width if self._lanes and self._varies(term.free) else SCALAR
 
     def _whole_steps(self, variable: Variable, width: int, begin: Reg | int, end: Reg | int) -> Iterator[Scope]:
@@ -261,7 +261,7 @@ class Scope:
     def _fold(self, fold: Fold) -> Reg:
         self.lift([fold])
         scope, variables, own_width = self, list(fold.variables), SCALAR
-        if not (width := self._width_of(fold)):
+        if not (width := self.width_of(fold)):
             # All lanes would compute the same, so its own loop is free to take them.
             scope = self._without_lanes()
             best = max(reversed(variables), key=lambda variable: loops.contiguity([fold.body], variable))
@@ -314,7 +314,7 @@ class Scope:
         for margin in term.margins[1:]:
             is_inside = is_inside & (self.index(margin) >= 0)
         outside_value = term.outside.value if isinstance(term.outside, Literal) else 0
-        result = Local(constant(outside_value, term.dtype, self._width_of(term)))
+        result = Local(constant(outside_value, term.dtype, self.width_of(term)))
         cases = [(is_inside, term.inside)] + ([] if isinstance(term.outside, Literal) else [(~is_inside, term.outside)])
         for condition, case in cases:
             with self._only_where(condition) as inner:
@@ -335,7 +335,7 @@ class Scope:
                 self._scratch[Scratch.FAULT_CHECK] = term.check + 1
                 self._scratch[Scratch.FAULT_INDEX] = culprit
                 self._scratch[Scratch.FAULT_EXTENT] = extent
-        result = Local(constant(0, term.dtype, self._width_of(term)))
+        result = Local(constant(0, term.dtype, self.width_of(term)))
         with self._only_where(is_valid) as valid:
             if (value := valid._looked_up(term, position)) is not None:
                 result.set(is_valid.select(value, result.get()) if position.width else value)

@@ -16,7 +16,7 @@ from niello.compiler.solvers.nests import NestConfig
 from niello.ir import dims, terms
 from niello.ir.dims import Variable
 from niello.ir.signature import Signature
-from niello.ir.terms import Fold, Load, Row
+from niello.ir.terms import Fold, Load, Row, Segment
 from niello.runtime.target import Target
 
 _SCALAR_BLOCK = 1024
@@ -43,7 +43,9 @@ def _heuristic(lowered: Nest, target: Target) -> NestConfig:
         for term in everything
         if any(x.name in term.free for x in inner)
     )
-    if gathers:
+    if any(isinstance(term, Segment) for term in everything):
+        vectors = 8  # Each further step along the features walks the row's entries again.
+    elif gathers:
         vectors = 1
     elif dims.is_static(variable.extent for variable in inner):
         vectors = 4 if is_light else 2
@@ -85,7 +87,8 @@ def _steps_along_last_loop(lowered: Nest) -> bool:
             own = [loops.contiguity([fold.body], x) for x in fold.variables if not dims.at_most(x.extent, 7)]
             if own and max(own) > max(loops.contiguity([fold.body], last), 0):
                 return False
-    return last not in lowered.ordered
+    is_row = any(isinstance(term, Segment) and last.name in term.end.free for term in terms.walk(*lowered.body))
+    return not is_row and last not in lowered.ordered
 
 
 def _work_items(scope: Scope, variables: Sequence[Variable], begin: Reg, end: Reg, lowered: Nest) -> Iterator[Scope]:

@@ -48,9 +48,9 @@ def accumulate(total: Local, monoid: Monoid, value: Reg, condition: Reg | None =
 
 def reduce(scope: Scope, segment: Segment) -> Reg:
     scope.lift([segment])
-    monoid, total = segment.monoid, Local(identity(segment.monoid))
+    monoid, total = segment.monoid, Local(identity(segment.monoid, scope.width_of(segment)))
     begin, end = (scope.value(bound).to(INT64) for bound in (segment.begin, segment.end))
-    if monoid.terminal is None and not monoid.takes_any:
+    if scope.width_of(segment) or (monoid.terminal is None and not monoid.takes_any):
         for entry in each(begin, end):
             inner = scope.bind({segment.variable: entry})
             accumulate(total, monoid, inner.value(segment.body), inner.value(segment.keep))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from niello.compiler.passes.fusion import is_in_memory
 from niello.ir.graph import Graph
 from niello.ir.node import Node
-from niello.ir.primitives import Copy, Input, Region, Scatter, While
+from niello.ir.primitives import Copy, Input, Keep, Region, Scatter, While
 
 
 def separate_results(graph: Graph) -> Graph:
@@ -46,6 +46,7 @@ def separate_overwritten(graph: Graph) -> Graph:
         if isinstance(node.op, Scatter)
         and (
             is_in_memory(base := node.inputs[0])
+            or isinstance(base.op, Keep)
             or base in results
             or base in node.inputs[1:]
             or len(graph.users[base]) > 1

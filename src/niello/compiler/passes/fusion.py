@@ -136,7 +136,7 @@ class _Fuser:
                     access.group.reads(node, access.index == access.group.index)
             for access in inside:
                 self._visit_operands(node, access)
-        return sorted(groups, key=_running_order)
+        return sorted(groups, key=running_order)
 
     def _is_current_row(self, node: Node, accesses: list[Access]) -> bool:
         return isinstance(node.op, EntryRows) and all(self._walks.get(x.index[0]) is node.inputs[0] for x in accesses)
@@ -167,16 +167,16 @@ class _Fuser:
             return not (isinstance(node.op, Transpose) and any(_is_worth_copying(node, x) for x in accesses))
         if isinstance(node.op, _ALWAYS_ROOT | Copy) or any(access.needs_memory for access in accesses):
             return False
-        if not is_product(node) and not isinstance(node.op, Reduce):
+        if not _is_heavy(node) and not isinstance(node.op, Reduce):
             accesses = [access for access in accesses if not access.is_on_demand]
             if not accesses:
                 return True
         first = accesses[0]
         if any(access.group is not first.group or not _is_computed_once(node, access) for access in accesses):
             return False
-        if isinstance(first.group.root.op, _ALWAYS_ROOT) and (is_product(node) or isinstance(node.op, Reduce)):
+        if isinstance(first.group.root.op, _ALWAYS_ROOT) and (_is_heavy(node) or isinstance(node.op, Reduce)):
             return False
-        if is_product(node):
+        if _is_heavy(node):
             is_taken = first.group.has_product or first.group.has_reduction or len(first.group.outputs) > 1
             return len(accesses) == 1 and first.is_direct and not is_taken
         if isinstance(node.op, Reduce):
@@ -190,7 +190,7 @@ class _Fuser:
         # A product's epilogue is the better place for it.
         if isinstance(node.op, Copy) or _follows_product(node):
             return None
-        group = min((access.group for access in accesses), key=_running_order)
+        group = min((access.group for access in accesses), key=running_order)
         own = [access for access in accesses if access.group is group]
         if len(own) > 1 or group.has_product or isinstance(group.root.op, _ALWAYS_ROOT):
             return None
@@ -200,7 +200,7 @@ class _Fuser:
 
     def _visit_operands(self, node: Node, access: Access) -> None:
         group, op = access.group, node.op
-        group.has_product |= is_product(node)
+        group.has_product |= _is_heavy(node)
         group.has_reduction |= isinstance(op, Reduce)
         if access.is_repeated and not isinstance(op, View):
             access = replace(access, loops=_loops_after_lifting(access), is_repeated=False)
@@ -280,7 +280,12 @@ class _Recorder:
         return 0
 
 
-def _running_order(group: Group) -> tuple[int, int]:
+def _is_heavy(node: Node) -> bool:
+    """A dense product, or a sparse one with features. A kernel has at most one, and maps after it."""
+    return is_product(node) or (isinstance(node.op, RowReduce) and node.rank > 1)
+
+
+def running_order(group: Group) -> tuple[int, int]:
     return group.stage, group.position
 
 
@@ -311,7 +316,7 @@ def _is_worth_copying(transpose: Node, access: Access) -> bool:
 
 
 def _follows_product(node: Node, reach: int = 4) -> bool:
-    if is_product(node):
+    if _is_heavy(node):
         return True
     is_transparent = isinstance(node.op, Elementwise | View) and not node.op.repeats
     return is_transparent and reach > 0 and any(_follows_product(operand, reach - 1) for operand in node.inputs)

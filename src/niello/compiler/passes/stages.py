@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from niello.compiler.passes.keeping import kept_nodes
 from niello.ir import dims
 from niello.ir.graph import Graph
 from niello.ir.node import Node
@@ -11,10 +12,14 @@ from niello.ir.primitives import Result
 def assign_stages(graph: Graph) -> dict[Node, int]:
     """The earliest stage in which each node can run: the one after every size that it needs has been measured."""
     stages: dict[Node, int] = {}
-    for node in graph.nodes:
-        stage = max((stages[operand] for operand in node.inputs), default=0) + isinstance(node.op, Result)
-        if graph.measures:
-            names = {name for dim in node.symbolic_sizes for name in dims.free(dim)} & graph.measures.keys()
-            stage = max([stage, *(stages[graph.measures[name]] + 1 for name in names)])
-        stages[node] = stage
+    kept = kept_nodes(graph)
+    # What a plan keeps between runs has the first stages to itself.
+    for nodes in ([x for x in graph.nodes if x in kept], [x for x in graph.nodes if x not in kept]):
+        first = max(stages.values(), default=-1) + 1
+        for node in nodes:
+            stage = max((stages[operand] for operand in node.inputs), default=0) + isinstance(node.op, Result)
+            if graph.measures:
+                names = {name for dim in node.symbolic_sizes for name in dims.free(dim)} & graph.measures.keys()
+                stage = max([stage, *(stages[graph.measures[name]] + 1 for name in names)])
+            stages[node] = max(stage, first)
     return stages

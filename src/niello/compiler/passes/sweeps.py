@@ -108,9 +108,16 @@ def _order(groups: list[Group]) -> list[Group] | None:
                 return None
             sorter.add(group, *(reader for reader in groups if base in reader.inputs and reader is not group))
     try:
-        return sorted(sorter.static_order(), key=lambda group: group.stage)
+        sorter.prepare()
     except graphlib.CycleError:
         return None
+    ordered, ready = [], list(sorter.get_ready())
+    while ready:
+        ordered.append(group := min(ready, key=fusion.running_order))
+        ready.remove(group)
+        sorter.done(group)
+        ready += sorter.get_ready()
+    return ordered
 
 
 def _read_from_copies(graph: Graph, overwritten: set[Node]) -> Graph:

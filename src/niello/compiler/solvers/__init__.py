@@ -2,7 +2,7 @@
 
 from niello.compiler.solvers.attention import AttentionSolver
 from niello.compiler.solvers.base import Solver
-from niello.compiler.solvers.nests import DepthwiseSolver, ElementwiseSolver, GeneralSolver, ReductionSolver
+from niello.compiler.solvers.nests import DepthwiseSolver, ElementwiseSolver, GeneralSolver, ReductionSolver, SpmmSolver
 from niello.compiler.solvers.products import ConvSolver, MatmulSolver
 from niello.compiler.solvers.sorting import MergeSortSolver
 from niello.compiler.solvers.sparse import SPARSE_SOLVERS
@@ -19,6 +19,7 @@ SOLVERS: list[Solver] = [
     ReductionSolver(),
     ElementwiseSolver(),
     MergeSortSolver(),
+    SpmmSolver(),
     *SPARSE_SOLVERS,
     GeneralSolver(),
 ]

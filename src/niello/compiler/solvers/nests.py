@@ -85,6 +85,16 @@ class ReductionSolver(_VectorSolver):
         )
 
 
+class SpmmSolver(_VectorSolver):
+    """Reductions over a pattern's rows with their messages and the maps after them, vectorised along the features."""
+
+    name = "spmm_pull"
+
+    def is_applicable(self, signature: Signature, target: Target) -> bool:
+        ranks = [node.rank for node in signature.nodes if isinstance(node.op, RowReduce)]
+        return is_nest(signature) and max(ranks, default=0) > 1 and not _has(signature, Reduce, Search)
+
+
 class DepthwiseSolver(_VectorSolver):
     """Convolutions with few outputs in each group, vectorised across the groups."""
 

@@ -1,7 +1,7 @@
 """The primitives. Every other operator is a composite of these."""
 
 from niello.ir.primitives.attention import Attention
-from niello.ir.primitives.elementwise import Bitcast, Cast, Copy, Elementwise, Map
+from niello.ir.primitives.elementwise import Bitcast, Cast, Copy, Elementwise, Keep, Map
 from niello.ir.primitives.movement import Concat, Gather, Pad, Scatter
 from niello.ir.primitives.patterns import (
     CountingOrder,
@@ -38,6 +38,7 @@ __all__ = [
     "Gather",
     "Input",
     "Iota",
+    "Keep",
     "KeptEntries",
     "Map",
     "MaskedProduct",

@@ -76,3 +76,8 @@ class Copy(Elementwise):
 
     def element(self, node: Node, index: Shape, read: Reader) -> Term:
         return read(node.inputs[0], index)
+
+
+@dataclass(frozen=True)
+class Keep(Copy):
+    """A copy that a plan uses again for as long as the inputs that it comes from have the same contents."""

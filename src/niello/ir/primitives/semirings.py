@@ -29,12 +29,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RowReduce(Primitive):
-    """(offsets, wanted, keep, values): the kept values of each wanted row, combined. Other rows are not visited."""
+    """(offsets, wanted, keep, values): the kept values of each wanted row, combined. Other rows are not visited.
+
+    `values` may have further axes, such as features, and the result then has them too.
+    """
 
     monoid: Monoid
 
     def infer(self, *operands: Node) -> Type:
-        return self.monoid.dtype, operands[1].shape
+        return self.monoid.dtype, (*operands[1].shape, *operands[3].shape[1:])
 
     def reference(self, offsets: Array, wanted: Array, keep: Array, values: Array) -> Array:
         rows = rows_of_entries(offsets)
@@ -44,9 +47,12 @@ class RowReduce(Primitive):
     def element(self, node: Node, index: Shape, read: Reader) -> Term:
         offsets, wanted, keep, values = node.inputs
         entry = read.entries(offsets, index[0], values.shape[0])
-        begin = read(offsets, index)
-        end = terms.select(read(wanted, index), read(offsets, [index[0] + 1]), begin)
-        return Segment(node.dtype, self.monoid, entry, begin, end, read(keep, [entry]), read(values, [entry]))
+        row, *features = index
+        begin = read(offsets, [row])
+        end = terms.select(read(wanted, [row]), read(offsets, [row + 1]), begin)
+        return Segment(
+            node.dtype, self.monoid, entry, begin, end, read(keep, [entry]), read(values, [entry, *features])
+        )
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ class Monoid:
             values = values.copy()
             values[left] = self.combine.evaluate((), [values[left], values[left + 1]])[0]
             values, groups = values[ranks % 2 == 0], groups[ranks % 2 == 0]
-        result = np.full(count, self.identity, self.dtype)
+        result = np.full((count, *values.shape[1:]), self.identity, self.dtype)
         result[groups] = values
         return result
 

@@ -49,7 +49,7 @@ def reorient(matrix: Matrix) -> Matrix:
     if matrix.is_empty:
         return compact(matrix)
     old = matrix.pattern
-    offsets, order = _sort(old.columns, old.width)
+    offsets, order = counting_sort(old.columns, old.width)
     pattern = Pattern(offsets, take(old.rows, order), old.width, old.height)
     return Matrix(take(matrix.values, order), take(matrix.present, order), pattern, not matrix.by_columns)
 
@@ -124,7 +124,7 @@ def build(shape: tuple[Dim, ...], indices: tuple[Value, ...], values: Value) -> 
         return Vector(*scattered, shape[0])  # type: ignore[call-arg, arg-type]
     builder.require(count, "<=", MOST_ENTRIES, "the matrix would have too many entries")
     rows, columns = (cast(spread(index, count), INT32) for index in indices)
-    offsets, order = _sort(columns, shape[1])
+    offsets, order = counting_sort(columns, shape[1])
     unsorted = Pattern(offsets, take(rows, order), shape[1], shape[0])
     return reorient(Matrix(take(values, order), yes, unsorted, by_columns=True))
 
@@ -140,8 +140,8 @@ def _starts(lengths: Value) -> Value:
     return reductions.scan(shapes.pad(lengths, [1], [0]), scalar.ADD, 0)
 
 
-def _sort(keys: Value, limit: Dim) -> tuple[Value, Value]:
-    """A counting sort of keys below `limit`: where each key's run starts, and the positions in order."""
+def counting_sort(keys: Value, limit: Dim) -> tuple[Value, Value]:
+    """For keys below `limit`: where each key's run starts, and the positions in order."""
     zero, one = (keys.builder.constant([number], INT32) for number in (0, 1))
     starts = _starts(spread(zero, limit).then(Scatter(scalar.ADD), spread(one, keys.shape[0]), cast(keys, INT64)))
     return starts, keys.then(CountingOrder(), starts)
