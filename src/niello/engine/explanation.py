@@ -87,7 +87,7 @@ def time_steps(run: Callable[[], object], plan: Plan) -> list[float]:
         totals: defaultdict[int, float] = defaultdict(float)
         for launch in record.launches:
             # A tuned step is a copy of the plan's, with the very same operands.
-            totals[id(launch._step.operands)] += launch.seconds
+            totals[id(launch._step and launch._step.operands)] += launch.seconds
         times.append([totals[id(step.operands)] for step in plan.steps])
     return [min(column) for column in zip(*times)]
 

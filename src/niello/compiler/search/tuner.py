@@ -164,7 +164,8 @@ class Tuner:
         """For each round and each plan, the time of each launch."""
         device = _Stopwatch(self._device)
         calls = [Executable(plan, device).bind(self._sizes) for plan in plans]  # type: ignore[arg-type]
-        deadline, rounds = time.monotonic() + _RACE_SECONDS, []
+        deadline = time.monotonic() + _RACE_SECONDS
+        rounds: list[list[list[float]]] = []
         while len(rounds) < _FEWEST_ROUNDS or (len(rounds) < _MOST_ROUNDS and time.monotonic() < deadline):
             times: list[list[float]] = [[] for _ in calls]
             # Whichever goes second finds the caches and the clock rate as the first left them.
