@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from niello.compiler import loops, tiling
 from niello.compiler.lowering import Lowering
-from niello.ir import dims
+from niello.ir import dims, terms
 from niello.ir.dims import Dim, Shape, Variable
 from niello.ir.dtypes import DType
 from niello.ir.node import Node
@@ -52,6 +52,20 @@ class Product:
     @property
     def width(self) -> int:
         return dims.evaluate(self.lane.extent, {})
+
+    @property
+    def streams(self) -> list[Load]:
+        """Where the epilogue reads or writes a run of memory that is each row's own."""
+        everything = terms.walk(*self.epilogue)
+        looked_up = {variable.name for term in everything for variable in term.binds}
+        return [
+            Load(term.dtype, term.buffer, term.offset)
+            for term in everything
+            if isinstance(term, Load | Store)
+            and dims.stride(term.offset, self.lane) == 1
+            and self.row.name in dims.free(term.offset)
+            and not looked_up & dims.free(term.offset)
+        ]
 
 
 def lower(signature: Signature, target: Target) -> Product:

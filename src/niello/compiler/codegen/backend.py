@@ -104,6 +104,8 @@ def optimize(module: Any, target: Target, vectorize: bool = False) -> Any:
 def machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    # LLVM's scheduler reorders the steps of an unrolled tile until it spills. The CPU does the reordering that counts.
+    llvm.set_option("niello", "-enable-misched=false")
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.llvm_cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
     )

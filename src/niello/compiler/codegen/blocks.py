@@ -21,10 +21,13 @@ from niello.ir.dims import Dim
 class RowBlocks:
     """`variants` are the tiles, none taller than `tallest`, that so many rows can need."""
 
-    def __init__(self, rows: Dim, tallest: Tile, block_rows: int) -> None:
+    def __init__(self, rows: Dim, tallest: Tile, block_rows: int, in_pairs: bool = False) -> None:
+        """`in_pairs` avoids an odd number of blocks, which would leave one thread working while the others wait."""
         self.rows = rows
         self.tiles = dims.ceil_div(rows, tallest.rows)
         self.count = dims.ceil_div(self.tiles, block_rows // tallest.rows)
+        if in_pairs:
+            self.count = dims.minimum(self.count + self.count % 2 * dims.minimum(self.count - 1, 1), self.tiles)
         # Short tiles run only when there are few rows, and then they wait for memory however they are unrolled.
         self.variants = [
             replace(tallest, rows=height, unroll=tallest.unroll if height >= tallest.rows - 1 else 1)

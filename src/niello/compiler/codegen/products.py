@@ -14,7 +14,7 @@ from niello.compiler.codegen.emitter import Scope
 from niello.compiler.codegen.frame import Frame, Generated
 from niello.compiler.codegen.pointers import Pointer
 from niello.compiler.codegen.registers import Reg, constant
-from niello.compiler.codegen.tiles import Tile
+from niello.compiler.codegen.tiles import LINE_BYTES, Tile
 from niello.compiler.product import Product
 from niello.compiler.solvers.products import ProductConfig
 from niello.ir import dims
@@ -43,7 +43,8 @@ class _Generator:
         self.problem, self.config = problem, config
         self.copy_width = 4 * target.lanes(problem.dtype.itemsize)
         tallest = Tile(problem.dtype, config.tile_rows, problem.width, config.unroll)
-        self.blocks = RowBlocks(problem.row.extent, tallest, config.block_rows)
+        is_even = problem.batch.extent * problem.panel.extent % 2 == 0
+        self.blocks = RowBlocks(problem.row.extent, tallest, config.block_rows, in_pairs=not is_even)
         self.passes = dims.maximum(dims.ceil_div(problem.depth, config.block_depth), 1)
 
     def generate(self, signature: Signature) -> Generated:
@@ -88,6 +89,8 @@ class _Generator:
                 sums = kernel.scratch["sums"].where(is_last, partial)
                 ahead = part + steps * (problem.width + turn * pace)
                 rows_start = left + ((top - block.begin) * row_stride + done)
+                with when(is_last):
+                    self._prefetch_epilogue(scope, top, bottom)
                 self.blocks.multiply(bottom - top, rows_start, part, start, sums, ahead, steps, row_stride, pace)
                 with when(is_last):
                     self._epilogue(scope, kernel.scratch["sums"], top, bottom)
@@ -127,6 +130,15 @@ class _Generator:
             inner.lift(problem.epilogue)
             for lanes in inner.steps(problem.lane, problem.width, (0, columns), masked=self._is_ragged):
                 lanes.run(problem.epilogue)
+
+    def _prefetch_epilogue(self, scope: Scope, top: Reg, bottom: Reg) -> None:
+        """The lines that it will read and write arrive while the tile is computed, so that it waits for none."""
+        problem = self.problem
+        for row in each(top, bottom):
+            for lane in range(0, problem.width, LINE_BYTES // problem.dtype.itemsize):
+                inner = scope.bind({problem.row: row, problem.lane: constant(lane)})
+                for stream in problem.streams:
+                    inner.pointer(stream).prefetch()
 
     @property
     def _is_ragged(self) -> bool:

@@ -12,6 +12,8 @@ from niello.compiler.codegen.pointers import Pointer
 from niello.compiler.codegen.registers import Reg, mlir_type
 from niello.ir.dtypes import DType
 
+LINE_BYTES = 64
+
 
 @dataclass(frozen=True)
 class Tile:
@@ -45,7 +47,10 @@ class Tile:
             b = _tensor(_view(right, [depth, self.width], dense))
             # The schedule fuses this loop with the product's, which needs the very same bound.
             for step in scf.for_(0, tensor.dim(a, arith.constant(index, 1)), 1):
-                memref.prefetch(_view(ahead, [depth], [pace]), [step], False, 2, True)
+                # A wide tile that has a panel to itself needs more than a line a step.
+                for line in range(max(self.width * self.dtype.itemsize // (2 * LINE_BYTES), 1)):
+                    within = arith.constant(index, line * LINE_BYTES // self.dtype.itemsize)
+                    memref.prefetch(_view(ahead, [depth, self.width], [pace, 1]), [step, within], False, 2, True)
                 scf.yield_([])
             destination = _view(sums, shape, dense)
             zero = arith.constant(mlir_type(self.dtype), 0.0)
