@@ -20,7 +20,7 @@ from niello.compiler.codegen import schedules
 from niello.compiler.codegen.modules import lowering
 from niello.compiler.codegen.modules.interface import indexing_maps, output_count
 from niello.compiler.codegen.modules.reading import apply_schedule, walk
-from niello.compiler.solvers.products import most_tile_rows
+from niello.compiler.tiling import most_tile_rows
 from niello.runtime.target import Target
 
 _MARK = "niello.vectorize"
@@ -173,7 +173,7 @@ def _register_tile(chain: list[_Op], op: _Op, tiles: list[ir.Value], width: int,
     assert column is not None and op.element_bytes
     panels = [k for k, loops in enumerate(op.inputs) if column in loops]
     rows = [x for x in op.parallel if x != column and op.extents[x] != 1 and all(x not in op.axes[k] for k in panels)]
-    height = min(most_tile_rows(target, width * op.element_bytes), 6)
+    height = min(most_tile_rows(target, width // target.lanes(op.element_bytes)), 6)
 
     outer = {loop: 1 for loop in op.parallel if loop not in rows} | {column: width}
     column_loops = _tile(chain, tiles, outer)
