@@ -20,7 +20,7 @@ from niello.engine.lazy.access import (
     set_element,
     vector,
 )
-from niello.engine.lazy.queue import flush, record, release, use, wait
+from niello.engine.lazy.queue import flush, record, release, setting, use, wait
 from niello.engine.lazy.values import LARGEST_SIZE, Lazy, Operation, Product, hold
 
 __all__ = [
@@ -42,6 +42,7 @@ __all__ = [
     "release",
     "scalar",
     "set_element",
+    "setting",
     "use",
     "vector",
     "wait",

@@ -44,6 +44,10 @@ _places: dict[tuple[str, int | None], _Place] = {}
 _choice: tuple[str, int | None] = ("cpu", None)
 
 
+def setting() -> tuple[str, int | None]:
+    return _choice
+
+
 def use(device: str, threads: int | None) -> tuple[str, int | None]:
     """Set where later work runs. Returns the earlier setting."""
     global _choice

@@ -163,6 +163,9 @@ class Matrix(Collection):
         return (minor, major) if self.by_columns else (major, minor)
 
     def with_entries(self, values: Value, present: Value) -> Matrix:
+        if truth(present) is False:
+            # A matrix without entries lends its values to any pattern, so they may not have this one's length.
+            values = self.builder.constant([0], values.dtype)
         return Matrix(values, present, self.pattern, self.by_columns, self.masked_by)
 
 

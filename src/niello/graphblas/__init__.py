@@ -1,0 +1,25 @@
+"""GraphBLAS, spelled like python-graphblas. Statements are recorded, and run fused when a result is looked at."""
+
+from niello.graphblas import binary, dtypes, exceptions, indexunary, io, monoid, select, semiring, unary
+from niello.graphblas.core.base import REPLACE as replace
+from niello.graphblas.core.matrix import Matrix
+from niello.graphblas.core.placement import use
+from niello.graphblas.core.scalar import Scalar
+from niello.graphblas.core.vector import Vector
+
+__all__ = [
+    "Matrix",
+    "Scalar",
+    "Vector",
+    "binary",
+    "dtypes",
+    "exceptions",
+    "indexunary",
+    "io",
+    "monoid",
+    "replace",
+    "select",
+    "semiring",
+    "unary",
+    "use",
+]

@@ -1,0 +1,1 @@
+"""The machinery behind `niello.graphblas`. Nothing here is public."""

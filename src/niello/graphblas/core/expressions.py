@@ -1,0 +1,186 @@
+"""Expressions. They are checked when written, and read their operands at `<<` or `.new()`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from niello.engine import lazy
+from niello.errors import ArgumentError
+from niello.graphblas.core import formatting
+from niello.graphblas.core.masks import Mask, as_mask
+from niello.graphblas.core.operand import Operand, describe, require_bool
+from niello.graphblas.core.operators.catalog import BINARY
+from niello.graphblas.core.operators.kinds import AnyOperator, Typed
+from niello.graphblas.core.operators.registry import SEMIRINGS
+from niello.graphblas.core.recipes.base import Recipe
+from niello.graphblas.dtypes import DataType, lookup_dtype
+from niello.graphblas.exceptions import DimensionMismatch
+
+PLUS_TIMES = SEMIRINGS.attribute("plus_times")
+
+
+class Deferred(Operand):
+    """Used like a Scalar, Vector or Matrix, it computes itself once and answers for its value."""
+
+    __slots__ = ("_value", "shape")
+    _value: Any
+
+    def _expression(self) -> Any:
+        """What `<<` writes: an Expression, or a collection."""
+        raise NotImplementedError
+
+    def new(self, dtype: Any = None, *, mask: Any = None, name: str | None = None, is_cscalar: bool = False) -> Any:
+        """The result as a new object."""
+        source = self._expression() if self._value is None else self._value
+        dtype = source.dtype if dtype is None else lookup_dtype(dtype)
+        result = self.kinds[len(self.shape)]._of(lazy.empty(self.shape, dtype.np_type), dtype, name)
+        result._update(source, None if mask is None else as_mask(mask), None, mask is not None)
+        return result
+
+    def dup(self, dtype: Any = None, *, clear: bool = False, **options: Any) -> Any:
+        return self._computed().dup(dtype, clear=True, **options) if clear else self.new(dtype, **options)
+
+    def _as_operand(self) -> Any:
+        return self.new()
+
+    def _computed(self) -> Any:
+        if self._value is None:
+            self._value = self.new()
+        return self._value
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("size", "nrows", "ncols") and hasattr(self.kinds[self.ndim], name):
+            return self.shape[name == "ncols"]
+        if name.startswith("_") or name in _CHANGE_THEIR_OBJECT or not hasattr(self.kinds[self.ndim], name):
+            raise AttributeError(f"an expression for {describe(self)} has no attribute {name!r}; did you mean .new()?")
+        return getattr(self._computed(), name)
+
+    def __getitem__(self, keys: Any) -> Any:
+        return self._computed()[keys]
+
+    def __contains__(self, keys: Any) -> bool:
+        return keys in self._computed()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._computed())
+
+    def __repr__(self) -> str:
+        return formatting.as_text(self.new(name=self._source()), "expression")
+
+    def _repr_html_(self) -> str:
+        return formatting.as_html(self.new(name=self._source()), "expression")
+
+    def _source(self) -> str:
+        raise NotImplementedError
+
+
+_CHANGE_THEIR_OBJECT = ("build", "clear", "resize", "setdiag", "update")
+
+
+class Expression(Deferred):
+    __slots__ = ("_operands", "_recipe")
+
+    def __init__(self, recipe: Recipe, operands: tuple[Any, ...], shape: tuple[int, ...]) -> None:
+        self._recipe = recipe
+        self._operands = operands
+        self.shape = shape
+        self._value = None
+
+    @property
+    def dtype(self) -> DataType:  # type: ignore[override]
+        return self._recipe.dtype or self._operands[0].dtype
+
+    @property
+    def op(self) -> Typed | None:
+        return self._recipe.op
+
+    def _expression(self) -> Expression:
+        return self
+
+    def _source(self) -> str:
+        operands = self._operands[:: -1 if self._recipe.name == "vxm" else 1]
+        first, *rest = [x.name for x in operands] + [repr(self.op)] * (self.op is not None)
+        return f"{first}.{self._recipe.name}({', '.join(rest)})"
+
+
+def ewise_shape(method: str, left: Any, right: Any) -> tuple[int, ...]:
+    """A vector on the left of a matrix meets each of its columns, and one on the right each of its rows."""
+    a, b = left.shape, right.shape
+    if a == b or (len(a) == 2 and a[1:] == b):
+        return tuple(a)
+    if len(b) == 2 and b[:1] == a:
+        return tuple(b)
+    raise DimensionMismatch(f"{method}: {describe(left)} does not fit {describe(right)}")
+
+
+def product_shape(method: str, left: Any, right: Any) -> tuple[int, ...]:
+    a, b = left.shape, right.shape
+    if a[-1] != b[0]:
+        flippable = (len(b) == 2 and a[-1] == b[1]) or (len(a) == 2 and a[0] == b[0])
+        raise DimensionMismatch(
+            f"{method}: {describe(left)} cannot be multiplied by {describe(right)}, as {a[-1]} is not {b[0]}"
+            + "; is a transpose missing?" * flippable
+        )
+    return (*a[:-1], *b[1:])
+
+
+class Infix(Deferred):
+    """`a & b`, `a | b` or `a @ b`, which waits for an operator to be called on it."""
+
+    __slots__ = ("_symbol", "left", "right")
+    _symbol: str
+    left: Any
+    right: Any
+
+    @classmethod
+    def of(cls, left: Any, symbol: str, right: Any) -> Any:
+        if isinstance(right, Mask):
+            return NotImplemented
+        ranks = [x.ndim if isinstance(x, Operand) else 0 for x in (left, right)]
+        if not all(ranks) and (symbol == "@" or any(ranks)):
+            raise ArgumentError(f"`{symbol}` cannot join {describe(left)} and {describe(right)}")
+        if symbol != "@" and any(type(x) is Infix and x._symbol not in (symbol, "@") for x in (left, right)):
+            raise ArgumentError("`&` and `|` cannot be mixed under one operator; call an operator on each")
+        infix = cls()
+        infix.left, infix.right = (x if isinstance(x, Operand) else cls.kinds[0].from_value(x) for x in (left, right))
+        infix.shape = (product_shape if symbol == "@" else ewise_shape)(f"`{symbol}`", infix.left, infix.right)
+        infix._symbol, infix._value = symbol, None
+        return infix
+
+    @property
+    def dtype(self) -> DataType:  # type: ignore[override]
+        dtype: DataType = self._expression().dtype
+        return dtype
+
+    def _call(self, op: AnyOperator, right: Any = None, **defaults: Any) -> Any:
+        if right is not None or op.opclass not in ("BinaryOp", "Monoid", "Semiring"):
+            return super()._call(op, right, **defaults)
+        left, right = (
+            x._call(op, **defaults) if type(x) is Infix and x._symbol == self._symbol else x
+            for x in (self.left, self.right)
+        )
+        if self._symbol == "@":
+            method = (("inner", "vxm"), ("mxv", "mxm"))[left.ndim - 1][right.ndim - 1]
+        else:
+            method = "ewise_mult" if self._symbol == "&" else "ewise_union" if defaults else "ewise_add"
+        return getattr(left, method)(right, op, **defaults)
+
+    def _expression(self) -> Any:
+        if self._symbol == "@":
+            return self._call(PLUS_TIMES)
+        for operand in (self.left, self.right):
+            require_bool(operand, self._symbol, f"binary.plus(x {self._symbol} y)")
+        return self._call(BINARY["land" if self._symbol == "&" else "lor"])
+
+    def _source(self) -> str:
+        left, right = (x._source() if isinstance(x, Deferred) else x.name for x in (self.left, self.right))
+        return f"{left} {self._symbol} {right}"
+
+    def __repr__(self) -> str:
+        return f"<{self._source()}: {describe(self)}, once an operator is called on it>"
+
+    _repr_html_ = None  # type: ignore[assignment]
+
+
+Operand.infix = Infix

@@ -1,0 +1,215 @@
+"""Sparse matrices and their transposes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+from niello.engine import lazy
+from niello.graphblas.core import arrays
+from niello.graphblas.core.collection import Collection, offset_operand, shape_operand
+from niello.graphblas.core.exchange import Exports, Imports
+from niello.graphblas.core.expressions import PLUS_TIMES, Expression, product_shape
+from niello.graphblas.core.indexing import Selection
+from niello.graphblas.core.masks import Mask, as_mask
+from niello.graphblas.core.operand import Operand, collection_operand, describe, scalar_operand
+from niello.graphblas.core.operators import registry
+from niello.graphblas.core.operators.catalog import BINARY, MONOIDS
+from niello.graphblas.core.recipes import products, shapes
+from niello.graphblas.core.vector import Vector
+from niello.graphblas.dtypes import FP64, DataType, lookup_dtype
+from niello.graphblas.exceptions import DimensionMismatch, InvalidIndex, InvalidValue
+from niello.ir.dtypes import Number
+
+
+class _MatrixMethods(Exports):
+    """Those that only read, which a transpose has too."""
+
+    __slots__ = ()
+
+    @property
+    def nrows(self) -> int:
+        return self.shape[0]
+
+    @property
+    def ncols(self) -> int:
+        return self.shape[1]
+
+    def mxv(self, other: Any, op: Any = PLUS_TIMES) -> Expression:
+        """The product with a vector on the right."""
+        if type(other) is not Vector:
+            other = collection_operand(other, "the other operand of mxv", 1)
+        height, width = self.shape
+        if width != other.shape[0]:
+            product_shape("mxv", self, other)
+        recipe = products.matvec("mxv", op, self.dtype, other.dtype, self._is_transposed)
+        return Expression(recipe, (self, other), (height,))
+
+    def mxm(self, other: Any, op: Any = PLUS_TIMES) -> Expression:
+        """The product with a matrix on the right. Under a mask, `A.mxm(B.T)` runs as dot products."""
+        other = collection_operand(other, "the other operand of mxm", 2)
+        shape = product_shape("mxm", self, other)
+        recipe = products.mxm(op, self.dtype, other.dtype, self._is_transposed, other._is_transposed)
+        return Expression(recipe, (self, other), shape)
+
+    def kronecker(self, other: Any, op: Any = BINARY["times"]) -> Expression:
+        other = collection_operand(other, "the other operand of kronecker", 2)
+        shape = tuple(arrays.extent(a * b, "a side of the Kronecker product") for a, b in zip(self.shape, other.shape))
+        op = registry.cacheable(op)
+        recipe = products.kronecker(op, self.dtype, other.dtype, self._is_transposed, other._is_transposed)
+        return Expression(recipe, (self, other), shape)
+
+    def power(self, n: Any, op: Any = PLUS_TIMES) -> Any:
+        """The product of `n` copies, by repeated squaring."""
+        if self.nrows != self.ncols:
+            raise DimensionMismatch(f"power takes a square Matrix, not {describe(self)}")
+        if (n := arrays.integer(n, "the exponent")) < 0:
+            raise InvalidValue(f"the exponent may not be negative, but is {n}")
+        semiring = registry.typed_semiring(op, "the operator of power", self.dtype, self.dtype)
+        if n == 0:
+            if semiring.binaryop.monoid is None:
+                raise InvalidValue(f"the power 0 needs an identity, and {semiring.binaryop} has none")
+            result = Vector.from_scalar(semiring.binaryop.monoid.identity, self.nrows, self.dtype).diag()
+        else:
+            result = self
+        for bit in f"{n:b}"[1:]:
+            result = result.mxm(result, semiring).new()
+            result = result.mxm(self, semiring).new() if bit == "1" else result
+        recipe = shapes.unchanged("power", self.dtype, result._is_transposed)
+        return Expression(recipe, (result,), self.shape)
+
+    def reduce_rowwise(self, op: Any = MONOIDS["plus"]) -> Expression:
+        """Each row's entries, combined. A row without any gives no entry."""
+        recipe = products.reduce_rows("reduce_rowwise", op, self.dtype, self._is_transposed)
+        return Expression(recipe, (self,), self.shape[:1])
+
+    def reduce_columnwise(self, op: Any = MONOIDS["plus"]) -> Expression:
+        recipe = products.reduce_rows("reduce_columnwise", op, self.dtype, not self._is_transposed)
+        return Expression(recipe, (self,), self.shape[1:])
+
+    def reduce_scalar(self, op: Any = MONOIDS["plus"], *, allow_empty: bool = True) -> Expression:
+        """Without entries, the result is an empty Scalar, or else the monoid's identity."""
+        return self._reduce("reduce_scalar", op, allow_empty)
+
+    def diag(self, k: Any = 0, dtype: Any = None, *, name: str | None = None) -> Any:
+        """The `k`th diagonal above the main one, as a Vector."""
+        k = arrays.integer(k, "k")
+        size = self._diagonal_size(k)
+        operands = self, offset_operand(-k if self._is_transposed else k), shape_operand(size)
+        return Expression(shapes.diagonal_vector(self.dtype), operands, (size,)).new(dtype, name=name)
+
+    def _diagonal_size(self, k: int) -> int:
+        return max(0, min(self.nrows + min(k, 0), self.ncols - max(k, 0)))
+
+    def reposition(self, row_offset: Any, column_offset: Any, *, nrows: Any = None, ncols: Any = None) -> Expression:
+        """Add the offsets to every entry's indices, and drop those that then lie outside."""
+        return self._repositioned("reposition", (row_offset, column_offset), self._shape_with(nrows, ncols))
+
+    def _shape_with(self, nrows: Any, ncols: Any) -> tuple[int, int]:
+        height = self.nrows if nrows is None else arrays.extent(nrows, "nrows")
+        return height, self.ncols if ncols is None else arrays.extent(ncols, "ncols")
+
+    def get(self, row: Any, col: Any, default: Any = None) -> Any:
+        element = self._element((row, col))
+        return default if element is None else element
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        rows, columns, _ = self.to_coo(values=False)
+        return zip(rows.tolist(), columns.tolist())
+
+
+class Matrix(_MatrixMethods, Imports, Collection):
+    """`nrows` by `ncols` positions, of which some hold a value of type `dtype`."""
+
+    __slots__ = ()
+
+    def __new__(cls, dtype: Any = FP64, nrows: Any = 0, ncols: Any = 0, *, name: str | None = None) -> Self:
+        found, shape = lookup_dtype(dtype), (arrays.extent(nrows, "nrows"), arrays.extent(ncols, "ncols"))
+        return cls._of(lazy.empty(shape, found.np_type), found, name)
+
+    @property
+    def T(self) -> TransposedMatrix:
+        """A view. A product reads it without a copy where it can, and otherwise makes one that the matrix keeps."""
+        return TransposedMatrix(self)
+
+    def resize(self, nrows: Any, ncols: Any) -> None:
+        self._resize((arrays.extent(nrows, "nrows"), arrays.extent(ncols, "ncols")))
+
+    def build(
+        self,
+        rows: Any,
+        columns: Any,
+        values: Any,
+        *,
+        dup_op: Any = None,
+        clear: bool = False,
+        nrows: Any = None,
+        ncols: Any = None,
+    ) -> None:
+        """As `from_coo`, into this matrix, which must be empty unless `clear` is set."""
+        nrows, ncols = self._shape_with(nrows, ncols)
+        self._rebuild(self.from_coo(rows, columns, values, self.dtype, nrows=nrows, ncols=ncols, dup_op=dup_op), clear)
+
+    def setdiag(self, values: Any, k: Any = 0, *, mask: Any = None, accum: Any = None) -> None:
+        """Write a scalar, a Vector or an array to the `k`th diagonal. The mask is a Vector, or has this shape."""
+        k = arrays.integer(k, "k")
+        if k and not -self.nrows < k < self.ncols:
+            raise InvalidIndex(f"{describe(self)} has no diagonal {k}")
+        if mask is not None and (given := as_mask(mask)).parent.shape == self.shape:
+            mask = type(given)()
+            mask.parent = given.parent.diag(k)
+        diagonal = self.diag(k)
+        diagonal(mask=mask, accum=accum)[:] << values
+        rest = self.select("offdiag", k)
+        self._update(rest.ewise_add(diagonal._on_diagonal(k, self.shape), BINARY["second"]))
+
+    def _set_element(self, keys: tuple[int, int], element: Number) -> None:
+        source = scalar_operand(self.dtype.np_type.type(element), "an element")
+        self._update(Selection(self, keys)._placed(source, overwrites=False), None, BINARY["second"][self.dtype])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (*self.to_csr(), self.ncols, self._name)
+
+
+def _restore(indptr: Any, columns: Any, values: Any, ncols: int, name: str | None) -> Matrix:
+    return Matrix.from_csr(indptr, columns, values, ncols=ncols, name=name)
+
+
+class TransposedMatrix(_MatrixMethods):
+    """`A.T`, which follows later changes to `A`."""
+
+    __slots__ = ("T",)
+    _is_transposed = True
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.T = matrix
+
+    @property
+    def _lazy(self) -> lazy.Lazy:
+        return self.T._lazy
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.T.shape[::-1]
+
+    @property
+    def dtype(self) -> DataType:  # type: ignore[override]
+        return self.T.dtype
+
+    @property
+    def name(self) -> str:
+        return f"{self.T.name}.T"
+
+    @property
+    def S(self) -> Mask:
+        return as_mask(self.new().S)
+
+    @property
+    def V(self) -> Mask:
+        return as_mask(self.new().V)
+
+    def new(self, dtype: Any = None, *, mask: Any = None, name: str | None = None) -> Any:
+        return self.dup(dtype, mask=mask, name=name)
+
+
+Operand.kinds[2] = Matrix

@@ -1,0 +1,1 @@
+"""Operators: their classes, their formulas, and the tracing of those that users write."""

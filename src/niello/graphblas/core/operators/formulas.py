@@ -1,0 +1,213 @@
+"""What the built-in operators compute, on IR values of one type. What GraphBLAS leaves open follows SuiteSparse."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from niello.ir import dtypes, scalar
+from niello.ir.builder import Value
+from niello.ir.composites import functions
+from niello.ir.composites.elementwise import cast, clamp, is_nan, logical_not, maximum, minimum, unary, where
+from niello.ir.dtypes import BOOL, FLOAT64, INT64
+from niello.ir.primitives import Bitcast
+
+Formula = Callable[..., Value]
+
+
+def truth(x: Value) -> Value:
+    return cast(x, BOOL)
+
+
+def primitive(op: scalar.ScalarOp) -> Formula:
+    return lambda *operands: operands[0].builder.map(op, *operands)
+
+
+def with_bool(numeric: Formula, logical: Formula) -> Formula:
+    """The IR has no arithmetic on bools, and GraphBLAS has."""
+    return lambda x, *rest: (logical if x.dtype == BOOL else numeric)(x, *rest)
+
+
+def in_own_type(predicate: Formula) -> Formula:
+    return lambda x, *rest: cast(predicate(x, *rest), x.dtype)
+
+
+def on_truths(logical: Formula) -> Formula:
+    return in_own_type(lambda *operands: logical(*map(truth, operands)))
+
+
+def flipped(formula: Formula) -> Formula:
+    return lambda x, y: formula(y, x)
+
+
+def first(x: Value, *_: Value) -> Value:
+    return x
+
+
+def second(_: Value, y: Value) -> Value:
+    return y
+
+
+def one(x: Value, *_: Value) -> Value:
+    """It is not broadcast, so a matrix of such results stores one value."""
+    return x.builder.constant(np.ones((1,) * x.rank), x.dtype)
+
+
+plus = with_bool(primitive(scalar.ADD), primitive(scalar.OR))
+minus = with_bool(primitive(scalar.SUB), primitive(scalar.XOR))
+times = with_bool(primitive(scalar.MUL), primitive(scalar.AND))
+negative = with_bool(primitive(scalar.NEG), first)
+absolute = with_bool(primitive(scalar.ABS), first)
+
+
+def smaller(x: Value, y: Value) -> Value:
+    """A number wins over NaN."""
+    return where((y < x) | is_nan(x), y, x) if x.dtype.kind == "f" else minimum(x, y)
+
+
+def larger(x: Value, y: Value) -> Value:
+    """A number wins over NaN."""
+    return where((y > x) | is_nan(x), y, x) if x.dtype.kind == "f" else maximum(x, y)
+
+
+def divide(x: Value, y: Value) -> Value:
+    """Integers round toward zero, and saturate when divided by zero."""
+    if x.dtype.kind in "bf":
+        return x if x.dtype == BOOL else x / y
+    limit = where(x > 0, dtypes.highest(x.dtype), where(x < 0, dtypes.lowest(x.dtype), x))
+    return where(y.equals(0), limit, x / y)
+
+
+def true_divide(x: Value, y: Value) -> Value:
+    return x / y if x.dtype.kind == "f" else cast(x, FLOAT64) / cast(y, FLOAT64)
+
+
+def floor_divide(x: Value, y: Value) -> Value:
+    """As in Python, but an integer divided by zero is 0."""
+    rest = x.builder.map(scalar.REM, x, y)
+    overshoots = rest.differs(0) & y.differs(0) & ((rest < 0) ^ (y < 0))
+    if x.dtype.kind != "f":
+        return x / y - cast(overshoots, x.dtype)
+    quotient = unary(scalar.ROUND_EVEN, (x - rest) / y) - cast(overshoots, x.dtype)
+    return where(y.equals(0), x / y, quotient)
+
+
+def power(x: Value, y: Value) -> Value:
+    """NaN always wins. Integers go through float64, and so saturate."""
+    if x.dtype == BOOL:
+        return x | logical_not(y)
+    if x.dtype.kind != "f":
+        return cast(power(cast(x, FLOAT64), cast(y, FLOAT64)), x.dtype)
+    return where(is_nan(x) | is_nan(y), math.nan, x.builder.map(scalar.POW, x, y))
+
+
+def reciprocal(x: Value) -> Value:
+    return divide(one(x), x)
+
+
+def truncate(x: Value) -> Value:
+    return where(x < 0, unary(scalar.CEIL, x), unary(scalar.FLOOR, x))
+
+
+def round_away(x: Value) -> Value:
+    """Halves go away from zero, as in C."""
+    whole = truncate(x)
+    return where(abs(x - whole) >= 0.5, whole + functions.sign(x), whole)
+
+
+def is_finite(x: Value) -> Value:
+    return abs(x) < math.inf
+
+
+def sign_bit(x: Value) -> Value:
+    return x.then(Bitcast(np.dtype(f"i{x.dtype.itemsize}"))) < 0
+
+
+def copy_sign(x: Value, y: Value) -> Value:
+    return where(sign_bit(y), -abs(x), abs(x))
+
+
+def exp2(x: Value) -> Value:
+    return x.builder.map(scalar.POW, 2, x)
+
+
+def logarithm(base: int) -> Formula:
+    """Exact at the powers of the base, since programs take its floor."""
+
+    def formula(x: Value) -> Value:
+        estimate = unary(scalar.LOG, x) * (1 / math.log(base))
+        whole = unary(scalar.ROUND_EVEN, estimate)
+        return where(x.builder.map(scalar.POW, base, whole).equals(x), whole, estimate)
+
+    return formula
+
+
+def cube_root(x: Value) -> Value:
+    estimate = copy_sign(x.builder.map(scalar.POW, abs(x), 1 / 3), x)
+    # A third is rounded, and one Newton step takes that error out.
+    return where(is_finite(x) & x.differs(0), estimate + (x / (estimate * estimate) - estimate) / 3, x)
+
+
+def hypot(x: Value, y: Value) -> Value:
+    long, short = maximum(abs(x), abs(y)), minimum(abs(x), abs(y))
+    plain = unary(scalar.SQRT, x * x + y * y)
+    # Scaling saves the squares from overflow and underflow, but would spoil 3, 4, 5.
+    is_safe = is_finite(plain) & (plain > math.sqrt(np.finfo(x.dtype).tiny / np.finfo(x.dtype).eps))
+    ratio = where(long.equals(0), 0, short / long)
+    length = where(is_safe, plain, long * unary(scalar.SQRT, 1 + ratio * ratio))
+    return where(functions.is_infinite(x) | functions.is_infinite(y), math.inf, length)
+
+
+def atan2(y: Value, x: Value) -> Value:
+    slope = where(y.equals(0) & x.equals(0), 0, where(abs(y).equals(abs(x)), 1, abs(y / x)))
+    angle = functions.atan(slope)
+    return copy_sign(where(sign_bit(x), math.pi - angle, angle), y)
+
+
+def nearest_remainder(x: Value, y: Value) -> Value:
+    """IEEE's remainder: the quotient is rounded to the nearest integer, and to the even one on a tie."""
+    step = abs(y)
+    rest = x.builder.map(scalar.REM, abs(x), 2 * step)
+    rest = where(rest <= 0.5 * step, rest, where(rest - step < 0.5 * step, rest - step, rest - step - step))
+    return where(sign_bit(x), -rest, rest)
+
+
+def ldexp(x: Value, exponent: Value) -> Value:
+    # In two halves, since the whole power may overflow where the product does not.
+    most = 2 * (np.finfo(x.dtype).maxexp - 1)
+    whole = clamp(cast(cast(exponent, INT64), x.dtype), -most, most)
+    half = truncate(whole * 0.5)
+    return x * exp2(half) * exp2(whole - half)
+
+
+def _bit(x: Value, position: Value) -> Value:
+    """The mask of a bit, counted from 1. It is 0 where the type has no such bit."""
+    return functions.shift_left(one(x), position - 1)
+
+
+def get_bit(x: Value, position: Value) -> Value:
+    return cast((x & _bit(x, position)).differs(0), x.dtype)
+
+
+def set_bit(x: Value, position: Value) -> Value:
+    return x | _bit(x, position)
+
+
+def clear_bit(x: Value, position: Value) -> Value:
+    return x & functions.bitwise_not(_bit(x, position))
+
+
+def shift(x: Value, bits: Value) -> Value:
+    """Left for a positive count, right for a negative one. The count is an int8."""
+    count = cast(cast(bits, np.int8), INT64)
+    distance = cast(minimum(abs(count), 127), x.dtype)
+    return where(count < 0, functions.shift_right(x, distance), functions.shift_left(x, distance))
+
+
+def is_close(x: Value, y: Value, relative: Value, absolute_: Value) -> Value:
+    """As `math.isclose`, with float64 tolerances."""
+    a, b = cast(x, FLOAT64), cast(y, FLOAT64)
+    gap = abs(a - b)
+    return x.equals(y) | (is_finite(gap) & (gap <= maximum(relative * maximum(abs(a), abs(b)), absolute_)))

@@ -1,0 +1,144 @@
+"""`apply`, `select` and the element-wise methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from niello.errors import ArgumentError
+from niello.graphblas.core.operators import formulas, registry
+from niello.graphblas.core.operators.kinds import Typed
+from niello.graphblas.core.recipes import shapes
+from niello.graphblas.core.recipes.base import (
+    Recipe,
+    at_position,
+    blank,
+    converted,
+    coordinates,
+    interned,
+    provided,
+    transposed_among,
+)
+from niello.graphblas.dtypes import BOOL, DataType, unify
+from niello.ir import sparse
+from niello.ir.builder import Value
+from niello.ir.composites.elementwise import cast
+
+_APPLICABLE = (registry.UNARY, registry.BINARY, registry.MONOIDS, registry.INDEX_UNARY, registry.SELECT)
+_TAKE_A_THUNK = ("IndexUnaryOp", "SelectOp")
+
+
+def _at_entries(op: Typed, x: Any, *values: Value) -> Value:
+    return at_position(op, coordinates(x)[op.position.axis]) if op.position else op.compute(*values)
+
+
+def _pairwise(op: Typed) -> Callable[[Any, Any], Value]:
+    return lambda a, b: _at_entries(op, a, a.values, b.values)
+
+
+@interned
+def applicable(op: Any, is_bound: bool) -> tuple[Any, bool]:
+    """The operator that `op` spells in `apply`, and whether it takes a thunk. "-" is unary unless a scalar is bound."""
+    found = registry.resolve(op, "the operator of apply", *_APPLICABLE[is_bound and isinstance(op, str) :])
+    return found, found.opclass in _TAKE_A_THUNK
+
+
+@interned
+def apply(op: Any, dtype: DataType, is_transposed: bool, left: DataType | None, right: DataType | None) -> Recipe:
+    """Its operands are the collection, and the scalar if one is bound on the `left` or the `right`."""
+    takes_thunk = op.opclass in _TAKE_A_THUNK
+    bound = (left is not None) + (right is not None)
+    if bound != (op.opclass != "UnaryOp") or (takes_thunk and left is not None):
+        wanted = "no scalar" if op.opclass == "UnaryOp" else "`right` alone" if takes_thunk else "`left` or `right`"
+        raise ArgumentError(f"apply with {op} takes {wanted}")
+    if takes_thunk or not bound:
+        typed = registry.typed(op, dtype, right)
+    else:
+        typed = registry.typed_binary(op, "the operator of apply", left or dtype, right or dtype)
+
+    def compute(x: Any, *scalar: sparse.Vector) -> Any:
+        values = [x.values, *(coordinates(x) if takes_thunk else ()), *(s.values for s in scalar)]
+        return provided(sparse.apply(x, lambda x: _at_entries(typed, x, *values[:: -1 if left else 1])), *scalar)
+
+    return Recipe("apply", typed.return_type, compute, typed, transposed_among(is_transposed), keeps_dense=True)
+
+
+@interned
+def select(op: Any, dtype: DataType, is_transposed: bool, thunk_type: DataType) -> Recipe:
+    found = registry.resolve(op, "the operator of select", registry.SELECT, registry.INDEX_UNARY)
+    typed = registry.typed(found, dtype, thunk_type)
+
+    def compute(x: Any, thunk: sparse.Vector) -> Any:
+        keep = typed.compute(x.values, *coordinates(x), thunk.values)
+        return provided(sparse.select(x, lambda _: cast(keep, BOOL.np_type)), thunk)
+
+    return Recipe("select", dtype, compute, typed, transposed_among(is_transposed))
+
+
+@interned
+def select_by_mask(dtype: DataType, is_transposed: bool, structure: bool, complement: bool) -> Recipe:
+    def compute(x: Any, parent: Any) -> Any:
+        return sparse.write(blank(x, x.dtype, x.shape), x, sparse.Mask(parent, structure, complement), replaces=True)
+
+    return Recipe("select", dtype, compute, transposed=transposed_among(is_transposed))
+
+
+@interned
+def ewise_mult(op: Any, left: DataType, right: DataType, *are_transposed: bool) -> Recipe:
+    typed = registry.typed_binary(op, "the operator of ewise_mult", left, right)
+
+    def compute(a: Any, b: Any) -> Any:
+        if len(a.shape) != len(b.shape):
+            a, b = (a, shapes.at_entries_of(a, b, 1)) if len(a.shape) == 2 else (shapes.at_entries_of(b, a, 0), b)
+        return sparse.intersect(a, b, _pairwise(typed))
+
+    return Recipe("ewise_mult", typed.return_type, compute, typed, transposed_among(*are_transposed), keeps_dense=True)
+
+
+@interned
+def ewise_add(op: Any, left: DataType, right: DataType, *are_transposed: bool) -> Recipe:
+    typed = registry.typed_binary(op, "the operator of ewise_add", left, right)
+
+    def compute(a: Any, b: Any) -> Any:
+        return sparse.union(*_broadcast(a, b), _pairwise(typed))
+
+    return Recipe("ewise_add", typed.return_type, compute, typed, transposed_among(*are_transposed), keeps_dense=True)
+
+
+@interned
+def ewise_union(op: Any, types: tuple[DataType, ...], *are_transposed: bool) -> Recipe:
+    """`types` are those of its operands: the two collections, and their defaults."""
+    left, right, left_default, right_default = types
+    role = "the operator of ewise_union"
+    typed = registry.typed_binary(op, role, left, right_default)
+    if typed is not (other := registry.typed_binary(op, role, left_default, right)):
+        typed = registry.typed_binary(op, role, unify(typed.type, other.type), unify(typed.type2, other.type2))
+
+    def compute(*operands: Any) -> Any:
+        a, b, *defaults = map(converted, operands, (typed.type, typed.type2) * 2)
+        united = sparse.union(*_broadcast(a, b), _pairwise(typed), (defaults[0].values, defaults[1].values))
+        return provided(united, *defaults)
+
+    return Recipe("ewise_union", typed.return_type, compute, typed, transposed_among(*are_transposed), keeps_dense=True)
+
+
+def _broadcast(a: Any, b: Any) -> tuple[Any, Any]:
+    """A vector on the left of a matrix stands for each of its columns, and one on the right for each row."""
+    if len(a.shape) == len(b.shape):
+        return a, b
+    if len(a.shape) == 2:
+        return a, shapes.repeated_rows(b, a.shape[0])
+    return sparse.transpose(shapes.repeated_rows(a, b.shape[1])), b
+
+
+@interned
+def is_close(dtype: DataType, *are_transposed: bool) -> Recipe:
+    """The tolerances are operands, so that a new one compiles nothing."""
+
+    def compute(a: Any, b: Any, relative: sparse.Vector, absolute: sparse.Vector) -> Any:
+        def compare(a: Any, b: Any) -> Value:
+            return formulas.is_close(a.values, b.values, relative.values, absolute.values)
+
+        return sparse.intersect(converted(a, dtype), converted(b, dtype), compare)
+
+    return Recipe("isclose", BOOL, compute, transposed=transposed_among(*are_transposed))

@@ -1,0 +1,148 @@
+"""Products and reductions."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+from niello.engine.lazy import Product
+from niello.graphblas.core.operators import catalog, registry
+from niello.graphblas.core.operators.kinds import Typed, TypedMonoid
+from niello.graphblas.core.recipes import shapes
+from niello.graphblas.core.recipes.base import Recipe, at_position, blank, interned, transposed_among
+from niello.graphblas.dtypes import BOOL, DataType
+from niello.ir import sparse
+from niello.ir.builder import Value
+from niello.ir.composites import shapes as dense
+from niello.ir.dtypes import INT64
+from niello.ir.sparse.functions import choose, is_uniform
+
+_MIN, _MAX, _ANY = (catalog.MONOIDS[name] for name in ("min", "max", "any"))
+
+
+@functools.lru_cache(maxsize=4096)
+def reducer(monoid: TypedMonoid) -> sparse.Monoid:
+    dtype, identity = monoid.type.np_type, monoid.identity
+    if monoid.parent is _ANY:
+        return sparse.any_of(dtype)
+    if monoid.parent in (_MIN, _MAX) and dtype.kind == "f":
+        identity = math.nan  # Any number wins over it, and the least of nothing but NaNs is NaN, not infinity.
+    is_decisive = monoid.type is BOOL and (monoid.is_idempotent or monoid.parent is catalog.MONOIDS["times"])
+    return sparse.monoid(monoid.compute, dtype, identity, (not identity) if is_decisive else None)
+
+
+def _multiply(op: Typed, a: Value, b: Value, *indices: Value) -> Value:
+    """`indices` are the row, the inner index and the column."""
+    return at_position(op, indices[op.position.operand + op.position.axis]) if op.position else op.compute(a, b)
+
+
+@interned
+def matvec(name: str, op: Any, left: DataType, right: DataType, is_transposed: bool) -> Recipe:
+    """`mxv` or `vxm`. For both, the operands are the matrix and then the vector."""
+    typed = registry.typed_semiring(op, f"the operator of {name}", left, right)
+    monoid, is_vxm = reducer(typed.monoid), name == "vxm"
+
+    def multiply(entry: Value, element: Value, *indices: Value) -> Value:
+        if is_vxm:
+            return _multiply(typed.binaryop, element, entry, *reversed(indices))
+        return _multiply(typed.binaryop, entry, element, *indices)
+
+    def compute(matrix: sparse.Matrix, vector: sparse.Vector, mask: sparse.Mask | None) -> sparse.Vector:
+        return sparse.matvec(matrix, vector, monoid, multiply, mask)
+
+    flips = is_transposed != is_vxm
+    product = Product(0, 1, flips, exits_early=monoid.takes_any or monoid.terminal is not None)
+    options: dict[str, Any] = {"takes_mask": True, "keeps_dense": True, "product": product, "as_stored": (0,)}
+    return Recipe(name, typed.return_type, compute, typed, transposed_among(flips), **options)
+
+
+@interned
+def mxm(op: Any, left: DataType, right: DataType, *are_transposed: bool) -> Recipe:
+    typed = registry.typed_semiring(op, "the operator of mxm", left, right)
+
+    def compute(a: sparse.Matrix, b: sparse.Matrix, mask: sparse.Mask | None) -> sparse.Matrix:
+        return sparse.matmul(a, b, reducer(typed.monoid), functools.partial(_multiply, typed.binaryop), mask)
+
+    transposed = transposed_among(*are_transposed)
+    return Recipe("mxm", typed.return_type, compute, typed, transposed, takes_mask=True, as_stored_under_mask=(1,))
+
+
+@interned
+def inner(op: Any, left: DataType, right: DataType) -> Recipe:
+    typed = registry.typed_semiring(op, "the operator of inner", left, right)
+
+    def multiply(u: Any, v: Any) -> Value:
+        zero = u.builder.constant([0], INT64)
+        return _multiply(typed.binaryop, u.values, v.values, zero, *u.indices, zero)
+
+    def compute(u: sparse.Vector, v: sparse.Vector) -> sparse.Vector:
+        return sparse.reduce(sparse.intersect(u, v, multiply), reducer(typed.monoid))
+
+    return Recipe("inner", typed.return_type, compute, typed)
+
+
+@interned
+def outer(op: Any, left: DataType, right: DataType) -> Recipe:
+    typed = registry.typed_binary(op, "the operator of outer", left, right)
+
+    def compute(u: sparse.Vector, v: sparse.Vector, mask: sparse.Mask | None) -> sparse.Matrix:
+        monoid, multiply = sparse.any_of(typed.return_type.np_type), functools.partial(_multiply, typed)
+        return sparse.matmul(shapes.as_column(u), shapes.repeated_rows(v, 1), monoid, multiply, mask)
+
+    return Recipe("outer", typed.return_type, compute, typed, takes_mask=True)
+
+
+@interned
+def kronecker(op: Any, left: DataType, right: DataType, *are_transposed: bool) -> Recipe:
+    typed = registry.typed_binary(op, "the operator of kronecker", left, right)
+
+    def compute(a: sparse.Matrix, b: sparse.Matrix) -> Any:
+        builder, shape = a.builder, (a.shape[0] * b.shape[0], a.shape[1] * b.shape[1])
+        if a.is_empty or b.is_empty:
+            return blank(a, typed.return_type.np_type, shape)
+        a, b = sparse.compact(a), sparse.compact(b)
+
+        def paired(x: Value, axis: int) -> Value:
+            """A property of one operand's entries, for each pair of entries."""
+            if is_uniform(x):
+                return x
+            return dense.reshape(
+                builder.broadcast(dense.along(x, axis, 2), (a.length, b.length)), [a.length * b.length]
+            )
+
+        where = [[paired(index, operand) for index in x.indices] for operand, x in enumerate((a, b))]
+        if typed.position:
+            values = at_position(typed, where[typed.position.operand][typed.position.axis])
+        else:
+            values = typed.compute(paired(a.values, 0), paired(b.values, 1))
+        indices = tuple(major * builder.sizes([extent]) + minor for major, minor, extent in zip(*where, b.shape))
+        return sparse.build(shape, indices, values)
+
+    return Recipe("kronecker", typed.return_type, compute, typed, transposed_among(*are_transposed))
+
+
+@interned
+def reduce_rows(name: str, op: Any, dtype: DataType, is_transposed: bool) -> Recipe:
+    typed = registry.typed_monoid(op, f"the operator of {name}", dtype)
+
+    def compute(matrix: sparse.Matrix, mask: sparse.Mask | None) -> sparse.Vector:
+        return sparse.reduce_rows(matrix, reducer(typed), mask)
+
+    return Recipe(name, typed.type, compute, typed, transposed_among(is_transposed), takes_mask=True, keeps_dense=True)
+
+
+@interned
+def reduce(name: str, op: Any, dtype: DataType, allow_empty: bool) -> Recipe:
+    typed = registry.typed_monoid(op, f"the operator of {name}", dtype)
+
+    def compute(x: sparse.Vector | sparse.Matrix) -> sparse.Vector:
+        total = sparse.reduce(x, monoid := reducer(typed))
+        if allow_empty:
+            return total
+        if monoid.identity == typed.identity:
+            return sparse.Vector.full(total.values, 1)
+        identity = x.builder.constant([typed.identity], monoid.dtype)
+        return sparse.Vector.full(choose(total.present, total.values, identity), 1)
+
+    return Recipe(name, typed.type, compute, typed)

@@ -1,0 +1,90 @@
+"""Exchange with SciPy, NetworkX and Matrix Market files. Entry (i, j) is an edge from i to j."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from niello.errors import ArgumentError
+from niello.graphblas.core.matrix import Matrix
+from niello.graphblas.core.operand import collection_operand
+from niello.graphblas.dtypes import lookup_dtype
+
+__all__ = ["from_networkx", "from_scipy_sparse", "mmread", "mmwrite", "to_networkx", "to_scipy_sparse"]
+
+_SCIPY_FORMATS = ("csr", "csc", "coo", "bsr", "dia", "dok", "lil")
+
+
+def from_scipy_sparse(A: Any, *, dup_op: Any = None, name: str | None = None) -> Matrix:
+    """A copy, in which a stored zero is an entry. A position may repeat only if `dup_op` says how to merge."""
+    if not hasattr(A, "tocoo") or len(A.shape) != 2:
+        raise ArgumentError(f"from_scipy_sparse takes a sparse array or matrix with two axes, not {type(A).__name__}")
+    nrows, ncols = A.shape
+    if A.format == "csr" and dup_op is None:
+        return Matrix.from_csr(A.indptr, A.indices[: A.nnz], A.data[: A.nnz], ncols=ncols, name=name)
+    coo = A.tocoo()
+    return Matrix.from_coo(coo.row, coo.col, coo.data, nrows=nrows, ncols=ncols, dup_op=dup_op, name=name)
+
+
+def to_scipy_sparse(A: Any, format: str = "csr") -> Any:
+    """A SciPy sparse array. A Vector becomes one row, or one column for "csc"."""
+    import scipy.sparse
+
+    if (format := str(format).lower()) not in _SCIPY_FORMATS:
+        raise ArgumentError(f"format must be one of {', '.join(_SCIPY_FORMATS)}, not {format!r}")
+    A = collection_operand(A, "the argument of to_scipy_sparse", 1, 2)
+    if A.ndim == 1:
+        indices, values = A.to_coo()
+        offsets, shape = [0, len(indices)], (A.size, 1) if format == "csc" else (1, A.size)
+    else:
+        (offsets, indices, values), shape = A.to_csc() if format == "csc" else A.to_csr(), A.shape
+    kind = scipy.sparse.csc_array if format == "csc" else scipy.sparse.csr_array
+    return kind((values, indices.astype(np.int32), np.asarray(offsets, np.int32)), shape=shape).asformat(format)
+
+
+def from_networkx(
+    G: Any, nodelist: Any = None, dtype: Any = None, weight: str | None = "weight", name: str | None = None
+) -> Matrix:
+    """The adjacency matrix, with the vertices numbered in the order of `nodelist` or of the graph."""
+    import networkx
+
+    np_type = None if dtype is None else lookup_dtype(dtype).np_type
+    if nodelist is None and not len(G):
+        return Matrix(np_type or float, name=name)
+    return from_scipy_sparse(networkx.to_scipy_sparse_array(G, nodelist, np_type, weight), name=name)
+
+
+def to_networkx(m: Any, edge_attribute: str | None = "weight") -> Any:
+    """A directed graph of the vertices that have an edge. The values go to `edge_attribute`, unless that is None."""
+    import networkx
+
+    rows, columns, values = (x.tolist() for x in collection_operand(m, "the argument of to_networkx", 2).to_coo())
+    graph = networkx.DiGraph()
+    if edge_attribute is None:
+        graph.add_edges_from(zip(rows, columns))
+    else:
+        graph.add_weighted_edges_from(zip(rows, columns, values), edge_attribute)
+    return graph
+
+
+def mmread(source: Any, engine: str = "auto", *, dup_op: Any = None, name: str | None = None) -> Matrix:
+    """Read a Matrix Market file, from a path or an open file. There is one reader, whatever `engine` says."""
+    from niello.formats import matrix_market
+
+    return from_scipy_sparse(matrix_market.read(source), dup_op=dup_op, name=name)
+
+
+def mmwrite(
+    target: Any,
+    matrix: Any,
+    *,
+    comment: str = "",
+    field: str | None = None,
+    precision: int | None = None,
+    symmetry: str | None = None,
+) -> None:
+    """Write a Matrix Market file, to a path or an open binary file. The options are those of `scipy.io.mmwrite`."""
+    import scipy.io
+
+    scipy.io.mmwrite(target, to_scipy_sparse(matrix, "coo"), comment, field, precision, symmetry or "AUTO")

@@ -1,0 +1,22 @@
+"""Random programs give what python-graphblas gives. NIELLO_TEST_SEEDS multiplies their number."""
+
+import os
+
+import pytest
+from graphblas_.peers import assert_same
+from graphblas_.random_programs import program
+
+from niello import graphblas
+
+SCALE = int(os.environ.get("NIELLO_TEST_SEEDS", "1"))
+
+
+@pytest.mark.parametrize("seed", range(200 * SCALE))
+def test_on_the_reference_device(reference, seed):
+    assert_same("\n".join(program(seed, statements=10)))
+
+
+@pytest.mark.parametrize("seed", range(6 * SCALE))
+def test_compiled(seed):
+    with graphblas.use(device="cpu"):
+        assert_same("\n".join(program(f"compiled {seed}", statements=6)))
