@@ -52,7 +52,13 @@ def matrix(shape: tuple[int, int], offsets: Array, columns: Array, values: Array
     is_uniform = bool(bits[0] == bits[-1] and (bits == bits[0]).all())
     pattern = PatternStore(np.array(offsets, np.int32), np.array(columns, np.int32))
     store = MatrixStore(pattern, np.array(values[:1] if is_uniform else values))
-    return Lazy(shape, values.dtype, Form("rows", shape, values.dtype, is_uniform), len(columns), store)
+    return Lazy(
+        shape,
+        values.dtype,
+        Form("rows", shape, values.dtype, is_uniform, pattern.fullness(shape[1])),
+        len(columns),
+        store,
+    )
 
 
 def entry_count(value: Lazy) -> int:

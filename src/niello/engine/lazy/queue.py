@@ -182,7 +182,7 @@ def _bind(place: _Place, key: tuple[Any, ...], statements: Sequence[Statement], 
         if operand.form is None:
             raise operand.error
     patterns = [operand.store.pattern for operand in inputs if type(operand.store) is MatrixStore]
-    layouts = ((x.layout, len(x.shape), x.dtype, x.is_uniform) if isinstance(x, Form) else x for x in key)
+    layouts = ((x.layout, len(x.shape), x.dtype, x.is_uniform, x.fullness) if isinstance(x, Form) else x for x in key)
     general = (*layouts, tuple(map(patterns.index, patterns)))
     if general not in place.variants:
         remember(place.variants, general, Variant(statements, inputs, place.device), _MOST_VARIANTS)

@@ -114,8 +114,9 @@ class _Builder:
         if len(shape) == 2:
             if value.store.pattern not in self._patterns:
                 height, width = shape[:: -1 if form.layout == "columns" else 1]
-                columns = tensor("columns", INT32, dims.size(f"in{number}.entries"))
-                made = Pattern(tensor("offsets", INT32, height + 1), columns, height, width)
+                length = height * width if form.fullness == "all" else dims.size(f"in{number}.entries")
+                columns = tensor("columns", INT32, length)
+                made = Pattern(tensor("offsets", INT32, height + 1), columns, height, width, form.fullness)
                 self._patterns[value.store.pattern] = made, number
             pattern = self._patterns[value.store.pattern][0]
             values = tensor("values", form.dtype, 1 if form.is_uniform else pattern.length)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from niello.ir.dtypes import Array, DType
+from niello.ir.sparse.collections import Fullness
 
 if TYPE_CHECKING:
     from niello.engine.lazy.values import Lazy
@@ -30,6 +31,7 @@ class Form:
     shape: tuple[int, ...]
     dtype: DType
     is_uniform: bool = False  # Whether a matrix stores one value for all its entries.
+    fullness: Fullness = None
 
 
 class VectorStore:
@@ -108,6 +110,13 @@ class PatternStore:
     @cached_property
     def largest_degree(self) -> int:
         return int(self.degrees.max(initial=0))
+
+    def fullness(self, width: int) -> Fullness:
+        if len(self.columns) % width:
+            return None
+        if len(self.columns) == (len(self.offsets) - 1) * width:
+            return "all"
+        return "rows" if np.count_nonzero(self.degrees) * width == len(self.columns) else None
 
 
 class MatrixStore:

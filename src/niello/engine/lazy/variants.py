@@ -91,7 +91,10 @@ class Variant:
         result.count = len(pattern.columns)
         if result.count:
             is_twin = result.operation is segment.BY_COLUMNS
-            result.form = Form("columns" if is_twin else "rows", result.shape, result.dtype, outcome.is_uniform)
+            fullness = pattern.fullness(result.shape[not is_twin])
+            result.form = Form(
+                "columns" if is_twin else "rows", result.shape, result.dtype, outcome.is_uniform, fullness
+            )
             result.store = MatrixStore(pattern, own["values"])
 
 

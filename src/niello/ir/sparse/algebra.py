@@ -76,7 +76,7 @@ def fill(like: Sparse, scalar: Vector, mask: Mask | None = None) -> Sparse:
     if mask and not mask.is_complemented:
         assert isinstance(mask.source, Matrix)
         return mask.source.with_entries(scalar.values, both(mask.source.present, scalar.present))
-    return Matrix(scalar.values, scalar.present, restructuring.full_pattern(like))
+    return Matrix(scalar.values, scalar.present, restructuring.full_pattern(like.builder, *like.shape))
 
 
 def reduce(x: Vector | Matrix, monoid: Monoid) -> Vector:

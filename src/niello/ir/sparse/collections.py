@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from niello.ir.builder import Builder, Value
 from niello.ir.composites.elementwise import cast
@@ -15,6 +15,9 @@ from niello.ir.dims import Dim
 from niello.ir.dtypes import BOOL, INT32, INT64, DType
 from niello.ir.primitives import EntryRows, Part, Traversal
 from niello.ir.sparse.functions import both, spread, truth
+
+# Whether "all" of a pattern's places have an entry, or each of its "rows" is either full or empty.
+Fullness = Literal["all", "rows"] | None
 
 
 class Listing(NamedTuple):
@@ -125,6 +128,7 @@ class Pattern:
     columns: Value
     height: Dim
     width: Dim
+    fullness: Fullness = None
 
     @property
     def length(self) -> Dim:

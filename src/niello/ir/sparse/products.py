@@ -13,7 +13,7 @@ from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.dtypes import INT64
 from niello.ir.primitives import MaskedProduct, Monoid, Push, RowReduce
-from niello.ir.sparse import restructuring
+from niello.ir.sparse import dense, restructuring
 from niello.ir.sparse.collections import Mask, Matrix, SparseBuilder, Vector, parts
 from niello.ir.sparse.functions import both, disjunction, is_uniform, spread, take, trace
 
@@ -70,6 +70,8 @@ def matmul(a: Matrix, b: Matrix, monoid: Monoid, multiply: Multiply, mask: Mask 
     places = mask.source if mask and not mask.is_complemented else None
     if a.is_empty or b.is_empty or (places and places.is_empty):
         return Matrix.empty(builder, monoid.dtype, a.shape[0], b.shape[1])
+    if not places and (rows := dense.as_dense_rows(b)):
+        return dense.multiply_dense(a, rows, monoid, multiply)
     a = restructuring.compact(restructuring.by_rows(a))
     b = restructuring.compact(b if places else restructuring.by_rows(b))
     if mask and isinstance(places, Matrix):

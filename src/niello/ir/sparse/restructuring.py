@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from niello.ir import scalar
-from niello.ir.builder import Value
+from niello.ir.builder import Builder, Value
 from niello.ir.composites import reductions, shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
@@ -90,12 +90,11 @@ def product_pattern(a: Pattern, b: Pattern) -> Pattern:
     return Pattern(offsets, builder.apply(ProductColumns(b.width, count), *operands, offsets), a.height, b.width)
 
 
-def full_pattern(like: Matrix) -> Pattern:
-    builder, (height, width) = like.builder, like.shape
+def full_pattern(builder: Builder, height: Dim, width: Dim) -> Pattern:
     builder.require(height * width, "<=", MOST_ENTRIES, "the matrix would have too many entries")
     offsets = builder.iota([height + 1]) * builder.sizes([width])
     columns = shapes.reshape(builder.iota([height, width], 1), [height * width])
-    return Pattern(cast(offsets, INT32), cast(columns, INT32), height, width)
+    return Pattern(cast(offsets, INT32), cast(columns, INT32), height, width, "all")
 
 
 def entries(x: Vector | Matrix) -> tuple[tuple[Value, ...], Value]:
