@@ -44,7 +44,7 @@ def optimize(graph: Graph, target: Target) -> Graph:
     graph = attention.fuse_attention(graph)
     if (by_rows := messages.reduce_by_rows(graph)) is not graph:
         graph = keeping.keep_structure(rewrite(by_rows, simplify.RULES))
-    graph = rewrite(graph, layout.packing_rules(target))
+    graph = rewrite(graph, layout.packing_rules(target, graph.allows_bfloat16))
     graph = buffers.separate_results(graph)
     return buffers.separate_overwritten(graph)
 

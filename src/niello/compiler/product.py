@@ -10,7 +10,7 @@ from niello.ir import dims, terms
 from niello.ir.dims import Dim, Shape, Variable
 from niello.ir.dtypes import DType
 from niello.ir.node import Node
-from niello.ir.primitives import Conv, Unpack, View
+from niello.ir.primitives import Conv, Unpack, UnpackPairs, View, bfloat16
 from niello.ir.signature import Signature
 from niello.ir.terms import Load, Store, Term
 from niello.runtime.target import Target
@@ -34,7 +34,7 @@ class Product:
     """Column `panel * width + lane` of `row` in matrix `batch`.
 
     `left.pack` writes one row to the buffer "left_row", `right.pack` one panel to "right", and the `epilogue` takes
-    that row of the product from "sums".
+    that row of the product from "sums". If it `is_paired`, the operands are bfloat16, and `depth` counts pairs of them.
     """
 
     dtype: DType
@@ -48,6 +48,7 @@ class Product:
     row_stride: Dim
     right: Operand
     epilogue: tuple[Term, ...]
+    is_paired: bool
 
     @property
     def width(self) -> int:
@@ -90,21 +91,30 @@ def lower(signature: Signature, target: Target) -> Product:
         extents, steps = (depth,), lowering.variables([depth])
         element = lowering(left, (*matrix, row, *steps))
         index = (*matrix, row, column)
-    copy = Store(dtype, "left_row", dims.flatten(steps, extents), element)
+    is_paired = isinstance(right.op, UnpackPairs)
+    element = bfloat16.as_half(element) if is_paired else element
+    copy = Store(element.dtype, "left_row", dims.flatten(steps, extents), element)
     variables, pack = loops.tidy([step for step in steps if isinstance(step, Variable)], [copy], new)
     start = _contiguous_start(pack[0], variables)
     row_stride = dims.stride(start.offset, row) if start else None
     packed_left = Operand(start if row_stride is not None else None, variables, tuple(pack))
 
-    step = new(depth)
-    copy = Store(dtype, "right", step * width + lane, lowering(right, (*matrix, step, column)))
+    step = new(depth := dims.ceil_div(depth, 2) if is_paired else depth)
+    weight = (
+        lowering(right.inputs[0], (*matrix, panel, step, lane))
+        if is_paired
+        else lowering(right, (*matrix, step, column))
+    )
+    copy = Store(dtype, "right", step * width + lane, weight)
     is_packed = any(isinstance(x.op, Unpack) for x in (right, *right.inputs))
     packed_right = Operand(_contiguous_start(copy, (step, lane)) if is_packed else None, (step, lane), (copy,))
 
     lowering.given[node] = Load(dtype, "sums", lane)
     epilogue = (lowering.store(0, index_in_output(signature, node, index)),)
     stride = depth if row_stride is None else row_stride
-    return Product(dtype, batch, row, panel, lane, columns, depth, packed_left, stride, packed_right, epilogue)
+    return Product(
+        dtype, batch, row, panel, lane, columns, depth, packed_left, stride, packed_right, epilogue, is_paired
+    )
 
 
 def _contiguous_start(copy: Term, variables: tuple[Variable, ...]) -> Load | None:

@@ -23,6 +23,10 @@ def runs_on_tiles(node: Node) -> bool:
     return not dims.at_most(node.shape[-1], _FEWEST_COLUMNS - 1)
 
 
+def multiplies_bfloat16(target: Target) -> bool:
+    return "avx512bf16" in target.enabled
+
+
 def most_tile_rows(target: Target, vectors: int) -> int:
     """Besides the accumulators, a tile needs one row of the panel and a broadcast in registers."""
     return (target.registers - vectors - 1) // vectors

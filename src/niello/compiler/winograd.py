@@ -12,8 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from niello.ir import dims
-from niello.ir.dtypes import Array
+from niello.ir.dtypes import FLOAT32, Array
 from niello.ir.node import Node
+from niello.ir.primitives import Conv
+from niello.runtime.target import Target
 
 TAPS = 3
 
@@ -22,6 +24,7 @@ POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 
 # Stands in for a free height or width.
 _USUAL_SIDE = 28
+_SLOWEST_WORTHWHILE = 0.85
 
 
 class Transforms(NamedTuple):
@@ -43,6 +46,15 @@ def transforms(patch: int) -> Transforms:
     # Lagrange's divisors go with the outputs, which are transformed least often.
     divisors = [math.prod(point - x for x in roots) for point, roots in zip(points, others)] + [1]
     return Transforms(np.array(polynomials), powers(TAPS), powers(patch).T / divisors)
+
+
+def pays(node: Node, target: Target) -> bool:
+    """Whether it is a convolution that this method can run, and is likely to run faster."""
+    match node:
+        case Node(Conv((3, 3), (1, 1), (1, 1)), [image, filter_]) if node.dtype == FLOAT32 and filter_.shape[0] == 1:
+            if all(isinstance(n, int) and n and n % target.lanes(4) == 0 for n in (image.shape[-1], node.shape[-1])):
+                return min(relative_time(node, patch) for patch in POINTS) < _SLOWEST_WORTHWHILE
+    return False
 
 
 def relative_time(conv: Node, patch: int) -> float:

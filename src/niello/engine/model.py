@@ -37,9 +37,9 @@ class TensorInfo:
 class Model:
     """A compiled graph, made by `niello.load`. Threads may share one."""
 
-    def __init__(self, source: Source, device: Device) -> None:
+    def __init__(self, source: Source, device: Device, allows_bfloat16: bool = False) -> None:
         self._device = device
-        self._planner = Planner(source, device.target)
+        self._planner = Planner(source, device.target, allows_bfloat16)
         self._variants = Variants(self._planner, device)
         self._plan = self._variants.plan
         self._expected = [(spec.name, spec.dtype) for spec in self._plan.inputs]

@@ -31,13 +31,14 @@ class Source(Protocol):
 
 
 class Planner:
-    def __init__(self, source: Source, target: Target | None) -> None:
-        self._source, self._target = source, target
+    def __init__(self, source: Source, target: Target | None, allows_bfloat16: bool = False) -> None:
+        self._source, self._target, self._allows_bfloat16 = source, target, allows_bfloat16
         self._fingerprints: tuple[Fingerprint, ...] = ()
 
     def plan(self, hints: Mapping[str, int]) -> Plan:
         path = self._source.path
-        key = cache.key(str(path), self._target, sorted(hints.items())) if path and self._target else None
+        options = self._target, self._allows_bfloat16, sorted(hints.items())
+        key = cache.key(str(path), *options) if path and self._target else None
         plan = self._untuned_plan(hints, key)
         if self._target is None or (version := _perf_db_version()) is None:
             return plan
@@ -69,7 +70,7 @@ class Planner:
         before = _fingerprint(self._source.path) if self._source.path else None
         graph, files = self._source.read(hints)
         self._fingerprints = tuple(filter(None, [before, *map(_fingerprint, files[1:])]))
-        return graph
+        return replace(graph, allows_bfloat16=True) if self._allows_bfloat16 else graph
 
     def _compile(self, hints: Mapping[str, int]) -> Plan:
         from niello.compiler.pipeline import compile_graph  # A warm start imports no compiler.

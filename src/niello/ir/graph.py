@@ -26,6 +26,7 @@ class Graph:
     outputs: Mapping[str, Node]
     guards: tuple[Guard, ...] = ()
     measures: Mapping[str, Node] = field(default_factory=dict)
+    allows_bfloat16: bool = False  # Whether its products may round their operands.
 
     @property
     def results(self) -> list[Node]:

@@ -20,12 +20,19 @@ if TYPE_CHECKING:
 
 
 def load(
-    source: str | os.PathLike[str] | bytes | onnx.ModelProto, *, device: str = "cpu", threads: int | None = None
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto,
+    *,
+    device: str = "cpu",
+    threads: int | None = None,
+    precision: str = "f32",
 ) -> Model:
     """Compile a model from a path (.onnx or .mlir), `hf://owner/repo/path/in/repo`, bytes or an `onnx.ModelProto`.
 
     `device` is "cpu" or "reference" (NumPy). `threads` defaults to NIELLO_THREADS, or else to the cores available.
+    A `precision` of "bf16" lets products with constant weights round their operands, on a CPU where that is faster.
     """
+    if precision not in ("f32", "bf16"):
+        raise ArgumentError(f"precision must be 'f32' or 'bf16', not {precision!r}")
     chosen = devices.create(device, threads)
     anticipate_compiling(chosen.target)
     if isinstance(source, str | os.PathLike):
@@ -34,8 +41,8 @@ def load(
             from niello.loading import mlir
 
             return mlir.load(path, device, threads)
-        return Model(_OnnxFile(path), chosen)
-    return Model(_OnnxInMemory(source), chosen)
+        return Model(_OnnxFile(path), chosen, precision == "bf16")
+    return Model(_OnnxInMemory(source), chosen, precision == "bf16")
 
 
 def locate(source: str | os.PathLike[str]) -> Path:

@@ -77,9 +77,10 @@ class Pointer:
         lanes = mask or constant(True, BOOL, offsets.width)
         llvm.intr_masked_scatter(value.to(self._stored).value, self._step(offsets), lanes.value, self.dtype.itemsize)
 
-    def prefetch(self) -> None:
-        read, keep, data = (ir.IntegerAttr.get(ir.IntegerType.get_signless(32), code) for code in (0, 3, 1))
-        llvm.intr_prefetch(self.value, read, keep, data)
+    def prefetch(self, keep: int = 3) -> None:
+        """Into L1, or with a `keep` of 2 only as far as L2."""
+        read, locality, data = (ir.IntegerAttr.get(ir.IntegerType.get_signless(32), code) for code in (0, keep, 1))
+        llvm.intr_prefetch(self.value, read, locality, data)
 
     def acquire(self) -> Reg:
         """An atomic load that sees all that was written before the matching `release`."""

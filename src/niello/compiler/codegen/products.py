@@ -12,6 +12,7 @@ from niello.compiler.codegen.blocks import Block, RowBlocks
 from niello.compiler.codegen.control import clear, each, when
 from niello.compiler.codegen.emitter import Scope
 from niello.compiler.codegen.frame import Frame, Generated
+from niello.compiler.codegen.pairs import PairTile
 from niello.compiler.codegen.pointers import Pointer
 from niello.compiler.codegen.registers import Reg, constant
 from niello.compiler.codegen.tiles import LINE_BYTES, Tile
@@ -19,6 +20,7 @@ from niello.compiler.product import Product
 from niello.compiler.solvers.products import ProductConfig
 from niello.ir import dims
 from niello.ir.dims import Dim
+from niello.ir.primitives.bfloat16 import HALF
 from niello.ir.signature import Signature
 from niello.runtime.devices.cpu.abi import Scratch
 from niello.runtime.target import Target
@@ -43,6 +45,8 @@ class _Generator:
         self.problem, self.config = problem, config
         self.copy_width = 4 * target.lanes(problem.dtype.itemsize)
         tallest = Tile(problem.dtype, config.tile_rows, problem.width, config.unroll)
+        if problem.is_paired:
+            tallest = PairTile(**vars(tallest), lanes=target.lanes(4), has_instruction=tiling.multiplies_bfloat16(target))
         is_even = problem.batch.extent * problem.panel.extent % 2 == 0
         self.blocks = RowBlocks(problem.row.extent, tallest, config.block_rows, in_pairs=not is_even)
         self.passes = dims.maximum(dims.ceil_div(problem.depth, config.block_depth), 1)
@@ -104,8 +108,11 @@ class _Generator:
             kernel.head[Scratch.MEMO] = row_block + 1
             for row in each(first_row, end_row):
                 inner = scope.bind({problem.row: row})
-                inner = inner.bind(left_row=packed + (row - first_row) * inner.index(problem.depth))
-                inner.nest(problem.left.loops, problem.left.pack, self.copy_width)
+                destination = packed + (row - first_row) * inner.index(problem.depth)
+                if problem.is_paired:
+                    destination[inner.index(problem.depth - 1)] = 0  # An odd depth leaves half of it unwritten.
+                    destination = destination.cast(HALF)
+                inner.bind(left_row=destination).nest(problem.left.loops, problem.left.pack, self.copy_width)
         return packed
 
     def _right(self, kernel: Frame, scope: Scope) -> Pointer:

@@ -31,6 +31,11 @@ class Tile:
     def name(self) -> str:
         return f"tile_{self.rows}x{self.width}"
 
+    @property
+    def prefetched_lines(self) -> int:
+        """In each step. With one, the few tiles of a short product would not get through a wide panel."""
+        return max(self.width * self.dtype.itemsize // (2 * LINE_BYTES), 1)
+
     def call(self, left: Pointer, right: Pointer, start: Pointer, sums: Pointer, ahead: Pointer, *counts: Reg) -> None:
         """`counts` are the depth, the left operand's row stride, and how far `ahead` advances with each step."""
         control.call(self.name, left, right, start, sums, ahead, *counts)
@@ -47,8 +52,7 @@ class Tile:
             b = _tensor(_view(right, [depth, self.width], dense))
             # The schedule fuses this loop with the product's, which needs the very same bound.
             for step in scf.for_(0, tensor.dim(a, arith.constant(index, 1)), 1):
-                # A wide tile that has a panel to itself needs more than a line a step.
-                for line in range(max(self.width * self.dtype.itemsize // (2 * LINE_BYTES), 1)):
+                for line in range(self.prefetched_lines):
                     within = arith.constant(index, line * LINE_BYTES // self.dtype.itemsize)
                     memref.prefetch(_view(ahead, [depth, self.width], [pace, 1]), [step, within], False, 2, True)
                 scf.yield_([])

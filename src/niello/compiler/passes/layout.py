@@ -8,23 +8,29 @@ from __future__ import annotations
 
 import numpy as np
 
-from niello.compiler import tiling
+from niello.compiler import tiling, winograd
 from niello.compiler.passes.rewrite import Rule, derive
 from niello.ir import dims, folding
+from niello.ir.dtypes import FLOAT32
 from niello.ir.node import Node
 from niello.ir.primitives import (
     Broadcast,
     Concat,
     Constant,
+    Contract,
     Conv,
     Elementwise,
     Pad,
     Reduce,
+    Rounded,
     Slice,
     Transpose,
     Unpack,
+    UnpackPairs,
 )
 from niello.runtime.target import Target
+
+_SMALLEST_ROUNDED = 32
 
 
 def transpose_last(node: Node) -> Node | None:
@@ -62,7 +68,18 @@ def _follows(operand: Node, transpose: Transpose) -> bool:
     return operand.op == transpose or isinstance(operand.op, Broadcast | Constant)
 
 
-def packing_rules(target: Target) -> list[Rule]:
+def packing_rules(target: Target, allows_bfloat16: bool = False) -> list[Rule]:
+    def pack_as_bfloat16(node: Node) -> Node | None:
+        """Not for a small matrix, or where Winograd's method gains as much without rounding."""
+        match node:
+            case Node(Contract() | Conv(), [left, Node(Constant(array))]) if node.dtype == FLOAT32:
+                rows, columns = array.shape[-2:]
+                if min(rows, columns) >= _SMALLEST_ROUNDED and not winograd.pays(node, target):
+                    panels = UnpackPairs.pack(array, tiling.panel_width(target, node.dtype, columns))
+                    packed = Node.of(UnpackPairs(columns, rows), folding.constant(panels))
+                    return node.with_inputs([Node.of(Rounded(), left), packed])
+        return None
+
     def pack_constant_matrix(node: Node) -> Node | None:
         if not tiling.runs_on_tiles(node):
             return None
@@ -96,4 +113,5 @@ def packing_rules(target: Target) -> list[Rule]:
                     return derive(node, Conv(window, strides, dilations, none, none), padded, filter_)
         return None
 
-    return [pad_thin_image, pack_constant_matrix, put_groups_last_in_filter]
+    rounding = [pack_as_bfloat16] if allows_bfloat16 and tiling.multiplies_bfloat16(target) else []
+    return [pad_thin_image, *rounding, pack_constant_matrix, put_groups_last_in_filter]

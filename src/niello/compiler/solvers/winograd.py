@@ -9,14 +9,10 @@ from dataclasses import dataclass
 from niello.compiler import tiling, winograd
 from niello.compiler.product import find_product
 from niello.compiler.solvers.base import PerformanceConfig, Solver
-from niello.ir.dtypes import FLOAT32
-from niello.ir.node import Node
-from niello.ir.primitives import Conv
 from niello.ir.signature import Signature
 from niello.runtime.target import Target
 
 TILE_VECTORS = 2  # Wider tiles would push the transformed filter out of the cache.
-_SLOWEST_WORTHWHILE = 0.85
 
 
 @dataclass(frozen=True)
@@ -35,13 +31,8 @@ class WinogradSolver(Solver):
     config_type = WinogradConfig
 
     def is_applicable(self, signature: Signature, target: Target) -> bool:
-        node, lanes = find_product(signature), target.lanes(4)
-        match node:
-            case Node(Conv((3, 3), (1, 1), (1, 1)), [image, filter_]) if node.dtype == FLOAT32:
-                groups, _, outputs = filter_.shape
-                if groups == 1 and all(isinstance(n, int) and n and n % lanes == 0 for n in (image.shape[-1], outputs)):
-                    return min(winograd.relative_time(node, patch) for patch in winograd.POINTS) < _SLOWEST_WORTHWHILE
-        return False
+        node = find_product(signature)
+        return node is not None and winograd.pays(node, target)
 
     def accepts(self, signature: Signature, target: Target, config: WinogradConfig) -> bool:
         fits = 1 <= config.tile_rows <= tiling.most_tile_rows(target, TILE_VECTORS) and 1 <= config.block_tiles <= 64

@@ -1,6 +1,7 @@
 """The primitives. Every other operator is a composite of these."""
 
 from niello.ir.primitives.attention import Attention
+from niello.ir.primitives.bfloat16 import Rounded, UnpackPairs
 from niello.ir.primitives.elementwise import Bitcast, Cast, Copy, Elementwise, Keep, Map
 from niello.ir.primitives.movement import Concat, Gather, Pad, Scatter
 from niello.ir.primitives.patterns import (
@@ -54,6 +55,7 @@ __all__ = [
     "Relist",
     "Reshape",
     "Result",
+    "Rounded",
     "RowReduce",
     "Scan",
     "Scatter",
@@ -69,6 +71,7 @@ __all__ = [
     "UnionCounts",
     "UnionEntries",
     "Unpack",
+    "UnpackPairs",
     "View",
     "While",
     "Windows",

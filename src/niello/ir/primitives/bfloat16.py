@@ -1,0 +1,68 @@
+"""The operands of a product at bfloat16 precision. Both are views, so that they are fused into that product."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from niello.ir import scalar, terms
+from niello.ir.dims import Shape
+from niello.ir.dtypes import FLOAT32, Array
+from niello.ir.node import Node, Reader, Type
+from niello.ir.primitives.views import Unpack, View
+from niello.ir.terms import Reinterpret, Term
+
+WORD, HALF = np.dtype(np.uint32), np.dtype(np.uint16)
+_HIGH_HALF, _NAN = 0xFFFF0000, 0x7FC00000
+
+
+@dataclass(frozen=True)
+class Rounded(View):
+    """float32 values as the nearest bfloat16, which is the high half of a float32. Ties go to even."""
+
+    def result_shape(self, source: Shape) -> Shape:
+        return source
+
+    def reference(self, x: Array) -> Array:
+        bits = x.view(WORD)
+        return np.where(np.isnan(x), _NAN, (bits + (0x7FFF + (bits >> 16 & 1))) & _HIGH_HALF).view(FLOAT32)
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        x = read(node.inputs[0], index)
+        bits = Reinterpret(WORD, x)
+        nearest = (bits + ((terms.apply(scalar.SHR, bits, 16) & 1) + 0x7FFF)) & _HIGH_HALF
+        return Reinterpret(FLOAT32, terms.select(x.differs(x), _NAN, nearest))
+
+
+@dataclass(frozen=True)
+class UnpackPairs(Unpack):
+    """Panels in which each word holds two rows as bfloat16, the earlier one in its low half."""
+
+    rows: int
+
+    @staticmethod
+    def pack(matrix: Array, width: int) -> Array:
+        bits = Rounded().reference(matrix).view(WORD)
+        words = bits[..., ::2, :] >> 16
+        words[..., : matrix.shape[-2] // 2, :] |= bits[..., 1::2, :]
+        return Unpack.pack(words, width)
+
+    def infer(self, *operands: Node) -> Type:
+        return FLOAT32, (*operands[0].shape[:-3], self.rows, self.columns)
+
+    def reference(self, x: Array) -> Array:
+        *batch, pairs, columns = (words := super().reference(x)).shape
+        halves = np.stack([words << 16, words & _HIGH_HALF], -2).reshape(*batch, 2 * pairs, columns)
+        return halves[..., : self.rows, :].view(FLOAT32)
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        *batch, row, column = index
+        word = read(node.inputs[0], self.source_index((*batch, row // 2, column), node.inputs[0].shape))
+        shift = terms.convert(terms.position(16 - row % 2 * 16), WORD)
+        return Reinterpret(FLOAT32, terms.apply(scalar.SHL, word, shift) & _HIGH_HALF)
+
+
+def as_half(rounded: Term) -> Term:
+    """The bits of a float32 that is a bfloat16."""
+    return terms.convert(terms.apply(scalar.SHR, Reinterpret(WORD, rounded), 16), HALF)

@@ -1,0 +1,77 @@
+"""On a CPU without bfloat16 instructions, these run the same kernels with each dot product spelled as two FMAs."""
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx_models import assert_close, floats, model_of, node, run_onnxruntime
+
+import niello
+from niello.compiler import tiling
+from niello.tuning import kernels_for
+
+
+@pytest.fixture
+def has_bfloat16(monkeypatch):
+    monkeypatch.setattr(tiling, "multiplies_bfloat16", lambda target: True)
+
+
+def rounded(x):
+    return x.astype(ml_dtypes.bfloat16).astype(np.float32)
+
+
+def dense(weights):
+    nodes = [node("MatMul", "x w", "p"), node("Relu", "p")]
+    return model_of(nodes, {"x": (np.float32, ["rows", len(weights)])}, {"w": weights})
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(64, 128), (1031, 45)])
+def test_a_product_is_that_of_the_rounded_operands(has_bfloat16, any_vectors, depth, columns):
+    weights = floats(depth, columns)
+    model = niello.load(dense(weights), precision="bf16")
+    for rows in (1, 50):
+        x = floats(rows, depth)
+        x[0, :2] = 1 + 2**-8, 1 + 3 * 2**-8  # Ties.
+        x[1:2, -1] = np.uint32(0x7FFFFFFF).view(np.float32)  # Rounding must not carry this NaN into the sign.
+        assert_close(model.run({"x": x})["y"], np.maximum(rounded(x) @ rounded(weights), 0), atol=2e-4)
+
+
+def test_a_convolution_and_each_of_its_kernels(has_bfloat16):
+    image, filter_ = floats(1, 33, 9, 9), floats(40, 33, 3, 3)
+
+    def conv(weights):
+        return model_of([node("Conv", "x w", strides=[2, 2], pads=[1] * 4)], {"x": image}, {"w": weights})
+
+    model = niello.load(conv(filter_), precision="bf16")
+    (expected,) = run_onnxruntime(conv(rounded(filter_)), {"x": rounded(image)})
+    assert_close(model.run({"x": image})["y"], expected, atol=1e-4)
+    (signature,) = (x for x in model.signatures if "rounded" in x.text)
+    inputs = [
+        floats(*x.shape).view(x.dtype) & 0xFFFF3FFF if x.dtype.kind == "u" else floats(*x.shape)
+        for x in signature.inputs
+    ]
+    results = [np.empty(signature.outputs[0].shape, np.float32) for _ in kernels_for(signature)]
+    for kernel, result in zip(kernels_for(signature), results):
+        kernel.run([], inputs, [result])
+    for result in results[:-1]:
+        assert_close(result, results[-1], atol=1e-4)
+
+
+def test_it_is_never_the_default_even_after_a_plan_with_it_was_stored(has_bfloat16, tmp_path):
+    weights, x = floats(64, 64), floats(3, 64)
+    onnx.save(dense(weights), path := tmp_path / "dense.onnx")
+    for options in ({"precision": "bf16"}, {"precision": "bf16"}, {}):
+        error = np.abs(niello.load(path, **options).run({"x": x})["y"] - np.maximum(x @ weights, 0)).max()
+        assert (error > 1e-3) == bool(options)
+
+
+def test_the_instruction_is_used_where_there_is_one_and_nothing_is_rounded_elsewhere(monkeypatch):
+    monkeypatch.setenv("NIELLO_CPU", "znver4")
+    assert "vdpbf16ps" in niello.load(dense(floats(64, 64)), precision="bf16").explain().ir("asm")
+    monkeypatch.setenv("NIELLO_CPU", "haswell")
+    assert "rounded" not in niello.load(dense(floats(64, 64)), precision="bf16").signatures[0].text
+
+
+def test_an_unknown_precision_is_refused():
+    with pytest.raises(niello.NielloError, match="precision"):
+        niello.load(dense(floats(4, 4)), precision="fp8")
