@@ -204,13 +204,13 @@ def round_up(a: Dim, multiple: int) -> Dim:
 def minimum(a: Dim, b: Dim) -> Dim:
     if at_most(a, b):
         return a
-    return b if at_most(b, a) else _lone(Call("min", *sorted((a, b), key=str)))
+    return b if at_most(b, a) else _extreme("min", a, b)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
     if at_most(a, b):
         return b
-    return a if at_most(b, a) else _lone(Call("max", *sorted((a, b), key=str)))
+    return a if at_most(b, a) else _extreme("max", a, b)
 
 
 FUNCTIONS: dict[str, Callable[[Dim, Dim], Dim]] = {"div": floor_div, "mod": mod, "min": minimum, "max": maximum}
@@ -321,6 +321,18 @@ def _lone(atom: Atom) -> Expr:
     return Expr({(atom,): 1})
 
 
+def _extreme(function: str, a: Dim, b: Dim) -> Dim:
+    """`max(0, max(0, n - 2) - 2)` is `max(0, n - 4)`. Left nested, each slice of a slice would double every proof."""
+    for nested, other in ((a, b), (b, a)):
+        for atom in atoms(nested):
+            if isinstance(atom, Call) and atom.function == function and terms(nested).get((atom,)) == 1:
+                rest = nested - _lone(atom)
+                for kept, dropped in ((atom.a + rest, atom.b + rest), (atom.b + rest, atom.a + rest)):
+                    if at_most(dropped, other) if function == "max" else at_most(other, dropped):
+                        return FUNCTIONS[function](kept, other)
+    return _lone(Call(function, *sorted((a, b), key=str)))
+
+
 def _from_terms(raw: Mapping[Monomial, int]) -> Dim:
     kept = {monomial: coefficient for monomial, coefficient in raw.items() if coefficient}
     if not any(kept):
@@ -418,14 +430,24 @@ def _upper_bound(atom: Atom) -> Dim | None:
     if atom.function == "mod":
         # A remainder of sizes is 0 when its divisor is; inside a loop the divisor is positive.
         return atom.b - 1 if atom.has_variable or isinstance(atom.b, int) else atom.b
+    if atom.function in ("min", "max"):
+        a, b = _largest(atom.a), _largest(atom.b)
+        return None if a is None or b is None else FUNCTIONS[atom.function](a, b)
     if not atom.has_variable:
         return atom.a if _is_nonnegative(atom.a) else None
+    if (largest := _largest(atom.a)) is None:
+        return None
+    quotient, rest = _divide(largest + 1, atom.b)
+    return quotient - 1 if rest == 0 else floor_div(largest, atom.b)
+
+
+def _largest(dim: Dim) -> Dim | None:
+    """A bound on `dim` that is free of loop variables."""
     largest: Dim = 0
-    for monomial, coefficient in terms(atom.a).items():
+    for monomial, coefficient in terms(dim).items():
         bounds = [_upper_bound(factor) if factor.has_variable else _lone(factor) for factor in monomial]
         if None in bounds or not all(map(_is_nonnegative_atom, monomial)):
             return None
         if coefficient > 0 or not monomial:
             largest = largest + product(bound for bound in bounds if bound is not None) * coefficient
-    quotient, rest = _divide(largest + 1, atom.b)
-    return quotient - 1 if rest == 0 else floor_div(largest, atom.b)
+    return largest

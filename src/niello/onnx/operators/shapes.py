@@ -126,11 +126,13 @@ def _slice_axis(x: Value, axis: int, start: Dim, end: Dim, step: int) -> Value:
             return extent - 1 if bound == -1 else 1 if high == extent else dims.minimum(1, high)
         if builder.decide(0, "<=", bound):
             return dims.minimum(bound, high)
-        return dims.minimum(dims.maximum(bound + extent, low), high)
+        from_end = dims.maximum(bound + extent, low)
+        return from_end if high == extent else dims.minimum(from_end, high)
 
     if step > 0:
         first = position(start, 0, extent)
-        distance = position(end, 0, extent) - first
+        # A start beyond the end leaves nothing either way, and unclamped it keeps the size plain.
+        distance = position(end, 0, extent) - (start if dims.at_most(0, start) else first)
     else:
         first = position(start, 0, extent - 1)
         distance = first - position(end, -1, extent - 1)

@@ -64,11 +64,16 @@ def _window(call: Call, image: Value, taps: Shape = ()) -> Window:
     extra_at_start = call.choice("auto_pad", _EXTRA_AT_START)
     if extra_at_start is None:
         return window
-    totals = [
-        dims.maximum((dims.ceil_div(extent, stride) - 1) * stride + span - extent, 0)
-        for extent, stride, span in zip(image.shape[1:], window.strides, window.spans)
-    ]
+    totals = list(map(_same_padding, image.shape[1:], window.strides, window.spans))
     return _with_total_padding(window, totals, extra_at_start)
+
+
+def _same_padding(extent: Dim, stride: int, span: Dim) -> Dim:
+    # A needless maximum would stay in the result's size, and grow with each layer.
+    if span == 1:
+        return 0
+    needed = (dims.ceil_div(extent, stride) - 1) * stride + span - extent
+    return needed if dims.at_most(stride, span) else dims.maximum(needed, 0)
 
 
 def _positions(call: Call, image: Value, window: Window) -> Shape | None:
@@ -81,7 +86,7 @@ def _positions(call: Call, image: Value, window: Window) -> Shape | None:
     ):
         room = low + extent + high - span + stride
         call.builder.require(1, "<=", room, f"a window that spans {span} does not fit an axis of size {extent}")
-        counts.append(dims.minimum(dims.ceil_div(room, stride), dims.ceil_div(low + extent, stride)))
+        counts.append(dims.ceil_div(dims.minimum(room, low + extent), stride))
     return tuple(counts)
 
 
