@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,7 +38,7 @@ from niello.runtime.devices.cpu.abi import Scratch
 
 Span = tuple[Reg | int, Reg | int]
 
-# A long float sum is added up in runs of this many steps, so that its rounding error grows slowly.
+# A long float sum is added up in runs of this many steps, and runs of runs, so that its rounding error grows slowly.
 _LONGEST_RUN = 256
 
 
@@ -275,19 +275,19 @@ class Scope:
 
     def _accumulate(self, fold: Fold, variables: Sequence[Variable], width: int, total: Local) -> None:
         variable, *inner_variables = variables
-        run = _LONGEST_RUN * (width or 1)
-        if inner_variables:
-            for inner in self.steps(variable, SCALAR):
+        count, step = dims.product(x.extent for x in variables), 1 if inner_variables else width or 1
+        may_drift = fold.op is scalar.ADD and fold.dtype.kind == "f"
+        may_drift = may_drift and not dims.at_most(count, _LONGEST_RUN * (width or 1))
+        runs = [step * _LONGEST_RUN**level for level in (2, 1) if may_drift]
+        runs = [run for run in runs if not dims.at_most(variable.extent, run)]
+        for span, subtotal in _in_runs((0, self.index(variable.extent)) if runs else None, runs, total):
+            if not inner_variables:
+                self._add_steps(fold, variable, width, span, subtotal)
+                continue
+            for inner in self.steps(variable, SCALAR, span):
                 inner.lift([fold])
-                inner._accumulate(fold, inner_variables, width, total)
-        elif fold.op is scalar.ADD and fold.dtype.kind == "f" and not dims.at_most(variable.extent, run):
-            extent = self.index(variable.extent)
-            for begin in each(0, extent, run):
-                subtotal = Local(total.get().like(0))
-                self._add_steps(fold, variable, width, (begin, (begin + run).min(extent)), subtotal)
-                total.set(total.get() + subtotal.get())
-        else:
-            self._add_steps(fold, variable, width, None, total)
+                with _added_to(subtotal) if may_drift else nullcontext(subtotal) as part:
+                    inner._accumulate(fold, inner_variables, width, part)
 
     def _add_steps(self, fold: Fold, variable: Variable, width: int, span: Span | None, total: Local) -> None:
         for inner in self.steps(variable, width, span, masked=True):
@@ -346,6 +346,23 @@ class Scope:
         if position.width and inner._lanes:
             inner._lanes = replace(inner._lanes, varying=inner._lanes.varying | {term.variable.name})
         return inner._emit(term.body)
+
+
+@contextmanager
+def _added_to(total: Local) -> Iterator[Local]:
+    subtotal = Local(total.get().like(0))
+    yield subtotal
+    total.set(total.get() + subtotal.get())
+
+
+def _in_runs(span: Span | None, lengths: Sequence[int], total: Local) -> Iterator[tuple[Span | None, Local]]:
+    """Cut `span` into runs within runs, each with a subtotal of its own."""
+    if span is None or not lengths:
+        yield span, total
+        return
+    for begin in each(*span, lengths[0]):
+        with _added_to(total) as subtotal:
+            yield from _in_runs((begin, (begin + lengths[0]).min(span[1])), lengths[1:], subtotal)
 
 
 def _unconditional_parts(term: Term) -> tuple[Term, ...]:
