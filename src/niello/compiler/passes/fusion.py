@@ -47,6 +47,9 @@ from niello.ir.terms import Term
 _MOST_PASSES = 3
 # This bounds the recursion in later stages, and the time that LLVM takes over one kernel.
 _DEEPEST = 64
+# And this bounds a kernel that is wide. Each part of a concatenation or a padding is a branch, which costs more.
+_MOST_READS = 256
+_READS_IN_A_BRANCH = 4
 # An element of these is no expression in the operands, so each is the root of a kernel.
 _ALWAYS_ROOT = Scan | Scatter | Sort | Traversal | Part
 
@@ -62,10 +65,15 @@ class Group:
     inputs: dict[Node, bool] = field(default_factory=dict)  # For each, whether it is read only at `index`.
     has_product: bool = False
     has_reduction: bool = False
+    cost: int = 0  # To compile, counted in reads of operands.
 
     @property
     def root(self) -> Node:
         return self.outputs[0]
+
+    @property
+    def is_full(self) -> bool:
+        return self.cost > _MOST_READS
 
     @property
     def updates(self) -> list[tuple[Node, Node]]:
@@ -172,6 +180,8 @@ class _Fuser:
             if not accesses:
                 return True
         first = accesses[0]
+        if first.group.is_full:
+            return False
         if any(access.group is not first.group or not _is_computed_once(node, access) for access in accesses):
             return False
         if isinstance(first.group.root.op, _ALWAYS_ROOT) and (_is_heavy(node) or isinstance(node.op, Reduce)):
@@ -192,7 +202,7 @@ class _Fuser:
             return None
         group = min((access.group for access in accesses), key=running_order)
         own = [access for access in accesses if access.group is group]
-        if len(own) > 1 or group.has_product or isinstance(group.root.op, _ALWAYS_ROOT):
+        if len(own) > 1 or group.is_full or group.has_product or isinstance(group.root.op, _ALWAYS_ROOT):
             return None
         (access,) = own
         is_aligned = node.shape == group.root.shape and access.index == group.index and access.is_direct
@@ -214,6 +224,7 @@ class _Fuser:
         else:
             op.element(node, access.index, recorder)
             access = replace(access, loops=access.loops + recorder.loops)
+        group.cost += len(recorder.reads) * (_READS_IN_A_BRANCH if isinstance(op, Pad | Concat) else 1)
         keeps_elements = isinstance(op, Elementwise) or (isinstance(op, View) and op.inverse(()) is not None)
         for number, (operand, index) in enumerate(recorder.reads):
             self._note(
