@@ -24,7 +24,11 @@ app.add_typer(tune.perfdb_app, name="perfdb")
 
 def main() -> None:
     try:
-        app()
+        sys.exit(app(prog_name="niello", standalone_mode=False))
+    except typer.TyperException as error:
+        message = error.format_message()
     except (NielloError, OSError, MemoryError) as error:
-        print(f"niello: {error or 'out of memory'}", file=sys.stderr)
-        sys.exit(2)
+        message = str(error) or "out of memory"
+    # With no command, the "error" is the page of help.
+    print(message if message.startswith("Usage:") else f"niello: {message}", file=sys.stderr)
+    sys.exit(2)

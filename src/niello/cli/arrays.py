@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import zipfile
 import zlib
@@ -14,6 +13,7 @@ import numpy as np
 from niello import Model, TensorInfo
 from niello.errors import ArgumentError, FormatError, ShapeError
 from niello.ir.dtypes import Array
+from niello.runtime import files
 from niello.runtime.comparison import worst_difference as worst_difference
 
 # A made-up free size is 1 on an input's first axis, which is usually the batch, and this on the others.
@@ -56,26 +56,19 @@ def make_up(inputs: Sequence[TensorInfo], given: Mapping[str, tuple[int, ...]]) 
             raise ShapeError(f"cannot make up input {info.name!r} of shape {list(shape)}: {error}") from None
         feeds[info.name] = np.asarray(values).astype(info.dtype)
         if info.dtype.kind != "f":
-            feeds[info.name].reshape(-1, shape[-1] if shape and shape[-1] else 1)[:, :1] = (
-                1  # No mask hides everything.
-            )
+            np.atleast_1d(feeds[info.name])[..., :1] = 1  # No mask hides everything.
     return feeds
 
 
 def write(path: Path, arrays: Mapping[str, Array]) -> None:
     """As `np.savez` would, but with any name for an array, and leaving an older file whole if writing fails."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        with zipfile.ZipFile(draft, "w") as archive:
+        with files.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array, allow_pickle=False)
-        draft.replace(path)
     except OSError as error:
         raise ArgumentError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
 
 
 def _read(path: Path) -> dict[str, Array]:
@@ -89,7 +82,7 @@ def _read(path: Path) -> dict[str, Array]:
         raise FormatError(f"cannot read {path}: {error.strerror or error}") from None
     except FormatError:
         raise
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise FormatError(f"cannot read {path}: {error}") from None
 
 

@@ -24,7 +24,7 @@ def to_arrays(specs: Sequence[TensorSpec], feeds: Mapping[str, Any]) -> list[Arr
 def to_array(spec: TensorSpec, value: Any) -> Array:
     """Arrays must have the right type already."""
     array = read_array(value, spec.dtype, f"input {spec.name!r}")
-    if array.dtype.newbyteorder("=") != spec.dtype:
+    if array.dtype not in (spec.dtype, spec.dtype.newbyteorder()):
         actual = type(value).__name__ if array.dtype == object and value is not array else array.dtype
         raise DataTypeError(f"input {spec.name!r} has type {actual}, but the model takes {spec.dtype}")
     return array.astype(spec.dtype, copy=False)
@@ -36,10 +36,11 @@ def read_array(value: Any, dtype: DType, what: str) -> Array:
     try:
         has_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         array = np.from_dlpack(value) if has_only_dlpack else np.asarray(value)
-        fits = array.size == 0 or array.dtype.kind in {"f": "fiu", "i": "iu", "u": "iu", "b": "b"}.get(
-            dtype.kind, "cfiu"
-        )
-        return np.array(value, dtype) if is_untyped and fits else array
+        fitting_kinds = {"f": "fiu", "i": "iu", "u": "iu", "b": "b"}.get(dtype.kind, "cfiu")
+        if not is_untyped or (array.size and array.dtype.kind not in fitting_kinds):
+            return array
+        # Only for Python's own integers does NumPy refuse to wrap around.
+        return np.array(array.tolist() if dtype.kind in "iu" else array, dtype).reshape(array.shape)
     except (TypeError, ValueError, RuntimeError, BufferError, OverflowError) as error:
         raise DataTypeError(f"{what} cannot be read as an array of {dtype}: {error}") from None
 

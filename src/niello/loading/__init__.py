@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,7 +52,12 @@ def locate(source: str | os.PathLike[str]) -> Path:
         from niello.loading import hub
 
         return hub.fetch(source)
-    return Path(os.path.abspath(os.path.expanduser(source)))
+    path = os.fsdecode(source)
+    if re.match(r"\w+://", path):
+        raise ArgumentError(f"{path!r} is not an hf:// address or a file; download it first")
+    if "\0" in path:
+        raise ArgumentError(f"{path[:80]!r} is not a path; pass a model's contents as bytes")
+    return Path(os.path.expanduser(path)).absolute()
 
 
 class _OnnxFile:

@@ -54,14 +54,19 @@ def _download(address: str, repository: str, revision: str | None, name: str) ->
 
 def _external_data(model: Path) -> list[str]:
     """Those locations that lie inside the model's folder. The reader refuses the others, and any damaged model."""
-    from google.protobuf.message import DecodeError
+    from google.protobuf.message import DecodeError, Message
 
     from niello.onnx.wire import parse_model
 
     try:
-        graph = parse_model(memoryview(model.read_bytes()))[0].graph
+        pending: list[Any] = [parse_model(memoryview(model.read_bytes()))[0]]
     except (DecodeError, UnicodeDecodeError):
         return []
-    tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
-    locations = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    locations: set[str] = set()
+    while pending:  # Tensors also lie in attributes, subgraphs and functions.
+        for field, value in pending.pop().ListFields():
+            if field.name == "external_data":
+                locations.update(entry.value for entry in value if entry.key == "location")
+            elif field.message_type:
+                pending += [value] if isinstance(value, Message) else value
     return sorted(x for x in locations if not posixpath.isabs(x) and ".." not in x.split("/"))

@@ -88,7 +88,7 @@ def read(source: Path | bytes | onnx.ModelProto) -> OnnxModel:
         return _decode(source, {}, None)
     if isinstance(source, bytes):
         return _decode(*_parse(memoryview(source), "the data"), None)
-    return _decode(*_parse(_contents(source), str(source)), Path(os.path.abspath(source)))
+    return _decode(*_parse(_contents(source), str(source)), source.parent.resolve() / source.name)
 
 
 def _contents(path: Path) -> memoryview:

@@ -7,15 +7,14 @@ from __future__ import annotations
 
 import json
 import mmap
-import os
 import struct
-import tempfile
 import zlib
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from niello.errors import FormatError
 from niello.ir.encoding import Decoder, Encoder
+from niello.runtime import files
 from niello.runtime.kernel import Binary, ConcreteKernel, ReferenceKernel
 from niello.runtime.plan import ALIGNMENT, Control, Place, Plan, Stage, Step, Tuned
 from niello.runtime.target import Target
@@ -33,21 +32,15 @@ def write(path: Path, value: Any) -> None:
     root = encoder.encode(value)
     contents = {"root": root, "objects": encoder.objects, "blobs": [len(blob) for blob in encoder.blobs]}
     text = json.dumps(contents, separators=(",", ":")).encode()
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".tmp")
-    try:
-        with open(descriptor, "wb") as file:
-            file.seek(_HEADER.size)
-            checksum = 0
-            for part in (text, *encoder.blobs):
-                for piece in (part, bytes(-(file.tell() + len(part)) % ALIGNMENT)):
-                    file.write(piece)
-                    checksum = zlib.crc32(piece, checksum)
-            file.seek(0)
-            file.write(_HEADER.pack(_MAGIC, checksum, len(text)))
-        os.replace(draft, path)
-    except BaseException:
-        Path(draft).unlink(missing_ok=True)
-        raise
+    with files.replacing(path) as file:
+        file.seek(_HEADER.size)
+        checksum = 0
+        for part in (text, *encoder.blobs):
+            for piece in (part, bytes(-(file.tell() + len(part)) % ALIGNMENT)):
+                file.write(piece)
+                checksum = zlib.crc32(piece, checksum)
+        file.seek(0)
+        file.write(_HEADER.pack(_MAGIC, checksum, len(text)))
 
 
 def read(path: Path) -> Any:

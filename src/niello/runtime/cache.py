@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from niello import settings
 from niello.errors import FormatError
-from niello.runtime import archive
+from niello.runtime import archive, files
 
 Section = Literal["kernels", "plans", "downloads"]
 SECTIONS: tuple[Section, ...] = ("kernels", "plans", "downloads")
@@ -89,7 +89,7 @@ def _entries(section: Section) -> list[tuple[str, os.stat_result]]:
     found = []
     with contextlib.suppress(OSError), os.scandir(settings.cache_dir() / section) as listing:
         for entry in listing:
-            is_draft = entry.name.startswith(".") and entry.name.endswith(".tmp")
+            is_draft = entry.name.startswith(files.DRAFT_PREFIX)
             if is_draft or (len(entry.name) == 40 and not entry.name.strip("0123456789abcdef")):
                 with contextlib.suppress(OSError):  # Another process may have just removed it.
                     found.append((entry.path, entry.stat()))

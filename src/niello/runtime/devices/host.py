@@ -8,7 +8,10 @@ from niello.runtime.plan import ALIGNMENT
 
 class HostMemory:
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        return np.empty(shape, dtype)
+        try:
+            return np.empty(shape, dtype)
+        except ValueError:  # NumPy's answer when even the count of bytes overflows.
+            raise MemoryError(f"cannot allocate {dtype}{list(shape)}") from None
 
     def upload(self, array: Array) -> Array:
         flags = array.flags

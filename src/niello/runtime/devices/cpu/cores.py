@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,21 +20,21 @@ def available(root: Path = Path("/")) -> int:
 
 def _quotas(root: Path) -> Iterator[int]:
     """The limit of the process's cgroup and of each one above it, in versions 1 and 2."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, name = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+    for controllers, name in re.findall(r"^\d+:(.*?):/(.*)", _read(root / "proc/self/cgroup"), re.MULTILINE):
+        if not controllers:
+            mounts, files = [""], ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mounts, files = [controllers, "cpu"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
             continue
-        group = Path(name.lstrip("/"))
-        for level in (group, *group.parents):
-            folder = root / "sys/fs/cgroup" / controllers / level
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            match " ".join(_read(folder / file) for file in files).split():
-                case [quota, period] if quota.isdecimal() and period.isdecimal():
+        for mount, level in itertools.product(mounts, (Path(name), *Path(name).parents)):
+            match " ".join(_read(root / "sys/fs/cgroup" / mount / level / file) for file in files).split():
+                case [quota, period] if quota.isdecimal() and period.isdecimal() and int(period):
                     yield math.ceil(int(quota) / int(period))
 
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text().strip()
+        return os.fsdecode(path.read_bytes()).strip()
     except OSError:
         return ""

@@ -10,6 +10,7 @@ import time
 
 import numpy as np
 
+from niello.errors import DeviceError
 from niello.ir.dtypes import Array
 from niello.runtime.devices.cpu import abi, loader
 from niello.runtime.devices.host import aligned_bytes
@@ -43,13 +44,18 @@ class Team:
         self._common = aligned_bytes(abi.Common.END * _WORD).view(np.int64)
         self._common[abi.Common.ITEMS_DONE] = 0
         self.reserve(0, 0, 0)
+        self._workers: list[threading.Thread] = []
+        if threads > 1:
+            _started.append(self)  # Its workers need its memory, even if starting them is interrupted.
         serve = _SERVE(self._library.address("serve"))
-        self._workers = [
-            threading.Thread(target=serve, args=(self.address, number), name=f"niello-{number}", daemon=True)
-            for number in range(1, threads)
-        ]
-        for worker in self._workers:
-            worker.start()
+        for number in range(1, threads):
+            worker = threading.Thread(target=serve, args=(self.address, number), name=f"niello-{number}", daemon=True)
+            try:
+                worker.start()
+            except RuntimeError as error:
+                self.stop()
+                raise DeviceError(f"cannot run on {threads} threads: {error}; ask for fewer") from None
+            self._workers.append(worker)
 
     def reserve(self, arena_bytes: int, scratch_bytes: int, argument_count: int) -> None:
         if arena_bytes > self.arena_bytes:
@@ -92,6 +98,7 @@ def _zeros(count: int) -> Array:
 
 _libc = ctypes.CDLL(None)
 _teams: dict[int, Team] = {}
+_started: list[Team] = []
 _own = threading.local()
 _creating = threading.Lock()
 
@@ -113,7 +120,7 @@ def team_of(threads: int, launcher: Code) -> Team:
 @atexit.register
 def _stop_all() -> None:
     # A worker that is still spinning would crash when the interpreter unloads its code.
-    for team in _teams.values():
+    for team in _started:
         team.stop()
 
 
@@ -123,6 +130,7 @@ def _forget_all() -> None:
     _creating = threading.Lock()
     while _teams:
         _teams.popitem()[1].is_orphaned = True
+    _started.clear()
 
 
 os.register_at_fork(after_in_child=_forget_all)

@@ -1,0 +1,30 @@
+"""Writing a file so that nobody ever sees half of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+DRAFT_PREFIX = ".niello-draft-"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` if the block succeeds. Links, pipes and devices are written through."""
+    if path.exists() and not path.is_file():
+        with path.open("wb") as file:
+            yield file
+        return
+    destination = Path(os.path.realpath(path))
+    # Not `tempfile`, whose files only their owner can read.
+    draft = destination.with_name(DRAFT_PREFIX + os.urandom(8).hex())
+    try:
+        with draft.open("xb") as file:
+            yield file
+        os.replace(draft, destination)
+    finally:
+        if draft.exists():
+            draft.unlink()

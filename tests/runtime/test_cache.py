@@ -1,0 +1,142 @@
+import json
+import os
+import shutil
+import time
+
+import numpy as np
+import onnx
+import pytest
+from onnx_models import assert_close, floats, model_of, node
+from processes import run_script
+
+import niello
+from niello.runtime import cache
+
+FEEDS = {"x": floats(3, 40)}
+
+
+def save(path, seed=0, rows=3, **options):
+    """Write a model, and return its result for FEEDS."""
+    w = floats(rows, 40, seed=seed)
+    onnx.save(model_of([node("Mul", "x w")], {"x": (np.float32, ["n", 40])}, {"w": w}), path, **options)
+    time.sleep(0.05)  # A file that has only just been written is not trusted to stay as it is.
+    return FEEDS["x"][:rows] * w if rows <= 3 else None
+
+
+def compiled_by(path, expected):
+    with niello.trace() as trace:
+        assert_close(niello.load(path).run(FEEDS)["y"], expected)
+    return trace.compiled
+
+
+def entries(folder):
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+@pytest.fixture
+def path(tmp_path, empty_cache):
+    return tmp_path / "model.onnx"
+
+
+def test_a_warm_start_compiles_nothing_and_imports_little(path):
+    assert compiled_by(path, save(path)) == 1
+    script = """
+        import json, sys, numpy, niello
+
+        with niello.trace() as trace:
+            niello.load(sys.argv[1]).run({"x": numpy.ones((3, 40), "float32")})
+        print(json.dumps([trace.compiled, list(sys.modules)]))
+    """
+    compiled, modules = json.loads(run_script(script, path))
+    assert compiled == 0
+    assert not {"onnx", "mlir", "scipy", "huggingface_hub", "ml_dtypes", "typer", "rich"} & set(modules)
+
+
+def test_a_changed_model_is_noticed_though_its_size_and_time_are_the_same(path):
+    compiled_by(path, save(path))
+    before = path.stat()
+    expected = save(path, seed=1)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert compiled_by(path, expected) == 0
+
+
+def test_changed_and_missing_external_data_are_noticed(path):
+    compiled_by(path, save(path, save_as_external_data=True, location="weights", size_threshold=0))
+    path.with_name("weights").write_bytes(np.ones((3, 40), np.float32).tobytes())
+    compiled_by(path, FEEDS["x"])
+    path.with_name("weights").unlink()
+    with pytest.raises(FileNotFoundError, match="weights"):
+        niello.load(path)
+
+
+def test_a_link_that_moves_to_another_model_is_followed(path):
+    for seed in (0, 1):
+        expected = save(version := path.with_name(f"{seed}.onnx"), seed)
+        path.unlink(missing_ok=True)
+        path.symlink_to(version)
+        compiled_by(path, expected)
+
+
+DAMAGE = {
+    "emptied": lambda data: b"",
+    "cut short": lambda data: data[: len(data) // 2],
+    "a bit of the header": lambda data: data[:12] + bytes([data[12] ^ 1]) + data[13:],
+    "a bit of the code": lambda data: data[:-200] + bytes([data[-200] ^ 1]) + data[-199:],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_entries_are_made_again(path, empty_cache, damage):
+    compiled_by(path, expected := save(path))
+    for entry in entries(empty_cache):
+        entry.write_bytes(DAMAGE[damage](entry.read_bytes()))
+    assert [compiled_by(path, expected) for _ in range(2)] == [1, 0]
+
+
+def test_a_folder_that_cannot_be_made(path, empty_cache):
+    empty_cache.write_text("a file in the way")
+    assert compiled_by(path, save(path)) == 1
+
+
+def test_a_read_only_cache_is_still_read(path, empty_cache, monkeypatch):
+    def refuse(*arguments, **options):
+        raise PermissionError("read-only")
+
+    compiled_by(path, expected := save(path))
+    before = entries(empty_cache)
+    shutil.copy(path, other := path.with_name("other.onnx"))
+    time.sleep(0.05)
+    for name in ("replace", "utime"):  # Permissions would not stop the superuser.
+        monkeypatch.setattr(os, name, refuse)
+    assert [compiled_by(each, expected) for each in (path, other)] == [0, 0]
+    assert entries(empty_cache) == before
+
+
+def test_entries_are_as_readable_as_any_new_file(path, empty_cache):
+    """A cache that is filled while an image is built is then read by another user."""
+    compiled_by(path, save(path))
+    assert {entry.stat().st_mode for entry in entries(empty_cache)} == {path.stat().st_mode}
+
+
+def test_the_entries_used_longest_ago_make_room(path, empty_cache, monkeypatch):
+    monkeypatch.setenv("NIELLO_CACHE_MB", "1")
+    plans = []
+    for name in "abac":  # Two of them fit.
+        if not (model := path.with_name(name)).exists():
+            save(model, rows=2500)
+        niello.load(model)
+        time.sleep(0.02)
+        plans.append(set(entries(empty_cache / "plans")))
+    assert sum(entry.stat().st_size for entry in entries(empty_cache)) <= 2**20
+    assert plans[3] & plans[1] == plans[0]
+
+
+def test_clearing_leaves_other_files_and_loaded_models(path, empty_cache):
+    save(path, rows=10_000)
+    _, model = niello.load(path), niello.load(path)
+    others = [empty_cache / name for name in ("kernels/.notes.tmp", "perf.db", "plans/house.pdf")]
+    for other in others:
+        other.write_text("mine")
+    cache.clear()
+    assert entries(empty_cache) == others
+    assert_close(model.run({"x": np.ones((10_000, 40), np.float32)})["y"], floats(10_000, 40))
