@@ -71,7 +71,7 @@ class Builder:
     """
 
     def __init__(self, hints: Mapping[str, int] | None = None) -> None:
-        self._hints = hints or {}
+        self._hints = {} if hints is None else hints
         self._label = ""
         self._inputs: list[TensorSpec] = []
         self._guards: dict[Guard, None] = {}

@@ -16,7 +16,7 @@ from niello.ir.scalar import ScalarOp
 
 def gather(data: Value, indices: Value, axis: int) -> Value:
     """Whole slices of `data`: its `axis` is replaced by the axes of `indices`."""
-    return take(data, _from_start(indices, data.shape[axis]), axis)
+    return take(data, from_start(indices, data.shape[axis]), axis)
 
 
 def take(data: Value, indices: Value, axis: int) -> Value:
@@ -29,16 +29,19 @@ def take(data: Value, indices: Value, axis: int) -> Value:
     return data.then(Gather(), *before, looked_up, *after)
 
 
-def gather_elements(data: Value, indices: Value, axis: int) -> Value:
-    return data.then(Gather(), *_element_index(data, indices, axis))
+def gather_elements(data: Value, indices: Value, axis: int, from_end: bool = True) -> Value:
+    """Without `from_end`, a negative index is out of range."""
+    return data.then(Gather(), *_element_index(data, indices, axis, from_end))
 
 
 def gather_nd(data: Value, indices: Value, batch_axes: int = 0) -> Value:
     return data.then(Gather(), *_tuple_index(data, indices, batch_axes))
 
 
-def scatter_elements(base: Value, indices: Value, updates: Value, axis: int, combine: ScalarOp | None = None) -> Value:
-    return _scatter(base, updates, _element_index(base, indices, axis), combine)
+def scatter_elements(
+    base: Value, indices: Value, updates: Value, axis: int, combine: ScalarOp | None = None, from_end: bool = True
+) -> Value:
+    return _scatter(base, updates, _element_index(base, indices, axis, from_end), combine)
 
 
 def scatter_nd(base: Value, indices: Value, updates: Value, combine: ScalarOp | None = None) -> Value:
@@ -66,7 +69,7 @@ def triangular(x: Value, diagonal: Value | int = 0, upper: bool = True) -> Value
     return where(above >= diagonal if upper else above <= diagonal, x, 0)
 
 
-def _from_start(indices: Value, extent: Dim) -> Value:
+def from_start(indices: Value, extent: Dim) -> Value:
     if indices.dtype.kind not in "iu":
         raise DataTypeError(f"indices must be integers, not {indices.dtype}")
     positions = cast(indices, INT64)
@@ -85,14 +88,14 @@ def _spread(indices: Value, first_axis: int, shape: Shape) -> Value:
     return indices.builder.broadcast(shapes.reshape(indices, (1,) * first_axis + indices.shape + ones_after), shape)
 
 
-def _element_index(data: Value, indices: Value, axis: int) -> list[Value]:
+def _element_index(data: Value, indices: Value, axis: int, from_end: bool) -> list[Value]:
     problem = f"indices of shape {list(indices.shape)} do not fit data of shape {list(data.shape)}"
     if indices.rank != data.rank:
         raise ShapeError(problem)
     index = [data.builder.iota(indices.shape, other) for other in range(data.rank)]
     for other in set(range(data.rank)) - {axis}:
         data.builder.require(indices.shape[other], "<=", data.shape[other], problem)
-    index[axis] = _from_start(indices, data.shape[axis])
+    index[axis] = from_start(indices, data.shape[axis]) if from_end else cast(indices, INT64)
     return index
 
 
@@ -109,7 +112,7 @@ def _tuple_index(data: Value, indices: Value, batch_axes: int) -> list[Value]:
     columns = [shapes.squeeze(shapes.narrow(indices, last, k, 1), [last]) for k in range(length)]
     return [
         *(builder.iota(shape, axis) for axis in range(batch_axes)),
-        *(_spread(_from_start(column, extent), 0, shape) for column, extent in zip(columns, data.shape[batch_axes:])),
+        *(_spread(from_start(column, extent), 0, shape) for column, extent in zip(columns, data.shape[batch_axes:])),
         *(builder.iota(shape, axis) for axis in range(last, len(shape))),
     ]
 

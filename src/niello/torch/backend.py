@@ -1,0 +1,92 @@
+"""The back end that `torch.compile(module, backend="niello")` finds by its entry point."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch import fx
+from torch._decomp import core_aten_decompositions
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
+from torch._guards import TracingContext
+from torch.utils._pytree import tree_leaves
+
+from niello import settings
+from niello.engine.plans import anticipate_compiling
+from niello.errors import ArgumentError
+from niello.runtime import devices
+from niello.runtime.devices import Device
+from niello.torch.importer import is_tensor
+from niello.torch.operators import without_converted
+from niello.torch.part import Part
+from niello.torch.partition import find_obstacles, partition
+
+# Otherwise Dynamo ends a graph at every boolean subscript. By the time that it calls a back end, it is too late.
+torch._dynamo.config.capture_dynamic_output_shape_ops = True
+
+_OPTIONS = ("device", "threads")
+_warned: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
+
+
+def compile_graph(
+    module: fx.GraphModule,
+    examples: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """Compile one of Dynamo's graphs. The `options` are `device` and `threads`; every `mode` is the same."""
+    options = options or {}
+    if unknown := options.keys() - _OPTIONS:
+        raise ArgumentError(f"there is no option {min(unknown)!r}; there are {' and '.join(map(repr, _OPTIONS))}")
+    # Dynamo compiles many graphs for one call of `torch.compile`, and this object is what they have in common.
+    warn = functools.partial(
+        _warn_once, _warned.setdefault(InstructionTranslator.current_tx().output.compiler_fn, set())
+    )
+    if _needs_gradients(module):
+        warn("a call that needs gradients; for inference, call it under torch.no_grad()")
+        return module.forward
+    threads = options.get("threads", settings.threads() or torch.get_num_threads())
+    device = devices.create(options.get("device", "cpu"), threads)
+    anticipate_compiling(device.target)
+    compiler = functools.partial(_compile_aten, device, warn)
+    with torch.no_grad():
+        return aot_module_simplified(module, examples, compiler, decompositions=_decompositions())
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Any]:
+    return without_converted(core_aten_decompositions())
+
+
+def _needs_gradients(module: fx.GraphModule) -> bool:
+    """Whether autograd records any of it, even where the gradient is only passed on by changing an input."""
+    computed = [node.meta.get("example_value") for node in module.graph.nodes if node.op != "placeholder"]
+    return any(isinstance(x, torch.Tensor) and x.grad_fn is not None for x in tree_leaves(computed))
+
+
+def _compile_aten(device: Device, warn: Callable[..., None], module: fx.GraphModule, _: Any) -> Callable[..., Any]:
+    traced = TracingContext.get().fw_metadata
+    placeholders = module.graph.find_nodes(op="placeholder")
+    parameters = {placeholders[position] for position in traced.static_input_indices}
+
+    def compile_part(part: fx.GraphModule, inputs: list[fx.Node]) -> Callable[..., Sequence[Any]]:
+        fixed = [position for position, node in enumerate(inputs) if node in parameters and is_tensor(node)]
+        compiled = Part(part, fixed, device, warn)
+        return lambda *arguments: compiled.run(*arguments)  # A graph can call a function, but not a method.
+
+    obstacles = find_obstacles(module)
+    warn(*obstacles.values())
+    return make_boxed_func(partition(module, obstacles, compile_part).forward)
+
+
+def _warn_once(said: set[str], *reasons: str) -> None:
+    if new := [reason for reason in dict.fromkeys(reasons) if reason not in said]:
+        said.update(new)
+        warnings.warn(f"Niello leaves to PyTorch: {'; '.join(new)}", stacklevel=1)

@@ -1,0 +1,161 @@
+"""Walks a functional ATen graph and converts each node."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from niello.errors import NielloError, UnsupportedError
+from niello.ir import dims
+from niello.ir.builder import Builder, Value
+from niello.ir.composites import shapes
+from niello.ir.composites.elementwise import cast
+from niello.ir.dims import Dim
+from niello.ir.dtypes import FLOAT64, INT64, DType
+from niello.torch import tensors
+from niello.torch.call import Call, as_size
+from niello.torch.operators import converter_for
+
+
+def example_of(node: fx.Node) -> Any:
+    """What `node` gave when it was traced: tensors without data, and symbolic numbers."""
+    return node.meta.get("val")
+
+
+def is_tensor(node: fx.Node) -> bool:
+    return isinstance(example_of(node), torch.Tensor)
+
+
+def number_type(example: Any) -> DType:
+    """The type in which a Python number is passed to a model or from it."""
+    return FLOAT64 if isinstance(example, float | torch.SymFloat) else INT64
+
+
+def name_of(node: fx.Node) -> str:
+    return str(node.target) if hasattr(node.target, "_schema") else getattr(node.target, "__name__", node.name)
+
+
+class Importer:
+    """`values` has the counterpart of each node that has been fed or converted."""
+
+    def __init__(self, hints: Mapping[str, int]) -> None:
+        self._hints = dict(hints)
+        self.builder = Builder(self._hints)
+        self.values: dict[fx.Node, Any] = {}
+        self._sizes: dict[str, Dim] = {}  # By PyTorch's spelling.
+        self._selections: dict[Value, Value] = {}
+
+    def feed_tensor(self, node: fx.Node, order: tuple[int, ...] | None = None) -> None:
+        """Make `node` an input, which arrives with its axes in that order."""
+        example = example_of(node)
+        tensors.check_supported(example)
+        order = order or tuple(range(example.ndim))
+        shape = [self._free_size(example.shape[axis]) for axis in order]
+        fed = self.builder.input(node.name, tensors.NUMPY_TYPES[example.dtype], shape)
+        self.values[node] = shapes.transpose(fed, tensors.inverse(order))
+
+    def feed_number(self, node: fx.Node) -> None:
+        """Make `node` an input, unless the shapes fed so far tell its value."""
+        example = example_of(node)
+        if isinstance(example, torch.SymInt) and (size := self._known_size(example)) is not None:
+            self.values[node] = size
+            return
+        if not isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
+            raise UnsupportedError(f"a {type(example).__name__} is not supported as an operand")
+        number: Any = self.builder.input(node.name, number_type(example), ())
+        if isinstance(example, torch.SymBool | bool):
+            number = self.builder.decide(self.builder.measure(number), "!=", 0)
+        elif number.dtype == INT64:
+            number = as_size(number)
+        self.values[node] = number
+
+    def convert_all(self, graph: fx.Graph) -> None:
+        """Convert a graph whose tensors have been fed."""
+        for node in graph.nodes:
+            if node.op not in ("placeholder", "output"):
+                self.convert(node)
+            elif node.users and node not in self.values:
+                self.feed_number(node)
+
+    def convert(self, node: fx.Node) -> None:
+        """Errors name the operator."""
+        try:
+            with self.builder.labelled(_label(node)):
+                self.values[node] = self._converted(node)
+        except NielloError as error:
+            raise type(error)(f"{name_of(node)}: {error}") from None
+
+    def result(self, node: fx.Node) -> Value:
+        """The counterpart of `node` as a tensor, also if it is a number."""
+        value = self.values[node]
+        if isinstance(value, Value):
+            return value
+        return self.builder.constant(value) if isinstance(value, float) else self.builder.sizes(value)
+
+    def _known_size(self, size: int | torch.SymInt) -> Dim | None:
+        if isinstance(size, int):
+            return size
+        return int(size.node.expr) if size.node.expr.is_number else self._sizes.get(str(size.node.expr))
+
+    def _free_size(self, size: Any) -> Dim:
+        if (known := self._known_size(size)) is not None:
+            return known
+        name = str(size.node.expr)
+        if size.node.has_hint():
+            self._hints.setdefault(name, int(size.node.hint))
+        return self._sizes.setdefault(name, dims.size(name))
+
+    def _converted(self, node: fx.Node) -> Any:
+        example, target = example_of(node), node.target
+        if node.op == "get_attr":
+            held = operator.attrgetter(str(target))(node.graph.owning_module)
+            if not isinstance(held, torch.Tensor):
+                raise UnsupportedError("control flow is not supported")
+            tensors.check_supported(held)
+            return self.builder.constant(tensors.shared(held))
+        if target is not operator.getitem and (converter := converter_for(target)) is None:
+            raise UnsupportedError("the operator is not supported")
+        tensors.check_supported([example, *map(example_of, node.all_input_nodes)])
+        if any(operand not in self.values for operand in node.all_input_nodes):
+            raise UnsupportedError("it has an operand that is neither a tensor nor a number")
+        arguments: Any = fx.node.map_arg(node.args, self.values.__getitem__)
+        if target is operator.getitem:
+            return arguments[0][arguments[1]]
+        options: Any = fx.node.map_arg(node.kwargs, self.values.__getitem__)
+        if schema := getattr(target, "_schema", None):
+            arguments, options = _completed(schema, arguments, options)
+        assert converter is not None
+        results = converter(Call(self.builder, options, example, self._selections), *arguments)
+        if not isinstance(results, list | tuple):
+            return _typed(results, example)
+        for user in node.users:
+            if user.users and results[user.args[1]] is None:
+                raise UnsupportedError(f"its result number {user.args[1]} is not supported")
+        return list(map(_typed, results, example))
+
+
+def _typed(result: Any, example: Any) -> Any:
+    is_tensor = isinstance(result, Value) and isinstance(example, torch.Tensor)
+    return cast(result, tensors.NUMPY_TYPES[example.dtype]) if is_tensor else result
+
+
+def _completed(schema: Any, given: Sequence[Any], named: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """All positional arguments, and all keyword-only ones."""
+    rest = [(formal, named.get(formal.name, formal.default_value)) for formal in schema.arguments[len(given) :]]
+    positional = [*given, *(value for formal, value in rest if not formal.kwarg_only)]
+    return positional, {formal.name: value for formal, value in rest if formal.kwarg_only}
+
+
+def _label(node: fx.Node) -> str:
+    """The node's name, after the path of the innermost module that called it."""
+    path, _ = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", None))
+    # Dynamo spells a path as the expression that reaches the module from the frame's locals.
+    names = [
+        name for name in re.findall(r"\w+", re.sub(r"L\['\w+'\]", "", path)) if name not in ("_modules", "getattr")
+    ]
+    return f"{'.'.join(names)}/{node.name}" if names else node.name

@@ -1,0 +1,31 @@
+"""The operators that Niello converts: Core ATen, and a few larger ones for which there is a composite."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch._ops import OpOverload
+
+from niello.torch.call import Converter
+from niello.torch.operators import elementwise, indexing, products, reductions, scalars, shapes, windows
+
+_ATEN = {
+    name: converter
+    for module in (elementwise, indexing, products, reductions, scalars, shapes, windows)
+    for name, converter in module.TABLE.items()
+}
+
+
+def converter_for(target: Any) -> Converter | None:
+    if not isinstance(target, OpOverload):
+        return scalars.FUNCTIONS.get(target)
+    if target.namespace not in ("aten", "prims"):
+        return None
+    name = str(target).removeprefix("aten.")
+    return _ATEN.get(name) or _ATEN.get(name.rpartition(".")[0])
+
+
+def without_converted(decompositions: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Those of PyTorch's decompositions that are needed."""
+    return {target: rule for target, rule in decompositions.items() if converter_for(target) is None}

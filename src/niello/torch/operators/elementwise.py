@@ -1,0 +1,169 @@
+"""Operators that work element by element, with PyTorch's type promotion."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from niello.ir import dims, scalar
+from niello.ir.builder import Value
+from niello.ir.composites import activations, elementwise, functions
+from niello.ir.composites.elementwise import unary, where
+from niello.ir.dtypes import BOOL
+from niello.torch.call import Call, Converter, Operand, Table
+from niello.torch.tensors import NUMPY_TYPES, TORCH_TYPES
+
+
+def _promoting(function: Callable[..., Value]) -> Converter:
+    return lambda call, *operands: function(*(None if x is None else call.promoted(x) for x in operands))
+
+
+def _logical(function: Callable[..., Value]) -> Converter:
+    return lambda call, *operands: function(*(call.value(x, BOOL) for x in operands))
+
+
+def _comparing(function: Callable[[Value, Value], Value]) -> Converter:
+    def stand_in(x: Operand) -> Any:
+        if isinstance(x, Value):
+            return torch.empty((0,) * min(x.rank, 1), dtype=TORCH_TYPES[x.dtype], device="meta")
+        return 0 if isinstance(x, dims.Expr) else x
+
+    def convert(call: Call, a: Operand, b: Operand) -> Value:
+        common = NUMPY_TYPES[torch.result_type(stand_in(a), stand_in(b))]
+        return function(call.value(a, common), call.value(b, common))
+
+    return convert
+
+
+def _rounding(op: scalar.ScalarOp) -> Callable[[Value], Value]:
+    return lambda x: unary(op, x) if x.dtype.kind == "f" else x
+
+
+def _truncate(x: Value) -> Value:
+    return where(x < 0, unary(scalar.CEIL, x), unary(scalar.FLOOR, x)) if x.dtype.kind == "f" else x
+
+
+def _reciprocal_root(x: Value) -> Value:
+    return 1 / unary(scalar.SQRT, x)
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    """As in Python: flooring the rounded quotient would make 1 // 0.1 ten."""
+    rest = a.builder.map(scalar.REM, a, b)
+    quotient = (a - rest) / b
+    quotient = where(rest.differs(0) & ((rest < 0) ^ (b < 0)), quotient - 1, quotient)
+    return where(b.equals(0), a / b, unary(scalar.ROUND_EVEN, quotient)) if a.dtype.kind == "f" else quotient
+
+
+_PRIMITIVES = (scalar.EXP, scalar.LOG, scalar.SQRT, scalar.TANH, scalar.ERF, scalar.SIN, scalar.COS, scalar.TAN)
+_NAMESAKES = ("log1p", "expm1", "sinh", "cosh", "asinh", "acosh", "atanh", "asin", "acos", "atan")
+_ARITHMETIC: dict[str, Callable[..., Value]] = {
+    **{op.name: functools.partial(unary, op) for op in _PRIMITIVES},
+    **{name: getattr(functions, name) for name in _NAMESAKES},
+    "abs": abs,
+    "neg": operator.neg,
+    "sign": lambda x: x if x.dtype == BOOL else where(x.equals(x), functions.sign(x), 0),
+    "reciprocal": lambda x: 1 / x,
+    "rsqrt": _reciprocal_root,
+    "log2": lambda x: unary(scalar.LOG, x) * 1.4426950408889634,
+    "log10": lambda x: unary(scalar.LOG, x) * 0.4342944819032518,
+    "floor": _rounding(scalar.FLOOR),
+    "ceil": _rounding(scalar.CEIL),
+    "round.default": _rounding(scalar.ROUND_EVEN),
+    "trunc": _truncate,
+    "mul": lambda a, b: a & b if a.dtype == BOOL else a * b,
+    "fmod": lambda a, b: a.builder.map(scalar.REM, a, b),
+    "remainder": functions.floored_remainder,
+    "maximum": elementwise.maximum,
+    "minimum": elementwise.minimum,
+    "clamp": elementwise.clamp,
+    "hardtanh": elementwise.clamp,
+    "relu": elementwise.relu,
+    "leaky_relu": elementwise.leaky_relu,
+    "sigmoid": elementwise.sigmoid,
+    "silu": activations.swish,
+    "mish": activations.mish,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "bitwise_not": lambda x: elementwise.logical_not(x) if x.dtype == BOOL else functions.bitwise_not(x),
+}
+
+TABLE = Table(
+    {name: _promoting(function) for name, function in _ARITHMETIC.items()},
+    eq=_comparing(Value.equals),
+    ne=_comparing(Value.differs),
+    lt=_comparing(operator.lt),
+    le=_comparing(operator.le),
+    gt=_comparing(operator.gt),
+    ge=_comparing(operator.ge),
+    logical_and=_logical(operator.and_),
+    logical_or=_logical(operator.or_),
+    logical_xor=_logical(operator.xor),
+    logical_not=_logical(elementwise.logical_not),
+    isnan=lambda call, x: elementwise.is_nan(x),
+    isinf=lambda call, x: functions.is_infinite(x),
+)
+
+
+def _scaled(call: Call, x: Operand, alpha: Operand) -> Value:
+    alpha = call.options.get("alpha", alpha)  # Some overloads take it by keyword.
+    if alpha == 1:
+        return call.promoted(x)
+    return _ARITHMETIC["mul"](call.promoted(x), call.promoted(alpha))
+
+
+@TABLE.converts("add.Tensor", "add.Scalar")
+def add(call: Call, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+    left, right = call.promoted(a), _scaled(call, b, alpha)
+    return left | right if call.dtype == BOOL else left + right
+
+
+@TABLE.converts("sub.Tensor", "sub.Scalar")
+def subtract(call: Call, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+    return call.promoted(a) - _scaled(call, b, alpha)
+
+
+@TABLE.converts("div")
+def divide(call: Call, a: Operand, b: Operand) -> Value:
+    a, b, mode = call.promoted(a), call.promoted(b), call.options.get("rounding_mode")
+    if mode == "floor":
+        return _floor_divide(a, b)
+    return _truncate(a / b) if mode == "trunc" else a / b
+
+
+@TABLE.converts("pow")
+def power(call: Call, base: Operand, exponent: Operand) -> Value:
+    x = call.promoted(base)
+    if x.dtype.kind == "f" and exponent in _POWERS:
+        return _POWERS[exponent](x)
+    return functions.power(x, call.promoted(exponent))
+
+
+# PyTorch computes these so too.
+_POWERS: dict[Operand, Callable[[Value], Value]] = {
+    0.5: _ARITHMETIC["sqrt"],
+    -0.5: _reciprocal_root,
+    -1: lambda x: 1 / x,
+    -2: lambda x: 1 / (x * x),
+}
+
+
+@TABLE.converts("where.self")
+def choose(call: Call, condition: Value, chosen: Value, otherwise: Value) -> Value:
+    return where(call.value(condition, BOOL), call.value(chosen), call.value(otherwise))
+
+
+@TABLE.converts("gelu")
+def gelu(call: Call, x: Value) -> Value:
+    return elementwise.gelu_tanh(x) if call.options["approximate"] == "tanh" else elementwise.gelu(x)
+
+
+@TABLE.converts("elu")
+def elu(call: Call, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
+    x = call.promoted(x)
+    return where(x < 0, functions.expm1(x * input_scale) * (alpha * scale), x * scale)

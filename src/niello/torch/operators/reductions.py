@@ -1,0 +1,174 @@
+"""Reductions, normalisations and sorts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from niello.errors import UnsupportedError
+from niello.ir import dims, scalar
+from niello.ir.builder import Value
+from niello.ir.composites import reductions, shapes, sorting
+from niello.ir.composites.elementwise import cast, maximum
+from niello.ir.composites.functions import power
+from niello.ir.composites.reductions import reduce
+from niello.ir.dims import Dim
+from niello.ir.dtypes import BOOL
+from niello.ir.scalar import ScalarOp
+from niello.torch.call import Call, Converter, Table, axis_of
+
+Dims = int | Sequence[int] | None
+
+
+def _axes(x: Value, dim: Dims) -> list[int]:
+    """Naming none means all."""
+    named = [dim] if isinstance(dim, int) else dim
+    return [axis_of(x, each) for each in named] if named and x.rank else list(range(x.rank))
+
+
+def _kept(result: Value, axes: Sequence[int], keepdim: bool) -> Value:
+    return result if keepdim else shapes.squeeze(result, axes)
+
+
+def _reducing(function: Callable[[Value, list[int]], Value]) -> Converter:
+    def convert(call: Call, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+        return _kept(function(call.promoted(x), _axes(x, dim)), _axes(x, dim), keepdim)
+
+    return convert
+
+
+def _with(op: ScalarOp) -> Converter:
+    return _reducing(lambda x, axes: reduce(x, op, axes))
+
+
+def _logical(op: ScalarOp) -> Converter:
+    def convert(call: Call, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+        axes = [] if dim in ([], ()) else _axes(x, dim)
+        return _kept(reduce(cast(x, BOOL), op, axes), axes, keepdim)
+
+    return convert
+
+
+def _position_of(op: ScalarOp) -> Converter:
+    def convert(call: Call, x: Value, dim: int | None, keepdim: bool) -> Value:
+        if dim is None or not x.rank:
+            position = reductions.arg_extreme(shapes.reshape(x, [dims.product(x.shape)]), op, 0)
+            return shapes.reshape(position, (1,) * x.rank if keepdim else ())
+        return _kept(reductions.arg_extreme(x, op, axis_of(x, dim)), [axis_of(x, dim)], keepdim)
+
+    return convert
+
+
+def _with_position(op: ScalarOp) -> Converter:
+    return lambda call, *arguments: (_with(op)(call, *arguments), _position_of(op)(call, *arguments))
+
+
+def _scanning(op: ScalarOp) -> Converter:
+    return lambda call, x, dim: reductions.scan(call.value(x), op, axis_of(x, dim)) if x.rank else x
+
+
+TABLE = Table(
+    {
+        **dict.fromkeys(("amax", "max.default"), _with(scalar.MAX)),
+        **dict.fromkeys(("amin", "min.default"), _with(scalar.MIN)),
+        "max.dim": _with_position(scalar.MAX),
+        "min.dim": _with_position(scalar.MIN),
+    },
+    sum=_with(scalar.ADD),
+    prod=_with(scalar.MUL),
+    mean=_reducing(reductions.mean),
+    any=_logical(scalar.MAX),
+    all=_logical(scalar.MIN),
+    argmax=_position_of(scalar.MAX),
+    argmin=_position_of(scalar.MIN),
+    cumsum=_scanning(scalar.ADD),
+    cumprod=_scanning(scalar.MUL),
+    _softmax=lambda call, x, dim, _: reductions.softmax(call.promoted(x), _axes(x, dim)),
+    _log_softmax=lambda call, x, dim, _: reductions.log_softmax(call.promoted(x), _axes(x, dim)),
+)
+
+
+@TABLE.converts("var.correction")
+def variance(call: Call, x: Value, dim: Dims) -> Value:
+    x, axes, correction = call.promoted(x), _axes(x, dim), call.options["correction"]
+    count = reductions.size_as(dims.product(x.shape[axis] for axis in axes), x)
+    freedom = maximum(count - call.promoted(1 if correction is None else correction), 0)
+    return _kept(reductions.sum_of_squares(x - reductions.mean(x, axes), axes) / freedom, axes, call.options["keepdim"])
+
+
+@TABLE.converts("var_mean.correction")
+def variance_and_mean(call: Call, x: Value, dim: Dims) -> tuple[Value, Value]:
+    return variance(call, x, dim), _reducing(reductions.mean)(call, x, dim, call.options["keepdim"])
+
+
+@TABLE.converts("linalg_vector_norm")
+def norm(call: Call, x: Value, order: float, dim: Dims, keepdim: bool) -> Value:
+    x, axes = call.promoted(x), _axes(x, dim)
+    if order in (1, 2):
+        result = (reductions.l1_norm if order == 1 else reductions.l2_norm)(x, axes)
+    elif order == 0:
+        result = reduce(cast(x.differs(0), x.dtype), scalar.ADD, axes)
+    elif math.isinf(order):
+        result = reduce(abs(x), scalar.MAX if order > 0 else scalar.MIN, axes)
+    else:
+        result = power(reduce(power(abs(x), call.promoted(order)), scalar.ADD, axes), call.promoted(1 / order))
+    return _kept(result, axes, keepdim)
+
+
+def _optional(call: Call, *values: Value | None) -> list[Value | None]:
+    return [None if value is None else call.promoted(value) for value in values]
+
+
+@TABLE.converts("native_layer_norm")
+def layer_norm(
+    call: Call, x: Value, shape: Sequence[Dim], scale: Value | None, bias: Value | None, epsilon: float
+) -> tuple[Value, None, None]:
+    axes = range(x.rank - len(shape), x.rank)
+    return reductions.normalize(call.promoted(x), axes, epsilon, *_optional(call, scale, bias)), None, None
+
+
+@TABLE.converts("native_group_norm")
+def group_norm(
+    call: Call, x: Value, scale: Value | None, bias: Value | None, *sizes_and_epsilon: Any
+) -> tuple[Value, None, None]:
+    batch, channels, pixels, groups, epsilon = sizes_and_epsilon
+    grouped = shapes.reshape(call.promoted(x), [batch, groups, channels // groups * pixels])
+    result = shapes.reshape(reductions.normalize(grouped, [2], epsilon), x.shape)
+    result = result if scale is None else result * shapes.along(call.promoted(scale), 1, x.rank)
+    return result if bias is None else result + shapes.along(call.promoted(bias), 1, x.rank), None, None
+
+
+@TABLE.converts("_native_batch_norm_legit_no_training")
+def batch_norm(
+    call: Call, x: Value, scale: Value | None, bias: Value | None, mean: Value, spread: Value, _: float, epsilon: float
+) -> tuple[Value, None, None]:
+    x, mean, spread = map(call.promoted, (x, mean, spread))
+    return reductions.batch_norm(x, 1, mean, spread, epsilon, *_optional(call, scale, bias)), None, None
+
+
+@TABLE.converts("_native_batch_norm_legit.no_stats")
+def batch_norm_by_own_statistics(
+    call: Call, x: Value, scale: Value | None, bias: Value | None, training: bool, _: float, epsilon: float
+) -> tuple[Value, None, None]:
+    spread = [None if vector is None else shapes.along(vector, 1, x.rank) for vector in _optional(call, scale, bias)]
+    return reductions.normalize(call.promoted(x), [0, *range(2, x.rank)], epsilon, *spread), None, None
+
+
+@TABLE.converts("sort.default", "sort.stable")
+def sort(call: Call, x: Value, dim: int = -1, descending: bool = False) -> tuple[Value, Value]:
+    if not x.rank:
+        raise UnsupportedError("sorting needs an axis")
+    axis, keys = axis_of(x, call.options.get("dim", dim)), [x]
+    if call.options.get("descending", descending):
+        # NaN counts as the largest.
+        keys = [x.equals(x), sorting.descending(x)] if x.dtype.kind == "f" else [sorting.descending(x)]
+    order = sorting.argsort(keys, axis)
+    return sorting.reorder(x, order, axis), order
+
+
+@TABLE.converts("topk")
+def top(call: Call, x: Value, count: Dim, dim: int, largest: bool, _: bool) -> list[Value]:
+    axis = axis_of(x, dim)
+    order = shapes.narrow(sort(call, x, dim, largest)[1], axis, 0, count)
+    return [sorting.reorder(x, order, axis), order]

@@ -1,0 +1,148 @@
+"""Operators that make tensors, or move their elements about."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from niello.errors import ShapeError, UnsupportedError
+from niello.ir import dims
+from niello.ir.builder import Value
+from niello.ir.composites import indexing, shapes
+from niello.ir.composites.elementwise import cast
+from niello.ir.dims import Dim
+from niello.ir.dtypes import FLOAT64, INT64
+from niello.torch.call import Call, Operand, Table, axis_of
+
+TABLE = Table(
+    {
+        **dict.fromkeys(("alias", "clone", "detach", "lift_fresh_copy"), lambda call, x: x),
+        **dict.fromkeys(("_to_copy", "prims.convert_element_type"), lambda call, x, *_: call.value(x)),
+        # Nothing may depend on what an empty tensor holds.
+        **dict.fromkeys(("empty", "empty_strided", "empty_permuted"), lambda call, shape, *_: call.filled(shape, 0)),
+    },
+    scalar_tensor=lambda call, number: call.value(number),
+    full=lambda call, shape, fill: call.filled(shape, fill),
+    full_like=lambda call, x, fill: call.filled(x.shape, fill),
+    fill=lambda call, x, fill: call.filled(x.shape, fill),
+    copy=lambda call, x, source, non_blocking: call.filled(x.shape, source),
+    permute=lambda call, x, order: shapes.transpose(x, [axis_of(x, dim) for dim in order]),
+    unsqueeze=lambda call, x, dim: shapes.unsqueeze(x, [dim % (x.rank + 1)]),
+    flip=lambda call, x, axes: shapes.reverse(x, [axis_of(x, dim) for dim in axes]) if x.rank else x,
+    split_with_sizes=lambda call, x, counts, dim: shapes.split(x, axis_of(x, dim), counts),
+)
+
+
+@TABLE.converts("arange.start_step")
+def arange(call: Call, start: Dim | float, end: Dim | float, step: Dim | float) -> Value:
+    is_integral = all(isinstance(number, int | dims.Expr) for number in (start, end, step))
+    if isinstance(count := call.example.shape[0], int):
+        pass
+    elif is_integral and isinstance(step, int):
+        count = dims.ceil_div((end - start) * (1 if step > 0 else -1), abs(step))  # type: ignore[operator, arg-type]
+    else:
+        raise UnsupportedError("a range of varying length needs integer bounds and a fixed step")
+    dtype = INT64 if is_integral else FLOAT64
+    steps = cast(call.builder.iota([count]), dtype)
+    steps = steps if step == 1 else steps * call.value(step, dtype)
+    return steps if start == 0 else steps + call.value(start, dtype)
+
+
+@TABLE.converts("view.default", "_unsafe_view")
+def view(call: Call, x: Value, shape: Sequence[Dim]) -> Value:
+    rest = dims.floor_div(dims.product(x.shape), dims.product(extent for extent in shape if extent != -1))
+    return shapes.reshape(x, [rest if extent == -1 else extent for extent in shape])
+
+
+@TABLE.converts("expand")
+def expand(call: Call, x: Value, shape: Sequence[Dim]) -> Value:
+    old = (1,) * (len(shape) - x.rank) + x.shape
+    return call.builder.broadcast(x, tuple(kept if extent == -1 else extent for kept, extent in zip(old, shape)))
+
+
+@TABLE.converts("squeeze.dims")
+def squeeze(call: Call, x: Value, axes: Sequence[int]) -> Value:
+    if call.example.ndim == x.rank:
+        return x
+    asked = [axis_of(x, dim) for dim in axes]
+    ones = [axis for axis in asked if x.shape[axis] == 1]
+    return shapes.squeeze(x, ones if call.example.ndim == x.rank - len(ones) else asked)
+
+
+@TABLE.converts("repeat")
+def repeat(call: Call, x: Value, repeats: Sequence[Dim]) -> Value:
+    return shapes.tile(shapes.unsqueeze(x, range(len(repeats) - x.rank)), repeats)
+
+
+@TABLE.converts("cat")
+def concatenate(call: Call, parts: Sequence[Value], dim: int) -> Value:
+    rank = call.example.ndim  # An empty vector may stand among tensors of any rank.
+    return shapes.concat([call.value(part) for part in parts if part.rank == rank], dim % rank)
+
+
+def _span(x: Value, axis: int, start: Dim | None, end: Dim | None, step: Dim) -> tuple[Dim, Dim, int]:
+    """The first position, the count and the step of a Python slice."""
+    builder, extent = x.builder, x.shape[axis]
+
+    def clamped(bound: Dim) -> Dim:
+        if not builder.decide(0, "<=", bound):
+            return bound + extent if builder.decide(0, "<=", bound + extent) else 0
+        return bound if builder.decide(bound, "<=", extent) else extent
+
+    if not isinstance(step, int):
+        raise UnsupportedError("a slice needs a fixed step")
+    first = 0 if start is None else clamped(start)
+    last = extent if end is None or (isinstance(end, int) and end >= 2**62) else clamped(end)
+    return first, dims.ceil_div(last - first, step) if builder.decide(first, "<=", last) else 0, step
+
+
+def _position(x: Value, axis: int, index: Dim) -> Dim:
+    position = index if x.builder.decide(0, "<=", index) else index + x.shape[axis]
+    if not x.builder.decide(0, "<=", position) or not x.builder.decide(position + 1, "<=", x.shape[axis]):
+        raise ShapeError(f"index {index} is out of range for axis {axis} of {list(x.shape)}")
+    return position
+
+
+@TABLE.converts("slice.Tensor")
+def slice_(call: Call, x: Value, dim: int, start: Dim | None, end: Dim | None, step: Dim) -> Value:
+    axis = axis_of(x, dim)
+    return shapes.narrow(x, axis, *_span(x, axis, start, end, step))
+
+
+@TABLE.converts("select.int")
+def select(call: Call, x: Value, dim: int, index: Dim) -> Value:
+    axis = axis_of(x, dim)
+    return shapes.squeeze(shapes.narrow(x, axis, _position(x, axis, index), 1), [axis])
+
+
+def _overwritten(x: Value, source: Value, axis: int, start: Dim, count: Dim, step: int) -> Value:
+    source = x.builder.broadcast(cast(source, x.dtype), shapes.replaced(x.shape, axis, count))
+    if step == 1:
+        after = shapes.narrow(x, axis, start + count, x.shape[axis] - start - count)
+        return shapes.concat([shapes.narrow(x, axis, 0, start), source, after], axis)
+    positions = x.builder.iota(source.shape, axis) * step + x.builder.sizes(start)
+    return indexing.scatter_elements(x, positions, source, axis, from_end=False)
+
+
+@TABLE.converts("slice_scatter")
+def slice_scatter(
+    call: Call, x: Value, source: Value, dim: int, start: Dim | None, end: Dim | None, step: Dim
+) -> Value:
+    axis = axis_of(x, dim)
+    return _overwritten(x, source, axis, *_span(x, axis, start, end, step))
+
+
+@TABLE.converts("select_scatter")
+def select_scatter(call: Call, x: Value, source: Value, dim: int, index: Dim) -> Value:
+    axis = axis_of(x, dim)
+    return _overwritten(x, shapes.unsqueeze(source, [axis]), axis, _position(x, axis, index), 1, 1)
+
+
+@TABLE.converts("constant_pad_nd")
+def pad(call: Call, x: Value, amounts: Sequence[Dim], fill: Operand) -> Value:
+    """The amounts are pairs, from the last axis backwards. A negative one cuts."""
+    pairs = [(0, 0)] * (x.rank - len(amounts) // 2) + list(zip(amounts[::2], amounts[1::2]))[::-1]
+    before, after = ([n if call.builder.decide(0, "<=", n) else 0 for n in side] for side in zip(*pairs))
+    padded = shapes.pad(x, before, after, call.value(fill))
+    for axis, (low, high) in enumerate(pairs):
+        padded = shapes.narrow(padded, axis, before[axis] - low, low + x.shape[axis] + high)
+    return padded

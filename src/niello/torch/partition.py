@@ -1,0 +1,114 @@
+"""Splits a graph into the runs of nodes that Niello compiles, and what is left to PyTorch."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import operator
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from niello.errors import NielloError
+from niello.torch.importer import Importer, is_tensor
+
+# Takes a part and the nodes of the whole graph that feed it, and gives a function from their values to its results.
+Compiler = Callable[[fx.GraphModule, list[fx.Node]], Callable[..., Sequence[Any]]]
+
+
+def find_obstacles(module: fx.GraphModule) -> dict[fx.Node, str]:
+    """The nodes that cannot be converted, and why. It tries them, since that may depend on their arguments."""
+    importer, obstacles = Importer({}), {}
+    placeholders = module.graph.find_nodes(op="placeholder")
+    for node in sorted(placeholders, key=is_tensor, reverse=True):
+        _feed(importer, node)
+    for node in module.graph.nodes:
+        if node.op in ("placeholder", "output"):
+            continue
+        if node.target is operator.getitem and node.args[0] in obstacles:
+            obstacles[node] = obstacles[node.args[0]]
+        else:
+            try:
+                importer.convert(node)
+                continue
+            except NielloError as error:
+                obstacles[node] = str(error)
+        _feed(importer, node)
+    return obstacles
+
+
+def _feed(importer: Importer, node: fx.Node) -> None:
+    with contextlib.suppress(NielloError):  # Whatever reads it is an obstacle in its turn.
+        (importer.feed_tensor if is_tensor(node) else importer.feed_number)(node)
+
+
+def partition(module: fx.GraphModule, obstacles: Container[fx.Node], compile_part: Compiler) -> fx.GraphModule:
+    """`module` with each run of nodes between obstacles replaced by one call.
+
+    Free nodes belong to no run, and are repeated wherever they are read. So the caller and the obstacles get true
+    views, with the strides and the sharing that they expect.
+    """
+    nodes = list(module.graph.nodes)
+    free = {node for node in nodes if node not in obstacles and _is_free(node)}
+    whole = _Copy(free)
+
+    def is_compiled(node: fx.Node) -> bool:
+        return node.op == "call_function" and node not in obstacles
+
+    for compiled, grouped in itertools.groupby((node for node in nodes if node not in free), is_compiled):
+        run = list(grouped)
+        if not compiled or not any(map(is_tensor, run)):
+            for node in run:
+                whole.add(node)
+            continue
+        members = set(run)
+        results = [node for node in run if _is_read_outside(node, members, free)]
+        part = _Copy(free)
+        for node in run:
+            part.add(node)
+        part.graph.output(tuple(map(part.find, results)))
+        function = compile_part(fx.GraphModule(module, part.graph), part.inputs)
+        call = whole.graph.call_function(function, tuple(map(whole.find, part.inputs)))
+        for number, node in enumerate(results):
+            whole.copies[node] = whole.graph.call_function(operator.getitem, (call, number))
+    return fx.GraphModule(module, whole.graph)
+
+
+def _is_free(node: fx.Node) -> bool:
+    """Whether it is a constant, a view, or arithmetic on numbers."""
+    if node.op != "call_function":
+        return node.op == "get_attr"
+    if node.target is operator.getitem:
+        return _is_free(node.args[0])
+    if isinstance(node.target, torch._ops.OpOverload):
+        return bool(node.target.is_view)
+    return True
+
+
+def _is_read_outside(node: fx.Node, run: Container[fx.Node], free: Container[fx.Node]) -> bool:
+    return any(_is_read_outside(user, run, free) if user in free else user not in run for user in node.users)
+
+
+class _Copy:
+    """A new graph. What its nodes read from outside it becomes its `inputs`."""
+
+    def __init__(self, free: Container[fx.Node]) -> None:
+        self.graph, self._free = fx.Graph(), free
+        self.inputs: list[fx.Node] = []
+        self.copies: dict[fx.Node, fx.Node] = {}
+
+    def add(self, node: fx.Node) -> None:
+        self.copies[node] = self.graph.node_copy(node, self.find)
+
+    def find(self, node: fx.Node) -> fx.Node:
+        if node in self.copies:
+            return self.copies[node]
+        if node in self._free:
+            self.add(node)
+        else:
+            self.inputs.append(node)
+            self.copies[node] = self.graph.placeholder(node.name)
+            self.copies[node].meta = node.meta
+        return self.copies[node]

@@ -1,0 +1,27 @@
+import warnings
+
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    """Each test starts afresh, without gradients, and fails if it leaves anything to PyTorch unawares."""
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("error", message="Niello leaves")
+        yield
+
+
+@pytest.fixture
+def agree():
+    """Compiles a function, and checks it against PyTorch on each tuple of arguments."""
+
+    def check(function, *calls, **settings):
+        compiled = torch.compile(function, backend="niello", **settings)
+        for arguments in calls:
+            torch.testing.assert_close(compiled(*arguments), function(*arguments), rtol=1e-4, atol=1e-5, equal_nan=True)
+        return compiled
+
+    return check
