@@ -109,7 +109,11 @@ def stored_by_columns(matrix: Lazy) -> Lazy:
     if matrix.store is None:
         return matrix
     if matrix.store.by_columns is None:
-        matrix.store.by_columns = _convert(BY_COLUMNS, matrix)
+        converted = _convert(BY_COLUMNS, matrix)
+        # A symmetric pattern is then stored once, and plans see that the matrix and its transpose line up.
+        if converted.store.pattern.equals(matrix.store.pattern) and matrix.shape[0] == matrix.shape[1]:
+            converted.store.pattern = matrix.store.pattern
+        matrix.store.by_columns = converted
     twin: Lazy = matrix.store.by_columns
     return twin
 

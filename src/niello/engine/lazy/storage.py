@@ -111,6 +111,9 @@ class PatternStore:
     def largest_degree(self) -> int:
         return int(self.degrees.max(initial=0))
 
+    def equals(self, other: PatternStore) -> bool:
+        return np.array_equal(self.offsets, other.offsets) and np.array_equal(self.columns, other.columns)
+
     def fullness(self, width: int) -> Fullness:
         if len(self.columns) % width:
             return None
