@@ -51,6 +51,11 @@ class Lowering:
             self._terms[key] = At(operand.dtype, self._row(*key), index[-1]) if is_kept else self._element(*key)
         return self._terms[key]
 
+    def replace(self, node: Node, term: Term) -> None:
+        """From now on, `term` stands for the node."""
+        self.given[node] = term
+        self._terms = {key: known for key, known in self._terms.items() if key[0] is not node}
+
     def variables(self, extents: Sequence[Dim]) -> Shape:
         return self.fresh.new(extents)
 

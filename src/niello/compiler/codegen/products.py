@@ -46,7 +46,9 @@ class _Generator:
         self.copy_width = 4 * target.lanes(problem.dtype.itemsize)
         tallest = Tile(problem.dtype, config.tile_rows, problem.width, config.unroll)
         if problem.is_paired:
-            tallest = PairTile(**vars(tallest), lanes=target.lanes(4), has_instruction=tiling.multiplies_bfloat16(target))
+            tallest = PairTile(
+                **vars(tallest), lanes=target.lanes(4), has_instruction=tiling.multiplies_bfloat16(target)
+            )
         is_even = problem.batch.extent * problem.panel.extent % 2 == 0
         self.blocks = RowBlocks(problem.row.extent, tallest, config.block_rows, in_pairs=not is_even)
         self.passes = dims.maximum(dims.ceil_div(problem.depth, config.block_depth), 1)

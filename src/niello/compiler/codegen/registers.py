@@ -62,6 +62,11 @@ def transpose(rows: Sequence[Reg]) -> list[Reg]:
     return square
 
 
+def pack(lanes: Sequence[Reg]) -> Reg:
+    dtype, width = lanes[0].dtype, len(lanes)
+    return Reg(vector.from_elements(mlir_type(dtype, width), [lane.value for lane in lanes]), dtype, width)
+
+
 def apply(op: ScalarOp, *operands: Reg | Number) -> Reg:
     """Python numbers take the type of the last register, and scalars are spread to the width of any vector."""
     registers = [operand for operand in operands if isinstance(operand, Reg)]

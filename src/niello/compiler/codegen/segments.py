@@ -16,6 +16,8 @@ from niello.ir.terms import Bisect, Segment
 if TYPE_CHECKING:
     from niello.compiler.codegen.emitter import Scope
 
+_LANES = 4
+
 
 def call(function: Signature, *arguments: Reg) -> Reg:
     """Inline a function of scalars. It works on vectors too."""
@@ -51,6 +53,8 @@ def reduce(scope: Scope, segment: Segment) -> Reg:
     monoid, total = segment.monoid, Local(identity(segment.monoid, scope.width_of(segment)))
     begin, end = (scope.value(bound).to(INT64) for bound in (segment.begin, segment.end))
     if scope.width_of(segment) or (monoid.terminal is None and not monoid.takes_any):
+        if not scope.width_of(segment):
+            begin = _reduce_in_lanes(scope, segment, begin, end, total)
         for entry in each(begin, end):
             inner = scope.bind({segment.variable: entry})
             accumulate(total, monoid, inner.value(segment.body), inner.value(segment.keep))
@@ -68,6 +72,32 @@ def reduce(scope: Scope, segment: Segment) -> Reg:
             accumulate(total, monoid, inner.value(segment.body), keep)
             again.set(total.get().differs(monoid.terminal))
     return total.get()
+
+
+def _reduce_in_lanes(scope: Scope, segment: Segment, begin: Reg, end: Reg, total: Local) -> Reg:
+    """The bulk of a long row, several entries at a time. Returns where the rest begins.
+
+    Entries are loaded one by one, as hardware gathers are slower. The lanes then break the chain of dependent
+    additions, and select without a branch.
+    """
+    monoid, length = segment.monoid, end - begin
+    rest = (length < 2 * _LANES).select(begin, end - length % _LANES)
+    with when(begin < rest):
+        totals = Local(identity(monoid, _LANES))
+        for first in each(begin, rest, _LANES):
+            scopes = [scope.bind({segment.variable: first + lane}) for lane in range(_LANES)]
+            values, keep = (registers.pack([x.value(term) for x in scopes]) for term in (segment.body, segment.keep))
+            accumulate(totals, monoid, values, keep)
+        total.set(across_lanes(totals.get(), monoid))
+    return rest
+
+
+def across_lanes(total: Reg, monoid: Monoid) -> Reg:
+    while total.width > 1:
+        half = total.width // 2
+        low, high = total.shuffle(total, range(half)), total.shuffle(total, range(half, 2 * half))
+        total = call(monoid.combine, low, high).spread(half)
+    return total.first_lane()
 
 
 def search(scope: Scope, term: Bisect) -> Reg:

@@ -21,12 +21,14 @@ from niello.ir import terms
 from niello.ir.dims import Dim
 from niello.ir.dtypes import INT32, INT64, DType
 from niello.ir.node import Node
-from niello.ir.primitives import MaskedProduct, Monoid, Overwrite, Part, Relist, RowReduce, Sweep, Total
+from niello.ir.primitives import Elementwise, MaskedProduct, Overwrite, Part, Relist, RowReduce, Sweep, Total
 from niello.ir.primitives.traversals import whole
 from niello.ir.signature import Signature
 from niello.ir.terms import Bisect, Load, Lookup, Segment, Store
 from niello.runtime.devices.cpu.abi import Common, Scratch
 from niello.runtime.target import Target
+
+_BLOCK_ROWS = 256
 
 
 def generate(signature: Signature, target: Target, perf_config: SweepConfig | None = None) -> Generated:
@@ -43,6 +45,7 @@ class _Generator:
         self.product = next((node for node in signature.nodes if isinstance(node.op, MaskedProduct)), None)
         swept = [*vectors, *(node.inputs[0] for node, _ in sweeps), *signature.outputs]
         self.index = index = lowering.fresh.one(swept[0].shape[0])
+        self.row_stores = [] if self.listing or self.product else self._set_rows_aside()
         self.stores: list[Store] = []
         self.scalars: list[int] = []
         self.relists: list[tuple[Node, int]] = []
@@ -67,18 +70,39 @@ class _Generator:
         pulls = [node for node in signature.nodes if isinstance(node.op, RowReduce) and node.shape == (index.extent,)]
         self.offsets = next((node.inputs[0] for node in ([self.product] if self.product else pulls)), None)
         entries = sum(node.inputs[3].size for node in pulls) + (16 * index.extent if self.product else 0)
-        self.work: Dim = 0 if is_serial else index.extent * (4 if is_irregular else 1) + entries
+        self.work: Dim = 0 if is_serial else index.extent * (4 if is_irregular or pulls else 1) + entries
         room = (Common.END - Common.PARTIALS) // max(len(self.totals), 1)
         self.items = rows.item_count(self.work, config.grain, min(rows.MOST_ITEMS, room))
 
+    def _set_rows_aside(self) -> list[Store]:
+        """Rows are reduced a block at a time into scratch memory, so that the maps after them can be vectorised."""
+        lowering, stores = self.lowering, []
+        for node in self.signature.nodes:
+            if isinstance(node.op, RowReduce) and node.shape == (self.index.extent,) and self._is_aligned(node):
+                stores.append(Store(node.dtype, f"rows{len(stores)}", self.index, lowering(node, [self.index])))
+                lowering.replace(node, Load(node.dtype, stores[-1].buffer, self.index))
+        return stores
+
+    def _is_aligned(self, node: Node) -> bool:
+        """Whether only maps lie between the node and the outputs, so that it is read at the sweep's own index."""
+        readers = {node}
+        for user in self.signature.nodes:
+            if readers.intersection(user.inputs) and not isinstance(user.op, Total):
+                is_mask = isinstance(user.op, RowReduce) and readers.isdisjoint(user.inputs[2:])
+                if not is_mask and not isinstance(user.op, Elementwise):
+                    return False
+                readers.add(user)
+        return True
+
     def generate(self) -> Generated:
         scratch: dict[str, tuple[DType, Dim]] = {"totals": (INT64, len(self.totals))}
+        scratch |= {store.buffer: (store.dtype, _BLOCK_ROWS) for store in self.row_stores}
         if self.product and isinstance(self.product.op, MaskedProduct):
             scratch["marks"] = INT32, self.product.op.width
         with frame.kernel(self.signature, scratch, SCALAR) as kernel:
             operands, common = Operands(kernel, self.lowering), Pointer.at(kernel.head[Scratch.COMMON])
             items = kernel.scope.index(self.items)
-            kernel.scope.lift(self.values)
+            kernel.scope.lift([*self.row_stores, *self.values])
             for item in each(kernel.begin, kernel.end):
                 for number, total in enumerate(self._item(operands, item, items)):
                     self._partial(common, item, number).store(total)
@@ -105,7 +129,7 @@ class _Generator:
                     slab.append(position, scope.value(value))
         for slab in slabs:
             slab.close()
-        return [_across_lanes(total.get(), monoid) for total, (_, monoid) in zip(totals, self.totals)]
+        return [segments.across_lanes(total.get(), monoid) for total, (_, monoid) in zip(totals, self.totals)]
 
     def _indices(self, operands: Operands, item: Reg, items: Reg) -> Iterator[Scope]:
         scope = operands.kernel.scope.bind()
@@ -124,7 +148,15 @@ class _Generator:
             for row in each(*span):
                 masked_products.emit_row(operands, self.product, op, marks, row)
             span = operands.index(self.offsets, span[0]), operands.index(self.offsets, span[1])
-        yield from scope.steps(self.index, self.width, span, masked=True)
+        if not self.row_stores:
+            yield from scope.steps(self.index, self.width, span, masked=True)
+            return
+        for first in each(*span, _BLOCK_ROWS):
+            block = first, (first + _BLOCK_ROWS).min(span[1])
+            inner = scope.bind({}, **{x.buffer: operands.kernel.scratch[x.buffer] + -first for x in self.row_stores})
+            for row in inner.steps(self.index, SCALAR, block):
+                row.run(self.row_stores)
+            yield from inner.steps(self.index, self.width, block, masked=True)
 
     def _partial(self, common: Pointer, item: Reg, number: int) -> Pointer:
         return (common + (item * len(self.totals) + (Common.PARTIALS + number))).cast(self.totals[number][1].dtype)
@@ -139,11 +171,3 @@ class _Generator:
             buffers[f"total{number}"].store(total.get())
             self.lowering.given[node] = Load(node.dtype, f"total{number}", 0)
         kernel.scope.bind({}, **buffers).run([self.lowering.store(number, [0]) for number in self.scalars])
-
-
-def _across_lanes(total: Reg, monoid: Monoid) -> Reg:
-    while total.width > 1:
-        half = total.width // 2
-        low, high = total.shuffle(total, range(half)), total.shuffle(total, range(half, 2 * half))
-        total = segments.call(monoid.combine, low, high).spread(half)
-    return total.first_lane()

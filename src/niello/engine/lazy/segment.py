@@ -173,13 +173,13 @@ class _Builder:
         return outcome, replace(symbol, stored=stored)
 
     def _store_matrix(self, number: int, symbol: Matrix) -> tuple[Outcome, Matrix]:
-        symbol, prefix = sparse.compact(symbol), f"result{number}"
-        pattern = symbol.pattern
+        stored, prefix = sparse.compact(symbol), f"result{number}"
+        pattern, values = stored.pattern, stored.values
         owner = next((owner for known, owner in self._patterns.values() if known is pattern), -1)
-        self._emit(prefix, 1 if is_uniform(symbol.values) else pattern.length, values=symbol.values)
+        self._emit(prefix, 1 if is_uniform(values) else pattern.length, values=values)
         if owner < 0:
             self._emit(prefix, None, offsets=pattern.offsets, columns=pattern.columns)
-        return Outcome(number, "matrix", owner, is_uniform=is_uniform(symbol.values)), symbol
+        return Outcome(number, "matrix", owner, is_uniform=is_uniform(values)), replace(symbol, stored=stored)
 
     def _adopt(self, filled: Slab) -> int:
         slab = [after for _, after in self._builder.slabs].index(filled)

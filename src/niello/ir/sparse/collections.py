@@ -146,6 +146,7 @@ class Matrix(Collection):
     pattern: Pattern
     by_columns: bool = False
     masked_by: Mask | None = None
+    stored: Matrix | None = None  # The same matrix without its gaps, if that is being made anyway.
 
     @staticmethod
     def empty(builder: Builder, dtype: DType, height: Dim, width: Dim) -> Matrix:

@@ -29,8 +29,8 @@ def compact(matrix: Matrix) -> Matrix:
     """The same matrix without the absent entries of its pattern."""
     if matrix.is_empty:
         return Matrix.empty(matrix.builder, matrix.dtype, *matrix.shape)
-    if matrix.has_no_gaps:
-        return matrix
+    if matrix.has_no_gaps or matrix.stored:
+        return matrix.stored or matrix
     old, yes = matrix.pattern, matrix.builder.constant([True])
     keep = spread(matrix.present, old.length)
     operands = spread(yes, old.height), spread(yes, old.length), cast(keep, INT32)
