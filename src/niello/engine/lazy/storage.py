@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Layout = Literal["empty", "scalar", "full", "bitmap", "list", "rows", "columns"]
 
-_MOST_SPARES = 4
+_MOST_SPARES = 8
 _MOST_STOCKED_POOLS = 12
 _serials = itertools.count(1)
 
@@ -75,8 +75,19 @@ class Pool:
         try:
             return self.spares[listed].pop()
         except IndexError:
+            return self._find_another(listed)
+
+    def _find_another(self, listed: bool) -> VectorStore:
+        """Wiping a bitmap costs far less than faulting in new pages."""
+        try:
+            store = self.spares[not listed].pop()
+        except IndexError:
             _note_allocation(self)
             return VectorStore(self, listed)
+        if listed:
+            store.present.fill(False)
+        store.listed, store.used = listed, 0
+        return store
 
 
 _pools: weakref.WeakValueDictionary[tuple[DType, int], Pool] = weakref.WeakValueDictionary()
