@@ -37,12 +37,12 @@ _WORK_PER_SCORE = 8  # Besides the products'.
 def generate(signature: Signature, target: Target, perf_config: AttentionConfig | None = None) -> Generated:
     node = product.find_product(signature)
     assert node is not None
-    return _Generator(signature, node, perf_config or _heuristic(node, target), target).generate()
+    return _Generator(signature, node, perf_config or _heuristic(target), target).generate()
 
 
-def _heuristic(node: Node, target: Target) -> AttentionConfig:
-    vectors = max(2, tiling.panel_width(target, FLOAT32, node.shape[-1]) // target.lanes(4))
-    return AttentionConfig(tiling.usual_tile_rows(target, vectors), vectors, block_tiles=4)
+def _heuristic(target: Target) -> AttentionConfig:
+    """The keys are padded to whole tiles, so a wider one would waste more than it gains at the usual lengths."""
+    return AttentionConfig(tiling.usual_tile_rows(target, 2), tile_vectors=2, block_tiles=4)
 
 
 class _Generator:
