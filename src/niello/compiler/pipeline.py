@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from niello import settings
 from niello.compiler import kernels, regions
-from niello.compiler.passes import attention, buffers, fusion, keeping, layout, messages, simplify, sweeps
+from niello.compiler.passes import attention, buffers, fusion, keeping, layout, messages, narrowing, simplify, sweeps
 from niello.compiler.passes.fusion import Group
 from niello.compiler.passes.memory import MemoryPlan
 from niello.compiler.passes.rewrite import rewrite
@@ -42,6 +42,8 @@ def compile_graph(graph: Graph, target: Target | None) -> Plan:
 def optimize(graph: Graph, target: Target) -> Graph:
     graph = rewrite(graph, [*simplify.RULES, layout.transpose_last])
     graph = attention.fuse_attention(graph)
+    if (narrowed := narrowing.narrow_to_used_rows(graph)) is not graph:
+        graph = rewrite(narrowed, simplify.RULES)
     if (by_rows := messages.reduce_by_rows(graph)) is not graph:
         graph = keeping.keep_structure(rewrite(by_rows, simplify.RULES))
     graph = rewrite(graph, layout.packing_rules(target, graph.allows_bfloat16))

@@ -29,8 +29,9 @@ def gather(call: Call) -> Value:
     known = indices.known
     if known is not None and known.size == 1 and isinstance(index := known.item(), int):
         position = index if index >= 0 else data.shape[axis] + index
-        # One position that surely exists is only a view.
-        if dims.at_most(0, position) and dims.at_most(position + 1, data.shape[axis]):
+        # One position that surely exists is only a view. The first and the last exist unless the axis is empty.
+        is_an_end = index in (0, -1) and data.builder.decide(1, "<=", data.shape[axis])
+        if is_an_end or (dims.at_most(0, position) and dims.at_most(position + 1, data.shape[axis])):
             chosen = shapes.narrow(data, axis, position, 1)
             return shapes.reshape(chosen, shapes.replaced(data.shape, axis, *indices.shape))
     return indexing.gather(data, indices, axis)
