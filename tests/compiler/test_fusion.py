@@ -101,3 +101,17 @@ def test_layouts_change_only_at_the_ends_of_a_chain_of_convolutions(image):
 
     assert count(3) - count(1) == 4
     assert count(1) <= 3 + 2
+
+
+def test_padding_joins_the_convolution_or_the_pool_after_it():
+    nodes = [
+        node("Transpose", "x", "t", perm=[0, 3, 1, 2]),
+        node("Pad", "t amounts", "p"),
+        node("Conv", "p w", "c", strides=[2, 2], pads=[1, 0, 0, 0]),
+        node("Relu", "c", "r"),
+        node("MaxPool", "r", "m", kernel_shape=[3, 3], pads=[1] * 4),
+        node("Transpose", "m", perm=[0, 2, 3, 1]),
+    ]
+    constants = {"w": floats(20, 16, 3, 3), "amounts": [0, 0, 0, 2, 0, 0, 1, 1]}
+    convolution, pool = launches_of(nodes, {"x": floats(2, 9, 8, 16)}, constants)
+    assert "Relu3" in convolution.ops and "MaxPool4" in pool.ops

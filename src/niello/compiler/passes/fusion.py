@@ -212,7 +212,7 @@ class _Fuser:
         group, op = access.group, node.op
         group.has_product |= _is_heavy(node)
         group.has_reduction |= isinstance(op, Reduce)
-        if access.is_repeated and not isinstance(op, View):
+        if access.is_repeated and not isinstance(op, View | Pad):
             access = replace(access, loops=_loops_after_lifting(access), is_repeated=False)
         recorder = _Recorder(self._variables, self._walks)
         if isinstance(op, Scatter):
@@ -310,7 +310,8 @@ def _loops_after_lifting(access: Access) -> tuple[Variable, ...]:
 
 def _is_computed_once(node: Node, access: Access) -> bool:
     """A repeated read is still computed once if it can be lifted out of the loops that repeat it."""
-    if not access.is_repeated:
+    # Padding computes nothing, so it is its operand that must not be repeated.
+    if not access.is_repeated or isinstance(node.op, Pad):
         return True
     loops = _loops_after_lifting(access)
     is_liftable = not access.is_conditional and dims.at_most(dims.product(x.extent for x in loops), node.size)

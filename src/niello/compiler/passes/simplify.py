@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import operator
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,10 +17,12 @@ from niello.ir.primitives import (
     Cast,
     Concat,
     Constant,
+    Conv,
     Copy,
     Elementwise,
     Iota,
     Map,
+    Pad,
     Reduce,
     Reshape,
     Scan,
@@ -120,6 +124,18 @@ def broadcast_last(node: Node) -> Node | None:
     return None
 
 
+def merge_padding(node: Node) -> Node | None:
+    """Exporters of TensorFlow's models pad an image before they convolve it."""
+    match node:
+        case Node(Conv() as conv, [Node(Pad(before, after), [image, fill]), filter_]) if splat_value(fill) == 0:
+            if (before[0], before[-1], after[0], after[-1]) == (0, 0, 0, 0):
+                low, high = (
+                    tuple(map(operator.add, x, y[1:])) for x, y in ((conv.before, before), (conv.after, after))
+                )
+                return derive(node, replace(conv, before=low, after=high), image, filter_)
+    return None
+
+
 def expand_small_power(node: Node) -> Node | None:
     match node:
         case Node(Map(scalar.POW), [x, exponent]) if splat_value(exponent) in (1, 2, 3, 4):
@@ -155,6 +171,7 @@ RULES: list[Rule] = [
     fold_constants,
     merge_views,
     merge_casts,
+    merge_padding,
     broadcast_last,
     expand_small_power,
     multiply_by_exact_reciprocal,
