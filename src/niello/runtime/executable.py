@@ -77,13 +77,23 @@ class Call:
         self._controls = [BoundControl(control, executable.bodies[control], sizes) for control in self._stage.controls]
         self._is_followed = number + 1 < len(plan.stages)
         self._next: Call | None = None
+        is_whole = len(plan.stages) == 1 and len(self._allocations) == len(self._unallocated)
+        self._run_alone = getattr(self._device, "run_alone", None) if is_whole else None
 
     def compute(self, inputs: Sequence[Array]) -> dict[str, Array]:
         """Run the whole plan on arrays that fit its inputs, from this, its first stage."""
         device = self._device
         buffers = [*map(device.upload, inputs), *self._unallocated]
-        (self._resume(inputs, buffers) if self.executable.plan.kept_stages else self).run(buffers)
-        return {name: device.download(buffers[number]) for name, number in self._outputs}
+        if self._run_alone is None or trace.active:
+            (self._resume(inputs, buffers) if self.executable.plan.kept_stages else self).run(buffers)
+        else:
+            for number, shape, dtype in self._allocations:
+                buffers[number] = device.allocate(shape, dtype)
+            self._run_alone(self.program, buffers)
+        results = {}
+        for name, number in self._outputs:
+            results[name] = device.download(buffers[number])
+        return results
 
     def run(self, buffers: list[Any], given: Container[int] = ()) -> None:
         """Run this stage and those after it.

@@ -23,7 +23,10 @@ class LoadedStage(Protocol):
 
 
 class Device(Protocol):
-    """Buffers are the device's own objects. One with no `target` gets each stage as a single reference kernel."""
+    """Buffers are the device's own objects. One with no `target` gets each stage as a single reference kernel.
+
+    A device may also offer the shortcuts `run_alone` and `prepare`, as the CPU does.
+    """
 
     @property
     def target(self) -> Target | None: ...

@@ -44,6 +44,18 @@ class CpuDevice(HostMemory):
     def submit(self, jobs: Sequence[Job], seconds: list[float] | None) -> None:
         self._launch([job.program for job in jobs], _encode(jobs), seconds)
 
+    def run_alone(self, table: Table, buffers: Sequence[Array]) -> None:
+        """`submit` for one untimed job whose buffers all exist, in fewer steps: they are most of a small model's run."""
+        words = [table.address, len(buffers)]
+        for buffer in buffers:
+            words.append(_word_at(id(buffer) + _DATA_POINTER).value)
+        if table.launcher:
+            team = team_of(self.threads, table.launcher)
+            with team.lock:
+                team.reserve(table.arena_bytes, table.scratch_bytes, table.argument_count)
+                if failed := team.launch(team.address, array("q", words).tobytes(), 1, None):
+                    raise _fault(team, [table], failed)
+
     def prepare(self, job: Job) -> Callable[[], None]:
         """A quicker way to submit `job` again and again. It holds only the buffers' addresses."""
         table, stream = job.program, _encode([job])
