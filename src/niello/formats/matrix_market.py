@@ -108,8 +108,8 @@ def _parse_header(text: Text) -> _Header:
 
 
 def _parse_block(block: Text, header: _Header) -> list[np.ndarray]:
-    columns = parse_table(block, header.fields)
-    if columns is not None and _are_valid(columns, header):
+    columns = [column.to_numpy() for column in parse_table(block, header.fields) or []]
+    if columns and _are_valid(columns, header):
         return columns
     rows = []
     for number, line in block.lines():

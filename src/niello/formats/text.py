@@ -8,20 +8,22 @@ import gzip
 import lzma
 import os
 import re
-import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 
 from niello.errors import FormatError, MissingFileError
 
 Source = str | os.PathLike[str] | IO[Any]
 
-_BLOCK_CHARACTERS = 1 << 18  # Small enough to stay in the cache, and to be cheap to read again line by line.
+BLANKS = " "  # As a separator, any run of spaces and tabs.
+
+_BLOCK_CHARACTERS = 1 << 19  # Small enough to stay in the cache, and to be cheap to read again line by line.
 _DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
     rb"\x1f\x8b": gzip.decompress,
     rb"BZh[1-9]1AY": bz2.decompress,
@@ -112,21 +114,35 @@ def decode(name: str, data: bytes) -> Text:
     return Text(name, content.replace("\ufeff", "").removesuffix("\x1a"))
 
 
-def parse_table(block: Text, fields: list[Any], **options: Any) -> list[np.ndarray] | None:
-    """The columns of a block in which every line that is not empty is a row of `fields`, or else None.
+def parse_table(
+    block: Text, types: Sequence[type], separator: str = BLANKS, decimal: str = "."
+) -> list[pa.Array] | None:
+    """The columns of a block in which every line that is not empty is a row of these types, or else None.
 
     This is the quick way through a block. Whatever it turns down is read line by line, which can say what is wrong.
     """
-    lines = list(filter(None, block.content.split("\n")))
-    record = np.dtype([("", field) for field in fields])
-    try:
-        with warnings.catch_warnings():
-            # Older NumPy reads 1.5 as the integer 1, with a warning.
-            warnings.simplefilter("error")
-            rows = np.loadtxt(lines, record, comments=None, ndmin=1, **options)
-    except (ValueError, OverflowError, Warning):
+    content, quotes = block.content, block.content.count('"')
+    if separator == BLANKS:
+        content = content.replace("\t", " ")
+        while "  " in content:
+            content = content.replace("  ", " ")
+        content = content.replace(" \n", "\n").replace("\n ", "\n").strip()
+    if quotes % 2 or (quotes and separator == BLANKS) or not separator.isascii():
         return None
-    return [rows[name] for name in record.names or ()] if len(rows) == len(lines) else None
+    columns = {str(place): pa.from_numpy_dtype(kind) for place, kind in enumerate(types)}
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content.encode()),
+            pyarrow.csv.ReadOptions(column_names=list(columns), use_threads=False, block_size=8 * _BLOCK_CHARACTERS),
+            pyarrow.csv.ParseOptions(delimiter=separator),
+            pyarrow.csv.ConvertOptions(column_types=columns, null_values=[], decimal_point=decimal),
+        )
+    except pa.ArrowInvalid:
+        return None
+    # A stray quotation mark joins lines.
+    if not table.num_rows or (quotes and table.num_rows != content.strip().count("\n") + 1):
+        return None
+    return [column.combine_chunks() for column in table.columns]
 
 
 def excerpt(text: str) -> str:
