@@ -1,0 +1,30 @@
+"""Triangles, in all and around each vertex."""
+
+from __future__ import annotations
+
+from niello.algorithms.arguments import Graph, adjacency
+from niello.graphblas import Vector, binary, monoid, select, semiring, unary
+
+
+def triangle_count(graph: Graph) -> int:
+    """The number of sets of three vertices that are all joined. Directions, weights and self-loops are ignored."""
+    A = adjacency(graph)
+    L = A.select(select.tril, -1).new().ewise_add(A.T.select(select.tril, -1).new(), binary.pair[bool]).new(bool)
+    closed = L.mxm(L, semiring.plus_pair[int]).new(mask=L.S)
+    return int(closed.reduce_scalar(monoid.plus).new().value or 0)
+
+
+def clustering(graph: Graph) -> Vector:
+    """For each vertex, the share of the possible directed edges among its neighbours that exist, or 0 if none can.
+
+    Neighbours in either direction count once. Weights and self-loops are ignored.
+    """
+    A = adjacency(graph)
+    edges = A.select(select.offdiag).new().apply(unary.one[bool]).new()
+    neighbours = edges.ewise_add(edges.T, binary.lor).new()
+    closed = neighbours.mxm(edges.T, semiring.plus_pair[float]).new(mask=neighbours.S).reduce_rowwise(monoid.plus).new()
+    degree = neighbours.reduce_rowwise(monoid.plus[float]).new()
+    possible = (degree * (degree - 1).new()).new()
+    coefficient = Vector.from_scalar(0, A.nrows, float)
+    coefficient(binary.plus) << closed.ewise_mult(possible, binary.truediv)
+    return coefficient

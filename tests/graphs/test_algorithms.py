@@ -1,0 +1,148 @@
+from collections import Counter
+
+import networkx
+import numpy as np
+import pytest
+import scipy.sparse
+
+import niello
+from niello import algorithms
+from niello.graphblas import io
+
+
+def matrix_of(size, edges, dtype=float):
+    rows, cols, weights = zip(*edges) if edges else ([], [], [])
+    return scipy.sparse.coo_array((np.array(weights, dtype), (rows, cols)), (size, size))
+
+
+def entries(vector):
+    return dict(zip(*(part.tolist() for part in vector.to_coo())))
+
+
+@pytest.fixture(params=[(1, 0), (6, 0), (1, 1), (9, 30), (70, 90), (300, 260), (200, 2000)], ids=str)
+def graphs(request, rng):
+    """A directed graph with zero weights and self-loops, as a SciPy array and in NetworkX."""
+    size, count = request.param
+    graph = networkx.empty_graph(size, networkx.DiGraph)
+    graph.add_weighted_edges_from(np.c_[rng.integers(size, size=(count, 2)), rng.integers(9, size=count)].tolist())
+    return matrix_of(size, list(graph.edges(data="weight"))), graph
+
+
+def test_paths(graphs):
+    matrix, graph = graphs
+    source = max(graph, key=graph.out_degree)
+    assert entries(algorithms.bfs(matrix, source)) == networkx.single_source_shortest_path_length(graph, source)
+    assert entries(algorithms.sssp(matrix, source)) == networkx.single_source_dijkstra_path_length(graph, source)
+
+
+def test_pagerank(graphs):
+    matrix, graph = graphs
+    expected = networkx.pagerank(graph, alpha=0.7, weight=None, tol=1e-14, max_iter=500)
+    assert entries(algorithms.pagerank(matrix, damping=0.7, tol=1e-12)) == pytest.approx(expected, rel=1e-9)
+
+
+def test_components(graphs):
+    matrix, graph = graphs
+    expected = {vertex: min(part) for part in networkx.weakly_connected_components(graph) for vertex in part}
+    assert entries(algorithms.connected_components(matrix)) == expected
+
+
+def test_triangles_and_clustering(graphs):
+    matrix, graph = graphs
+    graph.remove_edges_from(list(networkx.selfloop_edges(graph)))
+    simple = graph.to_undirected()
+    assert algorithms.triangle_count(matrix) == sum(networkx.triangles(simple).values()) // 3
+    expected = {vertex: networkx.density(graph.subgraph(simple[vertex])) for vertex in graph}
+    assert entries(algorithms.clustering(matrix)) == pytest.approx(expected)
+
+
+def test_label_propagation(graphs):
+    matrix, graph = graphs
+    labels = {vertex: vertex for vertex in graph}
+    for _ in range(3):
+        votes = {v: Counter(labels[u] for u in networkx.all_neighbors(graph, v) if u != v) for v in graph}
+        labels = {v: max(sorted(votes[v]), key=votes[v].get, default=labels[v]) for v in graph}
+    assert entries(algorithms.label_propagation(matrix, max_iter=3)) == labels
+
+
+def test_betweenness(graphs):
+    matrix, graph = graphs
+    sources = list(graph)[:: 1 if len(graph) < 100 else 29]
+    expected = networkx.betweenness_centrality_subset(graph, sources, list(graph))
+    assert entries(algorithms.betweenness(matrix, sources)) == pytest.approx(expected)
+
+
+def test_components_of_long_shuffled_paths(rng):
+    order = rng.permutation(3000).tolist()
+    matrix = matrix_of(3000, [(order[k], order[k + 1], 1) for k in range(2999) if k != 999])
+    expected = dict.fromkeys(order[:1000], min(order[:1000])) | dict.fromkeys(order[1000:], min(order[1000:]))
+    assert entries(algorithms.connected_components(matrix)) == expected
+
+
+def test_a_graph_without_vertices():
+    matrix = matrix_of(0, [])
+    assert algorithms.triangle_count(matrix) == 0
+    for name in ("pagerank", "connected_components", "label_propagation", "clustering", "betweenness"):
+        assert getattr(algorithms, name)(matrix).size == 0
+
+
+def test_repeated_entries_mean_their_sum_as_in_scipy_and_the_array_is_left_alone():
+    matrix = scipy.sparse.csr_array(([0.0, 5, 3], [1, 2, 2], [0, 1, 3, 3]), (3, 3))
+    assert entries(algorithms.sssp(matrix, 0)) == {0: 0, 1: 0, 2: 8}
+    assert matrix.nnz == 3
+
+
+@pytest.mark.parametrize(("dtype", "weight"), [(np.int8, 127), (np.int64, 2**53 + 1), (np.int64, 2**62), (bool, True)])
+def test_distances_do_not_overflow(dtype, weight):
+    matrix = matrix_of(4, [(k, k + 1, weight) for k in range(3)], dtype)
+    assert entries(algorithms.sssp(matrix, 0)) == {k: k * weight for k in range(4)}
+
+
+def test_negative_edges_zero_cycles_and_cycles_out_of_reach_are_no_error():
+    path = [(k, k + 1, -1) for k in range(299)] + [(k + 1, k, 1) for k in range(299)]
+    matrix = matrix_of(302, [*path, (300, 301, -1), (301, 300, -1)])
+    assert entries(algorithms.sssp(matrix, 0)) == {k: -k for k in range(300)}
+
+
+@pytest.mark.parametrize("size", [4, 100_000])
+@pytest.mark.parametrize("cycle", [[(1, 1, -1)], [(1, 2, 4), (2, 3, -3), (3, 1, -2)]])
+def test_a_negative_cycle_is_found_long_before_the_last_round(size, cycle):
+    with niello.trace() as trace, pytest.raises(niello.NielloError, match="negative cycle"):
+        algorithms.sssp(matrix_of(size, [(0, 1, 5), *cycle]), 0)
+    assert len(trace.launches) < 1000
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda A: algorithms.bfs(A, 3), "no source vertex 3"),
+        (lambda A: algorithms.sssp(A, -1), "no source vertex -1"),
+        (lambda A: algorithms.bfs(A, 1.5), "must be an integer"),
+        (lambda A: algorithms.betweenness(A, [0, 9]), "no source vertex 9"),
+        (lambda A: algorithms.betweenness(A, 1), "list of vertices"),
+        (lambda A: algorithms.sssp(A * np.nan, 0), "NaN"),
+        (lambda A: algorithms.pagerank(A, damping=1.5), "damping"),
+        (lambda A: algorithms.pagerank(A, max_iter=-1), "max_iter"),
+        (lambda A: algorithms.triangle_count(A.tocsr()[:2]), "square"),
+        (lambda A: algorithms.clustering(A.toarray()), "not a numpy.ndarray"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises(niello.NielloError, match=message):
+        call(matrix_of(3, [(0, 1, 1)]))
+
+
+def test_a_transposed_matrix_reverses_the_edges():
+    A = io.from_scipy_sparse(matrix_of(3, [(0, 1, 1), (1, 2, 1)]))
+    assert entries(algorithms.bfs(A.T, 2)) == {2: 0, 1: 1, 0: 2}
+
+
+def test_a_round_of_pagerank_is_one_look_and_at_most_two_launches(rng):
+    A = io.from_scipy_sparse(scipy.sparse.random_array((500, 500), density=0.01, rng=rng))
+    algorithms.pagerank(A, max_iter=1)
+    with niello.trace() as few:
+        algorithms.pagerank(A, tol=0, max_iter=5)
+    with niello.trace() as many:
+        algorithms.pagerank(A, tol=0, max_iter=15)
+    assert 10 <= len(many.launches) - len(few.launches) <= 20
+    assert many.submissions - few.submissions <= 10
