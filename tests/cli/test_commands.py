@@ -98,7 +98,7 @@ def test_explain_shows_ir(command, stage, word):
 
 
 def test_demo_and_doctor(command):
-    assert "verified" in command("demo")
+    assert command("demo").count("verified") == 2
     report = command("doctor")
     assert niello.__version__ in report and os.environ["NIELLO_CACHE_DIR"] in report and "verified" in report
 

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from niello.cli import demo, housekeeping, models, tune
+from niello.cli import demo, graph, housekeeping, models, tune
 from niello.errors import NielloError
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, models.run, models.bench, models.explain, tune.tune, housekeeping.doctor):
+for command in (demo.demo, models.run, models.bench, models.explain, tune.tune, graph.graph, housekeeping.doctor):
     app.command()(command)
 app.add_typer(housekeeping.cache_app, name="cache")
 app.add_typer(tune.perfdb_app, name="perfdb")

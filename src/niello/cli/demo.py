@@ -14,6 +14,7 @@ from niello.cli.models import check
 
 if TYPE_CHECKING:
     import onnx
+    import scipy.sparse
 
 _WIDTH, _HIDDEN = 256, 1024
 _ENCODER_LAYER = f"""
@@ -46,7 +47,13 @@ _RELU = '<ir_version: 9, opset_import: ["" : 20]> relu (float[n] x) => (float[n]
 
 
 def demo() -> None:
-    """Compile a built-in transformer layer, time it and check it."""
+    """Run a built-in transformer layer and a built-in graph job, time them and check them."""
+    _model_job()
+    print()
+    _graph_job()
+
+
+def _model_job() -> None:
     rng = np.random.default_rng(0)
     source = _encoder_layer(rng)
     start = time.perf_counter()
@@ -69,6 +76,67 @@ def demo() -> None:
         rows.append((name, milliseconds(ours), milliseconds(time.perf_counter() - start)))
     print_table(rows)
     check(results, expected)
+
+
+def _graph_job() -> None:
+    import scipy.sparse.csgraph
+
+    from niello import algorithms
+    from niello.graphblas import io
+
+    edges = rmat(15)
+    A, n, hub = io.from_scipy_sparse(edges), edges.shape[0], int(np.diff(edges.indptr).argmax())
+    print(f"A random graph of {n} vertices and {edges.nnz} edges, searched and ranked in GraphBLAS.")
+    with progress_bars():
+        algorithms.bfs(A, hub)
+        with niello.trace() as trace:
+            levels = algorithms.bfs(A, hub)
+        ranks = algorithms.pagerank(A, tol=0, max_iter=20)
+    directions = [word for launch in trace.launches for word in ("push", "pull") if word in launch.solver]
+    print(f"The levels of the search ran as {', '.join(directions)}.\n")
+    rows = [("job", "Niello", "SciPy")]
+    for name, ours, theirs in (
+        (
+            "breadth-first search",
+            lambda: algorithms.bfs(A, hub),
+            lambda: scipy.sparse.csgraph.breadth_first_order(edges, hub),
+        ),
+        (
+            "PageRank, 20 rounds",
+            lambda: algorithms.pagerank(A, tol=0, max_iter=20),
+            lambda: peers.scipy_pagerank(edges, 20),
+        ),
+    ):
+        seconds = peers.race({"ours": ours, "theirs": theirs}, rounds=1)
+        rows.append((name, milliseconds(seconds["ours"]), milliseconds(seconds["theirs"])))
+    print_table(rows)
+    hops = scipy.sparse.csgraph.dijkstra(edges, indices=hub, unweighted=True)
+    expected = {"levels": np.nan_to_num(hops, posinf=-1).astype(int), "ranks": peers.scipy_pagerank(edges, 20)}
+    check({"levels": levels.to_dense(-1), "ranks": ranks.to_dense()}, expected)
+
+
+def rmat(scale: int, seed: int = 0) -> scipy.sparse.csr_array:
+    """Graph500's generator: 2 ** scale shuffled vertices with 16 edges each, made simple, symmetric and weighted."""
+    import scipy.sparse
+
+    rng, n = np.random.default_rng(seed), 1 << scale
+    rows, cols = np.zeros((2, 16 * n), np.int32)
+    for _ in range(scale):
+        draw = rng.random(16 * n, np.float32)  # The four quarters have the chances 0.57, 0.19, 0.19 and 0.05.
+        is_lower = draw >= 0.76
+        rows, cols = 2 * rows + is_lower, 2 * cols + (((draw >= 0.57) & ~is_lower) | (draw >= 0.95))
+    shuffled = rng.permutation(n).astype(np.int32)
+    pattern = scipy.sparse.csr_array((np.ones(len(rows), bool), (shuffled[rows], shuffled[cols])), (n, n))
+    return weighted_both_ways(pattern, rng)
+
+
+def weighted_both_ways(pattern: scipy.sparse.csr_array, rng: np.random.Generator) -> scipy.sparse.csr_array:
+    """Without self-loops, and with a float32 weight from 1 to 255 for each pair of neighbours."""
+    import scipy.sparse
+
+    lower = scipy.sparse.tril(pattern + pattern.T, -1, format="csr")
+    lower.data = rng.integers(1, 256, lower.nnz).astype(np.float32)
+    return lower + lower.T
 
 
 def smoke_test() -> None:

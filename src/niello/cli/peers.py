@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from niello.ir.dtypes import Array
 
 Runner = Callable[[Mapping[str, Array]], Mapping[str, Array]]
@@ -53,6 +55,17 @@ def load_openvino(path: Path, threads: int, shape: tuple[int, ...] | None = None
 
 
 PEERS: dict[str, Callable[[Path, int], Runner]] = {"onnxruntime": load_onnxruntime, "openvino": load_openvino}
+
+
+def scipy_pagerank(edges: Any, rounds: int, damping: float = 0.85) -> Array:
+    """`edges` is a float CSR array. Only its pattern is used."""
+    n, degree = edges.shape[0], np.diff(edges.indptr)
+    incoming = type(edges)((np.ones_like(edges.data), edges.indices, edges.indptr), edges.shape).T
+    share, sinks = (damping / np.maximum(degree, 1)).astype(edges.dtype), np.flatnonzero(degree == 0)
+    rank = np.full(n, 1 / n, edges.dtype)
+    for _ in range(rounds):
+        rank = incoming @ (rank * share) + (1 - damping + damping * rank[sinks].sum()) / n
+    return rank
 
 
 def race(calls: Mapping[str, Callable[[], object]], rounds: int = 9) -> dict[str, float]:

@@ -104,9 +104,16 @@ def find_layout(text: Text, options: Options, weighted: bool) -> Layout | None:
     width = max(_usual_width(rows), 2) if header is None else _width_under(header, rows, dialect)
     source, target, weight = _find_columns(text, header, rows, width, options.columns)
     samples = [] if weight is None else _column(rows, weight)
-    if weighted and weight is not None and not options.decimal and weights.may_group_by_points(samples, dialect.separator):
+    if (
+        weighted
+        and weight is not None
+        and not options.decimal
+        and weights.may_group_by_points(samples, dialect.separator)
+    ):
         number, field = next((number, x) for number, fields in rows for x in fields[weight : weight + 1] if "." in x)
-        raise text.error(number, f"the point in {field!r} may mark decimals or thousands; pass --decimal . or --decimal ,")
+        raise text.error(
+            number, f"the point in {field!r} may mark decimals or thousands; pass --decimal . or --decimal ,"
+        )
     decimal = options.decimal or weights.decimal_point(samples)
     return Layout(dialect, rows[0][0], width, source, target, weight, decimal, header)
 
@@ -119,19 +126,17 @@ def _find_dialect(text: Text, separator: str | None) -> tuple[Dialect, list[Row]
     separator = {"tab": "\t", "\\t": "\t", "space": BLANKS}.get(separator or "", separator)
     if separator is not None and (len(separator) != 1 or separator in '"\n\r'):
         raise ArgumentError(f"the separator must be one character, 'tab' or 'space', not {separator!r}")
-    samples = []
-    for candidate in [separator] if separator else _SEPARATORS:
-        dialect = Dialect(candidate, _COMMENT_MARKS)
-        samples.append((dialect, _sample(text, dialect)))
-    dialect, rows = max(samples, key=lambda sample: _fitness(sample[1]))
-    # Where names begin with a mark, as hashtags do, a comment needs a space after its mark.
-    marks = [mark for mark in _COMMENT_MARKS if _begins_names(text, dialect, rows, mark)]
-    if marks:
-        dialect = replace(dialect, comments=tuple(f"{x} " if x in marks else x for x in _COMMENT_MARKS))
-        rows = _sample(text, dialect)
+    dialects = [Dialect(candidate, _COMMENT_MARKS) for candidate in ([separator] if separator else _SEPARATORS)]
+    dialect, rows = _fittest(text, dialects)
+    if not _are_numbered(rows):
+        dialect, rows = _fittest(text, [_sparing_names(text, x) for x in ([dialect] if rows else dialects)])
     if not rows:
         list(dialect.rows(text))  # It raises if the sample was cut short by a fault.
     return dialect, rows
+
+
+def _fittest(text: Text, dialects: list[Dialect]) -> tuple[Dialect, list[Row]]:
+    return max(((dialect, _sample(text, dialect)) for dialect in dialects), key=lambda sample: _fitness(sample[1]))
 
 
 def _sample(text: Text, dialect: Dialect) -> list[Row]:
@@ -143,12 +148,15 @@ def _sample(text: Text, dialect: Dialect) -> list[Row]:
     return rows
 
 
-def _begins_names(text: Text, dialect: Dialect, rows: list[Row], mark: str) -> bool:
-    if mark[0] not in text.content or _are_numbered(rows):
-        return False
+def _sparing_names(text: Text, dialect: Dialect) -> Dialect:
+    """Where names begin with a comment's mark, as hashtags do, a comment needs a space after it."""
     gap = "[ \t]+" if dialect.separator == BLANKS else f'{re.escape(dialect.separator)} *"?'
-    pattern = rf"^(?![#%] ).*?\S{gap}{mark}(?!N/A)\w"
-    return re.search(pattern, text.content, re.MULTILINE) is not None
+
+    def begins_names(mark: str) -> bool:
+        pattern = rf"^(?![#%] ).*?\S{gap}{mark}(?!N/A)\w"
+        return mark[0] in text.content and re.search(pattern, text.content, re.MULTILINE) is not None
+
+    return replace(dialect, comments=tuple(f"{mark} " if begins_names(mark) else mark for mark in dialect.comments))
 
 
 def _fitness(rows: list[Row]) -> tuple[bool, bool, float]:

@@ -1,0 +1,76 @@
+import csv
+import subprocess
+import sys
+
+import pytest
+
+from niello import cli
+
+CAST = 'Source,Target,Weight\nAnn,"Lee, Bo",2\n"Lee, Bo",007,0.5\n007,Ann,1\n=1+1,-4,3\n'
+
+
+@pytest.fixture
+def niello_graph(tmp_path, monkeypatch, capsys):
+    """Runs the command in a folder that holds cast.csv, and returns its status, its output and its errors."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cast.csv").write_text(CAST)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["niello", "graph", *words])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["bfs"], {"Ann": "0", "Lee, Bo": "1", "007": "2"}),
+        (["bfs", "--undirected", "--source", "007"], {"Ann": "1", "Lee, Bo": "1", "007": "0"}),
+        (["sssp", "--source", "Lee, Bo"], {"Ann": "1.5", "Lee, Bo": "0.0", "007": "0.5"}),
+        (["components"], {"-4": "-4", "'=1+1": "-4", "007": "007", "Ann": "007", "Lee, Bo": "007"}),
+        (["bfs", "--source", "=1+1", "--verbatim"], {"=1+1": "0", "-4": "1"}),
+        (["betweenness"], {"-4": "0.0", "'=1+1": "0.0", "007": "1.0", "Ann": "1.0", "Lee, Bo": "1.0"}),
+    ],
+)
+def test_the_output_names_vertices_as_the_file_does(niello_graph, tmp_path, words, expected):
+    status, _, errors = niello_graph(*words, "cast.csv", "--output", "out.csv")
+    header, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines())
+    assert (status, errors, header, dict(rows)) == (0, "", ["vertex", "value"], expected)
+
+
+def test_the_count_of_triangles_is_the_last_word(niello_graph):
+    assert niello_graph("triangles", "cast.csv")[1].split()[-1] == "1"
+
+
+@pytest.mark.parametrize(
+    ("words", "content", "cause"),
+    [
+        (["bfs", "absent.txt"], "", "no file absent.txt"),
+        (["bfs", "."], "", "folder"),
+        (["bfs", "cast.csv", "--source", "lee"], "", "no vertex 'lee'; did you mean 'Lee, Bo'?"),
+        (["bfs", "g", "--source", "2"], "1 3\n", "no vertex '2'"),
+        (["sssp", "g"], "1 2 1\n2 1 -2\n", "negative cycle"),
+        (["pagerank", "g"], "1 2\n2\n", "line 2"),
+        (["pagerank", "g", "--source", "1"], "1 2\n", "takes no --source"),
+        (["pagerank", "g", "--output", "g"], "1 2\n", "overwrite"),
+        (["pagerank", "g", "--columns", "from,to"], "1 2\n", "no column 'from'"),
+        (["pagerank", "g"], "%%MatrixMarket matrix coordinate pattern general\n2 3 0\n", "square"),
+        (["bfs", "g"], "%%MatrixMarket matrix coordinate pattern general\n0 0 0\n", "has none"),
+        (["bfs", "g"], "%%MatrixMarket matrix coordinate pattern general\n9999999999 9999999999 0\n", "limit"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_the_output_alone(niello_graph, tmp_path, words, content, cause):
+    (tmp_path / "g").write_text(content)
+    (tmp_path / "out.csv").write_text("earlier")
+    status, _, errors = niello_graph("--output", "out.csv", *words)
+    assert (status, errors.count("\n")) == (2, 1)
+    assert cause in errors
+    assert ((tmp_path / "g").read_text(), (tmp_path / "out.csv").read_text()) == (content, "earlier")
+
+
+def test_the_package_and_its_command_import_no_graph_library():
+    program = "import sys, niello.cli; print(*{'scipy', 'pyarrow', 'networkx', 'graphblas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []
