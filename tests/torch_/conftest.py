@@ -1,7 +1,12 @@
+import logging
 import warnings
 
 import pytest
 import torch
+
+# pytest listens to loggers that do not propagate, and PyTorch renders every graph for anyone who listens to this one.
+logging.getLogger("torch.__trace").propagate = True
+logging.getLogger("torch.__trace").setLevel(logging.WARNING)
 
 
 @pytest.fixture(autouse=True)

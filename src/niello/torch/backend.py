@@ -15,6 +15,7 @@ from torch._decomp import core_aten_decompositions
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch._guards import TracingContext
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._pytree import tree_leaves
 
 from niello import settings
@@ -22,7 +23,7 @@ from niello.engine.plans import anticipate_compiling
 from niello.errors import ArgumentError
 from niello.runtime import devices
 from niello.runtime.devices import Device
-from niello.torch.importer import is_tensor
+from niello.torch.importer import example_of, is_tensor
 from niello.torch.operators import without_converted
 from niello.torch.part import Part
 from niello.torch.partition import find_obstacles, partition
@@ -30,6 +31,7 @@ from niello.torch.partition import find_obstacles, partition
 # Otherwise Dynamo ends a graph at every boolean subscript. By the time that it calls a back end, it is too late.
 torch._dynamo.config.capture_dynamic_output_shape_ops = True
 
+_GRADIENTS = "a call that needs gradients; for inference, call it under torch.no_grad()"
 _OPTIONS = ("device", "threads")
 _warned: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
 
@@ -50,14 +52,24 @@ def compile_graph(
         _warn_once, _warned.setdefault(InstructionTranslator.current_tx().output.compiler_fn, set())
     )
     if _needs_gradients(module):
-        warn("a call that needs gradients; for inference, call it under torch.no_grad()")
+        warn(_GRADIENTS)
         return module.forward
     threads = options.get("threads", settings.threads() or torch.get_num_threads())
     device = devices.create(options.get("device", "cpu"), threads)
     anticipate_compiling(device.target)
-    compiler = functools.partial(_compile_aten, device, warn)
-    with torch.no_grad():
-        return aot_module_simplified(module, examples, compiler, decompositions=_decompositions())
+
+    def keep_in_pytorch(graph: fx.GraphModule, _: Any) -> Any:
+        warn(_GRADIENTS)
+        return make_boxed_func(graph.forward)
+
+    compiled: Callable[..., Any] = aot_module_simplified(
+        module,
+        examples,
+        fw_compiler=keep_in_pytorch,  # In case autograd has a part in it after all.
+        inference_compiler=functools.partial(_compile_aten, device, warn),
+        decompositions=_decompositions(),
+    )
+    return compiled
 
 
 @functools.cache
@@ -77,13 +89,18 @@ def _compile_aten(device: Device, warn: Callable[..., None], module: fx.GraphMod
     parameters = {placeholders[position] for position in traced.static_input_indices}
 
     def compile_part(part: fx.GraphModule, inputs: list[fx.Node]) -> Callable[..., Sequence[Any]]:
-        fixed = [position for position, node in enumerate(inputs) if node in parameters and is_tensor(node)]
+        fixed = [position for position, node in enumerate(inputs) if node in parameters and _has_fixed_shape(node)]
         compiled = Part(part, fixed, device, warn)
         return lambda *arguments: compiled.run(*arguments)  # A graph can call a function, but not a method.
 
-    obstacles = find_obstacles(module)
+    with unset_fake_temporarily():  # The graph's constants are real.
+        obstacles = find_obstacles(module)
     warn(*obstacles.values())
     return make_boxed_func(partition(module, obstacles, compile_part).forward)
+
+
+def _has_fixed_shape(node: fx.Node) -> bool:
+    return is_tensor(node) and all(isinstance(size, int) for size in example_of(node).shape)
 
 
 def _warn_once(said: set[str], *reasons: str) -> None:

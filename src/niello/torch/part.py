@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,8 @@ from niello.torch.importer import Importer, example_of, is_tensor, number_type
 # Packing takes far longer than a run, so a parameter that changes before so many calls in a row becomes an input.
 _MOST_CHANGES_IN_A_ROW = 3
 
-Stamp = tuple[int, int]
+# For each parameter, by position: where its data is, and how often PyTorch has seen it change.
+Stamps = dict[int, tuple[int, int]]
 
 
 class Part:
@@ -40,6 +41,8 @@ class Part:
     ) -> None:
         self._module, self._parameters, self._device, self._warn = module, parameters, device, warn
         self._packed: dict[tuple[int, ...], _Packed] = {}
+        self._dropped: Stamps = {}
+        self._changes = 0
         self._lock = threading.Lock()
         self._has_failed = False
 
@@ -54,29 +57,39 @@ class Part:
         return results
 
     def _packed_for(self, arguments: Sequence[Any]) -> _Packed:
-        key = tuple([id(arguments[position]) for position in self._parameters])
         with self._lock:
-            old = self._packed.get(key)
-            if old is None:
-                # PyTorch keeps no count of the changes to a tensor that was made in inference mode.
-                fixed, streak = [k for k in self._parameters if not arguments[k].is_inference()], 0
-            elif (stamps := _stamps(arguments, old.fixed)) == old.stamps:
-                old.streak = 0
-                return old
-            else:
-                fixed, streak = old.fixed, old.streak + 1
-                if streak >= _MOST_CHANGES_IN_A_ROW:
-                    fixed, streak = [k for k, now, then in zip(fixed, stamps, old.stamps) if now == then], 0
+            packed = self._packed.get(self._key(arguments))
+            if packed and packed.stamps == _stamps(arguments, packed.stamps):
+                self._changes = 0
+                return packed
+            if stale := packed.stamps if packed else self._dropped:
+                self._note_change(arguments, stale)
+            key, self._dropped = self._key(arguments), {}
+            # PyTorch keeps no count of the changes to a tensor that was made in inference mode.
+            fixed = [position for position in self._parameters if not arguments[position].is_inference()]
             packed = self._packed[key] = _Packed(self._module, arguments, fixed, self._device)
-            packed.streak = streak
-            packed.watchers = [
-                weakref.ref(arguments[k], lambda _: self._packed.pop(key, None)) for k in self._parameters
-            ]
+            packed.watchers = [weakref.ref(arguments[k], lambda _: self._drop(key)) for k in self._parameters]
             return packed
 
+    def _key(self, arguments: Sequence[Any]) -> tuple[int, ...]:
+        return tuple([id(arguments[position]) for position in self._parameters])
 
-def _stamps(arguments: Sequence[Any], positions: Sequence[int]) -> list[Stamp]:
-    return [(arguments[position].data_ptr(), arguments[position]._version) for position in positions]
+    def _drop(self, key: tuple[int, ...]) -> None:
+        """A parameter is gone: it was replaced, or its module was deleted."""
+        if packed := self._packed.pop(key, None):
+            self._dropped = packed.stamps
+
+    def _note_change(self, arguments: Sequence[Any], stale: Stamps) -> None:
+        self._changes += 1
+        if self._changes >= _MOST_CHANGES_IN_A_ROW:
+            now = _stamps(arguments, [k for k in stale if not arguments[k].is_inference()])
+            self._parameters = [position for position in self._parameters if now.get(position) == stale.get(position)]
+            self._changes = 0
+            self._packed.clear()
+
+
+def _stamps(arguments: Sequence[Any], positions: Iterable[int]) -> Stamps:
+    return {position: (arguments[position].data_ptr(), arguments[position]._version) for position in positions}
 
 
 class _Packed:
@@ -86,8 +99,7 @@ class _Packed:
     """
 
     def __init__(self, module: fx.GraphModule, arguments: Sequence[Any], fixed: list[int], device: Device) -> None:
-        self.fixed, self.stamps = fixed, _stamps(arguments, fixed)
-        self.streak = 0
+        self.stamps = _stamps(arguments, fixed)
         self.watchers: list[weakref.ref[torch.Tensor]] = []  # They drop it along with the module.
         source = _Source(module, {position: tensors.shared(arguments[position]) for position in fixed})
         self._variants = Variants(Planner(source, device.target), device)

@@ -1,0 +1,137 @@
+"""What `torch.compile` promises around the operators: parameters, sharing, and what is left to PyTorch."""
+
+import copy
+import gc
+
+import pytest
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+
+import niello
+
+
+def same(compiled, module, x):
+    torch.testing.assert_close(compiled(x), module(x))
+
+
+def test_changed_parameters_are_packed_again(agree):
+    layer, x = torch.nn.Linear(6, 40), torch.randn(3, 6)
+    compiled = agree(layer, (x,))
+    layer.load_state_dict(torch.nn.Linear(6, 40).state_dict())
+    same(compiled, layer, x)
+    layer.weight = torch.nn.Parameter(torch.randn(40, 6))
+    same(compiled, layer, x)
+    layer.weight.data = torch.randn(40, 6)
+    same(compiled, layer, x)
+    for _ in range(5):
+        layer.bias.add_(1)
+        same(compiled, layer, x)
+    for _ in range(5):
+        layer.weight = torch.nn.Parameter(torch.randn(40, 6))
+        same(compiled, layer, x)
+
+
+def test_modules_that_share_a_graph_keep_their_own_parameters_and_let_them_go():
+    compiled, x = torch.compile(lambda layer, x: layer(x), backend="niello"), torch.randn(3, 6)
+    layers = [torch.nn.Linear(6, 40) for _ in range(2)]
+    for number in (0, 1, 0, 1):
+        torch.testing.assert_close(compiled(layers[number], x), layers[number](x))
+    memory = StorageWeakRef(layers.pop().weight.untyped_storage())
+    gc.collect()
+    assert memory.expired()
+
+
+def test_parameters_made_in_inference_mode_are_never_stale(agree):
+    with torch.inference_mode():
+        layer, x = torch.nn.Linear(6, 40), torch.randn(3, 6)
+        compiled = agree(layer, (x,))
+        layer.weight.mul_(2)
+        same(compiled, layer, x)
+
+
+def test_changes_to_inputs_and_buffers_take_effect():
+    class Counter(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(3))
+
+        def forward(self, x):
+            self.total += x.mul_(2)
+            return self.total + 1
+
+    module, x, y = Counter(), torch.ones(3), torch.ones(3)
+    compiled = torch.compile(twin := copy.deepcopy(module), backend="niello")
+    for _ in range(6):
+        torch.testing.assert_close((compiled(x), x, twin.total), (module(y), y, module.total))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_results_have_pytorchs_strides_and_sharing(agree, dynamic):
+    def function(x):
+        y = x + 1
+        return y, y[1:, ::2], x[1], x.clone(), y.clone(), x.T * 2
+
+    x = torch.randn(5, 4).T
+    results = agree(function, (x,), (torch.randn(8, 10)[::2, ::2],), dynamic=dynamic)(x)
+    assert [y.stride() for y in results] == [y.stride() for y in function(x)]
+    memory = [y.untyped_storage().data_ptr() for y in (*results, x)]
+    assert [memory.index(address) for address in memory] == [0, 0, 2, 3, 4, 5, 2]
+    x.resize_(100)
+
+
+def test_numbers_that_vary_between_calls(agree):
+    def function(x, count, factor):
+        return x[:count] * factor + count, x.shape[0] - count
+
+    agree(function, *[(torch.randn(9), n, n / 7) for n in (2, 3, -4, -5, 30)], options={"device": "reference"})
+
+
+def test_an_unknown_operator_runs_in_pytorch_between_compiled_parts(agree):
+    def function(x):
+        return torch.lgamma(torch.lgamma(x.exp().T)).reshape(-1) + x.sum()
+
+    with pytest.warns(UserWarning, match="aten.lgamma") as caught, niello.trace() as trace:
+        agree(function, (torch.rand(3, 4) + 1,), (torch.rand(5, 4) + 1,))
+    assert sum("Niello" in str(each.message) for each in caught) == 1
+    assert {"exp", "add"} <= {op.split("_")[0] for launch in trace.launches for op in launch.ops}
+
+
+@pytest.mark.parametrize(
+    ("function", "named"),
+    [
+        (lambda x: (x.bfloat16() * 2).float() + 1, "bfloat16"),
+        (lambda x: torch.fft.rfft(x + 1).abs() + 1, "fft"),
+        (lambda x: torch.nn.functional.max_pool2d(x[None] + 1, 2, return_indices=True), "max_pool2d"),
+        (lambda x: (x + 1)[1:].as_strided((2, 2), (1, 2), 0) + 1, "as_strided"),
+        (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x + 1,)) + 1, "cond"),
+    ],
+)
+def test_what_is_left_to_pytorch_is_named(agree, function, named):
+    with pytest.warns(UserWarning, match=named):
+        agree(function, (torch.randn(4, 4),), options={"device": "reference"})
+
+
+def test_a_call_that_needs_gradients_runs_in_pytorch():
+    layer = torch.nn.Linear(6, 40)
+    compiled = torch.compile(layer, backend="niello")
+    with torch.enable_grad(), pytest.warns(UserWarning, match="needs gradients") as caught:
+        for rows in (3, 4):
+            compiled(torch.ones(rows, 6)).sum().backward()
+    assert sum("Niello" in str(each.message) for each in caught) == 1
+    assert torch.equal(layer.weight.grad, torch.full((40, 6), 7.0))
+    with torch.enable_grad(), niello.trace() as trace:
+        same(compiled, layer.requires_grad_(False), torch.ones(3, 6))
+    assert trace.launches
+
+
+def test_gradients_may_be_turned_off_inside_the_call():
+    layer = torch.nn.Linear(6, 40)
+    with torch.enable_grad(), niello.trace() as trace:
+        same(torch.compile(lambda x: torch.no_grad()(layer.forward)(x), backend="niello"), layer, torch.ones(3, 6))
+        assert torch.is_grad_enabled()
+    assert trace.launches
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(Exception, match="there is no option 'thread'"):
+        torch.compile(torch.sin, backend="niello", options={"thread": 1})(torch.ones(2))
