@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from mlir_modules import MATMUL, tensor_function
+from mlir_modules import MATMUL, random_generic, tensor_function
 
 import niello.mlir
 
@@ -70,6 +70,22 @@ def test_layers_are_fused_and_vectorised(rng, rows):
     assert not [
         line for line in scheduled.splitlines() if "math.tanh" in line and "vector<" not in line and rows != "?"
     ]
+
+
+def test_product_of_zeros_with_nothing_after_it(rng):
+    a, b, c = T("30x9"), T("9x70"), T("30x70")
+    body = f"""%zero = arith.constant 0.0 : f32
+        %e = tensor.empty() : {c}
+        %zeros = linalg.fill ins(%zero : f32) outs(%e : {c}) -> {c}
+        %r = linalg.matmul ins(%a0, %a1 : {a}, {b}) outs(%zeros : {c}) -> {c}"""
+    x, w = floats(rng, (30, 9), (9, 70))
+    check(tensor_function([a, b], c, body), [x, w], x @ w)
+
+
+@pytest.mark.parametrize("seed", [*range(16), 76])
+def test_random_generic_operation_matches_its_plain_lowering(seed):
+    source, arrays = random_generic(seed)
+    assert niello.mlir.jit(source).verify(*arrays) < 1e-4
 
 
 def structured(name, attributes=""):

@@ -286,3 +286,19 @@ def test_file_as_a_model_and_on_the_command_line(rng, tmp_path, kind):
     path.write_text("func.func @f(")
     failed = subprocess.run(command, capture_output=True, text=True)
     assert (failed.returncode, "Traceback" in failed.stderr, f"{path}:1:" in failed.stderr) == (2, False, True)
+
+
+@pytest.mark.parametrize("source", [SMALL, FREE], ids=["static", "dynamic"])
+def test_schedule_with_forall_masks_and_its_own_bufferization(rng, source):
+    any_op = "!transform.any_op"
+    schedule = schedule_text(
+        f"%a, %all = transform.structured.tile_using_forall %op tile_sizes [3, 4] : ({any_op}) -> ({any_op}, {any_op})",
+        f"%b, %k = transform.structured.tile_using_for %a tile_sizes [0, 0, 2] : ({any_op}) -> ({any_op}, {any_op})",
+        f"transform.structured.vectorize %b vector_sizes [3, 4, 2] : {any_op}",
+        f'%f = transform.structured.match ops{{["func.func"]}} in %root : ({any_op}) -> {any_op}',
+        f"transform.apply_patterns to %f {{ transform.apply_patterns.vector.lower_masked_transfers }} : {any_op}",
+        "%new = transform.bufferization.one_shot_bufferize %root {bufferize_function_boundaries = true}",
+        f": ({any_op}) -> {any_op}",
+    ).replace("readonly", "consumed")
+    a, b, c = operands(rng)
+    np.testing.assert_allclose(jit(source, schedule)(a, b, c), c + a @ b, atol=1e-5)

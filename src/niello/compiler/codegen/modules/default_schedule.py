@@ -23,7 +23,7 @@ from niello.compiler.codegen.modules.reading import apply_schedule, walk
 from niello.compiler.tiling import most_tile_rows
 from niello.runtime.target import Target
 
-_MARK = "niello.vectorize"
+_PRODUCT, _OTHER = "niello.contract", "niello.vectorize"
 _NAMED_MAPS = "elementwise map add sub mul div max min exp log abs ceil floor negf reciprocal round sqrt rsqrt square"
 _NAMED_MAPS += " tanh erf powf select broadcast"
 # With fewer rows than this, copying a panel costs more than reading it densely saves.
@@ -121,7 +121,7 @@ def _fuse_maps(root: ir.Value) -> None:
 
 
 def _chains(ops: list[_Op]) -> list[list[_Op]]:
-    """The operations that share loops: a contraction, with the map that initialises it and the one that follows it."""
+    """The operations that share loops: a contraction and the map that follows it, with the one that initialises it."""
     chains = {op.operation: [op] for op in ops if op.can_be_tiled}
     by_operation = {op.operation: op for op in ops if op.can_be_tiled}
 
@@ -134,20 +134,27 @@ def _chains(ops: list[_Op]) -> list[list[_Op]]:
         return producer if is_aligned and producer.operation.block == op.operation.block else None
 
     for op in by_operation.values():
-        if op.reduced:
-            start = sole_producer(op, -1)
-            found = [start] if start and not start.reduced and len(chains[start.operation]) == 1 else []
-            found = found if _has_register_tile(op) else []
-        else:
-            producers = filter(None, (sole_producer(op, position) for position in range(len(op.inputs))))
-            found = [producer for producer in producers if _has_register_tile(producer)][:1]
-        if found and len(op.operation.results) == 1:
-            chains[op.operation][:0] = chains.pop(found[0].operation)
+        producers = filter(None, (sole_producer(op, position) for position in range(len(op.inputs))))
+        product = next(filter(_has_register_tile, producers), None)
+        if product is None or op.reduced or len(op.operation.results) != 1:
+            continue
+        chains[op.operation][:0] = chains.pop(product.operation)
+        # MLIR cannot fuse what initialises the last operation of a chain, only an earlier one.
+        start = sole_producer(product, -1)
+        if start and not start.reduced and len(chains[start.operation]) == 1:
+            chains[op.operation][:0] = chains.pop(start.operation)
     return list(chains.values())
 
 
 def _has_register_tile(op: _Op) -> bool:
     return bool(op.reduced) and op.column is not None and op.element_bytes is not None
+
+
+def _is_matrix_product(op: _Op) -> bool:
+    """Only these become a `vector.contract`. MLIR builds or lowers one wrongly for many other shapes."""
+    if not _has_register_tile(op) or len(op.reduced) != 1 or not linalg.isa_contraction_op(op.operation):
+        return False
+    return all(op.reduced[0] in loops for loops in op.inputs) and all(x in op.axes[0] + op.axes[1] for x in op.parallel)
 
 
 def _schedule_chain(chain: list[_Op], tiles: list[ir.Value], target: Target) -> None:
@@ -207,7 +214,7 @@ def _mark(chain: list[_Op], tiles: list[ir.Value]) -> None:
     """Handles do not outlive peeling, but a mark does."""
     for op, tile in zip(chain, tiles):
         if op.element_bytes:
-            transform.annotate(tile, _MARK)
+            transform.annotate(tile, _PRODUCT if _is_matrix_product(op) else _OTHER)
 
 
 def _peel_if_ragged(op: _Op, loops: dict[int, ir.Value], loop: int | None, size: int) -> None:
@@ -221,7 +228,20 @@ def _vectorize_marked(root: ir.Value) -> None:
         structured.apply_patterns_linalg_tiling_canonicalization()
         memref_patterns.apply_patterns_memref_resolve_ranked_shaped_type_result_dims()
     schedules.canonicalize(functions)
-    marked = structured.structured_match(transform.any_op_t(), root, op_attrs={_MARK: ir.UnitAttr.get()})
+    _vectorize(root, _PRODUCT)
+    with schedules.patterns(functions):
+        vector_patterns.apply_patterns_vector_transfer_permutation_patterns()
+        vector_patterns.apply_patterns_vector_reduction_to_contract()
+    _vectorize(root, _OTHER)
+    with schedules.patterns(functions):
+        vector_patterns.apply_patterns_vector_transfer_permutation_patterns()
+        memref_patterns.apply_patterns_memref_fold_memref_alias_ops()
+    schedules.keep_in_registers(root)
+    structured.structured_hoist_redundant_vector_transfers(transform.any_op_t(), functions)
+
+
+def _vectorize(root: ir.Value, mark: str) -> None:
+    marked = structured.structured_match(transform.any_op_t(), root, op_attrs={mark: ir.UnitAttr.get()})
     each = transform.ForeachOp([], [marked])
     with ir.InsertionPoint(each.body):
         # A remainder of dynamic size cannot be vectorised, nor can every body.
@@ -230,12 +250,3 @@ def _vectorize_marked(root: ir.Value) -> None:
             structured.VectorizeOp(attempt.bodyTarget)
             transform.yield_()
         transform.yield_()
-    with schedules.patterns(functions):
-        vector_patterns.apply_patterns_vector_transfer_permutation_patterns()
-        vector_patterns.apply_patterns_vector_reduction_to_contract()
-        vector_patterns.apply_patterns_vector_sink_ops()
-        memref_patterns.apply_patterns_memref_fold_memref_alias_ops()
-    schedules.keep_in_registers(root)
-    structured.structured_hoist_redundant_vector_transfers(transform.any_op_t(), functions)
-    with schedules.patterns(schedules.match(root, "func.func")):
-        vector_patterns.apply_patterns_vector_cast_away_vector_leading_one_dim()
