@@ -29,7 +29,7 @@ class Function:
         """Returns None, the one result, or a tuple. A memref is changed in place, and a tensor never."""
         arrays = self._arrays(arguments)
         for number in self.kernel.written:
-            if arrays[number] is not arguments[number] and arrays[number].flags.owndata:
+            if arrays[number].size and not np.may_share_memory(arrays[number], arguments[number]):
                 raise ArgumentError(f"input 'arg{number}' is written to, so it must be an array in native byte order")
         results, _ = self.kernel.call(arrays)
         return None if not results else results[0] if len(results) == 1 else tuple(results)
