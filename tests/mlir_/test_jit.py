@@ -187,13 +187,14 @@ print(result.value, memref_array(memref_descriptor(x), x.dtype).tolist())'''
     assert result.stdout == "6.0 [8.0, 6.0, 4.0, 2.0, 0.0]\n", result.stderr
 
 
-def test_mlir_stays_out_of_the_callers_process():
+def test_mlir_stays_out_of_the_callers_process_even_if_that_is_mlir_py(tmp_path):
     script = f"""
 import sys, niello.mlir, niello.stablehlo
 from niello.mlir.schedules import match, tile
 niello.mlir.jit({SMALL!r}, lambda module: tile(match(module, "linalg.matmul"), [2]))
 assert not {{"mlir", "jax"}} & sys.modules.keys()"""
-    subprocess.run([sys.executable, "-c", script], check=True)
+    (tmp_path / "mlir.py").write_text(script)
+    subprocess.run([sys.executable, tmp_path / "mlir.py"], check=True)
 
 
 def test_wrong_arrays_are_refused(rng):

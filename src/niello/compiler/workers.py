@@ -44,7 +44,9 @@ class _Worker:
     def __init__(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the worker)
         # A plain subprocess, unlike multiprocessing, never runs the user's script again.
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
+        # A script that is called mlir.py would hide the package from it.
+        path = [folder for folder in sys.path if folder and not os.path.isfile(os.path.join(folder, "mlir.py"))]
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(path), "OPENBLAS_NUM_THREADS": "1"}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "niello.compiler.codegen.worker"],
             stdin=subprocess.PIPE,
