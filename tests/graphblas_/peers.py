@@ -7,7 +7,7 @@ import numpy as np
 
 from niello import graphblas as ours
 
-_NAMES = "Matrix Vector Scalar unary binary monoid semiring select indexunary dtypes io replace"
+_NAMES = "Matrix Vector Scalar unary binary monoid semiring select indexunary op agg dtypes io replace"
 
 
 def namespace(library):

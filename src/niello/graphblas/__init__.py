@@ -1,6 +1,6 @@
 """GraphBLAS, spelled like python-graphblas. Statements are recorded, and run fused when a result is looked at."""
 
-from niello.graphblas import binary, dtypes, exceptions, indexunary, io, monoid, select, semiring, unary
+from niello.graphblas import agg, binary, dtypes, exceptions, indexunary, io, monoid, op, select, semiring, unary
 from niello.graphblas.core.base import REPLACE as replace
 from niello.graphblas.core.matrix import Matrix
 from niello.graphblas.core.placement import use
@@ -11,12 +11,14 @@ __all__ = [
     "Matrix",
     "Scalar",
     "Vector",
+    "agg",
     "binary",
     "dtypes",
     "exceptions",
     "indexunary",
     "io",
     "monoid",
+    "op",
     "replace",
     "select",
     "semiring",

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from niello.engine.lazy import Product
+from niello.errors import ArgumentError
 from niello.graphblas.core.operators import catalog, registry
-from niello.graphblas.core.operators.kinds import Typed, TypedMonoid
+from niello.graphblas.core.operators.aggregators import AGGREGATORS, Aggregator, TypedAggregator
+from niello.graphblas.core.operators.kinds import Monoid, Typed, TypedMonoid
 from niello.graphblas.core.recipes import shapes
 from niello.graphblas.core.recipes.base import Recipe, at_position, blank, interned, transposed_among
 from niello.graphblas.dtypes import BOOL, DataType
 from niello.ir import sparse
 from niello.ir.builder import Value
 from niello.ir.composites import shapes as dense
+from niello.ir.composites.elementwise import cast
 from niello.ir.dtypes import INT64
 from niello.ir.sparse.functions import choose, is_uniform
 
@@ -124,25 +128,51 @@ def kronecker(op: Any, left: DataType, right: DataType, *are_transposed: bool) -
 
 @interned
 def reduce_rows(name: str, op: Any, dtype: DataType, is_transposed: bool) -> Recipe:
-    typed = registry.typed_monoid(op, f"the operator of {name}", dtype)
+    typed = _reduction(name, op, dtype)
 
     def compute(matrix: sparse.Matrix, mask: sparse.Mask | None) -> sparse.Vector:
-        return sparse.reduce_rows(matrix, reducer(typed), mask)
+        return _reduced(typed, matrix, lambda x, monoid: sparse.reduce_rows(x, reducer(monoid), mask))
 
-    return Recipe(name, typed.type, compute, typed, transposed_among(is_transposed), takes_mask=True, keeps_dense=True)
+    transposed = transposed_among(is_transposed)
+    return Recipe(name, typed.return_type, compute, typed, transposed, takes_mask=True, keeps_dense=True)
 
 
 @interned
 def reduce(name: str, op: Any, dtype: DataType, allow_empty: bool) -> Recipe:
-    typed = registry.typed_monoid(op, f"the operator of {name}", dtype)
+    typed = _reduction(name, op, dtype)
+    if not allow_empty and isinstance(typed, TypedAggregator):
+        raise ArgumentError(f"{typed} has no identity, so allow_empty may not be False")
+
+    def total(x: Any, monoid: TypedMonoid) -> sparse.Vector:
+        return sparse.reduce(x, reducer(monoid))
 
     def compute(x: sparse.Vector | sparse.Matrix) -> sparse.Vector:
-        total = sparse.reduce(x, monoid := reducer(typed))
+        result = _reduced(typed, x, total)
         if allow_empty:
-            return total
-        if monoid.identity == typed.identity:
-            return sparse.Vector.full(total.values, 1)
-        identity = x.builder.constant([typed.identity], monoid.dtype)
-        return sparse.Vector.full(choose(total.present, total.values, identity), 1)
+            return result
+        if reducer(typed).identity == typed.identity:
+            return sparse.Vector.full(result.values, 1)
+        identity = x.builder.constant([typed.identity], result.dtype)
+        return sparse.Vector.full(choose(result.present, result.values, identity), 1)
 
-    return Recipe(name, typed.type, compute, typed)
+    return Recipe(name, typed.return_type, compute, typed)
+
+
+def _reduction(name: str, op: Any, dtype: DataType) -> Any:
+    found = AGGREGATORS.get(op, op) if isinstance(op, str) and op not in catalog.BINARY else op
+    if isinstance(found, Aggregator | TypedAggregator):
+        return registry.typed(found, dtype)
+    return registry.typed_monoid(found, f"the operator of {name}", dtype)
+
+
+def _reduced(op: Any, x: Any, reduce_by: Callable[[Any, TypedMonoid], sparse.Vector]) -> sparse.Vector:
+    if isinstance(op, TypedMonoid):
+        return reduce_by(x, op)
+    totals: list[sparse.Vector] = []
+
+    def total(monoid: Monoid, values: Value) -> Value:
+        totals.append(reduce_by(x.with_entries(values, x.present), monoid[values.dtype]))
+        return totals[-1].values
+
+    values = op.parent.aggregate(cast(x.values, op.type.np_type), total)
+    return totals[0].with_entries(values, totals[0].present)
