@@ -98,7 +98,6 @@ def test_pickles_and_copies():
         for twin in (pickle.loads(pickle.dumps(x)), copy.copy(x), copy.deepcopy(x)):
             assert twin is not x and twin.isequal(x, check_dtype=True)
     assert pickle.loads(pickle.dumps(A)).name == "edges"
-    assert pickle.loads(pickle.dumps(binary.plus[int])) is binary.plus[int]
 
 
 def test_printing():

@@ -24,7 +24,27 @@ def awkward(dtype):
     if np_type.kind == "b":
         return np.array([False, True])
     if np_type.kind == "f":
-        numbers = [0.0, -0.0, 0.1, 0.5, -0.5, 1, -1, 2.5, -3.5, 3, 4, 8, 27, 1000, 1e-30, -1e30, np.inf, -np.inf, np.nan]
+        numbers = [
+            0.0,
+            -0.0,
+            0.1,
+            0.5,
+            -0.5,
+            1,
+            -1,
+            2.5,
+            -3.5,
+            3,
+            4,
+            8,
+            27,
+            1000,
+            1e-30,
+            -1e30,
+            np.inf,
+            -np.inf,
+            np.nan,
+        ]
         return np.array(numbers, np_type)
     limits = np.iinfo(np_type)
     numbers = [0, 1, 2, 3, 7, 8, 9, 64, 100, limits.max] + [-1, -2, -7, -8, limits.min] * (np_type.kind == "i")

@@ -17,6 +17,7 @@ from niello.engine.lazy.access import (
     read_scalar,
     read_vector,
     scalar,
+    scalar_maker,
     set_element,
     vector,
 )
@@ -41,6 +42,7 @@ __all__ = [
     "record",
     "release",
     "scalar",
+    "scalar_maker",
     "set_element",
     "setting",
     "use",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from niello.engine.lazy import queue
@@ -19,6 +21,23 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Lazy:
 def scalar(value: Number, dtype: DType) -> Lazy:
     """`value` must fit `dtype`."""
     return Lazy((), dtype, scalar_form(dtype), 1, value)
+
+
+def scalar_maker(dtype: DType) -> Callable[[Number], Lazy]:
+    """`scalar` for one type. It takes half the time, for the numbers in a loop."""
+    form, new = scalar_form(dtype), object.__new__
+
+    def make(value: Number) -> Lazy:
+        result = new(Lazy)
+        result.shape = ()
+        result.dtype = dtype
+        result.form = form
+        result.store = value
+        result.count = result.holders = 1
+        result.operation = None
+        return result
+
+    return make
 
 
 def vector(size: int, indices: Array, values: Array) -> Lazy:

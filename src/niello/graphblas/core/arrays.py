@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def extent(value: Any, role: str) -> int:
 
 def require_room(count: int) -> None:
     if count > MOST_ENTRIES:
-        raise OutOfMemory(f"a Matrix may have at most {MOST_ENTRIES} entries, and this one would have {count}")
+        raise OutOfMemory(f"a collection may have at most {MOST_ENTRIES} entries, and this one would have {count}")
 
 
 def cast_number(number: Number, source: DataType, target: DataType) -> Number:
@@ -47,14 +48,18 @@ def cast_number(number: Number, source: DataType, target: DataType) -> Number:
 def _as_array(given: Any) -> Array:
     if hasattr(given, "__dlpack__") and not hasattr(given, "__array__"):
         return np.from_dlpack(given)
-    return np.asarray(given)
+    try:
+        return np.asarray(given)
+    except ValueError:
+        raise InvalidValue("the rows of a nested list differ in length, so it is not rectangular") from None
 
 
 def values_of(given: Any, dtype: Any = None) -> Array:
     """An array of a supported type. It may be the caller's own."""
     array = _as_array(given)
+    require_room(array.size)
     wanted = lookup_dtype(array.dtype if dtype is None else dtype).np_type
-    if array.dtype.kind not in "biufO":
+    if array.dtype.kind not in "biuf" and not (array.dtype == object and all(isinstance(x, Real) for x in array.flat)):
         raise DataTypeError(f"values must be real numbers, not {array.dtype}")
     try:
         # Python's integers go straight to the type: on their own, large and small ones together would be floats.

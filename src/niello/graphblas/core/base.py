@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 import itertools
+from types import FunctionType
 from typing import Any, ClassVar, Self
 
 from niello.engine import lazy
 from niello.errors import ArgumentError
 from niello.graphblas.core import formatting, statements
-from niello.graphblas.core.expressions import Deferred, Expression, ewise_shape
+from niello.graphblas.core.expressions import Deferred, Expression, ewise_shape, expression
 from niello.graphblas.core.masks import Mask, as_mask
 from niello.graphblas.core.operand import (
-    LITERAL_TYPES,
     Operand,
     collection_operand,
-    describe,
     require_bool,
     scalar_operand,
 )
-from niello.graphblas.core.operators import registry
 from niello.graphblas.core.operators.catalog import BINARY, MONOIDS
-from niello.graphblas.core.operators.kinds import TypedBinary
 from niello.graphblas.core.operators.registry import cacheable
 from niello.graphblas.core.recipes import elementwise
-from niello.graphblas.core.recipes.base import FILL, copy, interned
+from niello.graphblas.core.recipes.base import style_of
+from niello.graphblas.core.statements import InputMaskedUpdater, Updater
 from niello.graphblas.dtypes import DataType, lookup_dtype
-from niello.graphblas.exceptions import DimensionMismatch
 
 _serials = itertools.count()
+_MASK_KINDS = frozenset(Mask.__subclasses__())
 
 
 class _Replace:
@@ -46,28 +44,29 @@ class Readable(Operand):
 
     def apply(self, op: Any, right: Any = None, *, left: Any = None) -> Expression:
         """Map each entry: by a unary operator, by a binary one with `left` or `right` bound, or by its indices too."""
-        op, takes_thunk = elementwise.applicable(cacheable(op), left is not None or right is not None)
-        right = False if right is None and takes_thunk else right
-        left = None if left is None else scalar_operand(left, "`left` of apply")
-        right = None if right is None else scalar_operand(right, "`right` of apply")
-        types = (None if left is None else left.dtype, None if right is None else right.dtype)
-        recipe = elementwise.apply(op, self.dtype, self._is_transposed, *types)
-        bound = right if left is None else left
-        return Expression(recipe, (self,) if bound is None else (self, bound), self.shape)
+        if type(op) is FunctionType:
+            op = cacheable(op)
+        if left is None and right is None:
+            return expression(elementwise.apply(op, self.dtype, self._is_transposed, None, False), (self,), self.shape)
+        if left is not None and right is not None:
+            raise ArgumentError("apply takes `left` or `right`, not both")
+        bound = scalar_operand(right if left is None else left, "the scalar of apply")
+        recipe = elementwise.apply(op, self.dtype, self._is_transposed, bound.dtype, right is None)
+        return expression(recipe, (self, bound), self.shape)
 
     def select(self, op: Any, thunk: Any = None) -> Expression:
         """Keep the entries that pass a test, or that a mask lets through."""
-        if not isinstance(op, Mask | Operand):
+        if not isinstance(op, (Mask, Operand)):
             thunk = scalar_operand(False if thunk is None else thunk, "the thunk of select")
             recipe = elementwise.select(cacheable(op), self.dtype, self._is_transposed, thunk.dtype)
-            return Expression(recipe, (self, thunk), self.shape)
+            return expression(recipe, (self, thunk), self.shape)
         mask = as_mask(op)
         if thunk is not None:
             raise ArgumentError("select takes no thunk with a mask")
         if mask.parent.shape != self.shape:
             raise statements.mask_mismatch(mask, self.shape)
         recipe = elementwise.select_by_mask(self.dtype, self._is_transposed, mask.structure, mask.complement)
-        return Expression(recipe, (self, mask.parent), self.shape)
+        return expression(recipe, (self, mask.parent), self.shape)
 
     def ewise_add(self, other: Any, op: Any = MONOIDS["plus"]) -> Expression:
         """Over the union of the entries. One that only one operand has passes through."""
@@ -75,14 +74,14 @@ class Readable(Operand):
         recipe = elementwise.ewise_add(
             cacheable(op), self.dtype, other.dtype, self._is_transposed, other._is_transposed
         )
-        return Expression(recipe, (self, other), shape)
+        return expression(recipe, (self, other), shape)
 
     def ewise_mult(self, other: Any, op: Any = BINARY["times"]) -> Expression:
         """Over the intersection of the entries."""
         other, shape = self._partner(other, "ewise_mult")
         op = cacheable(op)
         recipe = elementwise.ewise_mult(op, self.dtype, other.dtype, self._is_transposed, other._is_transposed)
-        return Expression(recipe, (self, other), shape)
+        return expression(recipe, (self, other), shape)
 
     def ewise_union(self, other: Any, op: Any, left_default: Any, right_default: Any) -> Expression:
         """Over the union of the entries. A default stands in for the operand that lacks one."""
@@ -90,7 +89,7 @@ class Readable(Operand):
         left, right = scalar_operand(left_default, "left_default"), scalar_operand(right_default, "right_default")
         types = (self.dtype, other.dtype, left.dtype, right.dtype)
         recipe = elementwise.ewise_union(cacheable(op), types, self._is_transposed, other._is_transposed)
-        return Expression(recipe, (self, other, left, right), shape)
+        return expression(recipe, (self, other, left, right), shape)
 
     def _partner(self, other: Any, method: str) -> tuple[Any, tuple[int, ...]]:
         if type(other) is type(self) and other.shape == self.shape:
@@ -135,14 +134,6 @@ class Readable(Operand):
         return formatting.as_html(self)
 
 
-@interned
-def _accumulator(op: Any, dtype: DataType) -> TypedBinary:
-    accum = registry.typed_binary(op, "an accumulator", dtype)
-    if accum.is_positional:
-        raise ArgumentError(f"an accumulator may not be positional, as {accum} is")
-    return accum
-
-
 class Container(Readable):
     """It holds one lazy value, and each statement puts another in its place."""
 
@@ -151,10 +142,16 @@ class Container(Readable):
     _name: str | None
 
     @classmethod
+    def _register(cls, rank: int) -> None:
+        Operand.kinds[rank] = cls
+        Deferred._forward(cls)
+
+    @classmethod
     def _of(cls, value: lazy.Lazy, dtype: DataType, name: str | None = None) -> Self:
         """It takes over the caller's hold on `value`."""
         self = object.__new__(cls)
-        self._lazy, self.dtype, self.shape, self._name = value, dtype, value.shape, name
+        self._lazy = value
+        self.dtype, self.shape, self._name = dtype, value.shape, name
         return self
 
     def __del__(self) -> None:
@@ -182,68 +179,51 @@ class Container(Readable):
         return self.dup(name=self._name)
 
     def __call__(
-        self, *parts: Any, mask: Any = None, accum: Any = None, replace: bool = False, input_mask: Any = None
+        self,
+        first: Any = None,
+        second: Any = None,
+        third: Any = None,
+        /,
+        mask: Any = None,
+        accum: Any = None,
+        replace: bool = False,
+        input_mask: Any = None,
     ) -> Updater:
         """Say how the next `<<` writes. A mask, an accumulator and `replace` may also come in any order, unnamed."""
-        for part in parts:
-            if isinstance(part, (Mask, Operand)):
-                if mask is not None:
-                    raise ArgumentError("only one mask may be given")
-                mask = part
-            elif part is REPLACE:
-                replace = True
-            elif accum is None:
-                accum = part
-            else:
-                raise ArgumentError("only one accumulator may be given")
-        if not isinstance(mask, Mask):
-            if mask is not None:
-                mask = as_mask(mask)
-            elif replace and input_mask is None:
-                raise ArgumentError("`replace` clears what a mask forbids, so it needs a mask")
-        updater = Updater()
+        if second is None and third is None and mask is None and type(first) in _MASK_KINDS:
+            mask = first
+        else:
+            mask, accum, replace = _sorted_out((first, second, third), mask, accum, replace)
+        if input_mask is None:
+            updater = Updater()
+        elif mask is None:
+            updater, mask = InputMaskedUpdater(), as_mask(input_mask)
+        else:
+            raise ArgumentError("`mask` and `input_mask` may not both be given")
         updater._output = self
         updater._mask = mask
-        updater._accum = accum if accum is None else _accumulator(cacheable(accum), self.dtype)
-        updater._replace = bool(replace)
-        updater._input_mask = input_mask
+        updater._style = style_of(
+            self.dtype, None if mask is None else type(mask), None if accum is None else cacheable(accum), replace
+        )
         return updater
 
     def _update(self, source: Any, mask: Mask | None = None, accum: Any = None, replace: bool = False) -> None:
-        operands: tuple[lazy.Lazy, ...]
-        if type(source) is Expression and source.shape == self.shape:
-            recipe, given = source._recipe, source._operands
-            operands = (given[0]._lazy, given[1]._lazy) if len(given) == 2 else tuple([x._lazy for x in given])
-        elif (dtype := LITERAL_TYPES.get(type(source))) is not None and -(2**63) <= source < 2**63:
-            recipe, operands = FILL, (lazy.scalar(source, dtype.np_type),)
-        elif isinstance(source, Deferred) and source.shape == self.shape:
-            self._update(source._expression(), mask, accum, replace)
-            return
-        elif isinstance(source, Readable) and source.shape == self.shape:
-            if mask is None and accum is None and source.dtype is self.dtype and not source._is_transposed:
-                self._become(lazy.hold(source._lazy))
-                return
-            recipe, operands = copy(source._is_transposed), (source._lazy,)
-        elif isinstance(source, Operand) and source.shape:
-            error = DimensionMismatch if source.ndim == self.ndim else ArgumentError
-            raise error(f"{describe(source)} cannot be written to {describe(self)}")
-        else:
-            # Until the statement holds the value, this name does.
-            source = scalar_operand(source, f"what is written to {describe(self)}", may_be_empty=True)
-            recipe, operands = FILL, (source._lazy,)
-        self._lazy = statements.record(recipe, operands, self._lazy, self.dtype, mask, accum, replace)
+        updater = Updater()
+        updater._output = self
+        updater._mask = mask
+        updater._style = style_of(self.dtype, None if mask is None else type(mask), accum, replace)
+        updater << source
+
+    __lshift__ = _update
 
     def update(self, source: Any) -> None:
         """Write an expression, a collection, or a scalar for every position. `<<` does the same."""
         self._update(source)
 
-    def __lshift__(self, source: Any) -> None:
-        self._update(source)
-
     def _accumulate(self, other: Any, op: str) -> Self:
         """A collection is accumulated, so its entries are added to these. A scalar only meets those that there are."""
         if not self.shape or (isinstance(other, Operand) and other.ndim == self.ndim):
-            self._update(other, None, _accumulator(BINARY[op], self.dtype))
+            self._update(other, None, BINARY[op])
         elif isinstance(other, Operand) and other.shape:
             self._update(self.ewise_add(other, BINARY[op]))
         else:
@@ -296,33 +276,18 @@ def _bools(other: Any, symbol: str) -> Any:
     return other
 
 
-class Updater:
-    """`output(mask, accum, replace)`, which waits for `<<`, perhaps after an index."""
-
-    __slots__ = ("_accum", "_input_mask", "_mask", "_output", "_replace")
-    _output: Any
-    _mask: Mask | None
-    _accum: TypedBinary | None
-    _replace: bool
-    _input_mask: Any
-
-    def __lshift__(self, source: Any) -> None:
-        mask = self._mask
-        if self._input_mask is not None:
-            if mask is not None or not hasattr(type(source), "_mask_of_part"):
-                raise ArgumentError("`input_mask` goes only with extracting, and not together with `mask`")
-            mask = source._mask_of_part(self._input_mask)
-        self._output._update(source, mask, self._accum, self._replace)
-
-    update = __lshift__
-
-    def __getitem__(self, keys: Any) -> Any:
-        return self._output[keys]._through(self, masks_part=False)
-
-    def __setitem__(self, keys: Any, source: Any) -> None:
-        self[keys] << source
-
-    def __delitem__(self, keys: Any) -> None:
-        self[keys] << Operand.kinds[0](self._output.dtype)
-
-    __iter__ = None  # Python would otherwise iterate by indexing.
+def _sorted_out(parts: tuple[Any, ...], mask: Any, accum: Any, replace: bool) -> tuple[Mask | None, Any, bool]:
+    for part in parts:
+        if part is None:
+            continue
+        if part is REPLACE:
+            replace = True
+        elif isinstance(part, (Mask, Operand)):
+            if mask is not None:
+                raise ArgumentError("only one mask may be given")
+            mask = part
+        elif accum is None:
+            accum = part
+        else:
+            raise ArgumentError("only one accumulator may be given")
+    return None if mask is None else as_mask(mask), accum, replace

@@ -11,24 +11,26 @@ from niello.engine import lazy
 from niello.errors import ArgumentError
 from niello.graphblas.core import arrays
 from niello.graphblas.core.base import Container, Readable
-from niello.graphblas.core.expressions import Expression
+from niello.graphblas.core.expressions import Expression, expression
 from niello.graphblas.core.indexing import Selection, parse_keys
 from niello.graphblas.core.masks import Mask, StructuralMask, ValueMask
-from niello.graphblas.core.operand import Given, collection_operand, scalar_operand
+from niello.graphblas.core.operand import LITERALS, collection_operand, given, scalar_operand
 from niello.graphblas.core.operators.catalog import BINARY, MONOIDS
 from niello.graphblas.core.recipes import elementwise, products, shapes
 from niello.graphblas.dtypes import INT64, lookup_dtype, unify
 from niello.graphblas.exceptions import OutputNotEmpty
 from niello.ir.dtypes import Array
 
+_WHOLE = slice(None)
 
-def offset_operand(offset: int) -> Given:
+
+def offset_operand(offset: int) -> Any:
     """No axis is longer than this bound, so an offset beyond it moves everything out just the same."""
-    return Given(lazy.scalar(max(-(2**32), min(offset, 2**32)), INT64.np_type))
+    return given(lazy.scalar(max(-(2**32), min(offset, 2**32)), INT64.np_type))
 
 
-def shape_operand(*shape: int) -> Given:
-    return Given(lazy.empty(shape, INT64.np_type))
+def shape_operand(*shape: int) -> Any:
+    return given(lazy.empty(shape, INT64.np_type))
 
 
 class Indexable(Readable):
@@ -46,7 +48,7 @@ class Indexable(Readable):
         indices: Any = parse_keys(keys, self.shape)
         if not all(isinstance(index, int) for index in indices):
             raise ArgumentError(f"one entry is named by integers, not by {keys!r}")
-        return lazy.get_element(self._lazy, *indices[:: -1 if self._is_transposed else 1])
+        return self._get_element(indices)
 
     def isequal(self, other: Any, *, check_dtype: bool = False) -> bool:
         """Whether both have the same shape, the same entries and equal values."""
@@ -58,7 +60,7 @@ class Indexable(Readable):
         other = collection_operand(other, "the other operand of isclose", self.ndim)
         recipe = elementwise.is_close(unify(self.dtype, other.dtype), self._is_transposed, other._is_transposed)
         tolerances = (scalar_operand(float(tolerance), "a tolerance") for tolerance in (rel_tol, abs_tol))
-        matches = Expression(recipe, (self, other, *tolerances), self.shape)
+        matches = expression(recipe, (self, other, *tolerances), self.shape)
         return self._is_alike(other, check_dtype) and self._all_true(matches)
 
     def _is_alike(self, other: Any, check_dtype: bool) -> bool:
@@ -71,12 +73,12 @@ class Indexable(Readable):
         return bool(count.value == self.nvals)
 
     def _reduce(self, name: str, op: Any, allow_empty: bool) -> Expression:
-        return Expression(products.reduce(name, op, self.dtype, bool(allow_empty)), (self,), ())
+        return expression(products.reduce(name, op, self.dtype, bool(allow_empty)), (self,), ())
 
     def _repositioned(self, name: str, offsets: tuple[Any, ...], shape: tuple[int, ...]) -> Expression:
         moves = (offset_operand(arrays.integer(offset, "an offset")) for offset in offsets)
         recipe = shapes.reposition(name, self.ndim, self.dtype, self._is_transposed)
-        return Expression(recipe, (self, shape_operand(*shape), *moves), shape)
+        return expression(recipe, (self, shape_operand(*shape), *moves), shape)
 
     def to_dense(self, fill_value: Any = None, dtype: Any = None) -> Array:
         """An array with `fill_value` wherever there is no entry."""
@@ -115,7 +117,10 @@ class Collection(Indexable, Container):
         return mask
 
     def __setitem__(self, keys: Any, source: Any) -> None:
-        self[keys].update(source)
+        if type(keys) is slice and keys == _WHOLE and type(source) in LITERALS and len(self.shape) == 1:
+            self._update(source)
+        else:
+            self[keys].update(source)
 
     def __delitem__(self, keys: Any) -> None:
         self[keys].update(self.kinds[0](self.dtype))

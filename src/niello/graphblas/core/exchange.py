@@ -171,7 +171,6 @@ class Imports(Collection):
         if array.ndim != 2:
             raise DimensionMismatch(f"a Matrix is made from an array with two axes, not one of shape {array.shape}")
         height, width = arrays.extent(array.shape[0], "nrows"), arrays.extent(array.shape[1], "ncols")
-        arrays.require_room(array.size)
         offsets, columns = np.arange(height + 1) * width, np.tile(np.arange(width, dtype=np.int32), height)
         return cls._from_canonical(array.shape, offsets, columns, array.ravel(), name)._without(missing_value)
 

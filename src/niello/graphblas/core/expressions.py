@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,12 +50,17 @@ class Deferred(Operand):
             self._value = self.new()
         return self._value
 
-    def __getattr__(self, name: str) -> Any:
-        if name in ("size", "nrows", "ncols") and hasattr(self.kinds[self.ndim], name):
-            return self.shape[name == "ncols"]
-        if name.startswith("_") or name in _CHANGE_THEIR_OBJECT or not hasattr(self.kinds[self.ndim], name):
-            raise AttributeError(f"an expression for {describe(self)} has no attribute {name!r}; did you mean .new()?")
-        return getattr(self._computed(), name)
+    @classmethod
+    def _forward(cls, kind: type) -> None:
+        """Take on a container's methods. A `__getattr__` would slow the reading of every other attribute."""
+        for name in dir(kind):
+            if not (name.startswith(("_", "from_")) or name in _CHANGE_THEIR_OBJECT or hasattr(cls, name)):
+                setattr(cls, name, property(functools.partial(cls._attribute, name=name)))
+
+    def _attribute(self, name: str) -> Any:
+        if not hasattr(self.kinds[len(self.shape)], name):
+            raise AttributeError(f"{describe(self)} has no attribute {name!r}")
+        return self.shape[name == "ncols"] if name in ("size", "nrows", "ncols") else getattr(self._computed(), name)
 
     def __getitem__(self, keys: Any) -> Any:
         return self._computed()[keys]
@@ -80,12 +86,8 @@ _CHANGE_THEIR_OBJECT = ("build", "clear", "resize", "setdiag", "update")
 
 class Expression(Deferred):
     __slots__ = ("_operands", "_recipe")
-
-    def __init__(self, recipe: Recipe, operands: tuple[Any, ...], shape: tuple[int, ...]) -> None:
-        self._recipe = recipe
-        self._operands = operands
-        self.shape = shape
-        self._value = None
+    _recipe: Recipe
+    _operands: tuple[Any, ...]
 
     @property
     def dtype(self) -> DataType:  # type: ignore[override]
@@ -102,6 +104,16 @@ class Expression(Deferred):
         operands = self._operands[:: -1 if self._recipe.name == "vxm" else 1]
         first, *rest = [x.name for x in operands] + [repr(self.op)] * (self.op is not None)
         return f"{first}.{self._recipe.name}({', '.join(rest)})"
+
+
+def expression(recipe: Recipe, operands: tuple[Any, ...], shape: tuple[int, ...]) -> Expression:
+    """A function is quicker to call than an `__init__`."""
+    made = Expression()
+    made._recipe = recipe
+    made._operands = operands
+    made.shape = shape
+    made._value = None
+    return made
 
 
 def ewise_shape(method: str, left: Any, right: Any) -> tuple[int, ...]:
@@ -137,16 +149,26 @@ class Infix(Deferred):
     def of(cls, left: Any, symbol: str, right: Any) -> Any:
         if isinstance(right, Mask):
             return NotImplemented
-        ranks = [x.ndim if isinstance(x, Operand) else 0 for x in (left, right)]
-        if not all(ranks) and (symbol == "@" or any(ranks)):
+        if (
+            type(left) is Infix
+            or type(right) is Infix
+            or not isinstance(left, Operand)
+            or not isinstance(right, Operand)
+        ):
+            left, right = (cls._side(x, symbol) for x in (left, right))
+        if not (left.shape and right.shape) and (symbol == "@" or left.shape or right.shape):
             raise ArgumentError(f"`{symbol}` cannot join {describe(left)} and {describe(right)}")
-        if symbol != "@" and any(type(x) is Infix and x._symbol not in (symbol, "@") for x in (left, right)):
-            raise ArgumentError("`&` and `|` cannot be mixed under one operator; call an operator on each")
         infix = cls()
-        infix.left, infix.right = (x if isinstance(x, Operand) else cls.kinds[0].from_value(x) for x in (left, right))
-        infix.shape = (product_shape if symbol == "@" else ewise_shape)(f"`{symbol}`", infix.left, infix.right)
-        infix._symbol, infix._value = symbol, None
+        infix.shape = product_shape("`@`", left, right) if symbol == "@" else ewise_shape(symbol, left, right)
+        infix.left, infix.right, infix._symbol = left, right, symbol
+        infix._value = None
         return infix
+
+    @classmethod
+    def _side(cls, x: Any, symbol: str) -> Any:
+        if type(x) is Infix and {x._symbol, symbol} == {"&", "|"}:
+            raise ArgumentError("`&` and `|` cannot be mixed under one operator; call an operator on each")
+        return x if isinstance(x, Operand) else cls.kinds[0].from_value(x)
 
     @property
     def dtype(self) -> DataType:  # type: ignore[override]
@@ -156,15 +178,18 @@ class Infix(Deferred):
     def _call(self, op: AnyOperator, right: Any = None, **defaults: Any) -> Any:
         if right is not None or op.opclass not in ("BinaryOp", "Monoid", "Semiring"):
             return super()._call(op, right, **defaults)
-        left, right = (
-            x._call(op, **defaults) if type(x) is Infix and x._symbol == self._symbol else x
-            for x in (self.left, self.right)
-        )
-        if self._symbol == "@":
-            method = (("inner", "vxm"), ("mxv", "mxm"))[left.ndim - 1][right.ndim - 1]
-        else:
-            method = "ewise_mult" if self._symbol == "&" else "ewise_union" if defaults else "ewise_add"
-        return getattr(left, method)(right, op, **defaults)
+        left, right, symbol = self.left, self.right, self._symbol
+        if type(left) is Infix and left._symbol == symbol:
+            left = left._call(op, **defaults)
+        if type(right) is Infix and right._symbol == symbol:
+            right = right._call(op, **defaults)
+        if symbol == "|":
+            return left.ewise_union(right, op, **defaults) if defaults else left.ewise_add(right, op)
+        if defaults:
+            raise ArgumentError(f"{' and '.join(defaults)} cannot go with `{symbol}`")
+        if symbol == "&":
+            return left.ewise_mult(right, op)
+        return getattr(left, (("inner", "vxm"), ("mxv", "mxm"))[len(left.shape) - 1][len(right.shape) - 1])(right, op)
 
     def _expression(self) -> Any:
         if self._symbol == "@":

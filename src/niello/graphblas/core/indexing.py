@@ -11,12 +11,12 @@ import numpy as np
 from niello.engine import lazy
 from niello.errors import ArgumentError
 from niello.graphblas.core import arrays, statements
-from niello.graphblas.core.base import Updater
-from niello.graphblas.core.expressions import Deferred, Expression
+from niello.graphblas.core.expressions import Deferred, Expression, expression
 from niello.graphblas.core.masks import Mask, as_mask
 from niello.graphblas.core.operand import Operand, collection_operand, describe, scalar_operand
 from niello.graphblas.core.operators.registry import SEMIRINGS
 from niello.graphblas.core.recipes import indexing
+from niello.graphblas.core.statements import InputMaskedUpdater, Updater
 from niello.graphblas.dtypes import BOOL, INT32, DataType
 from niello.graphblas.exceptions import DimensionMismatch, IndexOutOfBound, InvalidIndex
 from niello.ir.dtypes import Array
@@ -37,6 +37,8 @@ def parse_keys(keys: Any, shape: tuple[int, ...]) -> tuple[Key, ...]:
 
 
 def _parse_key(key: Any, size: int) -> Key:
+    if type(key) is int and 0 <= key < size:
+        return key
     if isinstance(key, slice):
         try:
             return range(size)[key]
@@ -81,6 +83,12 @@ class Selection(Deferred):
         dtype: DataType = self.parent.dtype
         return dtype
 
+    @property
+    def value(self) -> Any:
+        if self.shape:
+            raise AttributeError(f"{describe(self)} has no one value")
+        return self.parent._get_element(self._keys)
+
     def new(self, dtype: Any = None, *, mask: Any = None, input_mask: Any = None, **options: Any) -> Any:
         """`input_mask` has the shape of what is indexed, and `mask` that of the result."""
         if input_mask is not None:
@@ -102,8 +110,7 @@ class Selection(Deferred):
     def _expression(self) -> Any:
         parent, keys = self.parent, self._keys
         if not self.shape:
-            indices: Any = keys[:: -1 if parent._is_transposed else 1]
-            element = lazy.get_element(parent._lazy, *indices)
+            element = parent._get_element(keys)
             np_type = parent.dtype.np_type
             value = lazy.empty((), np_type) if element is None else lazy.scalar(element, np_type)
             return self.kinds[0]._of(value, parent.dtype)
@@ -116,9 +123,9 @@ class Selection(Deferred):
         if not given:
             return parent
         if self.ndim == 1:
-            return Expression(indexing.extract_from_vector(parent.dtype), (parent, *given), self.shape)
+            return expression(indexing.extract_from_vector(parent.dtype), (parent, *given), self.shape)
         recipe = indexing.extract_from_matrix(parent.dtype, parent._is_transposed, *(x is not None for x in lists))
-        return Expression(recipe, (parent, *given), self.shape)
+        return expression(recipe, (parent, *given), self.shape)
 
     def _line(self) -> Any:
         """A row or a column is the product with a vector of one entry."""
@@ -142,7 +149,7 @@ class Selection(Deferred):
         return self._through(self._output()(*parts, **options), masks_part=True)
 
     def _through(self, updater: Updater, masks_part: bool) -> Assigner:
-        if updater._input_mask is not None:
+        if type(updater) is InputMaskedUpdater:
             raise ArgumentError("`input_mask` goes only with extracting")
         return Assigner(self, updater, masks_part)
 
@@ -157,7 +164,7 @@ class Selection(Deferred):
         return self.parent
 
     def _source_operand(self, source: Any) -> Any:
-        role = f"what is assigned to {describe(self)}"
+        role = "what is assigned"
         if self.shape and not isinstance(source, Operand) and np.ndim(source):
             if np.shape(source) != self.shape:
                 raise DimensionMismatch(f"an array of shape {np.shape(source)} cannot be assigned to {describe(self)}")
@@ -198,12 +205,12 @@ class Selection(Deferred):
             targets, from_end = np.unique(listed[::-1], return_index=True)
             origins = lazy.vector(output.size, targets, (len(listed) - 1 - from_end).astype(np.int32))
             operands = (source, type(output)._of(origins, INT32), output)[: 2 + overwrites]
-            return Expression(indexing.assign_to_vector(overwrites), operands, output.shape)
+            return expression(indexing.assign_to_vector(overwrites), operands, output.shape)
         if not source.shape and (source._lazy.form is None or source._lazy.count):
             arrays.require_room(math.prod(self.shape))
         is_transposed = isinstance(keys[1], int) if source.ndim == 1 else source._is_transposed
         recipe = indexing.assign_to_matrix(source.ndim, is_transposed, overwrites)
-        return Expression(recipe, (source, *map(_as_vector, keys), output), output.shape)
+        return expression(recipe, (source, *map(_as_vector, keys), output), output.shape)
 
 
 class Assigner:
@@ -217,10 +224,10 @@ class Assigner:
     def update(self, source: Any) -> None:
         part, updater = self._part, self._updater
         if not self._masks_part or updater._mask is None:
-            part._assign(source, updater._mask, updater._accum, updater._replace)
+            part._assign(source, updater._mask, updater._style.accum, updater._style.replace)
             return
         changed = part.new()
-        changed._update(part._source_operand(source), updater._mask, updater._accum, updater._replace)
+        changed._update(part._source_operand(source), updater._mask, updater._style.accum, updater._style.replace)
         part.update(changed)
 
     __lshift__ = update

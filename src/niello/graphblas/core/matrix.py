@@ -9,10 +9,9 @@ from niello.engine import lazy
 from niello.graphblas.core import arrays
 from niello.graphblas.core.collection import Collection, offset_operand, shape_operand
 from niello.graphblas.core.exchange import Exports, Imports
-from niello.graphblas.core.expressions import PLUS_TIMES, Expression, product_shape
-from niello.graphblas.core.indexing import Selection
+from niello.graphblas.core.expressions import PLUS_TIMES, Expression, expression, product_shape
 from niello.graphblas.core.masks import Mask, as_mask
-from niello.graphblas.core.operand import Operand, collection_operand, describe, scalar_operand
+from niello.graphblas.core.operand import collection_operand, describe
 from niello.graphblas.core.operators import registry
 from niello.graphblas.core.operators.catalog import BINARY, MONOIDS
 from niello.graphblas.core.recipes import products, shapes
@@ -43,21 +42,21 @@ class _MatrixMethods(Exports):
         if width != other.shape[0]:
             product_shape("mxv", self, other)
         recipe = products.matvec("mxv", op, self.dtype, other.dtype, self._is_transposed)
-        return Expression(recipe, (self, other), (height,))
+        return expression(recipe, (self, other), (height,))
 
     def mxm(self, other: Any, op: Any = PLUS_TIMES) -> Expression:
         """The product with a matrix on the right. Under a mask, `A.mxm(B.T)` runs as dot products."""
         other = collection_operand(other, "the other operand of mxm", 2)
         shape = product_shape("mxm", self, other)
         recipe = products.mxm(op, self.dtype, other.dtype, self._is_transposed, other._is_transposed)
-        return Expression(recipe, (self, other), shape)
+        return expression(recipe, (self, other), shape)
 
     def kronecker(self, other: Any, op: Any = BINARY["times"]) -> Expression:
         other = collection_operand(other, "the other operand of kronecker", 2)
         shape = tuple(arrays.extent(a * b, "a side of the Kronecker product") for a, b in zip(self.shape, other.shape))
         op = registry.cacheable(op)
         recipe = products.kronecker(op, self.dtype, other.dtype, self._is_transposed, other._is_transposed)
-        return Expression(recipe, (self, other), shape)
+        return expression(recipe, (self, other), shape)
 
     def power(self, n: Any, op: Any = PLUS_TIMES) -> Any:
         """The product of `n` copies, by repeated squaring."""
@@ -76,16 +75,16 @@ class _MatrixMethods(Exports):
             result = result.mxm(result, semiring).new()
             result = result.mxm(self, semiring).new() if bit == "1" else result
         recipe = shapes.unchanged("power", self.dtype, result._is_transposed)
-        return Expression(recipe, (result,), self.shape)
+        return expression(recipe, (result,), self.shape)
 
     def reduce_rowwise(self, op: Any = MONOIDS["plus"]) -> Expression:
         """Each row's entries, combined. A row without any gives no entry."""
         recipe = products.reduce_rows("reduce_rowwise", op, self.dtype, self._is_transposed)
-        return Expression(recipe, (self,), self.shape[:1])
+        return expression(recipe, (self,), self.shape[:1])
 
     def reduce_columnwise(self, op: Any = MONOIDS["plus"]) -> Expression:
         recipe = products.reduce_rows("reduce_columnwise", op, self.dtype, not self._is_transposed)
-        return Expression(recipe, (self,), self.shape[1:])
+        return expression(recipe, (self,), self.shape[1:])
 
     def reduce_scalar(self, op: Any = MONOIDS["plus"], *, allow_empty: bool = True) -> Expression:
         """Without entries, the result is an empty Scalar, or else the monoid's identity."""
@@ -96,7 +95,7 @@ class _MatrixMethods(Exports):
         k = arrays.integer(k, "k")
         size = self._diagonal_size(k)
         operands = self, offset_operand(-k if self._is_transposed else k), shape_operand(size)
-        return Expression(shapes.diagonal_vector(self.dtype), operands, (size,)).new(dtype, name=name)
+        return expression(shapes.diagonal_vector(self.dtype), operands, (size,)).new(dtype, name=name)
 
     def _diagonal_size(self, k: int) -> int:
         return max(0, min(self.nrows + min(k, 0), self.ncols - max(k, 0)))
@@ -121,7 +120,9 @@ class _MatrixMethods(Exports):
 class Matrix(_MatrixMethods, Imports, Collection):
     """`nrows` by `ncols` positions, of which some hold a value of type `dtype`."""
 
-    __slots__ = ()
+    __slots__ = ("_edits", "_unedited")
+    _edits: dict[tuple[int, ...], Number] | None
+    _unedited: lazy.Lazy
 
     def __new__(cls, dtype: Any = FP64, nrows: Any = 0, ncols: Any = 0, *, name: str | None = None) -> Self:
         found, shape = lookup_dtype(dtype), (arrays.extent(nrows, "nrows"), arrays.extent(ncols, "ncols"))
@@ -163,9 +164,31 @@ class Matrix(_MatrixMethods, Imports, Collection):
         rest = self.select("offdiag", k)
         self._update(rest.ewise_add(diagonal._on_diagonal(k, self.shape), BINARY["second"]))
 
-    def _set_element(self, keys: tuple[int, int], element: Number) -> None:
-        source = scalar_operand(self.dtype.np_type.type(element), "an element")
-        self._update(Selection(self, keys)._placed(source, overwrites=False), None, BINARY["second"][self.dtype])
+    @property  # type: ignore[override]
+    def _lazy(self) -> lazy.Lazy:
+        if self._edits:
+            rows, columns = zip(*self._edits)
+            sizes: dict[str, Any] = {"nrows": self.nrows, "ncols": self.ncols}
+            edits = Matrix.from_coo(rows, columns, list(self._edits.values()), self.dtype, **sizes)
+            self._edits = None
+            self._update(edits, None, BINARY["second"])
+        return self._unedited
+
+    @_lazy.setter
+    def _lazy(self, value: lazy.Lazy) -> None:
+        self._unedited, self._edits = value, None
+
+    def __del__(self) -> None:
+        lazy.release(self._unedited)
+
+    def _set_element(self, keys: tuple[int, ...], element: Number) -> None:
+        """A new pattern for each element would take quadratic time, so they are merged in when the matrix is used."""
+        if self._edits is None:
+            self._edits = {}
+        self._edits[keys] = element
+
+    def _get_element(self, keys: tuple[int, ...]) -> Number | None:
+        return self._edits[keys] if self._edits and keys in self._edits else lazy.get_element(self._unedited, *keys)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (*self.to_csr(), self.ncols, self._name)
@@ -208,8 +231,11 @@ class TransposedMatrix(_MatrixMethods):
     def V(self) -> Mask:
         return as_mask(self.new().V)
 
+    def _get_element(self, keys: tuple[int, ...]) -> Number | None:
+        return self.T._get_element(keys[::-1])
+
     def new(self, dtype: Any = None, *, mask: Any = None, name: str | None = None) -> Any:
         return self.dup(dtype, mask=mask, name=name)
 
 
-Operand.kinds[2] = Matrix
+Matrix._register(2)

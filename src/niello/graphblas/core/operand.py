@@ -10,38 +10,45 @@ from niello.engine import lazy
 from niello.errors import ArgumentError, DataTypeError
 from niello.graphblas.core.operators.catalog import BINARY, MOD, UNARY
 from niello.graphblas.core.operators.kinds import AnyOperator, BinaryOp
-from niello.graphblas.dtypes import BOOL, FP64, INT64, DataType, lookup_dtype
+from niello.graphblas.dtypes import BOOL, INT64, DataType, lookup_dtype
 from niello.graphblas.exceptions import EmptyObject
 from niello.ir.dtypes import Number
 
 KIND_NAMES = ("Scalar", "Vector", "Matrix")
-LITERAL_TYPES: dict[type, DataType] = {bool: BOOL, int: INT64, float: FP64}
+# For each of Python's kinds of number, what makes it a lazy value, and its type.
+LITERALS = {kind: (lazy.scalar_maker(np.dtype(kind)), lookup_dtype(kind)) for kind in (bool, int, float)}
 
 
 class Given:
-    """An operand that no user's object holds: a Python number, a list of indices, or just a shape."""
+    """An operand that no user's object holds: a number, or just a shape."""
 
     __slots__ = ("_lazy", "dtype")
+    _lazy: lazy.Lazy
+    dtype: DataType
     _is_transposed = False
     shape, ndim = (), 0
-
-    def __init__(self, value: lazy.Lazy, dtype: DataType = INT64) -> None:
-        self._lazy, self.dtype = value, dtype
 
     @property
     def name(self) -> str:
         return "..." if self._lazy.shape else repr(lazy.read_scalar(self._lazy))
 
 
+def given(value: lazy.Lazy, dtype: DataType = INT64) -> Given:
+    operand = Given()
+    operand._lazy = value
+    operand.dtype = dtype
+    return operand
+
+
 def number_of(value: Any, role: str) -> tuple[Number, DataType]:
     """A Python or NumPy number as a Python one, with its type."""
-    dtype = LITERAL_TYPES.get(type(value))
-    if dtype is None:
+    if type(value) not in LITERALS:
         if isinstance(value, np.generic | np.ndarray) and not value.ndim:
             return value.item(), lookup_dtype(value.dtype)
         if not isinstance(value, int | float):
             raise DataTypeError(f"{role} must be a Scalar or a real number, not {describe(value)}")
         return number_of(int(value) if isinstance(value, int) else float(value), role)
+    dtype = LITERALS[type(value)][1]
     if dtype is INT64 and not -(2**63) <= value < 2**63:
         if not 0 <= value < 2**64:
             raise DataTypeError(f"{role} is {value}, which does not fit 64 bits")
@@ -51,11 +58,14 @@ def number_of(value: Any, role: str) -> tuple[Number, DataType]:
 
 def scalar_operand(value: Any, role: str, *, may_be_empty: bool = False) -> Any:
     """A Scalar that is still pending is not looked at. If it turns out empty, so does what is computed from it."""
+    if type(value) in LITERALS and -(2**63) <= value < 2**63:
+        make, dtype = LITERALS[type(value)]
+        return given(make(value), dtype)
     if type(value) is Given:
         return value
     if not isinstance(value, Operand) or value.shape:
         number, dtype = number_of(value, role)
-        return Given(lazy.scalar(number, dtype.np_type), dtype)
+        return given(lazy.scalar(number, dtype.np_type), dtype)
     scalar = value._as_operand()
     if not may_be_empty and scalar._lazy.form is not None and not scalar._lazy.count:
         raise EmptyObject(f"{role} is an empty Scalar")
@@ -83,15 +93,22 @@ def _combine(left: Any, right: Any, op: BinaryOp, method: str) -> Any:
     """A scalar meets each entry of a collection. Two of a kind meet by `method`."""
     left_rank, right_rank = _rank(left), _rank(right)
     if left_rank > 0 >= right_rank:
-        return left.apply(op, right=scalar_operand(right, f"the right operand of {op}"))
+        return left.apply(op, scalar_operand(right, "the right operand"))
     if right_rank > 0 >= left_rank:
-        return right.apply(op, left=scalar_operand(left, f"the left operand of {op}"))
+        return right.apply(op, left=scalar_operand(left, "the left operand"))
     left = left if left_rank >= 0 else Operand.kinds[0].from_value(left)
-    return getattr(left, method)(right, op, *((False, False) if method == "ewise_union" else ()))
+    return left.ewise_union(right, op, False, False) if method == "ewise_union" else getattr(left, method)(right, op)
 
 
 def _arithmetic(op: BinaryOp, method: str = "ewise_mult") -> tuple[Any, Any]:
-    return lambda self, other: _combine(self, other, op, method), lambda self, other: _combine(other, self, op, method)
+    def forward(self: Any, other: Any) -> Any:
+        return self.apply(op, other) if type(other) in LITERALS and self.shape else _combine(self, other, op, method)
+
+    def reflected(self: Any, other: Any) -> Any:
+        is_literal = type(other) in LITERALS and self.shape
+        return self.apply(op, left=other) if is_literal else _combine(other, self, op, method)
+
+    return forward, reflected
 
 
 def require_bool(result: Any, symbol: str, hint: str) -> Any:

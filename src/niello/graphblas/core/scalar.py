@@ -6,7 +6,6 @@ import math
 from typing import Any, Self
 
 from niello.engine import lazy
-from niello.errors import ArgumentError
 from niello.graphblas.core import arrays
 from niello.graphblas.core.base import Container
 from niello.graphblas.core.masks import Mask
@@ -69,15 +68,15 @@ class Scalar(Container):
         return own is theirs if own is None or theirs is None else bool(agree(own, theirs))
 
     def _update(self, source: Any, mask: Mask | None = None, accum: Any = None, replace: bool = False) -> None:
-        if mask is not None:
-            raise ArgumentError("a Scalar takes no mask")
-        if isinstance(source, Operand) or accum is not None:
-            super()._update(source, None, accum)
+        if isinstance(source, Operand) or accum is not None or mask is not None:
+            Container._update(self, source, mask, accum, replace)
         elif source is None:
             self.clear()
         else:
             number, dtype = number_of(source, "the value of a Scalar")
             self._become(lazy.scalar(arrays.cast_number(number, dtype, self.dtype), self.dtype.np_type))
+
+    __lshift__ = _update
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.value, self.dtype, self._name)
@@ -87,4 +86,4 @@ def _restore(value: Any, dtype: Any, name: str | None) -> Scalar:
     return Scalar.from_value(value, dtype, name=name)
 
 
-Operand.kinds[0] = Scalar
+Scalar._register(0)

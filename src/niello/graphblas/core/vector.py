@@ -10,8 +10,8 @@ import numpy as np
 from niello.engine import lazy
 from niello.graphblas.core import arrays, building
 from niello.graphblas.core.collection import Collection, offset_operand, shape_operand
-from niello.graphblas.core.expressions import PLUS_TIMES, Expression, product_shape
-from niello.graphblas.core.operand import Operand, collection_operand
+from niello.graphblas.core.expressions import PLUS_TIMES, Expression, expression, product_shape
+from niello.graphblas.core.operand import Operand, collection_operand, number_of
 from niello.graphblas.core.operators import registry
 from niello.graphblas.core.operators.catalog import BINARY, MONOIDS
 from niello.graphblas.core.recipes import products, shapes
@@ -44,17 +44,17 @@ class Vector(Collection):
         if height != self.shape[0]:
             product_shape("vxm", self, other)
         recipe = products.matvec("vxm", op, self.dtype, other.dtype, other._is_transposed)
-        return Expression(recipe, (other, self), (width,))
+        return expression(recipe, (other, self), (width,))
 
     def inner(self, other: Any, op: Any = PLUS_TIMES) -> Expression:
         other = collection_operand(other, "the other operand of inner", 1)
         shape = product_shape("inner", self, other)
-        return Expression(products.inner(op, self.dtype, other.dtype), (self, other), shape)
+        return expression(products.inner(op, self.dtype, other.dtype), (self, other), shape)
 
     def outer(self, other: Any, op: Any = BINARY["times"]) -> Expression:
         other = collection_operand(other, "the other operand of outer", 1)
         recipe = products.outer(registry.cacheable(op), self.dtype, other.dtype)
-        return Expression(recipe, (self, other), (self.size, other.size))
+        return expression(recipe, (self, other), (self.size, other.size))
 
     def reduce(self, op: Any = MONOIDS["plus"], *, allow_empty: bool = True) -> Expression:
         """Without entries, the result is an empty Scalar, or else the monoid's identity."""
@@ -67,7 +67,7 @@ class Vector(Collection):
         return self._on_diagonal(k, (side, side)).new(name=name)
 
     def _on_diagonal(self, k: int, shape: tuple[int, ...]) -> Expression:
-        return Expression(shapes.diagonal_matrix(self.dtype), (self, offset_operand(k), shape_operand(*shape)), shape)
+        return expression(shapes.diagonal_matrix(self.dtype), (self, offset_operand(k), shape_operand(*shape)), shape)
 
     def reposition(self, offset: Any, *, size: Any = None) -> Expression:
         """Add `offset` to every index, and drop the entries that then lie outside."""
@@ -82,8 +82,17 @@ class Vector(Collection):
         element = self._element(index)
         return default if element is None else element
 
+    def __setitem__(self, keys: Any, source: Any) -> None:
+        if type(keys) is int and 0 <= keys < self.shape[0] and not isinstance(source, Operand):
+            self._set_element((keys,), arrays.cast_number(*number_of(source, "an element"), self.dtype))
+        else:
+            super().__setitem__(keys, source)
+
     def _set_element(self, keys: tuple[int], element: Number) -> None:
         self._lazy = lazy.set_element(self._lazy, keys[0], element)
+
+    def _get_element(self, keys: tuple[int]) -> Number | None:
+        return lazy.get_element(self._lazy, keys[0])
 
     def __iter__(self) -> Iterator[int]:
         return iter(lazy.read_vector(self._lazy)[0].tolist())
@@ -157,4 +166,4 @@ def _restore(indices: Any, values: Any, size: int, name: str | None) -> Vector:
     return Vector.from_coo(indices, values, size=size, name=name)
 
 
-_KINDS[1] = Vector
+Vector._register(1)

@@ -6,10 +6,12 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from niello.engine.lazy import Operation, Product
-from niello.graphblas.core.operators.kinds import Typed
+from niello.errors import ArgumentError
+from niello.graphblas.core.operators import registry
+from niello.graphblas.core.operators.kinds import Typed, TypedBinary
 from niello.graphblas.dtypes import DataType
 from niello.ir import sparse
 from niello.ir.builder import Value
@@ -25,9 +27,25 @@ def interned(make: Maker) -> Maker:
     return functools.lru_cache(maxsize=4096)(make)  # type: ignore[return-value]
 
 
-class MaskKind(Protocol):
-    structure: ClassVar[bool]
-    complement: ClassVar[bool]
+@dataclass(frozen=True, eq=False, slots=True)
+class Style:
+    """How a statement writes. `mask` is the class of its mask, which tells the kind."""
+
+    dtype: DataType
+    mask: Any
+    accum: TypedBinary | None
+    replace: bool
+    reads_output: bool
+
+
+@interned
+def style_of(dtype: DataType, mask: type | None, accum: Any, replace: bool) -> Style:
+    if replace and mask is None:
+        raise ArgumentError("`replace` clears what a mask forbids, so it needs a mask")
+    typed = None if accum is None else registry.typed_binary(accum, "an accumulator", dtype)
+    if typed is not None and typed.is_positional:
+        raise ArgumentError(f"an accumulator may not be positional, as {typed} is")
+    return Style(dtype, mask, typed, bool(replace), typed is not None or (mask is not None and not replace))
 
 
 @dataclass(eq=False, slots=True)
@@ -46,34 +64,28 @@ class Recipe:
     # Which transposed operands are best left as they are stored, with and without a mask that names the entries.
     as_stored: Sequence[int] = ()
     as_stored_under_mask: Sequence[int] = ()
-    operations: dict[tuple[Any, ...], Operation] = field(default_factory=dict)
+    operations: dict[Style, Operation] = field(default_factory=dict)
 
-    def operation(self, count: int, dtype: DataType, mask: MaskKind | None, accum: Any, replace: bool) -> Operation:
-        """Its operands are the recipe's `count`, then the output if it `is_read`, then the mask's parent."""
-        has_output = self.takes_output or is_read(mask, accum, replace)
-        structure, complement = (mask.structure, mask.complement) if mask is not None else (False, False)
-        has_mask = mask is not None
+    def operation(self, count: int, style: Style) -> Operation:
+        """Its operands are the recipe's `count`, then the output if that is needed, then the mask's parent."""
+        has_output, mask, accum = self.takes_output or style.reads_output, style.mask, style.accum
 
         def build(*given: Any) -> Any:
             operands = [sparse.transpose(x) if k in self.transposed else x for k, x in enumerate(given)]
-            allowed = sparse.Mask(given[-1], structure, complement) if has_mask else None
+            allowed = mask and sparse.Mask(given[-1], mask.structure, mask.complement)
             options = {"mask": allowed} if self.takes_mask else {}
             new = self.compute(*operands[: count + self.takes_output], **options)
-            old = given[count] if has_output else blank(new, dtype.np_type, new.shape)
-            return sparse.write(old, new, allowed, accum and accum.compute, replace)
+            old = given[count] if has_output else blank(new, style.dtype.np_type, new.shape)
+            return sparse.write(old, new, allowed, accum.compute if accum else None, style.replace)
 
         product, as_stored = self.product, self.as_stored
-        if product and has_mask:
-            product = dataclasses.replace(product, mask=count + has_output, is_complemented=complement)
-        if has_mask and not complement:
+        if product and mask:
+            product = dataclasses.replace(product, mask=count + has_output, is_complemented=mask.complement)
+        if mask and not mask.complement:
             as_stored = (*as_stored, *self.as_stored_under_mask)
         by_columns = tuple(k for k in self.transposed if k not in as_stored)
-        return Operation(self.name, build, product, by_columns, self.keeps_dense and not has_mask)
-
-
-def is_read(mask: object, accum: object, replace: bool) -> bool:
-    """Whether a statement needs the old value of its output."""
-    return accum is not None or (mask is not None and not replace)
+        operation = Operation(self.name, build, product, by_columns, self.keeps_dense and not mask)
+        return self.operations.setdefault(style, operation)
 
 
 def transposed_among(*flags: bool) -> tuple[int, ...]:

@@ -25,7 +25,6 @@ from niello.ir.builder import Value
 from niello.ir.composites.elementwise import cast
 
 _APPLICABLE = (registry.UNARY, registry.BINARY, registry.MONOIDS, registry.INDEX_UNARY, registry.SELECT)
-_TAKE_A_THUNK = ("IndexUnaryOp", "SelectOp")
 
 
 def _at_entries(op: Typed, x: Any, *values: Value) -> Value:
@@ -37,28 +36,26 @@ def _pairwise(op: Typed) -> Callable[[Any, Any], Value]:
 
 
 @interned
-def applicable(op: Any, is_bound: bool) -> tuple[Any, bool]:
-    """The operator that `op` spells in `apply`, and whether it takes a thunk. "-" is unary unless a scalar is bound."""
-    found = registry.resolve(op, "the operator of apply", *_APPLICABLE[is_bound and isinstance(op, str) :])
-    return found, found.opclass in _TAKE_A_THUNK
-
-
-@interned
-def apply(op: Any, dtype: DataType, is_transposed: bool, left: DataType | None, right: DataType | None) -> Recipe:
-    """Its operands are the collection, and the scalar if one is bound on the `left` or the `right`."""
-    takes_thunk = op.opclass in _TAKE_A_THUNK
-    bound = (left is not None) + (right is not None)
-    if bound != (op.opclass != "UnaryOp") or (takes_thunk and left is not None):
+def apply(op: Any, dtype: DataType, is_transposed: bool, scalar_type: DataType | None, is_on_left: bool) -> Recipe:
+    """Its operands are the collection, and the scalar if there is one."""
+    role, is_bound = "the operator of apply", scalar_type is not None
+    op = registry.resolve(op, role, *_APPLICABLE[is_bound and isinstance(op, str) :])  # "-" is unary or binary.
+    takes_thunk = op.opclass in ("IndexUnaryOp", "SelectOp")
+    if is_on_left if takes_thunk else is_bound == (op.opclass == "UnaryOp"):
         wanted = "no scalar" if op.opclass == "UnaryOp" else "`right` alone" if takes_thunk else "`left` or `right`"
         raise ArgumentError(f"apply with {op} takes {wanted}")
-    if takes_thunk or not bound:
-        typed = registry.typed(op, dtype, right)
+    types = (scalar_type or BOOL, dtype) if is_on_left else (dtype, scalar_type or BOOL)
+    if op.opclass == "UnaryOp":
+        typed = registry.typed(op, dtype)
     else:
-        typed = registry.typed_binary(op, "the operator of apply", left or dtype, right or dtype)
+        typed = registry.typed(op, *types) if takes_thunk else registry.typed_binary(op, role, *types)
 
     def compute(x: Any, *scalar: sparse.Vector) -> Any:
-        values = [x.values, *(coordinates(x) if takes_thunk else ()), *(s.values for s in scalar)]
-        return provided(sparse.apply(x, lambda x: _at_entries(typed, x, *values[:: -1 if left else 1])), *scalar)
+        bound = [given.values for given in scalar]
+        if takes_thunk:
+            bound = [*coordinates(x), *(bound or [x.builder.constant([False])])]
+        values = (*bound, x.values) if is_on_left else (x.values, *bound)
+        return provided(sparse.apply(x, lambda x: _at_entries(typed, x, *values)), *scalar)
 
     return Recipe("apply", typed.return_type, compute, typed, transposed_among(is_transposed), keeps_dense=True)
 
