@@ -27,7 +27,7 @@ class Writer:
 
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.sizes = self.random.choice([[4, 4], [5, 3], [1, 6], [9, 2], [7, 7], [0, 3], [19, 5]])
+        self.sizes = self.random.choice([[4, 4], [5, 3], [1, 6], [9, 2], [7, 7], [0, 3], [19, 5], [90, 2]])
         self.palette = self.random.sample(TYPES, 2) + self.random.sample(COMMON_TYPES, 2)
         self.shapes, self.types, self.lines = {}, {}, []
 

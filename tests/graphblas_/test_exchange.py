@@ -22,8 +22,9 @@ v = Vector.from_coo([3, 0], [1.5, 0], size=4)
 SOURCES = [
     "seen += [f() for X in (A, A.T) for f in (X.to_csr, X.to_csc, X.to_dcsr, X.to_dcsc, X.to_dicts, X.to_edgelist)]",
     "seen += [A.to_coo('FP32', rows=False), A.to_dense(0.5), A.T.to_dense(9, 'INT8'), v.to_dense(0), v.to_dict()]",
+    "D = Matrix.from_dense([[1, 2, 3], [4, 5, 6]]); seen += [D.to_dense(), D.T.to_dense(dtype=float), D.T.to_coo()]",
     "seen += [Matrix.from_csr([0, 2, 2, 3], [2, 0, 1], [1, 2, 3]), Matrix.from_csc([0, 2, 2], [2, 0], 4, nrows=5)]",
-    "seen += [Matrix.from_dcsr(*A.to_dcsr()), Matrix.from_dcsc(*A.to_dcsc(), nrows=9, ncols=9)]",
+    "seen += [Matrix.from_dcsr(*A.to_dcsr()), Matrix.from_dcsc(*A.to_dcsc(), nrows=9, ncols=9).to_dicts()]",
     "seen += [Matrix.from_dicts(A.to_dicts()), Matrix.from_dicts([{1: 2.5}, {}], order='columnwise')]",
     "seen += [Matrix.from_edgelist([(0, 1, 5), (2, 1, 6)]), Matrix.from_edgelist(np.array([[1, 0]]), [7])]",
     "seen += [Vector.from_pairs([(2, 1), (0, 5)]), Vector.from_dict({4: True}), Vector.from_dense([1, 0, 2], 0)]",
@@ -104,6 +105,6 @@ def test_printing():
     A = Matrix.from_coo([0, 1], [2, 0], [0.5, -3], name="<A>")
     assert repr(A).splitlines() == ["Matrix <A>: 2 x 3, FP64, 2 entries", "    0  1    2", "0         0.5", "1  -3"]
     assert "&lt;A&gt;" in A._repr_html_() and "<td>0.5</td>" in A._repr_html_()
-    assert repr(A.reduce_scalar()) == "Scalar expression <A>.reduce_scalar(monoid.plus[FP64]): FP64, -2.5"
+    assert repr(A.reduce_scalar()) == "Scalar expression reduce_scalar(<A>, monoid.plus[FP64]): FP64, -2.5"
     long = repr(Vector.from_dense(np.arange(100)).diag(1).T).splitlines()
     assert (long[2].split(), long[-1]) == (["0", "1", "0", "0"], "... and 90 more")

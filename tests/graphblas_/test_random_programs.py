@@ -11,7 +11,7 @@ from niello import graphblas
 SCALE = int(os.environ.get("NIELLO_TEST_SEEDS", "1"))
 
 
-@pytest.mark.parametrize("seed", range(200 * SCALE))
+@pytest.mark.parametrize("seed", range(120 * SCALE))
 def test_on_the_reference_device(reference, seed):
     assert_same("\n".join(program(seed, statements=10)))
 

@@ -38,9 +38,9 @@ def to_scipy_sparse(A: Any, format: str = "csr") -> Any:
         indices, values = A.to_coo()
         offsets, shape = [0, len(indices)], (A.size, 1) if format == "csc" else (1, A.size)
     else:
-        (offsets, indices, values), shape = A.to_csc() if format == "csc" else A.to_csr(), A.shape
+        (offsets, indices, values), shape = A._compressed(format == "csc", None, np.int32), A.shape
     kind = scipy.sparse.csc_array if format == "csc" else scipy.sparse.csr_array
-    return kind((values, indices.astype(np.int32), np.asarray(offsets, np.int32)), shape=shape).asformat(format)
+    return kind((values, np.asarray(indices, np.int32), np.asarray(offsets, np.int32)), shape=shape).asformat(format)
 
 
 def from_networkx(

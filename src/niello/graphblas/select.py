@@ -37,7 +37,7 @@ def index(comparison: Any) -> Any:
 
 
 def _parts(comparison: Any) -> tuple[Any, str, Any]:
-    op = comparison.op if type(comparison) is Expression else None
+    op = comparison.op if type(comparison) is Expression and not comparison._recipe.is_reversed else None
     if op is None or op.name not in ("eq", "ne", "lt", "le", "gt", "ge") or comparison._operands[1].shape:
         raise ArgumentError("expected a comparison with a scalar, as in select.value(x > 5)")
     x, thunk = comparison._operands[:2]

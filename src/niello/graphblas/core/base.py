@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from types import FunctionType
+from types import FunctionType, NoneType
 from typing import Any, ClassVar, Self
 
 from niello.engine import lazy
@@ -20,12 +20,20 @@ from niello.graphblas.core.operand import (
 from niello.graphblas.core.operators.catalog import BINARY, MONOIDS
 from niello.graphblas.core.operators.registry import cacheable
 from niello.graphblas.core.recipes import elementwise
-from niello.graphblas.core.recipes.base import style_of
+from niello.graphblas.core.recipes.base import Style, style_of
 from niello.graphblas.core.statements import InputMaskedUpdater, Updater
-from niello.graphblas.dtypes import DataType, lookup_dtype
+from niello.graphblas.dtypes import ALL, DataType, lookup_dtype
 
 _serials = itertools.count()
-_MASK_KINDS = frozenset(Mask.__subclasses__())
+# The styles without an accumulator, by type, `replace` and class of mask. This is quicker to search than a cache.
+_PLAIN_STYLES = {
+    dtype: (
+        {NoneType: style_of(dtype, None, None, False)}
+        | {kind: style_of(dtype, kind, None, False) for kind in Mask.__subclasses__()},
+        {kind: style_of(dtype, kind, None, True) for kind in Mask.__subclasses__()},
+    )
+    for dtype in ALL
+}
 
 
 class _Replace:
@@ -137,9 +145,10 @@ class Readable(Operand):
 class Container(Readable):
     """It holds one lazy value, and each statement puts another in its place."""
 
-    __slots__ = ("__weakref__", "_lazy", "_name", "dtype", "shape")
+    __slots__ = ("__weakref__", "_lazy", "_name", "_styles", "dtype", "shape")
     _lazy: lazy.Lazy
     _name: str | None
+    _styles: tuple[dict[type, Style], ...]
 
     @classmethod
     def _register(cls, rank: int) -> None:
@@ -151,6 +160,7 @@ class Container(Readable):
         """It takes over the caller's hold on `value`."""
         self = object.__new__(cls)
         self._lazy = value
+        self._styles = _PLAIN_STYLES[dtype]
         self.dtype, self.shape, self._name = dtype, value.shape, name
         return self
 
@@ -190,10 +200,14 @@ class Container(Readable):
         input_mask: Any = None,
     ) -> Updater:
         """Say how the next `<<` writes. A mask, an accumulator and `replace` may also come in any order, unnamed."""
-        if second is None and third is None and mask is None and type(first) in _MASK_KINDS:
-            mask = first
-        else:
-            mask, accum, replace = _sorted_out((first, second, third), mask, accum, replace)
+        style = self._styles[1 if replace else 0].get(type(first))
+        if style is not None and second is third is mask is accum is input_mask is None:
+            updater = Updater()
+            updater._output = self
+            updater._mask = first
+            updater._style = style
+            return updater
+        mask, accum, replace = _sorted_out((first, second, third), mask, accum, replace)
         if input_mask is None:
             updater = Updater()
         elif mask is None:
@@ -214,7 +228,12 @@ class Container(Readable):
         updater._style = style_of(self.dtype, None if mask is None else type(mask), accum, replace)
         updater << source
 
-    __lshift__ = _update
+    def __lshift__(self, source: Any) -> None:
+        updater = Updater()
+        updater._output = self
+        updater._mask = None
+        updater._style = self._styles[0][NoneType]
+        updater << source
 
     def update(self, source: Any) -> None:
         """Write an expression, a collection, or a scalar for every position. `<<` does the same."""

@@ -82,15 +82,16 @@ class Indexable(Readable):
 
     def to_dense(self, fill_value: Any = None, dtype: Any = None) -> Array:
         """An array with `fill_value` wherever there is no entry."""
-        *indices, values = self.to_coo(dtype)
-        if len(values) == math.prod(self.shape):
-            return np.reshape(values, self.shape)
+        if self.nvals == math.prod(self.shape):
+            values = self._exported((lazy.read_vector, lazy.read_matrix)[self.ndim - 1](self._lazy)[-1], dtype)
+            return values.reshape(self.shape[::-1]).T if self._is_transposed else values.reshape(self.shape)
         if fill_value is None:
             raise ArgumentError("to_dense needs a fill_value, since some entries are missing")
-        fill = scalar_operand(fill_value, "fill_value")
+        fill = self.kinds[0].from_value(fill_value)
         wanted = unify(fill.dtype, self.dtype) if dtype is None else lookup_dtype(dtype)
-        number = arrays.cast_number(fill._lazy.store if fill._lazy.form else fill._number(), fill.dtype, wanted)
+        number = arrays.cast_number(fill._number(), fill.dtype, wanted)
         dense = np.full(self.shape, number, wanted.np_type)
+        *indices, values = self.to_coo(wanted)
         dense[tuple(indices)] = values
         return dense
 

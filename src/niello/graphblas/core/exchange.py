@@ -198,9 +198,9 @@ class Exports(Indexable):
 
     __slots__ = ()
 
-    def _compressed(self, by_columns: bool, dtype: Any) -> tuple[Array, Array, Array]:
+    def _compressed(self, by_columns: bool, dtype: Any, index_type: Any = np.uint64) -> tuple[Array, Array, Array]:
         offsets, indices, values = lazy.read_matrix(self._lazy, by_columns != self._is_transposed)
-        return offsets.astype(np.uint64), indices.astype(np.uint64), self._exported(values, dtype)
+        return offsets.astype(index_type), indices.astype(index_type), self._exported(values, dtype)
 
     def _doubly_compressed(self, by_columns: bool, dtype: Any) -> tuple[Array, Array, Array, Array]:
         offsets, indices, values = self._compressed(by_columns, dtype)

@@ -101,9 +101,8 @@ class Expression(Deferred):
         return self
 
     def _source(self) -> str:
-        operands = self._operands[:: -1 if self._recipe.name == "vxm" else 1]
-        first, *rest = [x.name for x in operands] + [repr(self.op)] * (self.op is not None)
-        return f"{first}.{self._recipe.name}({', '.join(rest)})"
+        names = [x.name for x in self._operands[:: -1 if self._recipe.is_reversed else 1]]
+        return f"{self._recipe.name}({', '.join(names + [repr(self.op)] * (self.op is not None))})"
 
 
 def expression(recipe: Recipe, operands: tuple[Any, ...], shape: tuple[int, ...]) -> Expression:

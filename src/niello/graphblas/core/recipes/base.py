@@ -60,6 +60,7 @@ class Recipe:
     takes_mask: bool = False  # Whether `compute` takes the keyword `mask`, to skip what that forbids.
     takes_output: bool = False  # Whether the last operand of `compute` is the output, or at least has its shape.
     keeps_dense: bool = False
+    is_reversed: bool = False  # Whether the user wrote the two operands the other way round.
     product: Product | None = None
     # Which transposed operands are best left as they are stored, with and without a mask that names the entries.
     as_stored: Sequence[int] = ()

@@ -57,7 +57,8 @@ def apply(op: Any, dtype: DataType, is_transposed: bool, scalar_type: DataType |
         values = (*bound, x.values) if is_on_left else (x.values, *bound)
         return provided(sparse.apply(x, lambda x: _at_entries(typed, x, *values)), *scalar)
 
-    return Recipe("apply", typed.return_type, compute, typed, transposed_among(is_transposed), keeps_dense=True)
+    transposed = transposed_among(is_transposed)
+    return Recipe("apply", typed.return_type, compute, typed, transposed, keeps_dense=True, is_reversed=is_on_left)
 
 
 @interned

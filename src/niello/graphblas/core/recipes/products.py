@@ -58,7 +58,7 @@ def matvec(name: str, op: Any, left: DataType, right: DataType, is_transposed: b
     flips = is_transposed != is_vxm
     product = Product(0, 1, flips, exits_early=monoid.takes_any or monoid.terminal is not None)
     options: dict[str, Any] = {"takes_mask": True, "keeps_dense": True, "product": product, "as_stored": (0,)}
-    return Recipe(name, typed.return_type, compute, typed, transposed_among(flips), **options)
+    return Recipe(name, typed.return_type, compute, typed, transposed_among(flips), is_reversed=is_vxm, **options)
 
 
 @interned
