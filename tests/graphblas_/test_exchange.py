@@ -2,6 +2,8 @@
 
 import copy
 import io as streams
+import itertools
+import math
 import pickle
 
 import networkx
@@ -41,8 +43,8 @@ SOURCES = [
     "seen += [A.reposition(1, -1).new(), A.T.reposition(-1, 2, nrows=2).new(), A.T.diag(1), A.diag(-9)]",
     "B = A.select('tril').new(); seen += [m.new() for m in (A.V & B.S, A.V | ~B.S, ~A.V & ~B.S, ~A.V & B.S, ~A.S)]",
     "seen += [binary.plus(v | v | v).new(), semiring.max_plus(S @ S @ S).new(), ((v > 1) & (v < 2)).new(), ~(v > 1)]",
-    "seen += [v.isclose(v + 1e-9), v.isclose(v + 1e-9, abs_tol=1e-6), A.isequal(A.dup(float)), S.isequal(S.T)]",
-    "s = v.reduce().new(); seen += [s * 2 - 1, 3 / s, s == 1.5, s.isclose(1.5 + 1e-9), float(s), bool(s), -s]",
+    "seen += [A.isequal(A.dup(float)), S.isequal(S.T)]",
+    "s = v.reduce().new(); seen += [s * 2 - 1, 3 / s, s == 1.5, float(s), bool(s), -s]",
     "v **= 2; v /= 4; v += 1; A += v; S @= S; b = (v > 1).new(); b ^= b.dup(); b |= True; seen += [v, A, S, b]",
     "e = v + v; v[1] = 5; seen += [e.new(), e.nvals, e.reduce().value, e[1].value, e.size]",
     "w = v.dup(); v[0] = 3; w(w.S, binary.plus, replace) << 1; seen += [v, w]",
@@ -70,6 +72,15 @@ def test_scipy_with_unsorted_columns_repeats_and_a_stored_zero():
     assert csr.indices.tolist() == [2, 0, 1, 1]
     with pytest.raises(ValueError, match="dup_op"):
         io.from_scipy_sparse(csr)
+
+
+def test_isclose_is_that_of_math():
+    numbers = [0.0, 1e-9, 1.0, 1 + 1e-9, 1.001, math.inf, math.nan]
+    for a, b, abs_tol in itertools.product(numbers, numbers, [0.0, 1e-6]):
+        expected = math.isclose(a, b, rel_tol=1e-7, abs_tol=abs_tol)
+        assert Vector.from_dense([5, a]).isclose(Vector.from_dense([5, b]), abs_tol=abs_tol) is expected
+        assert Scalar.from_value(a).isclose(b, abs_tol=abs_tol) is expected
+    assert not Vector.from_coo([0], [1], size=2).isclose(Vector.from_coo([1], [1]))
 
 
 def test_networkx():

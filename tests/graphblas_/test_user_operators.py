@@ -5,7 +5,6 @@ from math import sqrt
 
 import numpy as np
 import pytest
-from graphblas_.peers import assert_same
 
 import niello
 from niello.graphblas import Matrix, Vector, binary, indexunary, monoid, select, semiring, unary
@@ -48,15 +47,17 @@ def test_a_function_gives_what_python_gives(device, function):
     np.testing.assert_allclose(result.to_dense(), expected, rtol=1e-13, atol=1e-13)
 
 
-def test_types_are_those_of_python_graphblas(reference):
-    assert_same(
-        """
-halfway = binary.register_anonymous(lambda x, y: (x + y) // 2)
-for dtype in ('BOOL', 'INT8', 'UINT8', 'FP32'):
+@pytest.mark.parametrize(
+    ("dtype", "registered", "plain"),
+    [("BOOL", "INT8", "INT64"), ("INT8", "INT8", "INT64"), ("UINT8", "UINT8", "INT64"), ("FP32", "FP32", "FP64")],
+)
+def test_types(reference, dtype, registered, plain):
+    """These are python-graphblas's. Asking it would have Numba compile for seconds."""
     v = Vector.from_dense([100, 127, 0], dtype=dtype)
-    seen += [halfway(v & v).new(), v.apply(lambda x: x * 3).new()]
-"""
-    )
+    halfway, tripled = binary.register_anonymous(lambda x, y: (x + y) // 2)(v & v), v.apply(lambda x: x * 3)
+    assert (halfway.dtype, tripled.dtype) == (registered, plain)
+    assert halfway.to_dict() == v.to_dict()
+    assert tripled.to_dict() == {index: 3 * value for index, value in v.to_dict().items()}
 
 
 def test_every_kind_of_operator(device, rng):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import operator
+from collections.abc import Callable
 from types import FunctionType, NoneType
 from typing import Any, ClassVar, Self
 
@@ -142,6 +144,14 @@ class Readable(Operand):
         return formatting.as_html(self)
 
 
+def _in_place(compute: Callable[[Any, Any], Any]) -> Any:
+    def method(self: Container, other: Any) -> Container:
+        self._update(compute(self, other))
+        return self
+
+    return method
+
+
 class Container(Readable):
     """It holds one lazy value, and each statement puts another in its place."""
 
@@ -249,11 +259,7 @@ class Container(Readable):
             self._update(self.apply(BINARY[op], right=scalar_operand(other, "the right operand")))
         return self
 
-    def _assigned(self, result: Any) -> Self:
-        self._update(result)
-        return self
-
-    def __iadd__(self, other: Any) -> Self:
+    def __iadd__(self, other: Any) -> Self:  # type: ignore[misc]
         return self._accumulate(other, "plus")
 
     def __ior__(self, other: Any) -> Self:
@@ -265,28 +271,12 @@ class Container(Readable):
     def __iand__(self, other: Any) -> Self:
         is_collection = isinstance(other, Operand) and bool(other.shape) == bool(self.shape)
         result = self.ewise_mult(other, BINARY["land"]) if is_collection else self.apply(BINARY["land"], other)
-        return self._assigned(require_bool(result, "&=", "x << binary.land(x & y)"))
+        self._update(require_bool(result, "&=", "x << binary.land(x & y)"))
+        return self
 
-    def __isub__(self, other: Any) -> Self:
-        return self._assigned(self - other)
-
-    def __imul__(self, other: Any) -> Self:
-        return self._assigned(self * other)
-
-    def __itruediv__(self, other: Any) -> Self:
-        return self._assigned(self / other)
-
-    def __ifloordiv__(self, other: Any) -> Self:
-        return self._assigned(self // other)
-
-    def __imod__(self, other: Any) -> Self:
-        return self._assigned(self % other)
-
-    def __ipow__(self, other: Any) -> Self:
-        return self._assigned(self**other)
-
-    def __imatmul__(self, other: Any) -> Self:
-        return self._assigned(self @ other)
+    __isub__, __imul__, __itruediv__ = map(_in_place, (operator.sub, operator.mul, operator.truediv))
+    __ifloordiv__, __imod__, __ipow__ = map(_in_place, (operator.floordiv, operator.mod, operator.pow))
+    __imatmul__ = _in_place(operator.matmul)
 
 
 def _bools(other: Any, symbol: str) -> Any:

@@ -164,7 +164,7 @@ class Matrix(_MatrixMethods, Imports, Collection):
         rest = self.select("offdiag", k)
         self._update(rest.ewise_add(diagonal._on_diagonal(k, self.shape), BINARY["second"]))
 
-    @property  # type: ignore[override]
+    @property
     def _lazy(self) -> lazy.Lazy:
         if self._edits:
             rows, columns = zip(*self._edits)
