@@ -46,7 +46,7 @@ class Variants:
                 return call.compute(arrays)
             except GuardError:
                 pass  # A size that depends on the data needs another plan.
-        if settings.searches():
+        if settings.searches() and not (call := self.bind(shapes)).executable.plan.is_tuned_for(call.sizes):
             self.tune(arrays, _SEARCH_SECONDS, only_new=True)
         return self._search(shapes, lambda call: call.compute(arrays))
 
@@ -58,9 +58,9 @@ class Variants:
             call.compute(arrays)  # Only this shows which plan serves sizes that depend on the data.
             return call
 
-        call = self._search(tuple(array.shape for array in arrays), after_running)
         if self._device.target is None:
             return TuningReport()
+        call = self._search(tuple(array.shape for array in arrays), after_running)
         return Tuner(call.executable.plan, self._device, call.sizes, arrays, self._adopt).run(seconds, only_new)
 
     def _adopt(self, tuned: Sequence[Tuned]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -97,6 +98,10 @@ class Plan:
     def at_sizes(self, sizes: Mapping[str, int]) -> Plan:
         """This plan with the kernels that were tuned for those of its sizes that are known."""
         return replace(self, stages=tuple(self.stage_at(number, sizes) for number in range(len(self.stages))))
+
+    def is_tuned_for(self, sizes: Mapping[str, int]) -> bool:
+        """Whether each step of its first stage has a tuned kernel."""
+        return not any(map(operator.is_, self.stage_at(0, sizes).steps, self.stages[0].steps))
 
     def stage_at(self, number: int, sizes: Mapping[str, int]) -> Stage:
         stage, kernels = self.stages[number], {(x.kernel.signature, x.bucket): x.kernel for x in self.tuned}

@@ -12,7 +12,7 @@ from typing import Any
 
 from mlir import ir
 
-from niello.compiler.codegen import backend, products  # noqa: F401 (imported while the worker is still idle)
+from niello.compiler.codegen import attention, backend, nests, products  # noqa: F401 (imported while still idle)
 from niello.compiler.workers import IDLE_SECONDS, Errand, Task
 from niello.errors import CompileError, NielloError
 from niello.runtime.kernel import Binary

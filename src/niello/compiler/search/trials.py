@@ -19,7 +19,7 @@ from niello.errors import NielloError
 from niello.ir.dtypes import FLOAT16, Array
 from niello.runtime.comparison import worst_difference
 from niello.runtime.devices.host import aligned_copy
-from niello.runtime.kernel import Kernel, ReferenceKernel, StreamConfig
+from niello.runtime.kernel import ConcreteKernel, Kernel, ReferenceKernel, StreamConfig
 from niello.runtime.target import Target
 
 CLEARLY_FASTER = 0.98  # As a ratio of times.
@@ -91,7 +91,11 @@ class Trials:
 
     def _contest(self, choices: Sequence[Choice]) -> None:
         built = kernels.try_to_build(choices, self._target)
-        entrants = [_candidate(kernel) for kernel in built if kernel and self._is_right(kernel)]
+        # Configs that give the same code could differ only by noise.
+        distinct = {kernel.binary.code: kernel for kernel in built if kernel}
+        if isinstance(self.best.kernel, ConcreteKernel):
+            distinct.pop(self.best.kernel.binary.code, None)
+        entrants = [_candidate(kernel) for kernel in distinct.values() if self._is_right(kernel)]
         self.timed += len(entrants)
         ratios = self._ratios(entrants, rounds=1)
         leaders = [x for x in sorted(entrants, key=ratios.__getitem__)[:_LEADERS] if ratios[x] < _WORTH_RETIMING]

@@ -22,7 +22,8 @@ from niello.runtime.executable import Executable
 from niello.runtime.plan import Job, Plan, Tuned
 
 _SMALLEST_SHARE = 0.005  # Of the model's time. A kernel that takes less is not searched.
-_FEWEST_ROUNDS, _MOST_ROUNDS, _RACE_SECONDS = 3, 25, 0.5
+_ROUNDS_TO_ESTIMATE, _ROUNDS_TO_COMPARE = 3, 8  # At the least.
+_MOST_ROUNDS, _RACE_SECONDS = 24, 0.5
 
 
 @dataclass(frozen=True)
@@ -103,16 +104,18 @@ class Tuner:
             if only_new and problem.key not in known:
                 self._keep_incumbent(problem)
         report(len(problems), len(problems))
+        return self._report(original, costs, timed)
+
+    def _report(self, original: Plan, costs: Mapping[Problem, float], timed: Mapping[Problem, int]) -> TuningReport:
+        """A kernel that did not change has one time, since a second could differ only by noise."""
         chosen = {(x.kernel.signature, x.bucket): x.kernel for x in self._plan.tuned}
-        kernels = {x: chosen.get(x.key, x.kernel) for x in problems}
-        changed = [x for x in problems if kernels[x] is not x.kernel]
-        before, after = self._race([original, self._plan], problems) if changed else (costs, costs)
-        return TuningReport(
-            tuple(
-                TunedKernel(x.ops, len(x.launches), timed[x], kernels[x].solver, kernels[x].config, before[x], after[x])
-                for x in problems
-            )
-        )
+        changed = [x for x in timed if chosen.get(x.key, x.kernel) is not x.kernel]
+        old, new = self._race([original, self._plan], changed) if changed else ({}, {})
+        rows = []
+        for x, count in timed.items():
+            kernel, times = chosen.get(x.key, x.kernel), (old.get(x, costs[x]), new.get(x, costs[x]))
+            rows.append(TunedKernel(x.ops, len(x.launches), count, kernel.solver, kernel.config, *times))
+        return TuningReport(tuple(rows))
 
     def _search(self, problem: Problem, deadline: float) -> int:
         """Returns how many candidates were timed."""
@@ -128,12 +131,12 @@ class Tuner:
         return trials.timed
 
     def _wins_in_the_model(self, challenger: Plan, problem: Problem) -> bool:
-        """A kernel also decides which core's cache its results are left in, so the launch after it counts too."""
+        """In seven rounds of eight. It decides which cache its results are left in, so the next launch counts too."""
         watched = {number + later for number in problem.launches for later in (0, 1)}
         rounds = self._rounds([self._plan, challenger])
         own = statistics.median(_total(old, problem.launches) for old, _ in rounds)
         gains = sorted(_total(old, watched) - _total(new, watched) for old, new in rounds)
-        return gains[len(gains) // 4] > 0 and statistics.median(gains) > own * (1 - CLEARLY_FASTER)
+        return gains[len(gains) // 8] > 0 and statistics.median(gains) > own * (1 - CLEARLY_FASTER)
 
     def _keep_incumbent(self, problem: Problem) -> None:
         """A default is stored as such, so that it follows the heuristic when that improves."""
@@ -166,7 +169,8 @@ class Tuner:
         calls = [Executable(plan, device).bind(self._sizes) for plan in plans]  # type: ignore[arg-type]
         deadline = time.monotonic() + _RACE_SECONDS
         rounds: list[list[list[float]]] = []
-        while len(rounds) < _FEWEST_ROUNDS or (len(rounds) < _MOST_ROUNDS and time.monotonic() < deadline):
+        fewest = _ROUNDS_TO_COMPARE if len(plans) > 1 else _ROUNDS_TO_ESTIMATE
+        while len(rounds) < fewest or (len(rounds) < _MOST_ROUNDS and time.monotonic() < deadline):
             times: list[list[float]] = [[] for _ in calls]
             # Whichever goes second finds the caches and the clock rate as the first left them.
             for call, device.seconds in list(zip(calls, times))[:: -1 if len(rounds) % 2 else 1]:
