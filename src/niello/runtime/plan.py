@@ -100,8 +100,9 @@ class Plan:
         return replace(self, stages=tuple(self.stage_at(number, sizes) for number in range(len(self.stages))))
 
     def is_tuned_for(self, sizes: Mapping[str, int]) -> bool:
-        """Whether each step of its first stage has a tuned kernel."""
-        return not any(map(operator.is_, self.stage_at(0, sizes).steps, self.stages[0].steps))
+        """Whether each step of the first stage that always runs has a tuned kernel."""
+        first = self.kept_stages
+        return not any(map(operator.is_, self.stage_at(first, sizes).steps, self.stages[first].steps))
 
     def stage_at(self, number: int, sizes: Mapping[str, int]) -> Stage:
         stage, kernels = self.stages[number], {(x.kernel.signature, x.bucket): x.kernel for x in self.tuned}

@@ -44,7 +44,11 @@ class Problem:
 
 def observe(plan: Plan, sizes: Mapping[str, int], arrays: Sequence[Array]) -> list[Problem]:
     device = _Observer()
-    Executable(plan, device).bind(sizes).compute(arrays)
+    call = Executable(plan, device).bind(sizes)
+    # Kept stages run only the first time, so they are not worth tuning.
+    for _ in range(2 if plan.kept_stages else 1):
+        device.problems, device.launches = {}, 0
+        call.compute(arrays)
     return list(device.problems.values())
 
 
@@ -65,7 +69,7 @@ class _Observer(HostMemory):
 
     def __init__(self) -> None:
         self.problems: dict[tuple[Signature, tuple[int, ...]], Problem] = {}
-        self._launches = 0
+        self.launches = 0
 
     def load(self, stage: Stage, constants: Sequence[Array]) -> _Program:
         return _Program(stage, constants, {})
@@ -85,8 +89,8 @@ class _Observer(HostMemory):
             constants = frozenset(k for k, place in enumerate(sources) if place.kind == "constant")
             kept = [x if k in constants else aligned_copy(x) for k, x in enumerate(inputs)]
             self.problems[key] = Problem(step.kernel, sizes, kept, constants, step.ops)
-        self.problems[key].launches.append(self._launches)
-        self._launches += 1
+        self.problems[key].launches.append(self.launches)
+        self.launches += 1
         outputs = _outputs(signature, sizes, inputs)
         step.kernel.run(sizes, inputs, outputs, StreamConfig(threads=1))
         for place, output in zip(destinations, outputs):

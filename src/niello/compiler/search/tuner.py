@@ -167,6 +167,9 @@ class Tuner:
         """For each round and each plan, the time of each launch."""
         device = _Stopwatch(self._device)
         calls = [Executable(plan, device).bind(self._sizes) for plan in plans]  # type: ignore[arg-type]
+        for call in calls:
+            if call.executable.plan.kept_stages:
+                call.compute(self._arrays)
         deadline = time.monotonic() + _RACE_SECONDS
         rounds: list[list[list[float]]] = []
         fewest = _ROUNDS_TO_COMPARE if len(plans) > 1 else _ROUNDS_TO_ESTIMATE
@@ -184,10 +187,9 @@ class _Stopwatch:
 
     def __init__(self, device: Device) -> None:
         self._device = device
+        self.target, self.load, self.allocate = device.target, device.load, device.allocate
+        self.upload, self.write, self.download = device.upload, device.write, device.download
         self.seconds: list[float] = []
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._device, name)
 
     def submit(self, jobs: Sequence[Job], seconds: list[float] | None) -> None:
         self._device.submit(jobs, self.seconds)
