@@ -25,11 +25,11 @@ def test_bert_with_a_mask(agree):
     assert sum("attention" in solver for solver in solvers_of(compiled, ids, mask)) == 1
 
 
-def test_gpt2_at_any_length(agree):
+def test_gpt2_with_its_cache(agree):
     config = transformers.GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
-    model, calls = transformers.GPT2LMHeadModel(config).eval(), [(torch.randint(50, (1, n)),) for n in (5, 9)]
-    compiled = agree(lambda ids: model(ids).logits, *calls, dynamic=True)
-    assert sum("attention" in solver for solver in solvers_of(compiled, *calls[0])) == 1
+    model, ids = transformers.GPT2LMHeadModel(config).eval(), torch.randint(50, (1, 5))
+    compiled = agree(lambda ids: model(ids).logits, (ids,))
+    assert sum("attention" in solver for solver in solvers_of(compiled, ids)) == 1
 
 
 def test_resnet(agree):

@@ -27,6 +27,7 @@ def test_arithmetic_promotes_as_pytorch_does(agree):
         compared = [i < 0.5, i == f, b != 0, h >= f, i.to(torch.uint8) > 200, f.double() <= f]
         bits = [~b, ~i, i & 6, b | (i > 0), i ^ i.long(), torch.logical_xor(f, i)]
         chosen = [f.clamp(-1, 1), i.clamp(min=0.5), f.clamp(max=h), torch.where(b, i, 0.5), torch.maximum(f, i)]
+        chosen += [torch.atan2(f[:, None], torch.cat([-f, f, 1 / f])), torch.atan2(1 / f, -1 / f)]
         return quotients, rests, powers, mixed, compared, bits, chosen, f.int(), f.bool(), i.exp()
 
     f, i = torch.tensor([1, -2.5, 0, 3.25]), torch.tensor([7, -7, 0, 3], dtype=torch.int32)
@@ -42,6 +43,7 @@ def test_movement(agree, dynamic):
         cut = [x[1:-1], x[:, -9:9], x[::2], x[5:2], x[-1], x[:, :1].squeeze(), *x.split([1, 3], 2), x.flip(0, 2)]
         shaped = [x.reshape(-1, 2), x.permute(2, 0, 1), x[:1].expand(2, n, -1, -1), x.repeat(2, 1, 1, 2), x.roll(1, 0)]
         joined = [torch.cat([x, x.long(), x.new_empty(0)], -2), F.pad(x, (1, -2, 0, 3), value=2), x.tril()]
+        joined += [x.diagonal(1, 2, 0), x.diagonal(-2)]
         made = [torch.arange(n, 0, -2), torch.arange(0, 1, 0.3), torch.full((n, 2), n), torch.tensor([1, 2]), written]
         return [y * 2 for y in cut + shaped + joined + made], x / math.sqrt(n), x.view(n * 3 // 1, 4) + n % 3
 

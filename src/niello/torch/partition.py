@@ -20,7 +20,8 @@ Compiler = Callable[[fx.GraphModule, list[fx.Node]], Callable[..., Sequence[Any]
 
 def find_obstacles(module: fx.GraphModule) -> dict[fx.Node, str]:
     """The nodes that cannot be converted, and why. It tries them, since that may depend on their arguments."""
-    importer, obstacles = Importer({}), {}
+    importer = Importer({})
+    obstacles: dict[fx.Node, str] = {}
     placeholders = module.graph.find_nodes(op="placeholder")
     for node in sorted(placeholders, key=is_tensor, reverse=True):
         _feed(importer, node)

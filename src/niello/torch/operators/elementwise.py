@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -51,6 +52,16 @@ def _reciprocal_root(x: Value) -> Value:
     return 1 / unary(scalar.SQRT, x)
 
 
+def _angle(y: Value, x: Value) -> Value:
+    def is_negative(number: Value) -> Value:
+        return (number < 0) | (1 / number < 0)  # The second is for minus zero.
+
+    # Two zeros and two infinities have an angle, but no quotient.
+    slope = where(y.equals(0) & x.equals(x), 0, where(abs(y).equals(abs(x)), 1, abs(y / x)))
+    upper = where(is_negative(x), math.pi - functions.atan(slope), functions.atan(slope))
+    return where(is_negative(y), -upper, upper)
+
+
 def _floor_divide(a: Value, b: Value) -> Value:
     """As in Python: flooring the rounded quotient would make 1 // 0.1 ten."""
     rest = a.builder.map(scalar.REM, a, b)
@@ -69,13 +80,14 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "sign": lambda x: x if x.dtype == BOOL else where(x.equals(x), functions.sign(x), 0),
     "reciprocal": lambda x: 1 / x,
     "rsqrt": _reciprocal_root,
-    "log2": lambda x: unary(scalar.LOG, x) * 1.4426950408889634,
-    "log10": lambda x: unary(scalar.LOG, x) * 0.4342944819032518,
+    "log2": lambda x: unary(scalar.LOG, x) * math.log2(math.e),
+    "log10": lambda x: unary(scalar.LOG, x) * math.log10(math.e),
     "floor": _rounding(scalar.FLOOR),
     "ceil": _rounding(scalar.CEIL),
     "round.default": _rounding(scalar.ROUND_EVEN),
     "trunc": _truncate,
     "mul": lambda a, b: a & b if a.dtype == BOOL else a * b,
+    "atan2": _angle,
     "fmod": lambda a, b: a.builder.map(scalar.REM, a, b),
     "remainder": functions.floored_remainder,
     "maximum": elementwise.maximum,

@@ -10,7 +10,7 @@ from niello.errors import UnsupportedError
 from niello.ir import dims, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import reductions, shapes, sorting
-from niello.ir.composites.elementwise import cast, maximum
+from niello.ir.composites.elementwise import cast, maximum, unary
 from niello.ir.composites.functions import power
 from niello.ir.composites.reductions import reduce
 from niello.ir.dims import Dim
@@ -144,7 +144,10 @@ def batch_norm(
     call: Call, x: Value, scale: Value | None, bias: Value | None, mean: Value, spread: Value, _: float, epsilon: float
 ) -> tuple[Value, None, None]:
     x, mean, spread = map(call.promoted, (x, mean, spread))
-    return reductions.batch_norm(x, 1, mean, spread, epsilon, *_optional(call, scale, bias)), None, None
+    # One multiplication and one addition, as PyTorch has it. Both vectors fold to constants.
+    factor = (1 if scale is None else call.promoted(scale)) / unary(scalar.SQRT, spread + epsilon)
+    offset = (0 if bias is None else call.promoted(bias)) - mean * factor
+    return x * shapes.along(factor, 1, x.rank) + shapes.along(offset, 1, x.rank), None, None
 
 
 @TABLE.converts("_native_batch_norm_legit.no_stats")

@@ -115,7 +115,7 @@ FUNCTIONS: dict[Any, Converter] = {
     torch.sym_max: _arithmetic(dims.maximum, maximum),
     torch.sym_min: _arithmetic(dims.minimum, minimum),
     torch.sym_float: _arithmetic(None, lambda x: x),
-    torch.sym_sqrt: _arithmetic(None, lambda x: unary(scalar.SQRT, x)),  # type: ignore[attr-defined]
+    torch.sym_sqrt: _arithmetic(None, lambda x: unary(scalar.SQRT, x)),
 }
 
 

@@ -34,6 +34,8 @@ TABLE = Table(
 
 @TABLE.converts("arange.start_step")
 def arange(call: Call, start: Dim | float, end: Dim | float, step: Dim | float) -> Value:
+    if call.dtype.kind != "f" and any(isinstance(number, float) for number in (start, end, step)):
+        raise UnsupportedError("a range of integers needs integer bounds")
     is_integral = all(isinstance(number, int | dims.Expr) for number in (start, end, step))
     if isinstance(count := call.example.shape[0], int):
         pass
@@ -71,6 +73,19 @@ def squeeze(call: Call, x: Value, axes: Sequence[int]) -> Value:
 @TABLE.converts("repeat")
 def repeat(call: Call, x: Value, repeats: Sequence[Dim]) -> Value:
     return shapes.tile(shapes.unsqueeze(x, range(len(repeats) - x.rank)), repeats)
+
+
+@TABLE.converts("diagonal")
+def diagonal(call: Call, x: Value, offset: int, dim1: int, dim2: int) -> Value:
+    axes = axis_of(x, dim1), axis_of(x, dim2)
+    x = shapes.transpose(x, [*(axis for axis in range(x.rank) if axis not in axes), *axes])
+    *batch, rows, columns = x.shape
+    row, column = max(-offset, 0), max(offset, 0)
+    count = dims.maximum(dims.minimum(rows - row, columns - column), 0)
+    positions = call.builder.iota([count]) * call.builder.sizes(columns + 1) + call.builder.sizes(
+        row * columns + column
+    )
+    return indexing.take(shapes.reshape(x, [*batch, rows * columns]), positions, len(batch))
 
 
 @TABLE.converts("cat")

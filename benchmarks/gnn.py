@@ -1,0 +1,111 @@
+"""Two-layer graph neural networks beside PyTorch Geometric's own forms.
+
+`python -m benchmarks.gnn NAME...` picks some. `--default` adds the default back end, which takes minutes, and
+`--alone` leaves out all peers, which need gigabytes on a larger `--scale`.
+"""
+
+import argparse
+import ctypes
+import functools
+import itertools
+import re
+import warnings
+from pathlib import Path
+
+import torch
+from torch_geometric import nn
+from torch_geometric.utils import to_torch_csr_tensor
+
+from benchmarks.pytorch import THREADS, in_new_process
+from niello.cli import peers
+from niello.cli.console import print_table
+from niello.cli.demo import rmat
+
+FEATURES, HIDDEN, CLASSES, HEADS = 128, 64, 16, 4
+LAYERS = {
+    "gcn": lambda **options: (nn.GCNConv(FEATURES, HIDDEN, **options), nn.GCNConv(HIDDEN, CLASSES, **options)),
+    "sage": lambda: (nn.SAGEConv(FEATURES, HIDDEN), nn.SAGEConv(HIDDEN, CLASSES)),
+    "gat": lambda: (nn.GATConv(FEATURES, HIDDEN // HEADS, HEADS), nn.GATConv(HIDDEN, CLASSES)),
+}
+
+
+class TwoLayers(torch.nn.Module):
+    def __init__(self, name: str, **options) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.second = LAYERS[name](**options)
+        self.eval()
+
+    def forward(self, x, edges):
+        return self.second(self.first(x, edges).relu(), edges)
+
+
+def inputs(scale: int, seed: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
+    """Features, and edges in the order of their sources."""
+    graph = rmat(scale, seed).tocoo()
+    edge_index = torch.stack([torch.from_numpy(ends).long() for ends in graph.coords])
+    return torch.randn(graph.shape[0], FEATURES), edge_index
+
+
+def extra_megabytes(call) -> float:
+    """How far the process's resident memory rises during two calls, on Linux."""
+
+    def status(field: str) -> int:
+        return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    call()
+    call()
+    return (status("VmHWM") - before) / 1e6
+
+
+@torch.no_grad()
+def measure(name: str, arguments: argparse.Namespace) -> list[str]:
+    """A row of the table. It needs a process of its own, in which no memory is left from another."""
+    torch.set_num_threads(THREADS)
+    warnings.filterwarnings("ignore")
+    warnings.filterwarnings("error", message="Niello leaves")
+    model, (x, edge_index) = TwoLayers(name), inputs(arguments.scale)
+    compiled = torch.compile(model, backend="niello", dynamic=True)
+    compiled(*inputs(8))  # The compiler's own memory is not the model's.
+    ours = functools.partial(compiled, x, edge_index)
+    memory = extra_megabytes(ours)
+
+    calls, difference = {"niello": ours}, "-"
+    if not arguments.alone:
+        difference = f"{(ours() - model(x, edge_index)).abs().max():.0e}"
+        best = TwoLayers(name, cached=True) if name == "gcn" else model
+        calls["eager"] = functools.partial(model, x, edge_index)
+        calls["csr"] = functools.partial(best, x, to_torch_csr_tensor(edge_index, size=len(x)))
+        if arguments.default:
+            calls["default"] = functools.partial(torch.compile(model), x, edge_index)
+            calls["default"]()
+    others = itertools.cycle([inputs(arguments.scale, seed)[1] for seed in (1, 2, 3, 4, 5)])
+    calls["new"] = lambda: compiled(x, next(others))
+    seconds = peers.race(calls, arguments.rounds)
+
+    def beside(peer: str) -> str:
+        return f"{seconds[peer] * 1e3:.0f} ({seconds[peer] / seconds['niello']:.1f}x)" if peer in seconds else "-"
+
+    new = f"{seconds['new'] * 1e3:.0f}" + ("" if arguments.alone else f" ({seconds['eager'] / seconds['new']:.1f}x)")
+    peer_cells = map(beside, ("eager", "default", "csr"))
+    return [name, edge_index.shape[1], f"{seconds['niello'] * 1e3:.1f}", f"{memory:.0f}", *peer_cells, new, difference]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(LAYERS))
+    parser.add_argument("--scale", type=int, default=16)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--default", action="store_true")
+    parser.add_argument("--alone", action="store_true")
+    arguments = parser.parse_args()
+    print(f"RMAT-{arguments.scale}, {THREADS} threads. Times in ms. A new graph on every call is set against eager.")
+    header = ["model", "edges", "Niello", "extra MB", "eager", "default", "CSR, cached", "new graph", "difference"]
+    print_table([header, *(in_new_process(measure, name, arguments) for name in arguments.names)])
+
+
+if __name__ == "__main__":
+    main()
