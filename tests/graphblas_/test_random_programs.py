@@ -1,4 +1,8 @@
-"""Random programs give what python-graphblas gives. NIELLO_TEST_SEEDS multiplies their number."""
+"""Random programs give what python-graphblas gives. NIELLO_TEST_SEEDS multiplies their number.
+
+Check a rare difference against NumPy before blaming Niello: SuiteSparse 9.4 has been seen to take `~M.V` for `~M.S`
+in `dup` of a full matrix with one value throughout.
+"""
 
 import os
 
