@@ -92,17 +92,17 @@ def test_a_malformed_node(op_type, inputs, attributes, error, message):
 
 
 def test_all_unsupported_operators_are_listed_at_once():
-    branch = graph_of([node("RandomNormalLike", "x", "noise", name="in_branch")])
+    branch = graph_of([node("StringNormalizer", "x", "noise", name="in_branch")])
     nodes = [
-        node("TopK", "x k", "a b", name="best"),
-        node("TopK", "x k", "c d", name="second"),
+        node("StringSplit", "x", "a b", name="best"),
+        node("StringSplit", "x", "c d", name="second"),
         node("Relu", "x", "e", name="vendors", domain="com.example"),
         node("Frobnicate", "x", "nameless"),
         node("If", "flag", then_branch=branch, else_branch=branch),
     ]
     with pytest.raises(UnsupportedError) as raised:
         niello.load(model_of(nodes, {"x": floats(3)}, {"k": [1], "flag": True}), device="reference")
-    for word in ("TopK", "best", "second", "com.example.Relu", "vendors", "Frobnicate", "nameless", "in_branch"):
+    for word in ("StringSplit", "best", "second", "com.example.Relu", "vendors", "Frobnicate", "nameless", "in_branch"):
         assert word in str(raised.value)
 
 

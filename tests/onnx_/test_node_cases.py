@@ -17,20 +17,14 @@ from onnx_models import assert_close, run
 import niello
 
 REFUSED_OPERATORS = {
-    *("Loop", "Scan", "LinearAttention", "LogCumSumExp"),
-    *("NonMaxSuppression", "TopK", "Unique"),
-    *("Bernoulli", "RandomUniformLike"),
-    *("OptionalGetElement", "OptionalHasElement", "ImageDecoder", "TfIdfVectorizer"),
+    *("ImageDecoder", "TfIdfVectorizer"),
     *("BitCast", "DeformConv", "DequantizePacked", "Det", "DFT", "MelWeightMatrix", "RoiAlign", "STFT"),
 }
 REFUSED_CASES = {
-    r"test_if|test_affine_grid_3d_align_corners(_expanded)?": "the condition of an If is data",
-    r"test_(linear_attention|logcumsumexp)_.*_expanded": "a branch holds a Scan",
     r"test_not_\dd": "opset 1",
-    r"test_training_dropout(_default)?(_mask)?": "random numbers",
-    r"test_training_dropout_zero_ratio(_mask)?": "whether it needs random numbers is data",
 }
 DIFFERENT_CASES = {
+    r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?": "it expects NumPy's random numbers",
     r"test_attention_4d_causal_fp16(_expanded)?": "it expects the rounding of a softmax that sums in float16",
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "it counts the overhang",
     r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": "the expansion itself rounds these values to 0",

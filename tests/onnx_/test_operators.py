@@ -122,3 +122,11 @@ def test_integer_products_with_a_zero_point_for_each_output(device):
     a, b, zeros = integers(np.uint8, 2, 3, 40), integers(np.int8, 40, 5), integers(np.int8, 5)
     result = compute(device, "MatMulInteger", {"a": a}, {"b": b, "a_zero": np.uint8(7), "b_zero": zeros})
     assert_close(result, (a.astype(np.int32) - 7) @ (b.astype(np.int32) - zeros))
+
+
+@pytest.mark.parametrize("depth", [258, 259, 3001])
+@pytest.mark.parametrize("has_constant_weights", [False, True])
+def test_integer_products_are_exact_beyond_what_float32_holds(device, depth, has_constant_weights):
+    a, b = np.full((3, depth), 255, np.uint8), np.full((depth, 5), 255, np.uint8)
+    feeds, constants = ({"a": a}, {"b": b}) if has_constant_weights else ({"a": a, "b": b}, {})
+    assert_close(compute(device, "MatMulInteger", feeds, constants), a.astype(np.int32) @ b.astype(np.int32))

@@ -6,14 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from niello.errors import FormatError, ShapeError, UnsupportedError
+from niello.errors import DataTypeError, FormatError, ShapeError, UnsupportedError
 from niello.ir.builder import Builder, Value
 from niello.ir.composites import shapes
 from niello.ir.dims import Dim
+from niello.ir.dtypes import DType
 from niello.onnx import sizes
 from niello.onnx.structure import Body
+from niello.onnx.tensors import element_type
 
 T = TypeVar("T")
+Item = Value | tuple[Value, ...]  # A tensor, or a sequence of them.
+Path = tuple[str | Value, ...]  # The function calls, and the numbers of the loops' rounds, that lead to an operation.
 
 
 @dataclass(frozen=True)
@@ -22,15 +26,24 @@ class Call:
 
     builder: Builder
     opset: int
-    inputs: Sequence[Value | None]
+    inputs: Sequence[Item | None]
     attributes: Mapping[str, Any]
     outputs: Sequence[str]
-    run_subgraph: Callable[[Body], list[Value]]
+    run_subgraph: Callable[[Body, Sequence[Item], Value | None], list[Item]]  # The last is the number of a round.
+    path: Path
 
     def __getitem__(self, position: int) -> Value:
-        if (value := self.optional(position)) is None:
+        return as_tensor(self.item(position))
+
+    def item(self, position: int) -> Item:
+        if position >= len(self.inputs) or (item := self.inputs[position]) is None:
             raise FormatError(f"input {position} is missing")
-        return value
+        return item
+
+    def sequence(self, position: int) -> tuple[Value, ...]:
+        if isinstance(item := self.item(position), Value):
+            raise DataTypeError(f"input {position} must be a sequence, not a tensor")
+        return item
 
     @property
     def operands(self) -> list[Value]:
@@ -38,7 +51,7 @@ class Call:
         return [self[position] for position in range(len(self.inputs))]
 
     def optional(self, position: int) -> Value | None:
-        return self.inputs[position] if position < len(self.inputs) else None
+        return self[position] if position < len(self.inputs) and self.inputs[position] is not None else None
 
     def wants(self, position: int) -> bool:
         """Whether an optional output is asked for."""
@@ -46,6 +59,10 @@ class Call:
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.attributes.get(name, default)
+
+    def dtype(self, name: str, default: DType) -> DType:
+        """The element type that an attribute names."""
+        return element_type(self.get(name)) if self.get(name) else default
 
     def choice(self, name: str, options: Mapping[str, T], default: str = "") -> T:
         """What `options` gives for a string attribute."""
@@ -96,7 +113,7 @@ class Call:
         return sizes.pinned(self.builder, size, guess)
 
 
-Converter = Callable[[Call], Value | Sequence[Value | None]]
+Converter = Callable[[Call], Value | Sequence[Item | None]]
 
 
 class Table(dict[str, Converter]):
@@ -108,6 +125,12 @@ class Table(dict[str, Converter]):
             return converter
 
         return register
+
+
+def as_tensor(item: Item) -> Value:
+    if not isinstance(item, Value):
+        raise DataTypeError("a sequence stands where a tensor is needed")
+    return item
 
 
 def checked_axis(axis: int, rank: int) -> int:

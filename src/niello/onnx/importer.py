@@ -1,4 +1,4 @@
-"""Walks a graph's operations and converts each. Functions and the taken branch of an If are inlined."""
+"""Walks a graph's operations and converts each. Functions are inlined."""
 
 from __future__ import annotations
 
@@ -8,15 +8,12 @@ from dataclasses import dataclass, field, replace
 
 from niello.errors import FormatError, UnsupportedError
 from niello.ir.builder import Builder, Value
-from niello.onnx.call import Call
+from niello.onnx.call import Call, Item, Path
 from niello.onnx.operators import CONVERTERS
 from niello.onnx.schemas import NEWEST_OPSET, find_schema
 from niello.onnx.structure import Attribute, Body, Function, Operation, Opsets, blaming
 
 FunctionKey = tuple[str, str, str]  # Domain, name and overload.
-
-# The standard defines these by operators that are themselves not supported.
-_UNUSABLE_BODIES = {"Bernoulli", "LinearAttention", "LogCumSumExp", "SequenceMap"}
 
 
 def is_supported(op_type: str) -> bool:
@@ -24,7 +21,7 @@ def is_supported(op_type: str) -> bool:
     if op_type in CONVERTERS:
         return True
     schema = find_schema(op_type, NEWEST_OPSET)
-    return schema is not None and schema.has_body and op_type not in _UNUSABLE_BODIES
+    return schema is not None and schema.has_body
 
 
 @dataclass(frozen=True)
@@ -34,20 +31,22 @@ class Scope:
     builder: Builder
     opsets: Opsets
     functions: Mapping[FunctionKey, Function]
-    values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
+    values: ChainMap[str, Item | None] = field(default_factory=ChainMap)
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
     callers: tuple[FunctionKey, ...] = ()
     label: str = ""  # Set inside the standard's bodies, whose node names would mean nothing to the user.
+    path: Path = ()
 
-    def run(self, body: Body, inputs: Sequence[Value | None] = ()) -> list[Value]:
-        inner = self._entered(body, inputs)
+    def run(self, body: Body, inputs: Sequence[Item | None], round_number: Value | None = None) -> list[Item]:
+        scope = self if round_number is None else replace(self, path=(*self.path, round_number))
+        inner = scope._entered(body, inputs)
         return [inner._output(name) for name in body.outputs]
 
-    def _entered(self, body: Body, inputs: Sequence[Value | None]) -> Scope:
+    def _entered(self, body: Body, inputs: Sequence[Item | None]) -> Scope:
         """The scope at the end of `body`."""
         if len(inputs) > len(body.inputs):
             raise FormatError(f"it has {len(inputs)} inputs, but takes at most {len(body.inputs)}")
-        values: dict[str, Value | None] = dict.fromkeys(body.inputs)
+        values: dict[str, Item | None] = dict.fromkeys(body.inputs)
         values.update(zip(body.inputs, inputs))
         values.update({name: self.builder.constant(array) for name, array in body.constants.items()})
         inner = replace(self, values=self.values.new_child(values))
@@ -63,17 +62,17 @@ class Scope:
     def _label_for(self, operation: Operation) -> str:
         return self.label or operation.name or operation.op_type
 
-    def _input(self, name: str) -> Value | None:
+    def _input(self, name: str) -> Item | None:
         if name and name not in self.values:
             raise FormatError(f"nothing defines its input {name!r}")
         return self.values[name] if name else None
 
-    def _output(self, name: str) -> Value:
+    def _output(self, name: str) -> Item:
         if (value := self.values.get(name)) is None:
             raise FormatError(f"nothing defines the output {name!r}")
         return value
 
-    def _convert(self, operation: Operation) -> Sequence[Value | None]:
+    def _convert(self, operation: Operation) -> Sequence[Item | None]:
         inputs = [self._input(name) for name in operation.inputs]
         attributes = {
             name: self.attributes[attribute.refers_to] if attribute.refers_to else attribute
@@ -98,18 +97,19 @@ class Scope:
             callee = replace(self, functions={}, label=self._label_for(operation))
             return callee._inline(schema.body(operation, attributes, inputs, opset), operation, inputs, attributes)
         plain = {name: attribute.value for name, attribute in attributes.items()}
-        results = CONVERTERS[operation.op_type](Call(self.builder, opset, inputs, plain, operation.outputs, self.run))
+        call = Call(self.builder, opset, inputs, plain, operation.outputs, self.run, self.path)
+        results = CONVERTERS[operation.op_type](call)
         return [results] if isinstance(results, Value) else results
 
     def _inline(
         self,
         function: Function,
         operation: Operation,
-        inputs: Sequence[Value | None],
+        inputs: Sequence[Item | None],
         attributes: Mapping[str, Attribute],
-    ) -> list[Value | None]:
+    ) -> list[Item | None]:
         opsets = {**self.opsets, **function.opsets}
         outside = replace(self, opsets=opsets, values=ChainMap(), attributes={**function.defaults, **attributes})
-        inner = outside._entered(function.body, inputs)
+        inner = replace(outside, path=(*self.path, repr(operation.outputs)))._entered(function.body, inputs)
         wanted = zip(function.body.outputs, operation.outputs)
         return [inner._output(formal) if actual else None for formal, actual in wanted]

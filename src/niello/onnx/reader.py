@@ -14,11 +14,12 @@ from google.protobuf.message import DecodeError
 
 from niello.errors import FormatError, MissingFileError, ShapeError, UnsupportedError
 from niello.ir import dims
-from niello.ir.builder import Builder
+from niello.ir.builder import Builder, Value
 from niello.ir.dims import Dim
 from niello.ir.dtypes import DType
 from niello.ir.graph import Graph
 from niello.ir.guards import Guard
+from niello.onnx.call import Item
 from niello.onnx.importer import FunctionKey, Scope, is_supported
 from niello.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
 from niello.onnx.structure import Body, Function, Opsets, blaming, domain_name, read_function, read_graph, read_opsets
@@ -67,7 +68,7 @@ class OnnxModel:
             if not unseen:
                 raise
             return self._probe(builder, unseen)
-        return builder.finish(dict(zip(self.body.outputs, outputs)))
+        return builder.finish({name: _output(name, item) for name, item in zip(self.body.outputs, outputs)})
 
     def _probe(self, builder: Builder, unseen: Sequence[Dim]) -> Graph:
         """A graph that only measures, and then fails a guard so that the next one is built with the answers.
@@ -81,6 +82,12 @@ class OnnxModel:
         }
         graph = builder.finish(blanks)
         return replace(graph, guards=(*graph.guards, Guard(sum(unseen) + 1, "==", 0)))
+
+
+def _output(name: str, item: Item) -> Value:
+    if not isinstance(item, Value):
+        raise UnsupportedError(f"output {name!r}: only tensors are supported, and its type is sequence")
+    return item
 
 
 def read(source: Path | bytes | onnx.ModelProto) -> OnnxModel:

@@ -12,6 +12,7 @@ from onnx import AttributeProto, defs, helper, numpy_helper
 from niello.errors import DataTypeError, FormatError, UnsupportedError
 from niello.ir.builder import Value
 from niello.ir.dtypes import SUPPORTED, DType
+from niello.onnx.call import Item, as_tensor
 from niello.onnx.structure import Attribute, Function, Operation, read_attribute, read_function
 from niello.onnx.tensors import TensorReader, type_code
 
@@ -29,6 +30,7 @@ class Schema:
         self._schema = schema
         self._inputs = [(formal.name, formal.type_str, formal.option) for formal in schema.inputs]
         self._allowed_types = [{_TYPES[name] for name in formal.types if name in _TYPES} for formal in schema.inputs]
+        self._mixes_types = bool(schema.inputs) and not schema.inputs[-1].is_homogeneous
         attributes: Mapping[str, Any] = schema.attributes
         self._kinds = {name: int(attribute.type) for name, attribute in attributes.items()}
         self._required = [name for name, attribute in attributes.items() if attribute.required]
@@ -43,7 +45,7 @@ class Schema:
         schema: Any = self._schema
         return bool(schema.has_function or schema.has_context_dependent_function)
 
-    def check_values(self, inputs: Sequence[Value | None], output_count: int) -> None:
+    def check_values(self, inputs: Sequence[Item | None], output_count: int) -> None:
         if len(inputs) > self._schema.max_input:
             raise FormatError(f"it has {len(inputs)} inputs, but takes at most {self._schema.max_input}")
         if not 1 <= output_count <= self._schema.max_output:
@@ -57,6 +59,11 @@ class Schema:
                 if option != _Option.Optional:
                     raise FormatError(f"the required input {name!r} is missing")
                 continue
+            # A converter asks for a sequence where it needs one, and is refused one elsewhere.
+            if not isinstance(value, Value) or (self._mixes_types and option == _Option.Variadic):
+                continue
+            if not self._allowed_types[formal]:
+                raise DataTypeError(f"input {name!r} cannot be a tensor of {value.dtype}")
             if value.dtype not in self._allowed_types[formal]:
                 allowed = ", ".join(sorted(map(str, self._allowed_types[formal])))
                 raise DataTypeError(f"input {name!r} is {value.dtype}, but must be one of {allowed}")
@@ -80,14 +87,14 @@ class Schema:
         return self._defaults | given
 
     def body(
-        self, operation: Operation, attributes: Mapping[str, Attribute], inputs: Sequence[Value | None], opset: int
+        self, operation: Operation, attributes: Mapping[str, Attribute], inputs: Sequence[Item | None], opset: int
     ) -> Function:
         """The standard's own definition of this operation in terms of others."""
         schema: Any = self._schema
         if schema.has_context_dependent_function:
             node = helper.make_node(operation.op_type, operation.inputs, operation.outputs)
             node.attribute.extend(_attribute_proto(*entry) for entry in attributes.items())
-            types = [_type_proto(value).SerializeToString() for value in inputs]
+            types = [_type_proto(None if item is None else as_tensor(item)).SerializeToString() for item in inputs]
             version = _closest(schema.context_dependent_function_opset_versions, opset)
             try:
                 data = schema.get_context_dependent_function_with_opset_version(

@@ -41,6 +41,13 @@ def as_sizes(value: Value) -> list[Dim]:
     return [_measured(number) for number in shapes.unstack(flat, count)]
 
 
+def as_count(number: Value) -> Dim:
+    """An int64 scalar as a size, or 0 if it is negative."""
+    if (known := number.known) is not None:
+        return dims.maximum(number.builder.resolve(known.item()), 0)
+    return number.builder.measure(where(number < 0, 0, number))
+
+
 def truth(condition: Value) -> bool | None:
     """The value of a bool of one element, or None if it depends on more than sizes."""
     number = cast(shapes.reshape(condition, ()), INT64)

@@ -2,17 +2,36 @@
 
 from niello.onnx.call import Converter
 from niello.onnx.operators import (
+    control,
     elementwise,
     indexing,
     products,
     quantization,
+    random,
+    ranking,
     recurrent,
     reductions,
     resampling,
+    sequences,
     shapes,
     sources,
     windows,
 )
 
-_FAMILIES = (elementwise, indexing, products, quantization, recurrent, reductions, resampling, shapes, sources, windows)
+_FAMILIES = (
+    control,
+    elementwise,
+    indexing,
+    products,
+    quantization,
+    random,
+    ranking,
+    recurrent,
+    reductions,
+    resampling,
+    sequences,
+    shapes,
+    sources,
+    windows,
+)
 CONVERTERS: dict[str, Converter] = {name: converter for family in _FAMILIES for name, converter in family.TABLE.items()}

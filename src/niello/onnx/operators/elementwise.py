@@ -7,13 +7,11 @@ import math
 import operator
 from collections.abc import Callable
 
-from niello.errors import UnsupportedError
 from niello.ir import scalar
 from niello.ir.builder import Value
 from niello.ir.composites import activations, functions
 from niello.ir.composites import elementwise as maps
 from niello.ir.dtypes import FLOAT64
-from niello.onnx import sizes
 from niello.onnx.call import Call, Converter, Table
 from niello.onnx.tensors import element_type
 
@@ -63,7 +61,6 @@ TABLE = Table(
     GreaterOrEqual=_plain(operator.ge),
     HardSigmoid=_plain(activations.hard_sigmoid),
     HardSwish=_plain(activations.hard_swish),
-    Identity=lambda call: call[0],
     IsNaN=_plain(maps.is_nan),
     LeakyRelu=lambda call: maps.leaky_relu(call[0], call.get("alpha")),
     Less=_scalar(scalar.LT),
@@ -110,15 +107,6 @@ def bit_shift(call: Call) -> Value:
 @TABLE.converts("Clip")
 def clip(call: Call) -> Value:
     return maps.clamp(call[0], call.get("min", call.scalar(1)), call.get("max", call.scalar(2)))
-
-
-@TABLE.converts("Dropout")
-def dropout(call: Call) -> list[Value]:
-    x, ratio, training = call[0], call.scalar(1), call.optional(2)
-    drops_nothing = ratio is not None and sizes.truth(ratio.equals(0))
-    if training is not None and not drops_nothing and sizes.truth(training) is not False:
-        raise UnsupportedError("training mode needs random numbers, which are not supported")
-    return [x, call.builder.broadcast(call.builder.constant(True, bool if call.opset >= 10 else x.dtype), x.shape)]
 
 
 @TABLE.converts("IsInf")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from niello.errors import DataTypeError, FormatError
@@ -11,10 +13,12 @@ from niello.ir.composites import products, shapes
 from niello.ir.composites.elementwise import cast, maximum, minimum, unary, where
 from niello.ir.composites.quantization import centred, dequantize, quantize
 from niello.ir.composites.reductions import reduce
-from niello.ir.dtypes import FLOAT32
+from niello.ir.dtypes import FLOAT32, FLOAT64, INT32
 from niello.onnx.call import Call, Table
 from niello.onnx.operators.windows import convolve
 from niello.onnx.tensors import element_type
+
+_WIDEST_DIFFERENCE = 255  # Between an 8-bit value and its zero point.
 
 TABLE = Table(
     ConvInteger=lambda call: _convolve(call, call[0], call.optional(2), call[1], call.optional(3), None),
@@ -90,12 +94,28 @@ def _by_row(parameter: Value) -> Value:
 
 
 def _multiply(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
-    return products.matmul(centred(a, None if a_zero is None else _by_row(a_zero)), centred(b, b_zero))
+    """Products of floats run on vector tiles, and are exact while every sum is an integer that the type holds."""
+    left, right = centred(a, None if a_zero is None else _by_row(a_zero)), centred(b, b_zero)
+    exact = FLOAT32 if _WIDEST_DIFFERENCE * _largest_column_sum(b, b_zero) <= 2**24 else FLOAT64
+    return cast(products.matmul(cast(left, exact), cast(right, exact)), INT32)
+
+
+def _largest_column_sum(b: Value, b_zero: Value | None) -> float:
+    """A bound on the magnitudes in a column of `b - b_zero`, added up."""
+    if b.rank < 2 or not isinstance(depth := b.shape[-2], int):
+        return math.inf
+    weights, zero = b.known, np.zeros(()) if b_zero is None else b_zero.known
+    if weights is None or zero is None:
+        return depth * _WIDEST_DIFFERENCE
+    return float(np.abs(weights.astype(np.int16) - zero.astype(np.int16)).sum(-2).max(initial=0))
 
 
 def _convolve(call: Call, x: Value, x_zero: Value | None, w: Value, w_zero: Value | None, bias: Value | None) -> Value:
     x = centred(x, None if x_zero is None else shapes.reshape(x_zero, ()))
-    return convolve(call, x, centred(w, None if w_zero is None else shapes.along(w_zero, 0, w.rank)), bias)
+    w = centred(w, None if w_zero is None else shapes.along(w_zero, 0, w.rank))
+    # Not float32, whose convolutions may be done by Winograd's method, which rounds.
+    wide_bias = None if bias is None else cast(bias, FLOAT64)
+    return cast(convolve(call, cast(x, FLOAT64), cast(w, FLOAT64), wide_bias), INT32)
 
 
 def _requantize(total: Value, factor: Value, zero_point: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Constants, ranges, shapes as values, and If."""
+"""Constants, ranges, and shapes as values."""
 
 from __future__ import annotations
 
@@ -45,14 +45,6 @@ def eye_like(call: Call) -> Value:
     x = call.ranked(0, 2, 2)
     ones = (call.builder.iota(x.shape, 1) - call.builder.iota(x.shape, 0)).equals(call.get("k"))
     return cast(ones, element_type(call.get("dtype")) if "dtype" in call.attributes else x.dtype)
-
-
-@TABLE.converts("If")
-def if_(call: Call) -> list[Value]:
-    taken = sizes.truth(call[0])
-    if taken is None:
-        raise UnsupportedError("a condition that depends on data is not supported, only one of constants and sizes")
-    return call.run_subgraph(call.get("then_branch" if taken else "else_branch"))
 
 
 @TABLE.converts("Range")

@@ -1,0 +1,201 @@
+"""Branches and loops.
+
+A region of the graph needs results of one shape, whichever way it goes. A trial conversion of the body tells whether
+they are. If not, the plan holds only for the branch that is taken or the number of rounds that run, under a guard.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from niello.errors import FormatError, ShapeError, UnsupportedError
+from niello.ir import dims
+from niello.ir.builder import Builder, Value
+from niello.ir.composites import control, indexing, shapes
+from niello.ir.composites.elementwise import cast, where
+from niello.ir.dims import Dim, Shape
+from niello.ir.dtypes import BOOL, INT64, DType
+from niello.ir.node import Node
+from niello.ir.primitives import Input
+from niello.onnx import sizes
+from niello.onnx.call import Call, Item, Table, as_tensor, checked_axis
+
+_MOST_UNROLLED_ROUNDS = 1024
+_UNSTEADY = "a loop that carries a sequence or changes a shape"
+
+TABLE = Table()
+
+Type = tuple[DType, Shape]
+
+
+def _types(items: Sequence[Item], inner_sizes: Sequence[str] = ()) -> list[Type] | None:
+    """None if one of them is a sequence, or has a size that only the inside of a region knows."""
+    tensors = [item for item in items if isinstance(item, Value)]
+    types = [(x.dtype, tuple(map(x.builder.resolve, x.shape))) for x in tensors]
+    escapes = any(dims.free(extent).intersection(inner_sizes) for _, shape in types for extent in shape)
+    return None if escapes or len(tensors) < len(items) else types
+
+
+def _unknown(builder: Builder, dtype: DType, shape: Shape) -> Value:
+    return Value(builder, Node.of(Input("trial", dtype, shape)))
+
+
+@TABLE.converts("If")
+def if_(call: Call) -> Sequence[Item]:
+    then, otherwise = call.get("then_branch"), call.get("else_branch")
+
+    def result_types(name: str) -> list[Type] | None:
+        try:
+            with call.builder.recording() as recording:
+                return _types(call.run_subgraph(call.get(name), (), None), list(recording.measures))
+        except ShapeError:
+            return None  # These sizes may be meant for the other branch alone.
+
+    def tensors_of(name: str) -> control.Branch:
+        return lambda: list(map(as_tensor, call.run_subgraph(call.get(name), (), None)))
+
+    if (taken := sizes.truth(call[0])) is None:
+        if (types := result_types("then_branch")) is not None and types == result_types("else_branch"):
+            return control.if_else(call[0], tensors_of("then_branch"), tensors_of("else_branch"))
+        taken = call.builder.decide(call.builder.measure(cast(shapes.reshape(call[0], ()), INT64)), "!=", 0)
+    return call.run_subgraph(then if taken else otherwise, (), None)
+
+
+@dataclass(frozen=True)
+class _Round:
+    """What a loop's body gives. Each of the `rows` is stacked with those of the other rounds."""
+
+    again: Value
+    state: Sequence[Item]
+    rows: Sequence[Value]
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """`step` takes the round's number and the state. Each way to run gives the final state, and then the stacks."""
+
+    builder: Builder
+    state: Sequence[Item]
+    step: Callable[[Value, Sequence[Item]], _Round]
+
+    def run(self, start: Value, limit: Value | None) -> list[Item]:
+        index = _unknown(self.builder, INT64, ())
+        state = [_unknown(self.builder, x.dtype, x.shape) if isinstance(x, Value) else x for x in self.state]
+        with self.builder.recording() as recording:
+            trial = self.step(index, state)
+            never_stops = sizes.truth(trial.again)
+        types, row_types = _types(self.state), _types(trial.rows, list(recording.measures))
+        count = None
+        if limit is not None and never_stops:
+            count = sizes.as_count(limit if sizes.truth(start) else where(start, limit, 0))
+        if types is None or row_types is None or types != _types(trial.state):
+            if count is None:
+                raise UnsupportedError(f"{_UNSTEADY} may not stop on a condition")
+            return self._unrolled(sizes.pinned(self.builder, count, 1), trial)
+        if count is None:
+            # The stacks' length is not known until the loop has ended, so filling them takes a second pass.
+            rounds, *final = self._region(start, limit, [])
+            if not row_types:
+                return [*final]
+            count = self.builder.measure(rounds)
+        stacks = [self._zeros(dtype, (count, *shape)) for dtype, shape in row_types]
+        return [*self._region(self.builder.constant(True), self.builder.sizes(count), stacks)[1:]]
+
+    def _region(self, start: Value, limit: Value | None, stacks: Sequence[Value]) -> list[Value]:
+        """The number of rounds comes first."""
+        first_stack = 1 + len(self.state)
+
+        def advance(current: list[Value]) -> tuple[Value, list[Value]]:
+            index = current[0]
+            made = self.step(index, current[1:first_stack])
+            position = shapes.reshape(index, [1])
+            filled = [indexing.scatter_nd(stack, position, row) for stack, row in zip(current[first_stack:], made.rows)]
+            again = made.again if limit is None else made.again & (index + 1 < limit)
+            return again, [index + 1, *map(as_tensor, made.state), *filled]
+
+        initial = [self.builder.constant(0, INT64), *map(as_tensor, self.state), *stacks]
+        return control.while_loop(start if limit is None else start & (limit > 0), initial, advance)
+
+    def _unrolled(self, count: int, trial: _Round) -> list[Item]:
+        if count > _MOST_UNROLLED_ROUNDS:
+            raise UnsupportedError(f"{_UNSTEADY} may have {_MOST_UNROLLED_ROUNDS} rounds, not {count}")
+        state, rows = self.state, []
+        for index in range(count):
+            made = self.step(self.builder.constant(index, INT64), state)
+            if not sizes.truth(made.again):
+                raise UnsupportedError(f"{_UNSTEADY} may not stop on a condition")
+            state = made.state
+            rows.append(made.rows)
+        if rows:
+            return [*state, *(shapes.stack(column, 0) for column in zip(*rows))]
+        empty = [(x.dtype, (0, *(extent if isinstance(extent, int) else 0 for extent in x.shape))) for x in trial.rows]
+        return [*state, *(self._zeros(dtype, shape) for dtype, shape in empty)]
+
+    def _zeros(self, dtype: DType, shape: Shape) -> Value:
+        return self.builder.broadcast(self.builder.constant(0, dtype), shape)
+
+
+def _run_body(call: Call, index: Value, inputs: Sequence[Item], least_outputs: int) -> list[Item]:
+    body = call.get("body")
+    if len(body.inputs) != len(inputs) or len(body.outputs) < least_outputs:
+        raise FormatError(
+            f"its body must have {len(inputs)} inputs and at least {least_outputs} outputs, "
+            f"not {len(body.inputs)} and {len(body.outputs)}"
+        )
+    return call.run_subgraph(body, inputs, index)
+
+
+@TABLE.converts("Loop")
+def loop(call: Call) -> list[Item]:
+    true, start = call.builder.constant(True), call.scalar(1)
+
+    def step(index: Value, state: Sequence[Item]) -> _Round:
+        again, *rest = _run_body(call, index, [index, true, *state], 1 + len(state))
+        going_on = cast(shapes.reshape(as_tensor(again), ()), BOOL)
+        return _Round(going_on, rest[: len(state)], list(map(as_tensor, rest[len(state) :])))
+
+    initial = [call.item(position) for position in range(2, len(call.inputs))]
+    return _Loop(call.builder, initial, step).run(true if start is None else start, call.scalar(0))
+
+
+@TABLE.converts("Scan")
+def scan(call: Call) -> list[Value]:
+    if call.opset >= 9:
+        return _scan(call, call.operands)
+    # Opset 8 has a batch axis in front of everything.
+    if call.optional(0) is not None:
+        raise UnsupportedError("sequence_lens is not supported")
+    batch = call.fixed(call.ranked(1, 1).shape[0])
+    split = [shapes.unstack(call.ranked(position, 1), batch) for position in range(1, len(call.inputs))]
+    return [shapes.stack(parts, 0) for parts in zip(*(_scan(call, operands) for operands in zip(*split)))]
+
+
+def _scan(call: Call, operands: Sequence[Value]) -> list[Value]:
+    builder, scanned = call.builder, call.get("num_scan_inputs")
+    if not 1 <= scanned <= len(operands):
+        raise FormatError(f"num_scan_inputs is {scanned}, but it has {len(operands)} inputs")
+    carried, true = len(operands) - scanned, builder.constant(True)
+
+    def each(name: str, values: Sequence[Item]) -> list[tuple[Value, int]]:
+        given = call.get(name, [0] * len(values))
+        if len(given) != len(values):
+            raise FormatError(f"{name} must have {len(values)} entries, not {len(given)}")
+        return list(zip(map(as_tensor, values), given))
+
+    def directed(name: str, values: Sequence[Item]) -> list[Value]:
+        return [shapes.reverse(x, [0]) if backward else x for x, backward in each(name, values)]
+
+    leading = [shapes.move_axis(x, checked_axis(k, x.rank), 0) for x, k in each("scan_input_axes", operands[carried:])]
+    inputs = directed("scan_input_directions" if call.opset >= 9 else "directions", leading)
+    length: Dim = inputs[0].shape[0]
+    for x in inputs:
+        builder.require(x.shape[0], "==", length, f"the scanned inputs have {length} and {x.shape[0]} steps")
+
+    def step(index: Value, state: Sequence[Item]) -> _Round:
+        results = _run_body(call, index, [*state, *(indexing.take(x, index, 0) for x in inputs)], carried)
+        return _Round(true, results[:carried], list(map(as_tensor, results[carried:])))
+
+    results = _Loop(builder, operands[:carried], step).run(true, builder.sizes(length))
+    stacks = each("scan_output_axes", directed("scan_output_directions", results[carried:]))
+    return [*map(as_tensor, results[:carried]), *(shapes.move_axis(x, 0, checked_axis(k, x.rank)) for x, k in stacks)]
