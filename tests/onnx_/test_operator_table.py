@@ -5,6 +5,7 @@ from pathlib import Path
 
 from onnx import defs
 
+from niello.onnx.fused import FUSED
 from niello.onnx.importer import is_supported
 from niello.onnx.operators import CONVERTERS
 
@@ -21,6 +22,7 @@ def page():
     groups = {
         "Converted directly": set(CONVERTERS),
         "Inlined from the standard's definition": set(filter(is_supported, standard)) - set(CONVERTERS),
+        "ONNX Runtime's fused operators": {".".join(filter(None, key)) for key in FUSED},
         "Not supported": {name for name in standard if not is_supported(name)},
     }
     sections = [

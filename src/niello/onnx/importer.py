@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from niello.errors import FormatError, UnsupportedError
 from niello.ir.builder import Builder, Value
-from niello.onnx.call import Call, Item, Path
+from niello.onnx.call import Call, Converter, Item, Path
+from niello.onnx.fused import FUSED
 from niello.onnx.operators import CONVERTERS
 from niello.onnx.schemas import NEWEST_OPSET, find_schema
 from niello.onnx.structure import Attribute, Body, Function, Operation, Opsets, blaming
@@ -16,8 +18,10 @@ from niello.onnx.structure import Attribute, Body, Function, Operation, Opsets, 
 FunctionKey = tuple[str, str, str]  # Domain, name and overload.
 
 
-def is_supported(op_type: str) -> bool:
-    """Whether an operator of the default domain has a converter, or a definition in the standard to inline."""
+def is_supported(op_type: str, domain: str = "") -> bool:
+    """Whether an operator has a converter, or a definition in the standard to inline."""
+    if domain or (domain, op_type) in FUSED:
+        return (domain, op_type) in FUSED
     if op_type in CONVERTERS:
         return True
     schema = find_schema(op_type, NEWEST_OPSET)
@@ -85,6 +89,8 @@ class Scope:
                 raise FormatError("the function calls itself")
             callee = replace(self, callers=(*self.callers, key))
             return callee._inline(self.functions[key], operation, inputs, attributes)
+        if fused := FUSED.get((operation.domain, operation.op_type)):
+            return self._call(fused.convert, operation, inputs, fused.completed(inputs, _plain(attributes)))
         if "" not in self.opsets:
             raise FormatError("the model names no opset for the default domain")
         opset = self.opsets[""]
@@ -96,9 +102,13 @@ class Scope:
         if operation.op_type not in CONVERTERS:
             callee = replace(self, functions={}, label=self._label_for(operation))
             return callee._inline(schema.body(operation, attributes, inputs, opset), operation, inputs, attributes)
-        plain = {name: attribute.value for name, attribute in attributes.items()}
-        call = Call(self.builder, opset, inputs, plain, operation.outputs, self.run, self.path)
-        results = CONVERTERS[operation.op_type](call)
+        return self._call(CONVERTERS[operation.op_type], operation, inputs, _plain(attributes))
+
+    def _call(
+        self, convert: Converter, operation: Operation, inputs: Sequence[Item | None], attributes: Mapping[str, Any]
+    ) -> Sequence[Item | None]:
+        opset = self.opsets.get("", NEWEST_OPSET)
+        results = convert(Call(self.builder, opset, inputs, attributes, operation.outputs, self.run, self.path))
         return [results] if isinstance(results, Value) else results
 
     def _inline(
@@ -113,3 +123,7 @@ class Scope:
         inner = replace(outside, path=(*self.path, repr(operation.outputs)))._entered(function.body, inputs)
         wanted = zip(function.body.outputs, operation.outputs)
         return [inner._output(formal) if actual else None for formal, actual in wanted]
+
+
+def _plain(attributes: Mapping[str, Attribute]) -> dict[str, Any]:
+    return {name: attribute.value for name, attribute in attributes.items()}

@@ -182,7 +182,7 @@ def _check_operators(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionP
                 if key not in used:
                     used[key] = defined[key]
                     pending.append(defined[key].node)
-            elif domain or not is_supported(node.op_type):
+            elif not is_supported(node.op_type, domain):
                 name = repr(node.name) if node.name else f"the node that makes {', '.join(map(repr, node.output))}"
                 missing[f"{domain}.{node.op_type}" if domain else str(node.op_type)].append(name)
     if missing:

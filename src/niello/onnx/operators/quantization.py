@@ -22,7 +22,8 @@ _WIDEST_DIFFERENCE = 255  # Between an 8-bit value and its zero point.
 
 TABLE = Table(
     ConvInteger=lambda call: _convolve(call, call[0], call.optional(2), call[1], call.optional(3), None),
-    MatMulInteger=lambda call: _multiply(call[0], call.optional(2), call[1], call.optional(3)),
+    DynamicQuantizeLinear=lambda call: quantize_dynamically(call[0]),
+    MatMulInteger=lambda call: integer_product(call[0], call.optional(2), call[1], call.optional(3)),
 )
 
 
@@ -63,9 +64,8 @@ def dequantize_linear(call: Call) -> Value:
     return cast(dequantize(call[0], _spread(call, cast(scale, FLOAT32)), zero_point), dtype)
 
 
-@TABLE.converts("DynamicQuantizeLinear")
-def dynamic_quantize_linear(call: Call) -> list[Value]:
-    x = call[0]
+def quantize_dynamically(x: Value) -> list[Value]:
+    """`x` as uint8, with the scale and the zero point that cover its range."""
     low, high = (shapes.reshape(reduce(x, op, range(x.rank)), ()) for op in (scalar.MIN, scalar.MAX))
     low, high = minimum(low, 0), maximum(high, 0)
     scale = where(high.equals(low), 1, (high - low) / 255)
@@ -77,7 +77,9 @@ def dynamic_quantize_linear(call: Call) -> list[Value]:
 def qlinear_matmul(call: Call) -> Value:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point = call.operands
     factor = _by_row(cast(a_scale, FLOAT32)) * cast(b_scale, FLOAT32)
-    return _requantize(_multiply(a, a_zero, b, b_zero), factor / _by_row(cast(scale, FLOAT32)), _by_row(zero_point))
+    return _requantize(
+        integer_product(a, a_zero, b, b_zero), factor / _by_row(cast(scale, FLOAT32)), _by_row(zero_point)
+    )
 
 
 @TABLE.converts("QLinearConv")
@@ -93,7 +95,7 @@ def _by_row(parameter: Value) -> Value:
     return shapes.unsqueeze(parameter, [1]) if parameter.rank == 1 else parameter
 
 
-def _multiply(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
+def integer_product(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
     """Products of floats run on vector tiles, and are exact while every sum is an integer that the type holds."""
     left, right = centred(a, None if a_zero is None else _by_row(a_zero)), centred(b, b_zero)
     exact = FLOAT32 if _WIDEST_DIFFERENCE * _largest_column_sum(b, b_zero) <= 2**24 else FLOAT64

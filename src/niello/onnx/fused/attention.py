@@ -1,0 +1,176 @@
+"""Attention in its three spellings, and rotary embeddings. Inside, tensors are [batch, heads, positions, size]."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from niello.errors import FormatError, ShapeError, UnsupportedError
+from niello.ir import dims
+from niello.ir.builder import Value
+from niello.ir.composites import activations, indexing, products, reductions, shapes
+from niello.ir.composites.elementwise import cast, where
+from niello.ir.dtypes import INT64
+from niello.onnx.call import Call
+from niello.onnx.fused.layers import biased
+from niello.onnx.fused.table import FusedTable
+from niello.onnx.sizes import as_count
+
+TABLE = FusedTable()
+
+_MASKING: dict[str, Any] = {"num_heads": 0, "scale": 0.0, "unidirectional": 0, "mask_filter_value": -10000.0}
+
+
+@TABLE.converts("Attention", inputs=6, qkv_hidden_sizes=(), **_MASKING)
+def attention(call: Call) -> list[Value]:
+    projected = biased(products.matmul(call.ranked(0, 3, 3), call.ranked(1, 2, 2)), call.optional(2))
+    widths = call.get("qkv_hidden_sizes") or [projected.shape[2] // 3] * 3
+    if len(widths) != 3:
+        raise FormatError(f"qkv_hidden_sizes must have 3 entries, not {len(widths)}")
+    query, keys, values = (_split_heads(x, _heads(call)) for x in shapes.split(projected, 2, widths))
+    if call.optional(4) is not None:
+        keys, values = (shapes.concat(pair, 2) for pair in zip(shapes.unstack(call.ranked(4, 5, 5), 2), [keys, values]))
+    result = _attend_masked(call, query, keys, values, call.optional(3), call.optional(5))
+    return [result, shapes.stack([keys, values], 0)] if call.wants(1) else [result]
+
+
+@TABLE.converts("MultiHeadAttention", inputs=8, **_MASKING)
+def multi_head_attention(call: Call) -> list[Value]:
+    if call.optional(1) is None or call.optional(2) is None:
+        raise UnsupportedError("packed queries, keys and values are not supported")
+    parts = [call.ranked(0, 3, 3), call.ranked(1, 3, 4), call.ranked(2, 3, 4)]
+    biases: Sequence[Value | None] = [None] * 3
+    if call.optional(3) is not None:
+        width, bias = parts[0].shape[2], call.ranked(3, 1, 1)
+        biases = shapes.split(bias, 0, [width, width, bias.shape[0] - 2 * width])
+    # Keys and values that come split into heads are from a cache, and have their bias already.
+    query, keys, values = (
+        x if x.rank == 4 else _split_heads(biased(x, b), _heads(call)) for x, b in zip(parts, biases)
+    )
+    if call.optional(6) is not None:
+        keys, values = shapes.concat([call[6], keys], 2), shapes.concat([call[7], values], 2)
+    return [_attend_masked(call, query, keys, values, call.optional(4), call.optional(5)), keys, values]
+
+
+@TABLE.converts(
+    "GroupQueryAttention",
+    inputs=9,
+    num_heads=0,
+    kv_num_heads=0,
+    scale=0.0,
+    softcap=0.0,
+    local_window_size=-1,
+    do_rotary=0,
+    rotary_interleaved=0,
+)
+def group_query_attention(call: Call) -> list[Value]:
+    builder, heads, shared = call.builder, _heads(call), _heads(call, "kv_num_heads")
+    if heads % shared:
+        raise ShapeError(f"{heads} heads cannot share {shared} keys evenly")
+    if call.optional(1) is None:
+        query, keys, values = shapes.split(_split_heads(call[0], heads + 2 * shared), 1, [heads, shared, shared])
+    else:
+        query, keys, values = (_split_heads(call[k], count) for k, count in enumerate([heads, shared, shared]))
+    batch, _, length, _ = query.shape
+    total = shapes.reshape(cast(call[6], INT64), ())
+    last = shapes.reshape(cast(call[5], INT64), [batch, 1, 1, 1])
+    # A first prompt starts at 0 and may be padded. Later tokens end at their row's last position.
+    start = where(total.equals(builder.sizes(length)), 0, last + 1 - builder.sizes(length))
+    positions = start + builder.iota([1, 1, length, 1], 2)
+    if call.get("do_rotary"):
+        cosines, sines = (_angles(call.ranked(k, 2, 2), positions) for k in (7, 8))
+        query, keys = (_rotate(x, cosines, sines, call.get("rotary_interleaved")) for x in (query, keys))
+    room = as_count(total)
+
+    def cached(new: Value, position: int) -> Value:
+        past = shapes.narrow(new, 2, 0, 0) if call.optional(position) is None else call.ranked(position, 4, 4)
+        grown = shapes.pad(past, [0] * 4, [0, 0, dims.maximum(room - past.shape[2], 0), 0])
+        grown = where(builder.iota(grown.shape, 2) < start, grown, 0)
+        return indexing.scatter_elements(grown, builder.broadcast(positions, new.shape), new, 2)
+
+    keys, values = cached(keys, 3), cached(values, 4)
+    scores = _scores(call, query, shapes.repeat(keys, 1, heads // shared))
+    if cap := call.get("softcap"):
+        scores = activations.tanh(scores / cap) * cap
+    seen = builder.iota([1, 1, 1, keys.shape[2]], 3)
+    visible = seen <= positions
+    if (window := call.get("local_window_size")) >= 0:
+        visible = visible & (seen > positions - window)
+    return [_mix(where(visible, scores, -math.inf), shapes.repeat(values, 1, heads // shared)), keys, values]
+
+
+@TABLE.converts("RotaryEmbedding", inputs=4, interleaved=0, num_heads=0, rotary_embedding_dim=0, scale=1.0)
+def rotary_embedding(call: Call) -> Value:
+    x, given, half = call.ranked(0, 3, 4), cast(call.ranked(1, 0, 2), INT64), call.ranked(2, 2, 2).shape[1]
+    if call.get("scale") != 1:
+        raise UnsupportedError("a scale other than 1 is not supported")
+    if x.rank == 3:
+        x = _split_heads(x, call.get("num_heads") or call.fixed(dims.floor_div(x.shape[2], 2 * half)))
+    if given.rank == 2:
+        positions = shapes.unsqueeze(given, [1, 3])
+    else:
+        positions = shapes.reshape(given, ()) + call.builder.iota([1, 1, x.shape[2], 1], 2)
+    turned = call.get("rotary_embedding_dim") // 2 or half
+    cosines, sines = (_angles(shapes.narrow(call.ranked(k, 2, 2), 1, 0, turned), positions) for k in (2, 3))
+    rotated = _rotate(x, cosines, sines, call.get("interleaved"))
+    return rotated if call[0].rank == 4 else _join_heads(rotated)
+
+
+def _heads(call: Call, name: str = "num_heads") -> int:
+    count: int = call.get(name)
+    if count < 1:
+        raise FormatError(f"{name} must be given, and be positive")
+    return count
+
+
+def _split_heads(x: Value, heads: int) -> Value:
+    if x.rank != 3:
+        raise ShapeError(f"only [batch, positions, width] can be split into heads, not {list(x.shape)}")
+    return shapes.transpose(shapes.reshape(x, [*x.shape[:2], heads, x.shape[2] // heads]), [0, 2, 1, 3])
+
+
+def _join_heads(x: Value) -> Value:
+    batch, heads, length, size = x.shape
+    return shapes.reshape(shapes.transpose(x, [0, 2, 1, 3]), [batch, length, heads * size])
+
+
+def _scores(call: Call, query: Value, keys: Value) -> Value:
+    scale: float = call.get("scale") or max(call.fixed(query.shape[3]), 1) ** -0.5
+    return products.gemm(query, shapes.transpose(keys, [0, 1, 3, 2]), alpha=scale)
+
+
+def _mix(scores: Value, values: Value) -> Value:
+    return _join_heads(products.matmul(reductions.softmax(scores, [3]), values))
+
+
+def _attend_masked(
+    call: Call, query: Value, keys: Value, values: Value, mask: Value | None, bias: Value | None
+) -> Value:
+    """`mask` is each row's length, or is not zero at the keys that a row, or each of its queries, may see."""
+    builder, scores = call.builder, biased(_scores(call, query, keys), bias)
+    batch, _, length, total = scores.shape
+    seen = builder.iota([1, 1, 1, total], 3)
+    if mask is not None:
+        if not 1 <= mask.rank <= 3 or (mask.rank == 1 and not builder.decide(mask.shape[0], "==", batch)):
+            raise UnsupportedError(f"a mask of shape {list(mask.shape)} is not supported")
+        spread = shapes.unsqueeze(cast(mask, INT64), range(1, 5 - mask.rank))
+        visible = builder.broadcast(seen < spread if mask.rank == 1 else spread > 0, scores.shape)
+        scores = where(visible, scores, scores + call.get("mask_filter_value"))
+    if call.get("unidirectional"):
+        scores = where(seen <= builder.iota([1, 1, length, 1], 2) + builder.sizes(total - length), scores, -math.inf)
+    return _mix(scores, values)
+
+
+def _angles(table: Value, positions: Value) -> Value:
+    return indexing.take(table, shapes.squeeze(positions, [3]), 0)
+
+
+def _rotate(x: Value, cosines: Value, sines: Value, interleaved: bool) -> Value:
+    """Turn as many pairs at the front of each head as there are angles."""
+    half = cosines.shape[3]
+    front, rest = shapes.split(x, 3, [2 * half, x.shape[3] - 2 * half])
+    axis = 4 if interleaved else 3
+    a, b = shapes.unstack(shapes.reshape(front, [*x.shape[:3], *([half, 2] if interleaved else [2, half])]), 2, axis)
+    turned = shapes.stack([a * cosines - b * sines, b * cosines + a * sines], axis)
+    return shapes.concat([shapes.reshape(turned, front.shape), rest], 3)

@@ -1,0 +1,103 @@
+"""ONNX Runtime's own fused operators, checked against it."""
+
+import numpy as np
+import pytest
+from onnx import helper
+from onnx_models import assert_matches_onnxruntime, floats, one_operator
+
+import niello
+
+RNG = np.random.default_rng(0)
+X, V = floats(2, 5, 32), floats(32)
+MASK = np.int32([[1] * 5, [1, 1, 1, 0, 0]])
+IDS = np.int32(RNG.integers(0, 9, (2, 5)))
+BYTES = np.int8(RNG.integers(-60, 60, (32, 6)))
+PAST = [floats(2, 2, 3, 16, seed=k) for k in range(2)]
+ANGLES = [np.cos(floats(12, 8)), np.sin(floats(12, 8))]
+QKV = [floats(2, 5, 32, seed=k) for k in range(3)]
+WEIGHTS = [floats(32, 96) / 8, floats(96)]
+TABLES = [floats(9, 32), floats(7, 32), floats(2, 32), V, -V]
+GROUPED = {"num_heads": 4, "kv_num_heads": 2}
+
+
+def packed(*shape):
+    return np.uint8(RNG.integers(0, 256, shape))
+
+
+def lengths(*rows):
+    return [np.int32(rows) - 1, np.array(max(rows), np.int32)]
+
+
+CASES = [
+    ("Gelu", [X], "y", {}),
+    ("BiasGelu", [X, V], "y", {}),
+    ("FastGelu", [X, V], "y", {}),
+    ("QuickGelu", [X], "y", {"alpha": 1.5}),
+    ("FusedMatMul", QKV[:2], "y", {"transB": 1, "alpha": 0.25}),
+    ("SimplifiedLayerNormalization", [X, V], "y", {"domain": ""}),
+    ("SkipLayerNormalization", [*QKV[:2], V, -V, V * V], "y _ _ sum", {}),
+    ("SkipSimplifiedLayerNormalization", [*QKV[:2], V], "y _ _ sum", {"epsilon": 0.1}),
+    ("EmbedLayerNormalization", [IDS, IDS % 2, *TABLES, MASK], "y lengths sum", {}),
+    ("DynamicQuantizeMatMul", [X, BYTES, floats(6) / 99, None, floats(6)], "y", {}),
+    ("MatMulIntegerToFloat", [packed(3, 32), BYTES, np.float32([0.01]), floats(6), packed(1)], "y", {}),
+    ("MatMulNBits", [X, packed(6, 2, 8), floats(12) / 9], "y", {"K": 32, "N": 6, "block_size": 16}),
+    (
+        "MatMulNBits",
+        [floats(3, 40), packed(6, 3, 8), floats(18) / 9, packed(12), None, floats(6)],
+        "y",
+        {"K": 40, "N": 6, "block_size": 16},
+    ),
+    ("Attention", [X, *WEIGHTS, MASK], "y", {"num_heads": 2}),
+    ("Attention", [X, *WEIGHTS, np.int32([5, 2]), None, floats(1, 4, 5, 5)], "y", {"num_heads": 4, "scale": 0.1}),
+    ("Attention", [X, *WEIGHTS, None, np.stack(PAST)], "y present", {"num_heads": 2, "unidirectional": 1}),
+    ("MultiHeadAttention", [*QKV, floats(96), MASK], "y", {"num_heads": 2}),
+    ("MultiHeadAttention", [*QKV, None, None, None, *PAST], "y k v", {"num_heads": 2, "unidirectional": 1}),
+    ("MultiHeadAttention", [X, *PAST, floats(96)], "y", {"num_heads": 2}),
+    ("RotaryEmbedding", [X, np.int64(IDS), *ANGLES], "y", {}),
+    ("RotaryEmbedding", [PAST[0], np.int64([4]), *ANGLES], "y", {"interleaved": 1}),
+    ("RotaryEmbedding", [X, np.int64(IDS), *ANGLES], "y", {"num_heads": 1, "rotary_embedding_dim": 16}),
+    ("GroupQueryAttention", [floats(2, 5, 64), *QKV[1:], None, None, *lengths(5, 5)], "y k v", GROUPED),
+    (
+        "GroupQueryAttention",
+        [floats(2, 1, 128), None, None, *PAST, *lengths(4, 4), *ANGLES],
+        "y k v",
+        GROUPED | {"do_rotary": 1, "local_window_size": 2, "softcap": 2.0},
+    ),
+    ("GroupQueryAttention", [floats(2, 1, 128), None, None, *PAST, *lengths(4, 2)], "y k v", GROUPED),
+    ("GroupQueryAttention", [floats(2, 1, 128), None, None, *PAST, *lengths(2, 2)], "y k v", GROUPED),
+]
+
+
+def fused(op_type, inputs, outputs, attributes):
+    feeds = {f"x{k}": x for k, x in enumerate(inputs) if x is not None}
+    names = " ".join("_" if x is None else f"x{k}" for k, x in enumerate(inputs))
+    model = one_operator(op_type, feeds, inputs=names, outputs=outputs, **{"domain": "com.microsoft"} | attributes)
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    return model, feeds
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
+def test_matches_onnxruntime(case):
+    model, feeds = fused(*case)
+    assert_matches_onnxruntime(model, "reference", feeds)
+
+
+@pytest.mark.parametrize("case", [CASES[12], CASES[-3]], ids=lambda case: case[0])
+def test_those_that_unpack_or_scatter_match_when_compiled(case):
+    model, feeds = fused(*case)
+    assert_matches_onnxruntime(model, "cpu", feeds)
+
+
+@pytest.mark.parametrize(
+    ("case", "error", "words"),
+    [
+        (("Attention", [X, *WEIGHTS], "y", {"num_heads": 2, "do_rotary": 1}), niello.UnsupportedError, "do_rotary"),
+        (("Attention", [X, *WEIGHTS], "y", {}), niello.FormatError, "num_heads"),
+        (("Gelu", [X, V], "y", {}), niello.UnsupportedError, "input 1"),
+        (("QuickGelu", [X], "y", {"alpha": "one"}), niello.FormatError, "alpha"),
+        (("BeamSearch", [X], "y", {}), niello.UnsupportedError, "com.microsoft.BeamSearch"),
+    ],
+)
+def test_what_would_be_overlooked_is_refused(case, error, words):
+    with pytest.raises(error, match=words):
+        niello.load(fused(*case)[0], device="reference")
