@@ -16,14 +16,12 @@ from onnx_models import assert_close, run
 
 import niello
 
-REFUSED_OPERATORS = {
-    *("ImageDecoder", "TfIdfVectorizer"),
-    *("BitCast", "DeformConv", "DequantizePacked", "Det", "DFT", "MelWeightMatrix", "RoiAlign", "STFT"),
-}
+REFUSED_OPERATORS = {"DeformConv", "DequantizePacked", "Det", "ImageDecoder", "RoiAlign", "TfIdfVectorizer"}
 REFUSED_CASES = {
     r"test_not_\dd": "opset 1",
 }
 DIFFERENT_CASES = {
+    r"test_dft_inverse(_opset19)?": "it expects a rounding error of 2e-7 where the result is 0",
     r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?": "it expects NumPy's random numbers",
     r"test_attention_4d_causal_fp16(_expanded)?": "it expects the rounding of a softmax that sums in float16",
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": "it counts the overhang",

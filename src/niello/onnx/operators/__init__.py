@@ -14,6 +14,7 @@ from niello.onnx.operators import (
     resampling,
     sequences,
     shapes,
+    signals,
     sources,
     windows,
 )
@@ -31,6 +32,7 @@ _FAMILIES = (
     resampling,
     sequences,
     shapes,
+    signals,
     sources,
     windows,
 )

@@ -7,11 +7,13 @@ import math
 import operator
 from collections.abc import Callable
 
+from niello.errors import DataTypeError
 from niello.ir import scalar
 from niello.ir.builder import Value
 from niello.ir.composites import activations, functions
 from niello.ir.composites import elementwise as maps
-from niello.ir.dtypes import FLOAT64
+from niello.ir.dtypes import BOOL, FLOAT64
+from niello.ir.primitives import Bitcast
 from niello.onnx.call import Call, Converter, Table
 from niello.onnx.tensors import element_type
 
@@ -107,6 +109,15 @@ def bit_shift(call: Call) -> Value:
 @TABLE.converts("Clip")
 def clip(call: Call) -> Value:
     return maps.clamp(call[0], call.get("min", call.scalar(1)), call.get("max", call.scalar(2)))
+
+
+@TABLE.converts("BitCast")
+def bit_cast(call: Call) -> Value:
+    x, dtype = call[0], element_type(call.get("to"))
+    if x.dtype.itemsize != dtype.itemsize:
+        raise DataTypeError(f"{x.dtype} and {dtype} are not equally wide")
+    # A bool is one bit wide in a kernel.
+    return maps.cast(x, dtype) if BOOL in (x.dtype, dtype) else x.then(Bitcast(dtype))
 
 
 @TABLE.converts("IsInf")
