@@ -81,7 +81,7 @@ def test_results_have_pytorchs_strides_and_sharing(agree, dynamic):
 
 def test_numbers_that_vary_between_calls(agree):
     def function(x, count, factor):
-        return x[:count] * factor + count, x.shape[0] - count
+        return x[:count] * factor + count, x.shape[0] - count, x * (1 / factor)
 
     agree(function, *[(torch.randn(9), n, n / 7) for n in (2, 3, -4, -5, 30)], options={"device": "reference"})
 

@@ -140,7 +140,7 @@ def subtract(call: Call, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
     return call.promoted(a) - _scaled(call, b, alpha)
 
 
-@TABLE.converts("div")
+@TABLE.converts("div", "true_divide")
 def divide(call: Call, a: Operand, b: Operand) -> Value:
     a, b, mode = call.promoted(a), call.promoted(b), call.options.get("rounding_mode")
     if mode == "floor":
