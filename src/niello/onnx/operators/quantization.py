@@ -13,7 +13,7 @@ from niello.ir.composites import products, shapes
 from niello.ir.composites.elementwise import cast, maximum, minimum, unary, where
 from niello.ir.composites.quantization import centred, dequantize, quantize
 from niello.ir.composites.reductions import reduce
-from niello.ir.dtypes import FLOAT32, FLOAT64, INT32
+from niello.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
 from niello.onnx.call import Call, Table
 from niello.onnx.operators.windows import convolve
 from niello.onnx.tensors import element_type
@@ -98,18 +98,21 @@ def _by_row(parameter: Value) -> Value:
 def integer_product(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
     """Products of floats run on vector tiles, and are exact while every sum is an integer that the type holds."""
     left, right = centred(a, None if a_zero is None else _by_row(a_zero)), centred(b, b_zero)
-    exact = FLOAT32 if _WIDEST_DIFFERENCE * _largest_column_sum(b, b_zero) <= 2**24 else FLOAT64
+    zero = np.zeros(()) if b_zero is None else b_zero.known
+    if b.rank < 2 or b.known is None or zero is None:
+        depth = a.shape[-1] if a.rank else 1
+        exact = _exact_type(depth * _WIDEST_DIFFERENCE if isinstance(depth, int) else math.inf)
+    else:
+        # As a constant of their own, the weights are converted and packed once instead of in every run.
+        weights = b.known.astype(np.int16) - zero.astype(np.int16)
+        exact = _exact_type(np.abs(weights).sum(-2).max(initial=0))
+        right = b.builder.constant(weights, exact)
     return cast(products.matmul(cast(left, exact), cast(right, exact)), INT32)
 
 
-def _largest_column_sum(b: Value, b_zero: Value | None) -> float:
-    """A bound on the magnitudes in a column of `b - b_zero`, added up."""
-    if b.rank < 2 or not isinstance(depth := b.shape[-2], int):
-        return math.inf
-    weights, zero = b.known, np.zeros(()) if b_zero is None else b_zero.known
-    if weights is None or zero is None:
-        return depth * _WIDEST_DIFFERENCE
-    return float(np.abs(weights.astype(np.int16) - zero.astype(np.int16)).sum(-2).max(initial=0))
+def _exact_type(column_sum: float) -> DType:
+    """For a product whose right operand has columns with magnitudes that add up to at most `column_sum`."""
+    return FLOAT32 if _WIDEST_DIFFERENCE * column_sum <= 2**24 else FLOAT64
 
 
 def _convolve(call: Call, x: Value, x_zero: Value | None, w: Value, w_zero: Value | None, bias: Value | None) -> Value:
