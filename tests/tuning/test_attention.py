@@ -153,6 +153,20 @@ def test_heads_folded_into_the_batch_and_keys_stored_transposed():
     assert {"scores", "mask", "softmax", "mix"} <= set(launch.ops)
 
 
+def test_the_spelling_of_jax():
+    import jax
+
+    from niello import stablehlo
+
+    def attend(q, k, v):
+        return jax.nn.dot_product_attention(q, k, v, is_causal=True)
+
+    operands = [floats(2, 20, 3, 16, seed=seed) for seed in range(3)]
+    with niello.trace() as trace:
+        assert_close(np.asarray(stablehlo.jit(attend)(*operands)), np.asarray(attend(*operands)))
+    assert [launch.solver for launch in trace.launches] == ["attention"]
+
+
 def test_weights_that_are_an_output_too_are_not_computed_twice():
     proto, feeds = attention_model(SPELLINGS["plain"], outputs="y w"), feeds_of(1, 4, 9)
     model = niello.load(proto)

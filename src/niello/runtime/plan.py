@@ -101,7 +101,7 @@ class Plan:
 
     def is_tuned_for(self, sizes: Mapping[str, int]) -> bool:
         """Whether each step of the first stage that always runs has a tuned kernel."""
-        first = self.kept_stages
+        first = min(self.kept_stages, len(self.stages) - 1)
         return not any(map(operator.is_, self.stage_at(first, sizes).steps, self.stages[first].steps))
 
     def stage_at(self, number: int, sizes: Mapping[str, int]) -> Stage:

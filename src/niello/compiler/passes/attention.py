@@ -9,8 +9,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from niello.compiler.lowering import Variables
 from niello.compiler.passes.simplify import splat_value
-from niello.ir import scalar
+from niello.ir import dims, scalar
+from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT32, DType
 from niello.ir.graph import Graph, in_order
 from niello.ir.node import MERGED_LABELS, Node
@@ -50,8 +52,7 @@ def _match(product: Node) -> _Match | None:
     if not isinstance(product.op, Contract) or product.dtype != FLOAT32:
         return None
     left, right = product.inputs
-    swap = Transpose((*range(product.rank - 2), product.rank - 1, product.rank - 2))
-    return _match_weights(product, left, right, ()) or _match_weights(product, right, left, (swap,))
+    return _match_weights(product, left, right, ()) or _match_weights(product, right, left, (_swap(product.rank),))
 
 
 def _match_weights(product: Node, weights: Node, values: Node, views: Views) -> _Match | None:
@@ -176,7 +177,7 @@ def _moderate_value(node: Node) -> float:
 def _swaps_matrices(node: Node, views: Views) -> bool | None:
     """Whether the views exchange the last two axes of `node`. None if they break its matrices up."""
     shape, swaps = node.shape, False
-    for view in views:
+    for view in _plainest(node, views):
         rank = len(shape)
         if isinstance(view, Transpose) and set(view.permutation[-2:]) == {rank - 2, rank - 1}:
             swaps ^= view.permutation[-1] != rank - 1
@@ -186,10 +187,32 @@ def _swaps_matrices(node: Node, views: Views) -> bool | None:
     return swaps if len(shape) >= 2 else None
 
 
+def _plainest(node: Node, views: Views) -> Views:
+    """Views that only shuffle axes of size 1, as JAX's do, come to a reshape, perhaps of the transposed matrices."""
+    if node.rank < 2 or len(views) < 2 or not all(isinstance(view, Reshape | Transpose) for view in views):
+        return views
+    shape = _viewed(node, views).shape
+    index = Variables().new(shape)
+
+    def offset(through: Views) -> Dim:
+        at, viewed = index, _viewed(node, through)
+        for view in reversed(through):
+            viewed = viewed.inputs[0]
+            at = view.source_index(at, viewed.shape)
+        return dims.flatten(at, node.shape)
+
+    plain: list[Views] = [(Reshape(shape),), (_swap(node.rank), Reshape(shape))]
+    return next((candidate for candidate in plain if offset(candidate) == offset(views)), views)
+
+
+def _swap(rank: int) -> Transpose:
+    return Transpose((*range(rank - 2), rank - 1, rank - 2))
+
+
 def _viewed_operands(product: Node, views: Views) -> Sequence[Node]:
     """The operands of the product that is `product` under the views."""
     operands = list(product.inputs)
-    for view in views:
+    for view in _plainest(product, views):
         if isinstance(view, Reshape):
             operands = [Node.of(Reshape((*view.shape[:-2], *x.shape[-2:])), x) for x in operands]
         else:
