@@ -166,7 +166,7 @@ class Tuner:
     def _rounds(self, plans: Sequence[Plan]) -> list[list[list[float]]]:
         """For each round and each plan, the time of each launch."""
         device = _Stopwatch(self._device)
-        calls = [Executable(plan, device).bind(self._sizes) for plan in plans]  # type: ignore[arg-type]
+        calls = [Executable(plan, device).bind(self._sizes) for plan in plans]
         for call in calls:
             if call.executable.plan.kept_stages:
                 call.compute(self._arrays)
