@@ -106,3 +106,25 @@ def test_attention_along_edges_matches_the_reference(rng):
     feeds, model = feeds_for(rng, 200, 3000, 20), load(body)
     np.testing.assert_allclose(model.run(feeds)["y"], load(body, device="reference").run(feeds)["y"], atol=1e-5)
     assert not any("[e, f]" in kernel.output for kernel in model.explain().kernels)
+
+
+def test_layers_that_each_drop_self_loops_share_one_pattern(rng):
+    def layer(k, x):
+        return f"""
+            is_loop{k} = Equal(source, target)
+            keep{k} = Not(is_loop{k})
+            source{k} = Compress(source, keep{k})
+            column{k} = Compress<axis = 0>(column, keep{k})
+            messages{k} = Gather({x}, source{k})
+            h{k} = ScatterND<reduction = "add">(blank, column{k}, messages{k})
+        """
+
+    feeds = feeds_for(rng, 20, 200, 8)
+    source, target = feeds["edges"]
+    adjacency = np.zeros((20, 20))
+    np.add.at(adjacency, (target, source), source != target)
+    model = load(layer(1, "x") + layer(2, "h1") + "y = Identity(h2)")
+    for sorts in (1, 0):
+        with niello.trace() as trace:
+            np.testing.assert_allclose(model.run(feeds)["y"], adjacency @ adjacency @ feeds["x"], rtol=1e-4, atol=1e-4)
+        assert [launch.solver for launch in trace.launches].count("pattern") == sorts

@@ -12,7 +12,7 @@ from niello.compiler.passes import attention, buffers, fusion, keeping, layout, 
 from niello.compiler.passes.fusion import Group
 from niello.compiler.passes.memory import MemoryPlan
 from niello.compiler.passes.rewrite import rewrite
-from niello.compiler.passes.stages import assign_stages
+from niello.compiler.passes.stages import assign_stages, unify_measures
 from niello.ir.graph import Graph, in_order
 from niello.ir.node import MERGED_LABELS, Node
 from niello.ir.primitives import Input
@@ -44,6 +44,8 @@ def optimize(graph: Graph, target: Target) -> Graph:
     graph = attention.fuse_attention(graph)
     if (narrowed := narrowing.narrow_to_used_rows(graph)) is not graph:
         graph = rewrite(narrowed, simplify.RULES)
+    while unified := unify_measures(graph):
+        graph = rewrite(unified, simplify.RULES)
     if (by_rows := messages.reduce_by_rows(graph)) is not graph:
         graph = keeping.keep_structure(rewrite(by_rows, simplify.RULES))
     graph = rewrite(graph, layout.packing_rules(target, graph.allows_bfloat16))

@@ -163,7 +163,7 @@ class Scope:
         return result
 
     def pointer(self, load: Load) -> Pointer:
-        return self._buffers[load.buffer] + self.index(load.offset)
+        return self._buffers[load.buffer] + self.index(load.offset, first_lane=True)
 
     def _atom(self, atom: dims.Atom, first_lane: bool) -> Reg:
         if isinstance(atom, dims.Symbol):

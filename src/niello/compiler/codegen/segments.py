@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING
 from niello.compiler.codegen import registers
 from niello.compiler.codegen.control import Local, each, repeat, when
 from niello.compiler.codegen.registers import Reg, constant, word
+from niello.ir import terms
 from niello.ir.dtypes import INT64
 from niello.ir.primitives import Bitcast, Cast, Constant, Map, Monoid
 from niello.ir.signature import Signature
-from niello.ir.terms import Bisect, Segment
+from niello.ir.terms import Bisect, Load, Lookup, Segment, Term
+from niello.runtime.plan import ALIGNMENT
 
 if TYPE_CHECKING:
     from niello.compiler.codegen.emitter import Scope
 
 _LANES = 4
+_ENTRIES_AHEAD = 10
 
 
 def call(function: Signature, *arguments: Reg) -> Reg:
@@ -56,6 +59,7 @@ def reduce(scope: Scope, segment: Segment) -> Reg:
         if not scope.width_of(segment):
             begin = _reduce_in_lanes(scope, segment, begin, end, total)
         for entry in each(begin, end):
+            _prefetch_features(scope, segment, entry)
             inner = scope.bind({segment.variable: entry})
             accumulate(total, monoid, inner.value(segment.body), inner.value(segment.keep))
         return total.get()
@@ -72,6 +76,23 @@ def reduce(scope: Scope, segment: Segment) -> Reg:
             accumulate(total, monoid, inner.value(segment.body), keep)
             again.set(total.get().differs(monoid.terminal))
     return total.get()
+
+
+def _prefetch_features(scope: Scope, segment: Segment, entry: Reg) -> None:
+    """Each entry names a row of features somewhere in memory, so those of a later entry are asked for now."""
+    for term in terms.walk(segment.body):
+        match term:
+            case Lookup(dtype, variable, position, Load() as load) if segment.variable.name in position.free:
+                if scope.width_of(load) and not scope.width_of(position) and not _looks_up(position):
+                    later = (entry + _ENTRIES_AHEAD).min(scope.bind().index(segment.variable.extent - 1))
+                    ahead = scope.bind({segment.variable: later})
+                    row = ahead.bind({variable: ahead.value(position)}).pointer(load)
+                    for offset in range(0, scope.width_of(load), ALIGNMENT // dtype.itemsize):
+                        (row + offset).prefetch()
+
+
+def _looks_up(term: Term) -> bool:
+    return any(isinstance(part, Lookup) for part in terms.walk(term))
 
 
 def _reduce_in_lanes(scope: Scope, segment: Segment, begin: Reg, end: Reg, total: Local) -> Reg:

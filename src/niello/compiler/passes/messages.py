@@ -116,8 +116,7 @@ class _Sorted:
 
     def __init__(self, rewriter: _Rewriter, destinations: Value, row_count: Dim) -> None:
         self._rewriter, self._destinations = rewriter, destinations
-        self.offsets, order = restructuring.counting_sort(destinations, row_count)
-        self._order = cast(order, INT64)
+        self.offsets, self._order = restructuring.counting_sort(destinations, row_count)
         self._rows = cast(self.offsets.then(EntryRows(destinations.shape[0])), INT64)
         self._permuted: dict[Node, Node] = {}
 

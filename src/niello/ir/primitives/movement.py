@@ -79,7 +79,7 @@ def _check_indices(indices: Sequence[Array], shape: tuple[int, ...]) -> None:
 
 @dataclass(frozen=True)
 class Gather(Primitive):
-    """`data[indices]`, with one int64 tensor of the result's shape for each axis of `data`.
+    """`data[indices]`, with one integer tensor of the result's shape for each axis of `data`.
 
     Iotas stand for the axes that are not looked up, and cost nothing. An index `outside` its axis is an "error",
     gives "zero", or is "impossible" and so not checked.

@@ -45,7 +45,7 @@ class CpuDevice(HostMemory):
         self._launch([job.program for job in jobs], _encode(jobs), seconds)
 
     def run_alone(self, table: Table, buffers: Sequence[Array]) -> None:
-        """`submit` for one untimed job whose buffers all exist, in fewer steps: they are most of a small model's run."""
+        """`submit` for one untimed job whose buffers all exist, in fewer steps, for the sake of small models."""
         words = [table.address, len(buffers)]
         for buffer in buffers:
             words.append(_word_at(id(buffer) + _DATA_POINTER).value)
