@@ -76,7 +76,8 @@ class _Generator:
 
     def _set_rows_aside(self) -> list[Store]:
         """Rows are reduced a block at a time into scratch memory, so that the maps after them can be vectorised."""
-        lowering, stores = self.lowering, []
+        lowering = self.lowering
+        stores: list[Store] = []
         for node in self.signature.nodes:
             if isinstance(node.op, RowReduce) and node.shape == (self.index.extent,) and self._is_aligned(node):
                 stores.append(Store(node.dtype, f"rows{len(stores)}", self.index, lowering(node, [self.index])))
@@ -154,8 +155,8 @@ class _Generator:
         for first in each(*span, _BLOCK_ROWS):
             block = first, (first + _BLOCK_ROWS).min(span[1])
             inner = scope.bind({}, **{x.buffer: operands.kernel.scratch[x.buffer] + -first for x in self.row_stores})
-            for row in inner.steps(self.index, SCALAR, block):
-                row.run(self.row_stores)
+            for at_row in inner.steps(self.index, SCALAR, block):
+                at_row.run(self.row_stores)
             yield from inner.steps(self.index, self.width, block, masked=True)
 
     def _partial(self, common: Pointer, item: Reg, number: int) -> Pointer:
