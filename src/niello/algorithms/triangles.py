@@ -9,8 +9,9 @@ from niello.graphblas import Vector, binary, monoid, select, semiring, unary
 def triangle_count(graph: Graph) -> int:
     """The number of sets of three vertices that are all joined. Directions, weights and self-loops are ignored."""
     A = adjacency(graph)
-    L = A.select(select.tril, -1).new().ewise_add(A.T.select(select.tril, -1).new(), binary.pair[bool]).new(bool)
-    closed = L.mxm(L, semiring.plus_pair[int]).new(mask=L.S)
+    L = A.ewise_add(A.T, binary.pair[bool]).new(bool).select(select.tril, -1).new()
+    # For each edge, the lower vertices that both its ends are joined to.
+    closed = L.mxm(L.T, semiring.plus_pair[int]).new(mask=L.S)
     return int(closed.reduce_scalar(monoid.plus).new().value or 0)
 
 

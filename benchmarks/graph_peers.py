@@ -1,0 +1,161 @@
+"""The graph algorithms in SuiteSparse, each in several formulations, and in SciPy.
+
+All of them may assume a symmetric matrix with no self-loops, and know its degrees. Niello's may not.
+"""
+
+import functools
+import inspect
+import sys
+import types
+
+import graphblas as gb
+import numpy as np
+import scipy.sparse
+from graphblas import Matrix, Vector, binary, monoid, select, semiring, unary
+from scipy.sparse import csgraph
+
+from niello.algorithms import arguments, centrality, communities, paths, triangles
+from niello.cli.peers import scipy_pagerank
+
+ROUNDS = 20
+FAR = 2.0**100  # python-graphblas selects wrongly with an infinite bound.
+
+
+def on_suitesparse(module):
+    """One of Niello's own modules with its imports changed."""
+    twin = sys.modules[f"twin_{module.__name__.split('.')[-1]}"] = types.ModuleType("twin")
+    source = inspect.getsource(module).replace("niello.graphblas", "graphblas").replace("niello.algorithms.", "twin_")
+    exec(source, twin.__dict__)
+    return twin
+
+
+def suitesparse_formulations(edges, source, threads):
+    gb.ss.config["nthreads"] = threads
+    _, own_centrality, own_communities, own_paths, own_triangles = map(
+        on_suitesparse, (arguments, centrality, communities, paths, triangles)
+    )
+    A = gb.io.from_scipy_sparse(edges)
+    S, degree = A.apply(unary.one[bool]).new(), np.diff(edges.indptr)
+    call = functools.partial
+    return {
+        "bfs": {
+            "Niello's source": call(own_paths.bfs, S, source),
+            **{f"pull from 1/{k}": call(push_pull_bfs, S, source, k) for k in (20, 200)},
+        },
+        "pagerank": {
+            "Niello's source": call(own_centrality.pagerank, A, tol=0, max_iter=ROUNDS),
+            "pull": call(pull_pagerank, S, degree),
+        },
+        "sssp": {
+            "Niello's source": call(own_paths.sssp, A, source),
+            "Bellman-Ford": call(stepping_sssp, A, source, FAR),
+            **{f"steps of {delta}": call(stepping_sssp, A, source, delta) for delta in (16, 512, 4096)},
+        },
+        "triangles": {
+            "Niello's source": call(own_triangles.triangle_count, S),
+            **{
+                f"Sandia {method}{', sorted' * sort}": call(sandia, S, method, degree if sort else None)
+                for method in ("LL", "UU", "LU", "UL")
+                for sort in (False, True)
+            },
+        },
+        "components": {"Niello's source": call(own_communities.connected_components, S), "FastSV": call(fast_sv, S)},
+    }
+
+
+def push_pull_bfs(S, source, pull_from):
+    n = S.nrows
+    level, frontier = Vector(np.int32, n), Vector(bool, n)
+    frontier[source] = True
+    depth, step = 0, semiring.any_pair[bool]
+    while count := frontier.nvals:
+        level(frontier.S) << depth
+        product = S.mxv(frontier, step) if count * pull_from > n else frontier.vxm(S, step)
+        frontier(~level.S, replace=True) << product
+        depth += 1
+    return level
+
+
+def pull_pagerank(S, degree, damping=0.85):
+    n, sinks = S.nrows, Vector.from_coo(np.flatnonzero(degree == 0), True, size=S.nrows)
+    share = Vector.from_dense((damping / np.maximum(degree, 1)).astype(np.float32))
+    rank, previous, sent = Vector.from_scalar(1 / n, n, np.float32), Vector(np.float32, n), Vector(np.float32, n)
+    for _ in range(ROUNDS):
+        rank, previous = previous, rank
+        sunk = sinks.inner(previous, semiring.plus_second[np.float32]).new().value if sinks.nvals else 0
+        sent << previous.ewise_mult(share, binary.times)
+        rank[:] << (1 - damping + damping * sunk) / n
+        rank(binary.plus) << S.mxv(sent, semiring.plus_second[np.float32])
+        previous(binary.minus) << rank
+        previous << previous.apply(unary.abs)
+        if previous.reduce(monoid.plus).new().value < 0:
+            break
+    return rank
+
+
+def stepping_sssp(A, source, delta):
+    """Relaxes the vertices that have improved and lie under a limit, which rises by `delta` when there are none."""
+    distance = Vector.from_scalar(FAR, A.nrows, A.dtype)
+    distance[source] = 0
+    frontier, limit = Vector.from_coo([source], 0, A.dtype, size=A.nrows), delta
+    better = Vector(bool, A.nrows)
+    while True:
+        while frontier.nvals:
+            frontier << frontier.vxm(A, semiring.min_plus)
+            better << frontier.ewise_mult(distance, binary.lt)
+            frontier(better.V, replace=True) << frontier
+            distance(binary.min) << frontier
+            if limit < FAR:
+                frontier << frontier.select("<", limit)
+        far = distance.select(">=", limit).new().select("<", FAR).new()
+        if not far.nvals:
+            return distance.select("<", FAR).new()
+        limit = far.reduce(monoid.min).new().value + delta
+        frontier << far.select("<", limit)
+
+
+def sandia(S, method, degree):
+    if degree is not None:
+        order = np.argsort(-degree if method in ("UU", "UL") else degree)
+        S = S[order, order].new()
+    parts = {name: S.select(*{"L": (select.tril, -1), "U": (select.triu, 1)}[name]).new() for name in set(method)}
+    left, right = (parts[name] for name in method)
+    closed = left.mxm(right if left is right else right.T, semiring.plus_pair[int]).new(mask=left.S)
+    return closed.reduce_scalar(monoid.plus).new().value or 0
+
+
+def fast_sv(S):
+    """Zhang, Azad and Hu's method."""
+    n = S.nrows
+    parents, offsets = np.arange(n, dtype=np.uint64), np.arange(n + 1, dtype=np.uint64)
+    parent = Vector.from_dense(parents, dtype=np.int32)
+    grandparent, lowest = parent.dup(), parent.dup()
+    while True:
+        lowest(binary.min) << S.mxv(grandparent, semiring.min_second[np.int32])
+        children = Matrix.ss.import_csc(
+            nrows=n, ncols=n, indptr=offsets, row_indices=parents, values=[True], is_iso=True
+        )
+        parent(binary.min) << children.mxv(lowest, semiring.min_second[np.int32])
+        parent(binary.min) << lowest
+        parent(binary.min) << grandparent
+        parents = parent.to_dense(dtype=np.uint64)
+        previous, grandparent = grandparent, parent[parents].new()
+        if grandparent.isequal(previous):
+            return grandparent
+
+
+def scipy_formulations(edges, source):
+    doubles = edges.astype(np.float64)  # Or else csgraph converts it on each call.
+
+    def triangle_count():
+        lower = scipy.sparse.tril(edges, -1, format="csr").astype(bool).astype(np.int32)
+        return int((lower @ lower).multiply(lower).sum())
+
+    return {
+        "bfs": lambda: csgraph.breadth_first_order(doubles, source),
+        "pagerank": lambda: scipy_pagerank(edges, ROUNDS),
+        "sssp": lambda: csgraph.dijkstra(doubles, indices=source),
+        "triangles": triangle_count,
+        # In a symmetric graph these are the weak ones, and SciPy finds them without a transpose.
+        "components": lambda: csgraph.connected_components(doubles, connection="strong"),
+    }
