@@ -53,10 +53,11 @@ def _parse_key(key: Any, size: int) -> Key:
             raise InvalidIndex(f"index {index} is out of range for an axis of size {size}")
         return index % size
     indices = arrays.integers_of(key if hasattr(key, "__array__") else list(key), "a list of indices")
-    for index in (int(indices.min()), int(indices.max())) if len(indices) else ():
+    lowest, highest = (int(indices.min()), int(indices.max())) if len(indices) else (0, 0)
+    for index in (lowest, highest) if len(indices) else ():
         if not -size <= index < size:
             raise IndexOutOfBound(f"index {index} is out of range for an axis of size {size}")
-    return indices.astype(np.int64) % max(size, 1)
+    return indices.astype(np.int64) % size if lowest < 0 else indices.astype(np.int64)
 
 
 def _is_whole(key: Key, size: int) -> bool:
