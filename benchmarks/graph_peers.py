@@ -18,7 +18,7 @@ from niello.algorithms import arguments, centrality, communities, paths, triangl
 from niello.cli.peers import scipy_pagerank
 
 ROUNDS = 20
-FAR = 2.0**100  # python-graphblas selects wrongly with an infinite bound.
+FAR = 2.0**100  # Beyond every distance.
 
 
 def on_suitesparse(module):
@@ -99,6 +99,8 @@ def stepping_sssp(A, source, delta):
     distance[source] = 0
     frontier, limit = Vector.from_coo([source], 0, A.dtype, size=A.nrows), delta
     better = Vector(bool, A.nrows)
+    # Left untyped, these select wrongly from float32 values by a Python number.
+    below, at_least = select.valuelt[A.dtype], select.valuege[A.dtype]
     while True:
         while frontier.nvals:
             frontier << frontier.vxm(A, semiring.min_plus)
@@ -106,12 +108,12 @@ def stepping_sssp(A, source, delta):
             frontier(better.V, replace=True) << frontier
             distance(binary.min) << frontier
             if limit < FAR:
-                frontier << frontier.select("<", limit)
-        far = distance.select(">=", limit).new().select("<", FAR).new()
+                frontier << frontier.select(below, limit)
+        far = distance.select(at_least, limit).new().select(below, FAR).new()
         if not far.nvals:
-            return distance.select("<", FAR).new()
+            return distance.select(below, FAR).new()
         limit = far.reduce(monoid.min).new().value + delta
-        frontier << far.select("<", limit)
+        frontier << far.select(below, limit)
 
 
 def sandia(S, method, degree):
