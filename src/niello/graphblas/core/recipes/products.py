@@ -92,7 +92,10 @@ def outer(op: Any, left: DataType, right: DataType) -> Recipe:
 
     def compute(u: sparse.Vector, v: sparse.Vector, mask: sparse.Mask | None) -> sparse.Matrix:
         monoid, multiply = sparse.any_of(typed.return_type.np_type), functools.partial(_multiply, typed)
-        return sparse.matmul(shapes.as_column(u), shapes.repeated_rows(v, 1), monoid, multiply, mask)
+        # Stored by columns, each entry that a mask asks for is one product, and not a walk along all of `v`.
+        by_dots = mask is not None and not mask.is_complemented and not v.is_empty
+        row = sparse.transpose(shapes.as_column(v)) if by_dots else shapes.repeated_rows(v, 1)
+        return sparse.matmul(shapes.as_column(u), row, monoid, multiply, mask)
 
     return Recipe("outer", typed.return_type, compute, typed, takes_mask=True)
 
