@@ -18,6 +18,8 @@ from niello.runtime.target import Target
 
 Fingerprint = tuple[str, int, int, int, int]
 
+_SHORT_TICK, _LONG_TICK = 20_000_000, 2_000_000_000  # In nanoseconds.
+
 
 class Source(Protocol):
     """A model in some front end's terms."""
@@ -108,7 +110,13 @@ def _are_current(fingerprints: Sequence[Fingerprint]) -> bool:
 
 
 def _has_settled(fingerprint: Fingerprint) -> bool:
-    """A second write within one tick of the file system's clock would leave the same fingerprint."""
+    """A second write within one tick of the file system's clock would leave the same fingerprint.
+
+    A short tick is waited out.
+    """
     changed = fingerprint[-1]
-    tick = 20_000_000 if changed % 1_000_000_000 else 2_000_000_000
-    return time.time_ns() - changed > tick
+    tick = _SHORT_TICK if changed % 1_000_000_000 else _LONG_TICK
+    left = changed + tick - time.time_ns()
+    if 0 < left <= _SHORT_TICK:
+        time.sleep(left / 1e9)
+    return left <= _SHORT_TICK
