@@ -9,7 +9,7 @@ from niello.engine.lazy.values import Lazy, Product
 
 @dataclass
 class SwitchPoints:
-    """Costs relative to pulling along one edge (measured on Zen 2, on RMAT-18)."""
+    """Estimated costs, relative to pulling along one edge."""
 
     push_edge: float = 3.0  # It runs on one thread, and writes at random.
     pull_row: float = 2.0

@@ -16,7 +16,7 @@ from niello.runtime.devices.host import aligned
 from niello.runtime.kernel import ConcreteKernel, Kernel
 from niello.runtime.plan import ALIGNMENT, Code, Stage
 
-# Below this many scalar operations, handing work to other threads costs more than it saves (measured on Zen 2).
+# An estimate of the fewest scalar operations for which handing work to other threads saves more than it costs.
 _LEAST_SHARED_WORK = 60_000
 _LARGEST_WORD = 2**63 - 1
 
