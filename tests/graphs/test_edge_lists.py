@@ -109,7 +109,7 @@ def test_names_are_text(read, content, expected):
         ("source,target\n", "no edges"),
         ('{"nodes": [1, 2]}', "JSON"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not a text file"),
-        (gzip.compress(b"1 2\n" * 100)[:-9], "cut short"),
+        (gzip.compress(b"1 2\n" * 100, mtime=0)[:-9], "cut short"),
         (b"PK\x03\x04 and no more", "not a sound .npz"),
     ],
 )
