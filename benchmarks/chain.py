@@ -9,10 +9,10 @@ import onnx
 import onnx.parser
 
 import niello
-from benchmarks import limits
 from niello.cli import peers
 from niello.cli.console import print_table
 from niello.runtime.comparison import worst_difference
+from niello.runtime.devices.cpu import limits
 
 THREADS = 2
 ROWS, COLUMNS = 4096, 1024

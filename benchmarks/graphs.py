@@ -11,13 +11,14 @@ import time
 import numpy as np
 import scipy.sparse
 
-from benchmarks import graph_peers, limits
+from benchmarks import graph_peers
 from niello import algorithms, graphblas
 from niello.cli import peers
 from niello.cli.console import print_table
 from niello.cli.demo import rmat, weighted_both_ways
 from niello.graphblas import Vector, binary, io
 from niello.runtime import target
+from niello.runtime.devices.cpu import limits
 
 THREADS = 2
 ALGORITHMS = {

@@ -7,16 +7,16 @@ import sys
 import numpy as np
 
 import niello
-from benchmarks import limits
 from benchmarks.exports import model_file
 from niello.cli import peers
 from niello.cli.arrays import worst_difference
 from niello.cli.console import print_table
 from niello.ir import dims
-from niello.ir.primitives import Contract, Conv
 from niello.ir.specs import bind_sizes
 from niello.onnx import reader
+from niello.reports import roofline
 from niello.runtime import target
+from niello.runtime.devices.cpu import limits
 
 THREADS = 2
 IMAGE = (1, 3, 224, 224)
@@ -34,8 +34,7 @@ def feeds_for(model: niello.Model, shape: tuple[int, ...]) -> dict[str, np.ndarr
 def product_flops(graph, feeds) -> int:
     """Those of the model's products as it spells them, whatever a runtime does instead."""
     sizes = bind_sizes(graph.inputs, [array.shape for array in feeds.values()])
-    products = [node for node in graph.nodes if isinstance(node.op, Contract | Conv)]
-    return sum(2 * dims.evaluate(node.size * node.inputs[1].shape[-2], sizes) for node in products)
+    return sum(dims.evaluate(roofline.product_flops(node), sizes) for node in graph.nodes)
 
 
 def main() -> None:

@@ -3,8 +3,8 @@
 from niello.engine.model import Model, TensorInfo
 from niello.errors import CompileError, DeviceError, FormatError, NielloError, ShapeError, UnsupportedError
 from niello.loading import load
+from niello.reports.traces import trace
 from niello.runtime.devices import register_device
-from niello.runtime.trace import trace
 
 __version__ = "0.1.0"
 

@@ -92,6 +92,11 @@ def test_explain(command):
     assert "embed, activate" in text and "1 launches" in text and " ms" in text
 
 
+def test_explain_writes_a_page(command):
+    assert "1 launches" in command("explain m.onnx --html report.html")
+    assert "<h1>m.onnx</h1>" in Path("report.html").read_text(encoding="utf-8")
+
+
 @pytest.mark.parametrize(("stage", "word"), [("graph", "embed"), ("payload", "@kernel"), ("asm", "kernel:")])
 def test_explain_shows_ir(command, stage, word):
     assert word in command(f"explain m.onnx --ir {stage}")
@@ -117,6 +122,7 @@ def test_cache_info_and_clear(command, empty_cache):
         ("run absent.onnx", "absent.onnx"),
         ("bench absent.onnx", "absent.onnx"),
         ("explain cut.onnx", "truncated"),
+        ("explain m.onnx --html missing/report.html", "cannot write missing/report.html"),
         ("run in.npz", "in.npz"),
         ("run .", "folder"),
         ("run unsupported.onnx", "second"),

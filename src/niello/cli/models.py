@@ -116,6 +116,7 @@ def bench(
 
 def explain(
     source: ModelArgument,
+    html: Annotated[Path | None, typer.Option(help="Also draw the graph, with its IR, in this web page.")] = None,
     ir: Annotated[
         str | None,
         typer.Option(metavar="STAGE", help="graph, optimized, signature, payload, schedule, scheduled, llvm or asm."),
@@ -126,16 +127,20 @@ def explain(
 ) -> None:
     """Show a model's fused kernels with their solvers and times, or its IR."""
     with progress_bars():
-        model = niello.load(source, threads=threads)
-        if ir is not None:
-            text = model.explain().ir(ir)
+        model, note = niello.load(source, threads=threads), ""
+        if ir is not None and html is None:
+            explanation = model.explain()
         elif inputs or shape:
-            text = str(model.explain(arrays.gather_feeds(model, inputs, shape or [])))
+            explanation = model.explain(arrays.gather_feeds(model, inputs, shape or []))
         else:
             try:
-                text = str(model.explain(arrays.make_up(model.inputs, {})))
+                explanation = model.explain(arrays.make_up(model.inputs, {}))
             except niello.NielloError as error:
-                text = f"{model.explain()}\nnot timed, as it did not run on made-up inputs: {error}"
+                explanation, note = model.explain(), f"\nnot timed, as it did not run on made-up inputs: {error}"
+        text = f"{explanation}{note}" if ir is None else explanation.ir(ir)
+        if html:
+            explanation.title = source
+            explanation.save_html(html)
     print(text)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from niello import settings
 from niello.compiler import solvers, workers
@@ -11,7 +11,7 @@ from niello.compiler.solvers.base import PerformanceConfig, Solution, Solver
 from niello.errors import CompileError
 from niello.ir.signature import Signature
 from niello.runtime import cache, progress, trace
-from niello.runtime.kernel import Binary, ConcreteKernel, Kernel, ReferenceKernel
+from niello.runtime.kernel import ConcreteKernel, Kernel, ReferenceKernel
 from niello.runtime.target import Target
 
 
@@ -43,7 +43,7 @@ def all_kernels(signature: Signature, target: Target | None) -> list[Kernel]:
 def build(choices: Sequence[Choice], target: Target) -> list[ConcreteKernel]:
     solutions = [solver.get_solution(signature, target, config) for signature, solver, config in choices]
     launcher = Solution("niello.compiler.codegen.launcher:generate", None, target, {})
-    *binaries, launcher_binary = _binaries([*solutions, launcher])
+    *binaries, launcher_binary = _perform([workers.Task(x) for x in (*solutions, launcher)], "Compiling kernels")
     return [
         ConcreteKernel(signature, solver.name, binary.config, target, binary, launcher_binary.code)
         for (signature, solver, _), binary in zip(choices, binaries)
@@ -61,29 +61,33 @@ def try_to_build(choices: Sequence[Choice], target: Target) -> list[ConcreteKern
         return [None] * len(choices)
 
 
-def listing(kernel: ConcreteKernel, stage: str) -> str:
-    """The kernel's IR at one stage of code generation."""
+def listings(wanted: Sequence[tuple[ConcreteKernel, str]]) -> list[str]:
+    """Each kernel's IR at a stage of code generation."""
+    tasks = [workers.Task(_solution_of(kernel), stage) for kernel, stage in wanted]
+    return _perform(tasks, "Listing kernels")
+
+
+def _solution_of(kernel: ConcreteKernel) -> Solution:
     solver = solvers.named(kernel.solver)
     config = (
         solver.parse_config(kernel.config) if kernel.config else solver.default_config(kernel.signature, kernel.target)
     )
-    (text,) = workers.run([workers.Task(solver.get_solution(kernel.signature, kernel.target, config), stage)])
-    return str(text)
+    return solver.get_solution(kernel.signature, kernel.target, config)
 
 
-def _binaries(solutions: Sequence[Solution]) -> list[Binary]:
-    keys = [cache.key(solution) for solution in solutions]
+def _perform(tasks: Sequence[workers.Task], activity: str) -> list[Any]:
+    keys = [cache.key(task) for task in tasks]
     found = {key: cache.load("kernels", key) for key in keys}
-    missing = {key: solution for key, solution in zip(keys, solutions) if found[key] is None}
+    missing = {key: task for key, task in zip(keys, tasks) if found[key] is None}
     if missing:
-        report = progress.reporter("Compiling kernels")
+        report = progress.reporter(activity)
         report(0, len(missing))
-        built = workers.run([workers.Task(solution) for solution in missing.values()])
-        for done, ((key, solution), binary) in enumerate(zip(missing.items(), built), 1):
-            found[key] = binary
-            cache.store("kernels", key, binary)
-            trace.note_compiled(solution.signature is not None)
-            settings.debug(1, f"compiled {solution.generator} {binary.config}")
+        for done, ((key, task), result) in enumerate(zip(missing.items(), workers.run(list(missing.values()))), 1):
+            found[key] = result
+            cache.store("kernels", key, result)
+            if not task.listing:
+                trace.note_compiled(task.solution.signature is not None)
+                settings.debug(1, f"compiled {task.solution.generator} {result.config}")
             report(done, len(missing))
         cache.trim()
-    return [binary for key in keys if (binary := found[key]) is not None]
+    return [found[key] for key in keys]

@@ -67,9 +67,9 @@ def _extract(group: Group, updates: Sequence[tuple[Node, Node]] = ()) -> _Fused:
     positions = [(group.outputs.index(node), inputs.index(base)) for node, base in updates]
     signature, sizes = Signature.extract(inputs, group.outputs, positions)
     labels = (node.label for node in order if node.label and node.inputs and node not in group.inputs)
-    return _Fused(
-        signature, inputs, sizes, tuple(dict.fromkeys(x for label in labels for x in label.split(MERGED_LABELS)))
-    )
+    # An operation is listed where it ends, since one may begin early, as by broadcasting its bias.
+    ops = dict.fromkeys(reversed([name for label in labels for name in label.split(MERGED_LABELS)]))
+    return _Fused(signature, inputs, sizes, tuple(reversed(ops)))
 
 
 def _whole_stages(graph: Graph) -> list[Group]:

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from niello.compiler import kernels, pipeline, workers
 from niello.engine.plans import Planner
-from niello.errors import ArgumentError
-from niello.ir import dims
+from niello.errors import ArgumentError, FormatError
 from niello.ir.printing import format_table
-from niello.runtime.kernel import ConcreteKernel
-from niello.runtime.plan import Plan, Step
-from niello.runtime.target import Target
-from niello.runtime.trace import trace
+from niello.reports import dataflow, pages, plans
+from niello.reports.plans import Listings, Timing
+from niello.runtime.devices import Device
+from niello.runtime.kernel import ConcreteKernel, Kernel
+from niello.runtime.plan import Plan
+from niello.runtime.trace import Record, recording
 
-STAGES = ("graph", "optimized", "signature", *workers.LISTINGS)
+_GRAPH_STAGES = ("graph", "optimized")
+_KERNEL_STAGES = ("signature", *workers.LISTINGS)
+STAGES = (*_GRAPH_STAGES, *_KERNEL_STAGES)
 _TIMED_RUNS = 5
-_WIDEST_OPS = 72
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,28 @@ class ExplainedKernel:
     seconds: float | None
 
 
-class Explanation:
-    """Prints as a table with a row for each launch."""
+class Explanation(pages.Page):
+    """Prints as a table with a row for each launch, and draws as a graph."""
 
-    def __init__(self, plan: Plan, planner: Planner, target: Target | None, seconds: Sequence[float] = ()) -> None:
-        self._plan, self._planner, self._target = plan, planner, target
+    title = "Fused graph"
+
+    def __init__(
+        self,
+        plan: Plan,
+        planner: Planner,
+        device: Device,
+        timings: Sequence[Timing] = (),
+        sizes: Mapping[str, int] | None = None,
+    ) -> None:
+        self._plan, self._planner, self._device, self._target = plan, planner, device, device.target
+        self._timings, self._sizes = timings, sizes or {}
         self.kernels = [
             ExplainedKernel(
-                step.kernel.solver, step.kernel.config, step.ops, _output_type(step), seconds[k] if seconds else None
+                step.kernel.solver,
+                step.kernel.config,
+                step.ops,
+                ", ".join(dataflow.types_of(step.kernel.signature.outputs, step, {})),
+                timings[k].seconds if timings else None,
             )
             for k, step in enumerate(plan.steps)
         ]
@@ -46,17 +62,22 @@ class Explanation:
         """The whole graph ("graph", "optimized"), or each distinct kernel at a later stage."""
         if stage not in STAGES:
             raise ArgumentError(f"there is no stage {stage!r}; the stages are {', '.join(STAGES)}")
-        if stage in ("graph", "optimized"):
-            graph = self._planner.graph({})
-            return str(pipeline.optimize(graph, self._target) if stage == "optimized" and self._target else graph)
-        sections: dict[object, str] = {}
-        for number, step in enumerate(self._plan.steps):
-            kernel = step.kernel
-            if kernel not in sections:
-                is_compiled = isinstance(kernel, ConcreteKernel) and stage != "signature"
-                text = kernels.listing(kernel, stage) if is_compiled else kernel.signature.text  # type: ignore[arg-type]
-                sections[kernel] = f"// kernel {number}: {kernel.solver} {kernel.config}\n{text or '// none'}"
-        return "\n\n".join(sections.values())
+        if stage in _GRAPH_STAGES:
+            return self._graph_listings([stage])[stage]
+        launched = [step.kernel for step in self._plan.steps]
+        return "\n\n".join(
+            f"// kernel {launched.index(kernel)}: {kernel.solver} {kernel.config}\n{texts.get(stage, '// none')}"
+            for kernel, texts in self._kernel_listings([stage]).items()
+        )
+
+    def html(self) -> str:
+        try:
+            graphs = self._graph_listings(_GRAPH_STAGES)
+        except FormatError as error:  # The model's file has changed, which leaves the plan no less worth seeing.
+            graphs = {"graph": str(error)}
+        machine = self._target.name if self._target else "reference"
+        listings, threads = self._kernel_listings(_KERNEL_STAGES), getattr(self._device, "threads", None)
+        return plans.draw(self.title, self._plan, graphs, listings, self._timings, self._sizes, machine, threads)
 
     def __str__(self) -> str:
         total = sum(kernel.seconds or 0 for kernel in self.kernels)
@@ -64,7 +85,7 @@ class Explanation:
         for number, kernel in enumerate(self.kernels):
             seconds = kernel.seconds or 0
             times = [f"{seconds * 1e3:.3f}", f"{seconds / total:.1%}"] if total else []
-            rows.append([str(number), *times, kernel.solver, kernel.config, kernel.output, _abridged(kernel.ops)])
+            rows.append([str(number), *times, kernel.solver, kernel.config, kernel.output, pages.abridged(kernel.ops)])
         lines = [format_table(rows)]
         distinct = len({step.kernel for step in self._plan.steps})
         where = f" for {self._target.name}" if self._target else ""
@@ -77,34 +98,34 @@ class Explanation:
 
     __repr__ = __str__
 
+    def _graph_listings(self, stages: Sequence[str]) -> Listings:
+        graph, target = self._planner.graph({}), self._target
+        return {x: str(pipeline.optimize(graph, target) if x == "optimized" and target else graph) for x in stages}
 
-def time_steps(run: Callable[[], object], plan: Plan) -> list[float]:
+    def _kernel_listings(self, stages: Sequence[str]) -> dict[Kernel, dict[str, str]]:
+        """A kernel that is not compiled is its signature at every stage that is asked for by itself."""
+        found: dict[Kernel, dict[str, str]] = {step.kernel: {} for step in self._plan.steps}
+        wanted = []
+        for kernel, texts in found.items():
+            compiled = [(kernel, x) for x in stages if x != "signature"] if isinstance(kernel, ConcreteKernel) else []
+            if len(compiled) < len(stages):
+                texts[stages[0]] = kernel.signature.text
+            wanted += compiled
+        for (kernel, stage), text in zip(wanted, kernels.listings(wanted)):
+            if text:
+                found[kernel][stage] = text
+        return found
+
+
+def time_steps(run: Callable[[], object], plan: Plan) -> list[Timing]:
     """Each step's best time over a few runs. The rounds of a loop add up, and a branch not taken costs nothing."""
-    times = []
+    runs = []
     for _ in range(_TIMED_RUNS):
-        with trace() as record:
+        with recording(Record()) as record:
             run()
-        totals: defaultdict[int, float] = defaultdict(float)
+        times: defaultdict[int, list[float]] = defaultdict(list)
         for launch in record.launches:
             # A tuned step is a copy of the plan's, with the very same operands.
-            totals[id(launch._step and launch._step.operands)] += launch.seconds
-        times.append([totals[id(step.operands)] for step in plan.steps])
-    return [min(column) for column in zip(*times)]
-
-
-def _output_type(step: Step) -> str:
-    signature = step.kernel.signature
-    names: dict[dims.Atom, dims.Dim] = dict(zip(map(dims.Symbol, signature.sizes), map(dims.size, step.sizes)))
-    return ", ".join(f"{x.dtype}{[dims.substitute(dim, names) for dim in x.shape]}" for x in signature.outputs)
-
-
-def _abridged(ops: Sequence[str]) -> str:
-    """Exporters name nodes by long paths, so the folder that a name shares with the one before is left out."""
-    shown, folder = [], ""
-    for name in ops:
-        shown.append(name.removeprefix(folder) if name.rpartition("/")[0] + "/" == folder else name)
-        folder = name.rpartition("/")[0] + "/"
-    while len(shown) > 1 and len(", ".join(shown)) > _WIDEST_OPS:
-        shown.pop()
-    text = ", ".join(shown) + (f" and {len(ops) - len(shown)} more" if len(shown) < len(ops) else "")
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+            times[id(launch._step and launch._step.operands)].append(launch.seconds)
+        runs.append([Timing(sum(own := times[id(step.operands)]), len(own)) for step in plan.steps])
+    return [min(column) for column in zip(*runs)]

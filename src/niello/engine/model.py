@@ -66,12 +66,12 @@ class Model:
         from niello.engine.explanation import Explanation, time_steps
 
         if feeds is None:
-            return Explanation(self._variants.plan.at_sizes({}), self._planner, self._device.target)
+            return Explanation(self._variants.plan.at_sizes({}), self._planner, self._device)
         self.run(feeds)
         shapes = tuple(array.shape for array in feeding.to_arrays(self._plan.inputs, feeds))
         call = self._variants.bind(shapes)
         plan = call.executable.plan.at_sizes(call.sizes)
-        return Explanation(plan, self._planner, self._device.target, time_steps(lambda: self.run(feeds), plan))
+        return Explanation(plan, self._planner, self._device, time_steps(lambda: self.run(feeds), plan), call.sizes)
 
     def tune(self, feeds: Mapping[str, Any], seconds: float = 60) -> TuningReport:
         """Search for about `seconds` for faster kernels at the sizes of `feeds`. Winners are stored, and used."""

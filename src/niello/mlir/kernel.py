@@ -60,8 +60,8 @@ class ModuleKernel(Kernel):
             Node.of(Opaque(f"{compiled.name} {identity}", x.name, x.dtype, x.shape), *operands) for x in self.outputs
         ]
         updates = list(enumerate(self.written, len(compiled.results)))
-        self.signature, _ = Signature.extract(operands, results, updates)
-        self._step = Step(self, (), (), compiled.operations, ())
+        self.signature, sizes = Signature.extract(operands, results, updates)
+        self.step = Step(self, (), sizes, compiled.operations, ())
         self._results_type = binding.results_type(compiled.results)
         self._entry: Any = None
 
@@ -108,7 +108,7 @@ class ModuleKernel(Kernel):
             if staged[number] is not arrays[number]:
                 arrays[number][...] = staged[number]
         if trace.active:
-            trace.note_submission([self._step], [seconds])
+            trace.note_submission([self.step], [seconds])
         return binding.take_results(returned, results, passed), seconds
 
     def __repr__(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,8 +14,10 @@ from niello.errors import DeviceError, FormatError, MissingFileError, Unsupporte
 from niello.ir.dtypes import Array
 from niello.ir.signature import Signature
 from niello.mlir.function import Function
+from niello.reports import pages, plans
+from niello.reports.traces import trace
 from niello.runtime import target
-from niello.runtime.trace import trace
+from niello.runtime.plan import Place, Plan, Stage
 
 
 def read_text(path: Path) -> str:
@@ -74,9 +77,21 @@ class ModuleModel(Model):
         return repr(self._function)
 
 
-class _Explanation:
+class _Explanation(pages.Page):
+    title = "MLIR module"
+
     def __init__(self, function: Function, seconds: float | None) -> None:
         self._function, self._seconds, self.ir = function, seconds, function.ir
+
+    def html(self) -> str:
+        kernel = self._function.kernel
+        places = tuple(Place("tensor", number) for number in range(len(kernel.inputs + kernel.outputs)))
+        stage = Stage((replace(kernel.step, operands=places),))
+        plan = Plan(tuple(kernel.inputs), tuple(kernel.outputs), (), (), (stage,), ())
+        listings = {name: self.ir(name) for name in modules.STAGES}
+        timings = [] if self._seconds is None else [plans.Timing(self._seconds, 1)]
+        # What the module computes is not known, so neither is its share of the peak.
+        return plans.draw(self.title, plan, {}, {kernel: listings}, timings, {}, target.current().name, None)
 
     def __repr__(self) -> str:
         kernel = self._function.kernel

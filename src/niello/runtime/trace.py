@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import itertools
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from niello.runtime.plan import Step
 
@@ -17,23 +21,25 @@ class Launch:
     config: str
     ops: tuple[str, ...]
     seconds: float
+    start: float = field(default=0, repr=False)  # By `time.perf_counter`.
+    thread: int = field(default=0, repr=False)  # The one that submitted it.
+    frontier: int | None = None  # For a sparse matrix times a vector, how many entries the vector had.
     _step: Step | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(eq=False)
-class Trace:
+class Record:
     launches: list[Launch] = field(default_factory=list)
     compiled: int = 0  # Kernels taken from a cache do not count.
     submissions: int = 0
 
 
-active: list[Trace] = []
+R = TypeVar("R", bound=Record)
+active: list[Record] = []
 
 
 @contextmanager
-def trace() -> Iterator[Trace]:
-    """Record the work that any thread compiles or submits inside the block."""
-    record = Trace()
+def recording(record: R) -> Iterator[R]:
     active.append(record)
     try:
         yield record
@@ -46,8 +52,16 @@ def note_compiled(count: int) -> None:
         record.compiled += count
 
 
-def note_submission(steps: Iterable[Step], seconds: Iterable[float]) -> None:
-    launches = [Launch(x.kernel.solver, x.kernel.config, x.ops, time, x) for x, time in zip(steps, seconds)]
+def note_submission(steps: Iterable[Step], seconds: Sequence[float]) -> None:
+    """The steps ran one after another, and have just ended."""
+    starts, thread = (
+        itertools.accumulate(seconds, initial=time.perf_counter() - sum(seconds)),
+        threading.get_native_id(),
+    )
+    launches = [
+        Launch(step.kernel.solver, step.kernel.config, step.ops, took, start, thread, _step=step)
+        for step, took, start in zip(steps, seconds, starts)
+    ]
     for record in active:
         record.submissions += 1
         record.launches += launches

@@ -1,0 +1,1 @@
+"""Draws plans and traces as web pages, and exports traces."""
