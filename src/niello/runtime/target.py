@@ -9,7 +9,7 @@ from pathlib import Path
 from niello import settings
 from niello.errors import ArgumentError
 
-_AVX2 = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
+_AVX2 = ("avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512cd", "avx512vl", "avx512bw", "avx512dq")
 _VNNI = (*_AVX512, "avx512vnni")
 _BF16 = (*_VNNI, "avx512bf16")
@@ -18,12 +18,14 @@ _BF16 = (*_VNNI, "avx512bf16")
 # architecture's baseline plus the features listed, so the list is all that a machine needs in order to run it.
 _NAMED = {
     **dict.fromkeys(["x86-64-v2", "nehalem"], ("x86_64", ("sse4.2", "popcnt"))),
-    **dict.fromkeys(["x86-64-v3", "haswell", "broadwell", "skylake", "alderlake"], ("x86_64", _AVX2)),
+    **dict.fromkeys(["x86-64-v3", "haswell", "broadwell", "skylake"], ("x86_64", _AVX2)),
+    "alderlake": ("x86_64", (*_AVX2, "avxvnni")),
     **dict.fromkeys(["znver1", "znver2", "znver3"], ("x86_64", _AVX2)),
     **dict.fromkeys(["x86-64-v4", "skylake-avx512"], ("x86_64", _AVX512)),
     **dict.fromkeys(["cascadelake", "icelake-server"], ("x86_64", _VNNI)),
     **dict.fromkeys(["sapphirerapids", "znver4", "znver5"], ("x86_64", _BF16)),
-    **dict.fromkeys(["aarch64", "cortex-a72", "neoverse-n1", "neoverse-v1", "apple-m1"], ("aarch64", ("neon",))),
+    **dict.fromkeys(["aarch64", "cortex-a72"], ("aarch64", ("neon",))),
+    **dict.fromkeys(["neoverse-n1", "neoverse-v1", "apple-m1"], ("aarch64", ("neon", "dotprod"))),
 }
 
 
@@ -71,7 +73,17 @@ def host() -> Target:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system; the name implies them.
         features = ""
-    return _describe(name, llvm.get_process_triple(), name, features, _cache_bytes(1), _cache_bytes(2))
+    triple = llvm.get_process_triple()
+    if not triple.startswith("x86_64") and "+dotprod" not in features and _has_arm_dot_product(name):
+        features = f"{features},+dotprod".lstrip(",")
+    return _describe(name, triple, name, features, _cache_bytes(1), _cache_bytes(2))
+
+
+def _has_arm_dot_product(cpu: str) -> bool:
+    try:
+        return "asimddp" in Path("/proc/cpuinfo").read_text().split()
+    except OSError:
+        return cpu.startswith("apple-m")
 
 
 @functools.cache
