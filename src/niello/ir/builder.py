@@ -225,7 +225,9 @@ class Builder:
         # A measured size is not known until its stage has run, so it can neither replace another nor be replaced.
         if guard.relation != "==" or guard.free & self._measures.keys():
             return
-        for old, new in sorted([(guard.right, guard.left), (guard.left, guard.right)], key=_plainest_replacement):
+        shared = dims.common_terms(guard.left, guard.right)
+        left, right = guard.left - shared, guard.right - shared
+        for old, new in sorted([(right, left), (left, right)], key=_plainest_replacement):
             atom = dims.as_atom(old)
             is_circular = isinstance(atom, dims.Symbol) and atom.name in dims.free(new)
             if atom is not None and not is_circular and atom.text not in str(new).split():

@@ -131,6 +131,11 @@ def terms(dim: Dim) -> Mapping[Monomial, int]:
     return dim.terms if isinstance(dim, Expr) else {(): int(dim)}
 
 
+def common_terms(a: Dim, b: Dim) -> Dim:
+    """The sum of the terms that both have."""
+    return _from_terms(dict(terms(a).items() & terms(b).items()))
+
+
 def atoms(dim: Dim) -> list[Atom]:
     return [atom for monomial in terms(dim) for atom in monomial]
 
