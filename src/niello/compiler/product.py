@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from niello.compiler import loops, tiling
 from niello.compiler.lowering import Lowering
-from niello.ir import dims, terms
+from niello.ir import dims, scalar, terms
 from niello.ir.dims import Dim, Shape, Variable
 from niello.ir.dtypes import DType
 from niello.ir.node import Node
-from niello.ir.primitives import Conv, Unpack, UnpackPairs, View, bfloat16
+from niello.ir.primitives import Conv, Unpack, View, bfloat16
 from niello.ir.signature import Signature
-from niello.ir.terms import Load, Store, Term
+from niello.ir.terms import Convert, Load, Store, Term
 from niello.runtime.target import Target
 
 
@@ -34,7 +34,7 @@ class Product:
     """Column `panel * width + lane` of `row` in matrix `batch`.
 
     `left.pack` writes one row to the buffer "left_row", `right.pack` one panel to "right", and the `epilogue` takes
-    that row of the product from "sums". If it `is_paired`, the operands are bfloat16, and `depth` counts pairs of them.
+    that row of the product from "sums". With a `dot`, operands are words of several fields, and `depth` counts words.
     """
 
     dtype: DType
@@ -48,7 +48,16 @@ class Product:
     row_stride: Dim
     right: Operand
     epilogue: tuple[Term, ...]
-    is_paired: bool
+    dot: tiling.Dot | None
+
+    @property
+    def left_type(self) -> DType:
+        """The left operand's offsets and `row_stride` count these."""
+        return self.dot.left if self.dot else self.dtype
+
+    @property
+    def fields(self) -> int:
+        return self.dot.fields if self.dot else 1
 
     @property
     def width(self) -> int:
@@ -91,30 +100,37 @@ def lower(signature: Signature, target: Target) -> Product:
         extents, steps = (depth,), lowering.variables([depth])
         element = lowering(left, (*matrix, row, *steps))
         index = (*matrix, row, column)
-    is_paired = isinstance(right.op, UnpackPairs)
-    element = bfloat16.as_half(element) if is_paired else element
+    dot = tiling.dot_for(node, target)
+    fields, element = (dot.fields, _as_field(element, dot.left)) if dot else (1, element)
     copy = Store(element.dtype, "left_row", dims.flatten(steps, extents), element)
     variables, pack = loops.tidy([step for step in steps if isinstance(step, Variable)], [copy], new)
-    start = _contiguous_start(pack[0], variables)
+    start = _contiguous_start(pack[0], variables) if depth % fields == 0 else None
     row_stride = dims.stride(start.offset, row) if start else None
     packed_left = Operand(start if row_stride is not None else None, variables, tuple(pack))
 
-    step = new(depth := dims.ceil_div(depth, 2) if is_paired else depth)
-    weight = (
-        lowering(right.inputs[0], (*matrix, panel, step, lane))
-        if is_paired
-        else lowering(right, (*matrix, step, column))
-    )
+    step = new(words := dims.ceil_div(depth, fields))
+    if dot is None:
+        weight = lowering(right, (*matrix, step, column))
+    elif isinstance(right.op, Unpack):
+        weight = lowering(right.inputs[0], (*matrix, panel, step, lane))
+    else:
+        low, high = (lowering(right, (*matrix, 2 * step + k, column)) for k in range(2))
+        high = terms.within([depth - 2 - 2 * step], high, terms.literal(0, dtype))
+        weight = (low & 0xFFFF) | terms.apply(scalar.SHL, high, 16)
     copy = Store(dtype, "right", step * width + lane, weight)
     is_packed = any(isinstance(x.op, Unpack) for x in (right, *right.inputs))
     packed_right = Operand(_contiguous_start(copy, (step, lane)) if is_packed else None, (step, lane), (copy,))
 
     lowering.given[node] = Load(dtype, "sums", lane)
     epilogue = (lowering.store(0, index_in_output(signature, node, index)),)
-    stride = depth if row_stride is None else row_stride
-    return Product(
-        dtype, batch, row, panel, lane, columns, depth, packed_left, stride, packed_right, epilogue, is_paired
-    )
+    stride = words * fields if row_stride is None else row_stride
+    return Product(dtype, batch, row, panel, lane, columns, words, packed_left, stride, packed_right, epilogue, dot)
+
+
+def _as_field(element: Term, dtype: DType) -> Term:
+    if element.dtype.kind == "f":
+        return bfloat16.as_half(element)
+    return terms.convert(element.operand if isinstance(element, Convert) else element, dtype)
 
 
 def _contiguous_start(copy: Term, variables: tuple[Variable, ...]) -> Load | None:

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from niello.ir import dims
 from niello.ir.dims import Dim
-from niello.ir.dtypes import FLOAT32, FLOAT64, DType
+from niello.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, UINT8, DType
 from niello.ir.node import Node
-from niello.ir.primitives import Attention, Contract, Conv
+from niello.ir.primitives import Attention, Contract, Conv, UnpackIntegers, UnpackPairs, Widened
+from niello.ir.primitives.bfloat16 import HALF
 from niello.runtime.target import Target
 
 _FEWEST_COLUMNS = 4
+
+
+class Dot(NamedTuple):
+    """A step that multiplies the fields of two 32-bit words, and adds all the products to one sum."""
+
+    left: DType  # Of the left operand's fields.
+    instruction: str
+
+    @property
+    def fields(self) -> int:
+        return 4 // self.left.itemsize
 
 
 def is_product(node: Node) -> bool:
@@ -17,14 +31,45 @@ def is_product(node: Node) -> bool:
 
 
 def runs_on_tiles(node: Node) -> bool:
-    """With fewer columns, as in a depthwise convolution, most of each vector would be padding."""
-    if not isinstance(node.op, Contract | Conv) or node.dtype not in (FLOAT32, FLOAT64):
+    if not isinstance(node.op, Contract | Conv) or is_thin(node):
         return False
-    return not dims.at_most(node.shape[-1], _FEWEST_COLUMNS - 1)
+    return node.dtype in (FLOAT32, FLOAT64) or isinstance(node.inputs[0].op, Widened)
+
+
+def is_thin(node: Node) -> bool:
+    """With so few columns, as in a depthwise convolution, most of each vector would be padding."""
+    return dims.at_most(node.shape[-1], _FEWEST_COLUMNS - 1)
 
 
 def multiplies_bfloat16(target: Target) -> bool:
     return "avx512bf16" in target.enabled
+
+
+def dot_for(node: Node, target: Target) -> Dot | None:
+    """How a product on tiles multiplies its operands, if they are narrower than its sums."""
+    match node.inputs[1].op:
+        case UnpackPairs():
+            return Dot(HALF, "dpbf16ps" if multiplies_bfloat16(target) else "bfloat16 by fields")
+        case UnpackIntegers(group=4, is_small=is_small):
+            return byte_dot(target, is_small)
+    if not isinstance(node.inputs[0].op, Widened):
+        return None
+    if target.architecture != "x86_64":
+        return Dot(INT16, "int16 by fields")
+    return Dot(INT16, "vpdpwssd" if _has_vnni(target) else "pmaddwd")
+
+
+def byte_dot(target: Target, has_small_weights: bool) -> Dot | None:
+    """The weights are signed bytes. pmaddubsw saturates at 16 bits, which only small ones never reach."""
+    if "dotprod" in target.enabled:
+        return Dot(INT8, "sdot")
+    if _has_vnni(target):
+        return Dot(UINT8, "vpdpbusd")
+    return Dot(UINT8, "pmaddubsw") if has_small_weights and target.architecture == "x86_64" else None
+
+
+def _has_vnni(target: Target) -> bool:
+    return ("avx512vnni" if "avx512f" in target.enabled else "avxvnni") in target.enabled
 
 
 def most_tile_rows(target: Target, vectors: int) -> int:

@@ -17,6 +17,9 @@ from niello.compiler.codegen.tiles import Tile
 from niello.ir import dims
 from niello.ir.dims import Dim
 
+# A core draws more from memory along several runs of addresses than along one.
+_STREAMS = 8
+
 
 class RowBlocks:
     """`variants` are the tiles, none taller than `tallest`, that so many rows can need."""
@@ -30,7 +33,9 @@ class RowBlocks:
             self.count = dims.minimum(self.count + self.count % 2 * dims.minimum(self.count - 1, 1), self.tiles)
         # Short tiles run only when there are few rows, and then they wait for memory however they are unrolled.
         self.variants = [
-            replace(tallest, rows=height, unroll=tallest.unroll if height >= tallest.rows - 1 else 1)
+            replace(tallest, rows=height)
+            if height >= tallest.rows - 1
+            else replace(tallest, rows=height, unroll=1, streams=_STREAMS)
             for height in _heights(rows, tallest.rows)
         ]
 

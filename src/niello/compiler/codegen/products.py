@@ -7,12 +7,12 @@ packed once and stays in L2 while the panels stream past.
 from __future__ import annotations
 
 from niello.compiler import product, tiling
-from niello.compiler.codegen import frame
+from niello.compiler.codegen import dots, frame
 from niello.compiler.codegen.blocks import Block, RowBlocks
 from niello.compiler.codegen.control import clear, each, when
+from niello.compiler.codegen.dots import DotTile
 from niello.compiler.codegen.emitter import Scope
 from niello.compiler.codegen.frame import Frame, Generated
-from niello.compiler.codegen.pairs import PairTile
 from niello.compiler.codegen.pointers import Pointer
 from niello.compiler.codegen.registers import Reg, constant
 from niello.compiler.codegen.tiles import LINE_BYTES, Tile
@@ -20,7 +20,6 @@ from niello.compiler.product import Product
 from niello.compiler.solvers.products import ProductConfig
 from niello.ir import dims
 from niello.ir.dims import Dim
-from niello.ir.primitives.bfloat16 import HALF
 from niello.ir.signature import Signature
 from niello.runtime.devices.cpu.abi import Scratch
 from niello.runtime.target import Target
@@ -45,13 +44,14 @@ class _Generator:
         self.problem, self.config = problem, config
         self.copy_width = 4 * target.lanes(problem.dtype.itemsize)
         tallest = Tile(problem.dtype, config.tile_rows, problem.width, config.unroll)
-        if problem.is_paired:
-            tallest = PairTile(
-                **vars(tallest), lanes=target.lanes(4), has_instruction=tiling.multiplies_bfloat16(target)
-            )
+        if problem.dot:
+            tallest = DotTile(**vars(tallest), dot=problem.dot, lanes=dots.lanes(problem.dot, target))
         is_even = problem.batch.extent * problem.panel.extent % 2 == 0
         self.blocks = RowBlocks(problem.row.extent, tallest, config.block_rows, in_pairs=not is_even)
         self.passes = dims.maximum(dims.ceil_div(problem.depth, config.block_depth), 1)
+        # A lone tile uses nothing twice, and its streams gain from being long. Two passes of a panel must fit L2.
+        longest = max(config.block_depth, target.l2_bytes // 2 // (problem.width * problem.dtype.itemsize))
+        self.lone_passes = dims.maximum(dims.ceil_div(problem.depth, longest), 1)
 
     def generate(self, signature: Signature) -> Generated:
         problem = self.problem
@@ -81,6 +81,7 @@ class _Generator:
         left = self._left(kernel, scope, row_block, block.begin, block.end)
         right = self._right(kernel, scope)
         depth, passes, row_stride = map(scope.index, (problem.depth, self.passes, problem.row_stride))
+        passes = block.tile_count.equals(1).select(scope.index(self.lone_passes), passes)
         pass_depth = (depth + passes - 1) // passes
         # The tiles share out the prefetching of the next part of a constant, so that it overlaps all their work.
         pace = ((problem.width if problem.right.start else 0) + block.tile_count - 1) // block.tile_count
@@ -94,7 +95,7 @@ class _Generator:
                 start = kernel.scratch["zeros"].where(number.equals(0), partial)
                 sums = kernel.scratch["sums"].where(is_last, partial)
                 ahead = part + steps * (problem.width + turn * pace)
-                rows_start = left + ((top - block.begin) * row_stride + done)
+                rows_start = left + ((top - block.begin) * row_stride + done * problem.fields)
                 with when(is_last):
                     self._prefetch_epilogue(scope, top, bottom)
                 self.blocks.multiply(bottom - top, rows_start, part, start, sums, ahead, steps, row_stride, pace)
@@ -111,11 +112,12 @@ class _Generator:
             for row in each(first_row, end_row):
                 inner = scope.bind({problem.row: row})
                 destination = packed + (row - first_row) * inner.index(problem.depth)
-                if problem.is_paired:
-                    destination[inner.index(problem.depth - 1)] = 0  # An odd depth leaves half of it unwritten.
-                    destination = destination.cast(HALF)
-                inner.bind(left_row=destination).nest(problem.left.loops, problem.left.pack, self.copy_width)
-        return packed
+                if problem.dot:
+                    for word in each(inner.index(problem.depth - 1).max(0), inner.index(problem.depth)):
+                        destination[word] = 0  # A ragged depth leaves a part of the last word unwritten.
+                inner = inner.bind(left_row=destination.cast(problem.left_type))
+                inner.nest(problem.left.loops, problem.left.pack, self.copy_width)
+        return packed.cast(problem.left_type)
 
     def _right(self, kernel: Frame, scope: Scope) -> Pointer:
         problem = self.problem

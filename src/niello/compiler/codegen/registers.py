@@ -12,7 +12,7 @@ from mlir.dialects import arith, llvm, vector
 
 from niello.compiler.codegen import expansions
 from niello.ir import scalar
-from niello.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType, Number
+from niello.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType, Number, highest, lowest
 from niello.ir.operators import Operators
 from niello.ir.scalar import ScalarOp
 
@@ -166,6 +166,10 @@ class Reg(Operators):
             return self._convert("arith.extf" if dtype.itemsize > source.itemsize else "arith.truncf", dtype)
         if dtype.kind == "f":
             return self._convert(f"arith.{sign}itofp", dtype)
+        if source.kind == "f" and dtype.itemsize <= 2:
+            # LLVM saturates one lane at a time.
+            inside = self.differs(self).select(0, self.max(lowest(dtype)).min(highest(dtype)))
+            return inside._convert("arith.fptosi", INT32).to(dtype)
         if source.kind == "f":
             result = mlir_type(dtype, self.width)
             return Reg(llvm.call_intrinsic(result, f"llvm.fpto{sign}i.sat", [self.value], [], []), dtype, self.width)

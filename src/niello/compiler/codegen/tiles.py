@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mlir import ir
 from mlir.dialects import arith, bufferization, func, linalg, memref, scf, tensor
@@ -26,6 +26,7 @@ class Tile:
     rows: int
     width: int
     unroll: int
+    streams: int = field(default=1, kw_only=True)  # It prefetches from so many places in turn.
 
     @property
     def name(self) -> str:
@@ -52,9 +53,12 @@ class Tile:
             b = _tensor(_view(right, [depth, self.width], dense))
             # The schedule fuses this loop with the product's, which needs the very same bound.
             for step in scf.for_(0, tensor.dim(a, arith.constant(index, 1)), 1):
+                count = arith.constant(index, self.streams)
+                stream_start = arith.muli(arith.remui(step, count), arith.divui(depth, count))
+                place = arith.addi(stream_start, arith.divui(step, count))
                 for line in range(self.prefetched_lines):
                     within = arith.constant(index, line * LINE_BYTES // self.dtype.itemsize)
-                    memref.prefetch(_view(ahead, [depth, self.width], [pace, 1]), [step, within], False, 2, True)
+                    memref.prefetch(_view(ahead, [depth, self.width], [pace, 1]), [place, within], False, 2, True)
                 scf.yield_([])
             destination = _view(sums, shape, dense)
             zero = arith.constant(mlir_type(self.dtype), 0.0)

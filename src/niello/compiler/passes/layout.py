@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from niello.compiler import tiling, winograd
+from niello.compiler.passes import integers
 from niello.compiler.passes.rewrite import Rule, derive
 from niello.ir import dims, folding
 from niello.ir.dtypes import FLOAT32
@@ -114,4 +115,4 @@ def packing_rules(target: Target, allows_bfloat16: bool = False) -> list[Rule]:
         return None
 
     rounding = [pack_as_bfloat16] if allows_bfloat16 and tiling.multiplies_bfloat16(target) else []
-    return [pad_thin_image, *rounding, pack_constant_matrix, put_groups_last_in_filter]
+    return [pad_thin_image, integers.narrowing_rule(target), *rounding, pack_constant_matrix, put_groups_last_in_filter]

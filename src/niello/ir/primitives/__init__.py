@@ -3,6 +3,7 @@
 from niello.ir.primitives.attention import Attention
 from niello.ir.primitives.bfloat16 import Rounded, UnpackPairs
 from niello.ir.primitives.elementwise import Bitcast, Cast, Copy, Elementwise, Keep, Map
+from niello.ir.primitives.integers import UnpackIntegers, Widened
 from niello.ir.primitives.movement import Concat, Gather, Pad, Scatter
 from niello.ir.primitives.patterns import (
     CountingOrder,
@@ -71,8 +72,10 @@ __all__ = [
     "UnionCounts",
     "UnionEntries",
     "Unpack",
+    "UnpackIntegers",
     "UnpackPairs",
     "View",
     "While",
+    "Widened",
     "Windows",
 ]

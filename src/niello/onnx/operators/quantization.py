@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from niello.errors import DataTypeError, FormatError
@@ -13,12 +11,13 @@ from niello.ir.composites import products, shapes
 from niello.ir.composites.elementwise import cast, maximum, minimum, unary, where
 from niello.ir.composites.quantization import centred, dequantize, quantize
 from niello.ir.composites.reductions import reduce
-from niello.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
+from niello.ir.dtypes import FLOAT32
+from niello.ir.primitives import Copy
 from niello.onnx.call import Call, Table
 from niello.onnx.operators.windows import convolve
 from niello.onnx.tensors import element_type
 
-_WIDEST_DIFFERENCE = 255  # Between an 8-bit value and its zero point.
+_LONGEST_SHORT_ROW = 127
 
 TABLE = Table(
     ConvInteger=lambda call: _convolve(call, call[0], call.optional(2), call[1], call.optional(3), None),
@@ -66,11 +65,17 @@ def dequantize_linear(call: Call) -> Value:
 
 def quantize_dynamically(x: Value) -> list[Value]:
     """`x` as uint8, with the scale and the zero point that cover its range."""
-    low, high = (shapes.reshape(reduce(x, op, range(x.rank)), ()) for op in (scalar.MIN, scalar.MAX))
-    low, high = minimum(low, 0), maximum(high, 0)
+    low, high = minimum(_extreme(x, scalar.MIN), 0), maximum(_extreme(x, scalar.MAX), 0)
     scale = where(high.equals(low), 1, (high - low) / 255)
     zero_point = cast(unary(scalar.ROUND_EVEN, -low / scale), np.uint8)
     return [quantize(x, scale, zero_point), scale, zero_point]
+
+
+def _extreme(x: Value, op: scalar.ScalarOp) -> Value:
+    """One thread runs a whole reduction, so long rows are first reduced by a kernel that threads can share."""
+    if x.rank > 1 and not dims.at_most(x.shape[-1], _LONGEST_SHORT_ROW):
+        x = reduce(x, op, [x.rank - 1]).then(Copy())
+    return shapes.reshape(reduce(x, op, range(x.rank)), ())
 
 
 @TABLE.converts("QLinearMatMul")
@@ -96,31 +101,20 @@ def _by_row(parameter: Value) -> Value:
 
 
 def integer_product(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
-    """Products of floats run on vector tiles, and are exact while every sum is an integer that the type holds."""
-    left, right = centred(a, None if a_zero is None else _by_row(a_zero)), centred(b, b_zero)
-    zero = np.zeros(()) if b_zero is None else b_zero.known
-    if b.rank < 2 or b.known is None or zero is None:
-        depth = a.shape[-1] if a.rank else 1
-        exact = _exact_type(depth * _WIDEST_DIFFERENCE if isinstance(depth, int) else math.inf)
-    else:
-        # As a constant of their own, the weights are converted and packed once instead of in every run.
-        weights = b.known.astype(np.int16) - zero.astype(np.int16)
-        exact = _exact_type(np.abs(weights).sum(-2).max(initial=0))
-        right = b.builder.constant(weights, exact)
-    return cast(products.matmul(cast(left, exact), cast(right, exact)), INT32)
+    return products.matmul(centred(a, None if a_zero is None else _by_row(a_zero)), _centred_weights(b, b_zero))
 
 
-def _exact_type(column_sum: float) -> DType:
-    """For a product whose right operand has columns with magnitudes that add up to at most `column_sum`."""
-    return FLOAT32 if _WIDEST_DIFFERENCE * column_sum <= 2**24 else FLOAT64
+def _centred_weights(weights: Value, zero_point: Value | None) -> Value:
+    """As a constant of their own, they are packed once instead of in every run."""
+    difference = centred(weights, zero_point)
+    if weights.known is None or zero_point is None or zero_point.known is None:
+        return difference
+    return weights.builder.constant(np.subtract(weights.known, zero_point.known, dtype=difference.dtype))
 
 
 def _convolve(call: Call, x: Value, x_zero: Value | None, w: Value, w_zero: Value | None, bias: Value | None) -> Value:
     x = centred(x, None if x_zero is None else shapes.reshape(x_zero, ()))
-    w = centred(w, None if w_zero is None else shapes.along(w_zero, 0, w.rank))
-    # Not float32, whose convolutions may be done by Winograd's method, which rounds.
-    wide_bias = None if bias is None else cast(bias, FLOAT64)
-    return cast(convolve(call, cast(x, FLOAT64), cast(w, FLOAT64), wide_bias), INT32)
+    return convolve(call, x, _centred_weights(w, None if w_zero is None else shapes.along(w_zero, 0, w.rank)), bias)
 
 
 def _requantize(total: Value, factor: Value, zero_point: Value) -> Value:

@@ -1,0 +1,129 @@
+"""Integer products are exact, whichever instruction they run on."""
+
+import dataclasses
+import re
+
+import numpy as np
+import pytest
+from onnx_models import assert_close, check_operator, compute, on_each_device, one_operator
+
+import niello
+from niello.compiler import pipeline, tiling
+from niello.ir import reference
+from niello.ir.primitives import Input
+from niello.onnx import reader
+from niello.runtime import target
+from niello.tuning import kernels_for
+
+
+def extremes(dtype, *shape, largest=None):
+    """Half of the values are at the ends of the range, where a sum would saturate."""
+    low, high = (-largest, largest) if largest else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    values = np.random.default_rng(shape).integers(low - (high - low) // 2, high + (high - low) // 2, shape)
+    return values.clip(low, high).astype(dtype)
+
+
+def product_of(weights, left=np.uint8, zeros=None):
+    inputs = {"a": (left, ["rows", len(weights)]), "a_zero": (left, [])}
+    constants = {"b": weights, "b_zero": np.zeros((), weights.dtype) if zeros is None else zeros}
+    return one_operator("MatMulInteger", inputs, constants, inputs="a b a_zero b_zero")
+
+
+def check_product(weights, left=np.uint8, zeros=None):
+    model = niello.load(product_of(weights, left, zeros))
+    for rows, zero in [(1, -128), (6, 0), (29, 255)]:
+        a, zero = extremes(left, rows, len(weights)), np.array(zero).astype(left)
+        expected = (a.astype(np.int32) - zero) @ (weights.astype(np.int32) - (0 if zeros is None else zeros))
+        assert_close(model.run({"a": a, "a_zero": zero})["y"], expected)
+    return model
+
+
+@pytest.mark.parametrize("left", [np.uint8, np.int8])
+@pytest.mark.parametrize(("depth", "columns", "largest"), [(1, 4, 64), (67, 21, 64), (2400, 32, 64), (36, 17, 65)])
+def test_signed_weights(left, depth, columns, largest):
+    check_product(extremes(np.int8, depth, columns, largest=largest), left)
+
+
+def test_unsigned_weights_with_a_zero_point_for_each_column():
+    check_product(extremes(np.uint8, 1031, 19), zeros=extremes(np.uint8, 19))
+
+
+@pytest.mark.parametrize("left", [np.uint8, np.int8])
+@pytest.mark.parametrize("field", [np.uint8, np.int8])
+def test_zero_points_leave_a_product_of_bytes(left, field, monkeypatch):
+    """As on CPUs whose byte products take any weights. Here the reference multiplies them."""
+    monkeypatch.setattr(tiling, "byte_dot", lambda *_: tiling.Dot(np.dtype(field), ""))
+    source = product_of(weights := extremes(np.uint8, 30, 7), left, zeros := extremes(np.uint8, 7))
+    graph = pipeline.optimize(reader.read(source).to_graph(), target.host())
+    assert "group=4" in str(graph)
+    feeds = {"a": (a := extremes(left, 5, 30)), "a_zero": np.array(9, left)}
+    given = {node: feeds[node.op.name] for node in graph.nodes if isinstance(node.op, Input)}
+    (result,) = reference.evaluate(graph.results, given, {"rows": 5})
+    assert_close(result, (a.astype(np.int32) - 9) @ (weights.astype(np.int32) - zeros))
+
+
+@pytest.mark.parametrize("name", ["nehalem", "haswell", "alderlake", "skylake-avx512", "cascadelake"])
+@pytest.mark.parametrize("largest", [64, 127])
+def test_code_for_a_named_cpu_runs(name, largest, monkeypatch):
+    if target.named(name).missing_on(target.host()):
+        pytest.skip(f"this machine cannot run code for {name}")
+    monkeypatch.setenv("NIELLO_CPU", name)
+    check_product(extremes(np.int8, 40, 70, largest=largest))
+
+
+def test_the_shapes_for_avx512_run_on_any_cpu(monkeypatch):
+    wide = dataclasses.replace(target.host(), vector_bytes=64, registers=32)
+    monkeypatch.setattr(target, "current", lambda: wide)
+    check_product(extremes(np.int8, 40, 128, largest=64))
+
+
+@pytest.mark.parametrize(
+    ("name", "largest", "instruction"),
+    [
+        ("haswell", 64, r"vpmaddubsw\s.*%ymm"),
+        ("haswell", 127, r"vpmaddwd\s.*%ymm"),
+        ("skylake-avx512", 127, r"vpmaddwd\s.*%zmm"),
+        ("alderlake", 127, r"vpdpbusd\s.*%ymm"),
+        ("cascadelake", 127, r"vpdpbusd\s.*%zmm"),
+        ("neoverse-n1", 127, r"sdot\sv"),
+        ("cortex-a72", 127, r"mla\sv"),
+    ],
+)
+def test_the_instruction_is_used(name, largest, instruction, monkeypatch):
+    monkeypatch.setenv("NIELLO_CPU", name)
+    assembly = niello.load(product_of(extremes(np.int8, 64, 64, largest=largest))).explain().ir("asm")
+    assert re.search(instruction, assembly)
+    assert ("pmaddubsw" in assembly) == (largest == 64)
+
+
+@on_each_device
+@pytest.mark.parametrize("depth", [0, 1, 33])
+def test_batches_with_both_operands_as_inputs(device, depth):
+    a, b, zeros = extremes(np.uint8, 3, 7, depth), extremes(np.int8, 3, depth, 18), extremes(np.uint8, 3, 7, 1)
+    result = compute(device, "MatMulInteger", {"a": a, "b": b, "zeros": zeros})
+    assert_close(result, (a.astype(np.int32) - zeros) @ b.astype(np.int32))
+
+
+@pytest.mark.parametrize(("channels", "groups", "outputs"), [(3, 1, 20), (18, 2, 10), (9, 9, 9)])
+def test_a_convolution_pads_with_the_zero_point(channels, groups, outputs):
+    constants = {"w": extremes(np.uint8, outputs, channels // groups, 3, 3), "z": np.uint8(200), "v": np.uint8(3)}
+    check_operator(
+        "cpu", "ConvInteger", {"x": extremes(np.uint8, 2, channels, 6, 5)}, constants, pads=[1] * 4, group=groups
+    )
+
+
+def test_int32_values_that_need_their_width_keep_it():
+    a, b = extremes(np.int32, 5, 9, largest=40_000), extremes(np.int32, 9, 16, largest=100)
+    assert_close(compute("cpu", "MatMul", {"a": a}, {"b": b}), a @ b)
+
+
+def test_the_general_solver_reads_packed_weights():
+    model = niello.load(product_of(extremes(np.int8, 10, 5, largest=64)))
+    (signature,) = (x for x in model.signatures if "contract" in x.text)
+    inputs = [extremes(x.dtype, *(n if isinstance(n, int) else 3 for n in x.shape)) & 0x3F for x in signature.inputs]
+    inputs = [x * -0x01010101 if x.ndim == 3 else x for x in inputs]
+    *results, expected = (np.empty((3, 5), np.int32) for _ in kernels_for(signature))
+    for kernel, result in zip(kernels_for(signature), [*results, expected]):
+        kernel.run([3], inputs, [result])
+    for result in results:
+        assert_close(result, expected)
