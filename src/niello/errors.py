@@ -38,6 +38,10 @@ class MissingFileError(FormatError, FileNotFoundError):
     """A model, or a file that it refers to, cannot be found."""
 
 
+class WriteError(NielloError, OSError):
+    """A file cannot be written."""
+
+
 class CompileError(NielloError, RuntimeError):
     """A kernel could not be generated."""
 

@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 for command in (demo.demo, models.run, models.bench, models.explain, tune.tune, graph.graph, housekeeping.doctor):
     app.command()(command)
+app.command("compile")(models.compile_)
 app.add_typer(housekeeping.cache_app, name="cache")
 app.add_typer(tune.perfdb_app, name="perfdb")
 

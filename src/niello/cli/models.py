@@ -17,10 +17,12 @@ from niello.cli import arrays, peers
 from niello.cli.console import milliseconds, print_table, progress_bars
 from niello.errors import ArgumentError
 from niello.ir.dtypes import FLOAT16, Array
-from niello.loading import locate
+from niello.loading import locate, saved
 from niello.runtime.devices.cpu.device import default_threads
 
-ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="An .onnx or .mlir file, or hf://owner/repo/path.")]
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="An .onnx, .niello or .mlir file, or hf://owner/repo/path.")
+]
 Inputs = Annotated[Path | None, typer.Option(help="An .npz file with an array for each input. Default: made up.")]
 Shapes = Annotated[
     list[str] | None, typer.Option(metavar="NAME=1,128", help="The shape of a made-up input, or a free size's value.")
@@ -52,6 +54,29 @@ def run(
         arrays.write(output, results)
     if verify:
         check(results, niello.load(source, device="reference").run(feeds))
+
+
+def compile_(
+    source: ModelArgument,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Default: the model's name with .niello, in this folder.")
+    ] = None,
+    inputs: Annotated[Path | None, typer.Option(help="An .npz file of inputs to run once before saving.")] = None,
+    shape: Shapes = None,
+    precision: Annotated[str | None, typer.Option(help="f32 or bf16.")] = None,
+    device: DeviceName = "cpu",
+) -> None:
+    """Compile a model into one file that loads with no compiling."""
+    with progress_bars():
+        path = locate(source)
+        output = output or Path(f"{path.stem}.niello")
+        if output.exists() and path.exists() and output.samefile(path) and not saved.is_saved(path):
+            raise ArgumentError(f"{output} is the model itself; name another file with -o")
+        model = niello.load(path, device=device, precision=precision)
+        if inputs or shape:
+            model.run(arrays.gather_feeds(model, inputs, shape or []))  # These may need a plan of their own.
+    model.save(output)
+    print(f"wrote {output} ({output.stat().st_size / 1e6:.2f} MB)", file=sys.stdout if output.is_file() else sys.stderr)
 
 
 def check(results: Mapping[str, Array], expected: Mapping[str, Array]) -> None:

@@ -67,11 +67,16 @@ class Compiled(NamedTuple):
     code: Code
 
 
+def restore(stored: tuple[Any, ...]) -> Compiled:
+    """An archive keeps plain tuples."""
+    name, arguments, results, *rest = stored
+    return Compiled(name, tuple(map(Parameter._make, arguments)), tuple(map(Parameter._make, results)), *rest)
+
+
 def build(request: Request) -> Compiled:
     key = cache.key(request)
     if stored := cache.load("kernels", key):
-        name, arguments, results, *rest = stored  # The cache keeps plain tuples.
-        return Compiled(name, tuple(map(Parameter._make, arguments)), tuple(map(Parameter._make, results)), *rest)
+        return restore(stored)
     compiled: Compiled = _in_worker("build", request)
     trace.note_compiled(1)
     cache.store("kernels", key, compiled)

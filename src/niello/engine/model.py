@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
+import os
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from niello.engine import feeds as feeding
-from niello.engine.plans import Planner, Source
+from niello.engine import saved
+from niello.engine.plans import Planner, Source, anticipate_compiling
 from niello.engine.variants import Variants
 from niello.errors import ArgumentError
 from niello.ir import dims
@@ -18,7 +21,10 @@ from niello.ir.dims import Dim
 from niello.ir.dtypes import Array, DType
 from niello.ir.signature import Signature
 from niello.ir.specs import TensorSpec
+from niello.runtime import devices
 from niello.runtime.devices import Device
+from niello.runtime.plan import Plan
+from niello.runtime.target import Target
 
 if TYPE_CHECKING:
     from niello.compiler.search.tuner import TuningReport
@@ -37,8 +43,11 @@ class TensorInfo:
 class Model:
     """A compiled graph, made by `niello.load`. Threads may share one."""
 
+    # What was asked for, which is what a pickle asks for again: `threads` may be None.
+    _placement: tuple[str, int | None] = ("cpu", None)
+
     def __init__(self, source: Source, device: Device, allows_bfloat16: bool = False) -> None:
-        self._device = device
+        self._device, self._allows_bfloat16 = device, allows_bfloat16
         self._planner = Planner(source, device.target, allows_bfloat16)
         self._variants = Variants(self._planner, device)
         self._plan = self._variants.plan
@@ -79,6 +88,42 @@ class Model:
             raise ArgumentError(f"seconds must be a number that is not negative, not {seconds!r}")
         return self._variants.tune(feeding.to_arrays(self._plan.inputs, feeds), float(seconds))
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph and the code to one file, which `niello.load` reads with no compiling.
+
+        The file holds native code, and is to be trusted like a program. If writing fails, an older file stays whole.
+        """
+        saved.write(path, self._file())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (b"".join(self._file()), *self._placement)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Weights and code never change, so the two share them. Tuning one leaves the other as it is."""
+        return self._with_threads(self._placement[1])
+
+    def _with_threads(self, threads: int | None) -> Self:
+        twin, name = self.__copy__(), self._placement[0]
+        if threads != self._placement[1]:
+            twin._placement, twin._device = (name, threads), devices.create(name, threads)
+        twin._variants = self._variants.twin(twin._device)
+        return twin
+
+    def _file(self) -> list[Any]:
+        target, plans = self._device.target, self._variants.plans
+        tuning = self._planner.saved_tuning
+        if target and plans[0].tuned:
+            from niello.compiler.search.lookup import entries_of
+
+            tuning += entries_of(plans, target)
+        code = (_common_target(plans) or target, tuple(plans)) if target else None
+        return saved.pieces(self._planner.portable(), self._allows_bfloat16, code, plans, tuning)
+
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in specs)
@@ -97,6 +142,32 @@ class Model:
                 return None
             arrays.append(array)
         return arrays
+
+
+def compile_model(
+    make_source: Callable[[], Source], device: str, threads: int | None, allows_bfloat16: bool = False
+) -> Model:
+    """The source is made last, so that the compiler's processes start meanwhile."""
+    chosen = devices.create(device, threads)
+    anticipate_compiling(chosen.target)
+    return placed(Model(make_source(), chosen, allows_bfloat16), device, threads)
+
+
+def placed(model: Model, device: str, threads: int | None) -> Model:
+    model._placement = device, threads
+    return model
+
+
+def _common_target(plans: Sequence[Plan]) -> Target | None:
+    """Code that came from a file may ask less of a CPU than this machine's would."""
+    kernels = [step.kernel for plan in plans for step in plan.steps] + [x.kernel for plan in plans for x in plan.tuned]
+    targets = {getattr(kernel, "target", None) for kernel in kernels}
+    return targets.pop() if len(targets) == 1 else None
+
+
+def _unpickle(data: bytes, device: str, threads: int | None) -> Any:
+    # By name, since `load` knows the front ends, which are built on this module.
+    return pkgutil.resolve_name("niello:load")(data, device=device, threads=threads)
 
 
 def describe(spec: TensorSpec) -> TensorInfo:

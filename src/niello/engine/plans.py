@@ -1,4 +1,4 @@
-"""Where a model's plans come from: the disk cache if its files are unchanged, and otherwise the compiler."""
+"""Where a model's plans come from: its saved file, the disk cache if its files are unchanged, or the compiler."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from niello import settings
-from niello.errors import FormatError
+from niello.engine.saved import Portable, SavedModel
+from niello.errors import FormatError, UnsupportedError
 from niello.ir.graph import Graph
 from niello.runtime import cache
 from niello.runtime.plan import Plan
@@ -32,24 +33,41 @@ class Source(Protocol):
         """The graph as `Builder(hints)` makes it, and every file that went into it."""
 
 
+@runtime_checkable
+class PortableSource(Protocol):
+    """A source that can be saved."""
+
+    def portable(self) -> Portable: ...
+
+
 class Planner:
     def __init__(self, source: Source, target: Target | None, allows_bfloat16: bool = False) -> None:
         self._source, self._target, self._allows_bfloat16 = source, target, allows_bfloat16
         self._fingerprints: tuple[Fingerprint, ...] = ()
+        self._saved = source if isinstance(source, SavedModel) else None
+        self.saved_tuning = self._saved.tuning if self._saved else ()
+
+    def first_plans(self) -> Sequence[Plan]:
+        """The plan for the common case, and then any others that were saved with it."""
+        if self._saved and self._target and self._saved.allows_bfloat16 == self._allows_bfloat16:
+            built_for, plans = self._saved.code() or (None, ())
+            if built_for and built_for.suits(self._target):
+                return plans
+        return [self.plan({})]
 
     def plan(self, hints: Mapping[str, int]) -> Plan:
-        path = self._source.path
+        identity = self._saved.digest if self._saved else self._source.path
         options = self._target, self._allows_bfloat16, sorted(hints.items())
-        key = cache.key(str(path), *options) if path and self._target else None
+        key = cache.key(str(identity), *options) if identity and self._target else None
         plan = self._untuned_plan(hints, key)
-        if self._target is None or (version := _perf_db_version()) is None:
+        if self._target is None or not ((version := _perf_db_version()) or self.saved_tuning):
             return plan
         # The tuned kernels are an entry of their own, so a change to the perf-db rewrites no weights.
-        key, stamp = key and cache.key(key, "tuned"), (version, self._fingerprints)
+        key, stamp = key and cache.key(key, "tuned"), (version, self._fingerprints, self.saved_tuning)
         if not (key and (entry := cache.load("plans", key)) and entry[0] == stamp):
             from niello.compiler.search.lookup import tuned_kernels
 
-            entry = stamp, tuned_kernels(plan, self._target)
+            entry = stamp, tuned_kernels(plan, self._target, self.saved_tuning)
             if key and all(map(_has_settled, self._fingerprints)):
                 cache.store("plans", key, entry)
         return replace(plan, tuned=entry[1])
@@ -67,12 +85,21 @@ class Planner:
         return plan
 
     def graph(self, hints: Mapping[str, int]) -> Graph:
-        if not _are_current(self._fingerprints):
-            raise FormatError(f"{self._source.path} has changed since it was loaded; load it again")
+        self._require_unchanged()
         before = _fingerprint(self._source.path) if self._source.path else None
         graph, files = self._source.read(hints)
         self._fingerprints = tuple(filter(None, [before, *map(_fingerprint, files[1:])]))
         return replace(graph, allows_bfloat16=True) if self._allows_bfloat16 else graph
+
+    def portable(self) -> Portable:
+        if not isinstance(self._source, PortableSource):
+            raise UnsupportedError("this model has no source that can be saved")
+        self._require_unchanged()
+        return self._source.portable()
+
+    def _require_unchanged(self) -> None:
+        if not _are_current(self._fingerprints):
+            raise FormatError(f"{self._source.path} has changed since it was loaded; load it again")
 
     def _compile(self, hints: Mapping[str, int]) -> Plan:
         from niello.compiler.pipeline import compile_graph  # A warm start imports no compiler.

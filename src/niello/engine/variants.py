@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import os
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
@@ -15,7 +18,7 @@ from niello.ir.guards import GuardError
 from niello.ir.specs import bind_sizes
 from niello.runtime.devices import Device
 from niello.runtime.executable import Call, Executable
-from niello.runtime.plan import Tuned
+from niello.runtime.plan import Plan, Tuned
 
 if TYPE_CHECKING:
     from niello.compiler.search.tuner import TuningReport
@@ -33,10 +36,28 @@ class Variants:
 
     def __init__(self, planner: Planner, device: Device) -> None:
         self._planner, self._device = planner, device
-        self.plan = planner.plan({})
+        self._start(planner.first_plans())
+
+    def _start(self, plans: Sequence[Plan]) -> None:
+        self.plan = plans[0]
+        self._unloaded = plans  # Until the first run, since they may be for a CPU that this one cannot run.
         self._executables: list[Executable] = []
         self._calls: dict[Shapes, Call] = {}
         self._lock = threading.RLock()
+        _all.add(self)
+
+    @property
+    def plans(self) -> Sequence[Plan]:
+        """All that have been needed so far."""
+        with self._lock:
+            return [executable.plan for executable in self._executables] or self._unloaded
+
+    def twin(self, device: Device) -> Variants:
+        """One that starts with the same plans, and goes its own way from there."""
+        twin = copy.copy(self)
+        twin._device = device
+        twin._start(self.plans)
+        return twin
 
     def run(self, arrays: Sequence[Array]) -> dict[str, Array]:
         """The outputs for arrays of the inputs' types."""
@@ -78,7 +99,7 @@ class Variants:
         sizes = hints = bind_sizes(self.plan.inputs, shapes)
         with self._lock:
             if not self._executables:
-                self._executables.append(Executable(self.plan, self._device))
+                self._executables, self._unloaded = [Executable(plan, self._device) for plan in self._unloaded], ()
             waiting = list(self._executables)
             used_hints: list[dict[str, int]] = []
             while waiting or (hints not in used_hints and len(used_hints) < _MOST_PLANS):
@@ -104,3 +125,15 @@ class Variants:
             self._calls.clear()
         self._executables.append(executable)
         return executable
+
+
+_all: weakref.WeakSet[Variants] = weakref.WeakSet()
+
+
+def _unlock_all() -> None:
+    # A forked child lacks the thread that may have been holding a lock.
+    for variants in _all:
+        variants._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_all)

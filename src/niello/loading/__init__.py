@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from niello.engine.model import Model
-from niello.engine.plans import anticipate_compiling
+from niello.engine.model import Model, compile_model
+from niello.engine.saved import Portable
 from niello.errors import ArgumentError
 from niello.ir.graph import Graph
-from niello.runtime import devices
+from niello.loading import saved
+from niello.runtime import container
 
 if TYPE_CHECKING:
     import onnx
@@ -25,25 +27,28 @@ def load(
     *,
     device: str = "cpu",
     threads: int | None = None,
-    precision: str = "f32",
+    precision: str | None = None,
 ) -> Model:
-    """Compile a model from a path (.onnx or .mlir), `hf://owner/repo/path/in/repo`, bytes or an `onnx.ModelProto`.
+    """Compile a model from a path (.onnx, .niello or .mlir), `hf://owner/repo/path`, bytes or an `onnx.ModelProto`.
 
     `device` is "cpu" or "reference" (NumPy). `threads` defaults to NIELLO_THREADS, or else to the cores available.
     A `precision` of "bf16" lets products with constant weights round their operands, on a CPU where that is faster.
+    The default is "f32", or what a saved model was saved with. A saved model is to be trusted like a program.
     """
-    if precision not in ("f32", "bf16"):
+    if precision not in (None, "f32", "bf16"):
         raise ArgumentError(f"precision must be 'f32' or 'bf16', not {precision!r}")
-    chosen = devices.create(device, threads)
-    anticipate_compiling(chosen.target)
     if isinstance(source, str | os.PathLike):
         path = locate(source)
+        if saved.is_saved(path):
+            return saved.load_file(path, device, threads, precision)
         if path.suffix == ".mlir":
             from niello.loading import mlir
 
             return mlir.load(path, device, threads)
-        return Model(_OnnxFile(path), chosen, precision == "bf16")
-    return Model(_OnnxInMemory(source), chosen, precision == "bf16")
+        return compile_model(lambda: _OnnxFile(path), device, threads, precision == "bf16")
+    if isinstance(source, bytes | bytearray | memoryview) and source[: len(container.MAGIC)] == container.MAGIC:
+        return saved.load(io.BytesIO(source), "the data", device, threads, precision)
+    return compile_model(lambda: _OnnxInMemory(source), device, threads, precision == "bf16")
 
 
 def locate(source: str | os.PathLike[str]) -> Path:
@@ -72,6 +77,11 @@ class _OnnxFile:
         model = reader.read(self.path)
         return model.to_graph(hints), model.files
 
+    def portable(self) -> Portable:
+        from niello.onnx import reader
+
+        return reader.read(self.path).portable
+
 
 class _OnnxInMemory:
     path = None
@@ -87,3 +97,6 @@ class _OnnxInMemory:
 
     def read(self, hints: Mapping[str, int]) -> tuple[Graph, Sequence[Path]]:
         return self._model.to_graph(hints), ()
+
+    def portable(self) -> Portable:
+        return self._model.portable

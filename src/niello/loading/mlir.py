@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from niello.engine.model import Model
+from niello.engine.model import Model, compile_model
 from niello.mlir.model import ModuleModel, read_text
-from niello.runtime import devices
 from niello.stablehlo.source import InFile
 
 _COMMENT = re.compile(r"//.*")
@@ -17,5 +16,5 @@ _STABLEHLO_OPERATION = re.compile(r"""=\s*"?(stablehlo|chlo)\.\w""")
 def load(path: Path, device: str, threads: int | None) -> Model:
     text = read_text(path)
     if _STABLEHLO_OPERATION.search(_COMMENT.sub("", text)):
-        return Model(InFile(path), devices.create(device, threads))
-    return ModuleModel(text, path, device)
+        return compile_model(lambda: InFile(path), device, threads)
+    return ModuleModel(text, str(path), device)

@@ -21,9 +21,9 @@ from niello.runtime.comparison import worst_difference
 class Function:
     """One function of a module, compiled. Threads may share it."""
 
-    def __init__(self, request: modules.Request) -> None:
+    def __init__(self, request: modules.Request, compiled: modules.Compiled | None = None) -> None:
         self._request = request
-        self.kernel = ModuleKernel(modules.build(request), cache.key(request.source)[:12], request.target)
+        self.kernel = ModuleKernel(compiled or modules.build(request), cache.key(request.source)[:12], request.target)
 
     def __call__(self, *arguments: Any) -> Any:
         """Returns None, the one result, or a tuple. A memref is changed in place, and a tensor never."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from niello.compiler import modules
 from niello.engine import feeds as feeding
+from niello.engine import saved
 from niello.engine.model import Model, TensorInfo, describe
 from niello.errors import DeviceError, FormatError, MissingFileError, UnsupportedError
 from niello.ir.dtypes import Array
@@ -37,11 +38,15 @@ class ModuleModel(Model):
     Its reference device is the plain lowering. The memrefs that it writes are copied first, and are outputs too.
     """
 
-    def __init__(self, text: str, path: Path, device: str) -> None:
+    def __init__(self, text: str, filename: str, device: str, stored: saved.SavedModel | None = None) -> None:
         if device not in ("cpu", "reference"):
             raise DeviceError(f"a linalg or tosa module runs on the devices 'cpu' and 'reference', not on {device!r}")
+        self._placement, self._text = (device, None), text
+        self._target, compiled = target.current(), None
+        if device == "cpu" and (code := stored and stored.code()) and code[0].suits(self._target):
+            self._target, compiled = code[0], modules.restore(code[1])
         schedule = "" if device == "reference" else None
-        self._function = Function(modules.Request(text, str(path), None, schedule, None, target.current()))
+        self._function = Function(modules.Request(text, filename, None, schedule, None, self._target), compiled)
         self._kernel = self._function.kernel
 
     @property
@@ -70,8 +75,12 @@ class ModuleModel(Model):
     def tune(self, *_: Any, **__: Any) -> NoReturn:
         raise UnsupportedError("a linalg or tosa module is tuned through its schedule; see niello.mlir.jit")
 
-    def save(self, *_: Any, **__: Any) -> NoReturn:
-        raise UnsupportedError("a linalg or tosa module cannot be saved; its code is kept in the cache")
+    def _with_threads(self, threads: int | None) -> Self:
+        return self.__copy__()  # It runs on the caller's thread.
+
+    def _file(self) -> list[Any]:
+        code = (self._target, self._kernel.compiled) if self._placement[0] == "cpu" else None
+        return saved.pieces(saved.Portable("mlir", self._text.encode()), False, code)
 
     def __repr__(self) -> str:
         return repr(self._function)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import mmap
 import os
 from collections import defaultdict
@@ -12,11 +13,12 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
+from niello.engine.saved import Portable
 from niello.errors import FormatError, MissingFileError, ShapeError, UnsupportedError
 from niello.ir import dims
 from niello.ir.builder import Builder, Value
 from niello.ir.dims import Dim
-from niello.ir.dtypes import DType
+from niello.ir.dtypes import Array, DType
 from niello.ir.graph import Graph
 from niello.ir.guards import Guard
 from niello.onnx.call import Item
@@ -57,6 +59,7 @@ class OnnxModel:
     body: Body
     opsets: Opsets
     functions: Mapping[FunctionKey, Function]
+    portable: Portable
 
     def to_graph(self, hints: Mapping[str, int] | None = None) -> Graph:
         builder = Builder(hints)
@@ -90,9 +93,11 @@ def _output(name: str, item: Item) -> Value:
     return item
 
 
-def read(source: Path | bytes | onnx.ModelProto) -> OnnxModel:
+def read(source: Path | bytes | onnx.ModelProto | Portable) -> OnnxModel:
     if isinstance(source, onnx.ModelProto):
-        return _decode(source, {}, None)
+        return _decode(copy.deepcopy(source), {}, None)
+    if isinstance(source, Portable):
+        return _decode(*_parse(memoryview(source.text), "the saved graph"), None, source.tensors)
     if isinstance(source, bytes):
         return _decode(*_parse(memoryview(source), "the data"), None)
     return _decode(*_parse(_contents(source), str(source)), source.parent.resolve() / source.name)
@@ -129,7 +134,13 @@ def _parse(data: memoryview, origin: str) -> tuple[onnx.ModelProto, Mapping[int,
     return model, raw_data
 
 
-def _decode(model: onnx.ModelProto, raw_data: Mapping[int, memoryview], path: Path | None) -> OnnxModel:
+def _decode(
+    model: onnx.ModelProto,
+    raw_data: Mapping[int, memoryview],
+    path: Path | None,
+    detached: Sequence[Array] | None = None,
+) -> OnnxModel:
+    """Changes `model`."""
     if not model.graph.output:
         raise FormatError("the model has no outputs")
     opsets = read_opsets(model.opset_import)
@@ -137,7 +148,7 @@ def _decode(model: onnx.ModelProto, raw_data: Mapping[int, memoryview], path: Pa
         raise FormatError("the model names no opset; it may be truncated")
     _check_opset(opsets)
     used_functions = _check_operators(model)
-    tensors = TensorReader(path.parent if path else None)
+    tensors = TensorReader(path.parent if path else None, detached)
     body = read_graph(model.graph, tensors, raw_data)
     functions = {}
     for key, function in used_functions.items():
@@ -151,7 +162,9 @@ def _decode(model: onnx.ModelProto, raw_data: Mapping[int, memoryview], path: Pa
     output_types = [
         (element_type(tensor.elem_type or onnx.TensorProto.FLOAT), len(tensor.shape.dim)) for tensor in declared
     ]
-    return OnnxModel([path, *tensors.files] if path else [], inputs, output_types, body, opsets, functions)
+    weights = tensors.detach()
+    portable = Portable("onnx", model.SerializeToString(), weights)
+    return OnnxModel([path, *tensors.files] if path else [], inputs, output_types, body, opsets, functions, portable)
 
 
 def _check_opset(opsets: Opsets) -> None:

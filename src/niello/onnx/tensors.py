@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ _STORAGE: dict[int, tuple[DType, str]] = {
     TensorProto.FLOAT: (np.dtype(np.float32), "float_data"),
     TensorProto.DOUBLE: (np.dtype(np.float64), "double_data"),
 }
+_SMALLEST_DETACHED = 1024  # Bytes.
 _CODES = {dtype: code for code, (dtype, _) in _STORAGE.items()}
 
 
@@ -44,10 +46,14 @@ def type_code(dtype: DType) -> int:
 
 
 class TensorReader:
-    """Makes read-only arrays that share nothing with the protobuf. External data is mapped, not read."""
+    """Makes read-only arrays that share nothing with the protobuf. External data is mapped, not read.
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self._folder = folder
+    With `detached` arrays, a location is not a file but a position among them.
+    """
+
+    def __init__(self, folder: Path | None = None, detached: Sequence[Array] | None = None) -> None:
+        self._folder, self._detached = folder, detached
+        self._read: list[tuple[TensorProto, Array]] = []
         self._mapped: dict[Path, Array] = {}
 
     @property
@@ -74,12 +80,33 @@ class TensorReader:
         flat = data != 0 if dtype == BOOL else np.require(data.view(dtype), requirements="A")
         flat.flags.writeable = False
         try:
-            return flat.reshape(shape)
+            array = flat.reshape(shape)
         except ValueError:
             raise FormatError(f"the shape {shape} is too large") from None
+        self._read.append((tensor, array))
+        return array
+
+    def detach(self) -> list[Array]:
+        """Change the tensors that were read so that they need no files: the large ones refer to the arrays returned."""
+        detached: list[Array] = []
+        for tensor, array in self._read:
+            for field in (_STORAGE[tensor.data_type][1], "raw_data", "external_data", "data_location"):
+                tensor.ClearField(field)
+            if array.nbytes < _SMALLEST_DETACHED:
+                tensor.raw_data = array.tobytes()
+            else:
+                tensor.data_location = TensorProto.EXTERNAL
+                tensor.external_data.add(key="location", value=str(len(detached)))
+                detached.append(array)
+        return detached
 
     def _external_bytes(self, tensor: TensorProto, byte_count: int) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
+        if self._detached is not None:
+            try:
+                return self._detached[int(entries["location"])].reshape(-1).view(np.uint8)
+            except (LookupError, ValueError):
+                raise FormatError("its data is missing from the saved model") from None
         try:
             offset, length = int(entries.get("offset", 0)), int(entries.get("length", byte_count))
         except ValueError:

@@ -26,7 +26,7 @@ class Usage:
 
 def key(*parts: object) -> str:
     """A name for whatever `parts` shape. Niello's own source is always one of them."""
-    return hashlib.sha256(repr((_source_digest(), *parts)).encode()).hexdigest()[:40]
+    return hashlib.sha256(repr((source_digest(), *parts)).encode()).hexdigest()[:40]
 
 
 def load(section: Section, name: str) -> Any | None:
@@ -97,7 +97,8 @@ def _entries(section: Section) -> list[tuple[str, os.stat_result]]:
 
 
 @functools.cache
-def _source_digest() -> str:
+def source_digest() -> str:
+    """It differs between any two builds of Niello."""
     import llvmlite
 
     digest = hashlib.sha256(llvmlite.__version__.encode())

@@ -12,8 +12,11 @@ DRAFT_PREFIX = ".niello-draft-"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` if the block succeeds. Links, pipes and devices are written through."""
+def replacing(path: Path, is_durable: bool = False) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` if the block succeeds. Links, pipes and devices are written through.
+
+    A durable one is on the disk before it does so, and so a power cut leaves either it or the old one.
+    """
     if path.exists() and not path.is_file():
         with path.open("wb") as file:
             yield file
@@ -24,6 +27,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     try:
         with draft.open("xb") as file:
             yield file
+            if is_durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(draft, destination)
     finally:
         if draft.exists():

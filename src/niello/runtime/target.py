@@ -57,6 +57,11 @@ class Target:
             return [self.architecture]
         return sorted(self.enabled - machine.enabled - {"neon"})
 
+    def suits(self, machine: Target) -> bool:
+        """Whether code made for this target runs on `machine`, and fills its vectors."""
+        is_alike = (self.triple, self.vector_bytes) == (machine.triple, machine.vector_bytes)
+        return self == machine or (is_alike and bool(self.features) and not self.missing_on(machine))
+
 
 def current() -> Target:
     """This machine, or the CPU that NIELLO_CPU names."""

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from niello.engine.model import Model
+from niello.engine.model import Model, compile_model
 from niello.errors import ArgumentError
 from niello.runtime import devices
-from niello.stablehlo import reader
 from niello.stablehlo.jitted import Jitted
-from niello.stablehlo.source import InMemory
+from niello.stablehlo.source import InText
 
 __all__ = ["jit", "load"]
 
@@ -22,7 +21,7 @@ def load(text: str | bytes, *, device: str = "cpu", threads: int | None = None) 
     """
     if not isinstance(text, str | bytes):
         raise ArgumentError(f"a StableHLO module is text or bytes, not a {type(text).__name__}")
-    return Model(InMemory(reader.parse(text)), devices.create(device, threads))
+    return compile_model(lambda: InText(text), device, threads)
 
 
 def jit(

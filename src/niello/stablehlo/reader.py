@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ _ELEMENTS = {
     **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
     **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
 }
+DETACHED = "niello.tensor"  # In a saved model, the attribute of a constant whose value is kept apart.
 _PLACE = re.compile(r'"([^"]*)":(\d+):(\d+)')
 
 
@@ -32,7 +34,18 @@ def require_jax() -> Any:
     return jax
 
 
-def parse(source: str | bytes) -> Program:
+def parse(source: str | bytes, detached: Sequence[dtypes.Array] = ()) -> Program:
+    program = read(parse_module(source))
+    blocks = list(program.functions.values()) if detached else []
+    while blocks:
+        for operation in blocks.pop().operations:
+            blocks += operation.bodies
+            if DETACHED in operation.attributes:
+                operation.attributes["value"] = detached[operation.attributes[DETACHED]]  # type: ignore[index]
+    return program
+
+
+def parse_module(source: str | bytes) -> Any:
     require_jax()
     from jax.interpreters.mlir import make_ir_context
     from jaxlib.mlir import ir
@@ -45,18 +58,24 @@ def parse(source: str | bytes) -> Program:
                 module = stablehlo.deserialize_portable_artifact(context, source)
         except (ir.MLIRError, ValueError) as error:
             raise ParseError(f"this is not valid StableHLO: {error}") from None
-        return read(module)
+        return module
+
+
+def spell_out_chlo(module: Any) -> None:
+    from jaxlib.mlir import ir, passmanager
+
+    try:
+        passmanager.PassManager.parse("builtin.module(func.func(chlo-legalize-to-stablehlo))").run(module.operation)
+    except ir.MLIRError as error:
+        raise UnsupportedError(f"a chlo operation is not supported: {error}") from None
 
 
 def read(module: Any) -> Program:
     """Changes `module`."""
-    from jaxlib.mlir import ir, passmanager
+    from jaxlib.mlir import ir
 
     with module.context, ir.Location.unknown():
-        try:
-            passmanager.PassManager.parse("builtin.module(func.func(chlo-legalize-to-stablehlo))").run(module.operation)
-        except ir.MLIRError as error:
-            raise UnsupportedError(f"a chlo operation is not supported: {error}") from None
+        spell_out_chlo(module)
         defined = [x for x in module.body if x.operation.name == "func.func" and x.regions[0].blocks]
         # Callees come last, and an unsupported type is best blamed on the operation that makes it.
         functions = {x.name.value: _block(x, x.regions[0], {}) for x in reversed(defined)}
@@ -118,7 +137,7 @@ def _attributes(operation: Any) -> dict[str, Any]:
             case ir.DenseI64ArrayAttr() | ir.DenseBoolArrayAttr():
                 found[name] = tuple(attribute)
             case ir.DenseElementsAttr():
-                found[name] = _array(operation, attribute)
+                found[name] = array_of(operation, attribute)
             case ir.BoolAttr() | ir.IntegerAttr() | ir.FloatAttr() | ir.StringAttr() | ir.FlatSymbolRefAttr():
                 found[name] = attribute.value
             case _ if name == "value":
@@ -134,7 +153,7 @@ def _is_axes(field: str) -> bool:
     return field.endswith(("_dim", "_dims", "_dimension", "_dimensions", "_map"))
 
 
-def _array(owner: Any, attribute: Any) -> dtypes.Array:
+def array_of(owner: Any, attribute: Any) -> dtypes.Array:
     """A splat comes with strides of 0."""
     from jaxlib.mlir import ir
 

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from niello.engine.model import Model
-from niello.engine.plans import anticipate_compiling
+from niello.engine.model import Model, compile_model
+from niello.engine.saved import Portable
 from niello.errors import ArgumentError, UnsupportedError
 from niello.ir.builder import Value
 from niello.ir.graph import Graph
-from niello.runtime import devices
 from niello.torch import tensors
 from niello.torch.importer import Importer, is_tensor
 from niello.torch.operators import without_converted
+from niello.torch.portable import Program, to_portable
 
 
 def load(program: ExportedProgram, *, device: str = "cpu", threads: int | None = None) -> Model:
@@ -28,42 +29,52 @@ def load(program: ExportedProgram, *, device: str = "cpu", threads: int | None =
     """
     if not isinstance(program, ExportedProgram):
         raise ArgumentError(f"expected what torch.export.export returns, not a {type(program).__name__}")
-    chosen = devices.create(device, threads)
-    anticipate_compiling(chosen.target)
-    return Model(
-        _Exported(program.run_decompositions(without_converted(torch.export.default_decompositions()))), chosen
-    )
+    return compile_model(lambda: Exported(_take(program)), device, threads)
 
 
-class _Exported:
+def _take(program: ExportedProgram) -> Program:
+    program = program.run_decompositions(without_converted(torch.export.default_decompositions()))
+    signature = program.graph_signature
+    for output in signature.output_specs:
+        if output.kind != OutputKind.USER_OUTPUT:
+            raise UnsupportedError(f"the program changes {output.target or 'its state'}; use torch.compile for it")
+    state = {**program.state_dict, **program.constants}
+    held = {
+        spec.arg.name: state.get(spec.target) for spec in signature.input_specs if spec.kind != InputKind.USER_INPUT
+    }
+    for name, tensor in held.items():
+        if not isinstance(tensor, torch.Tensor):
+            raise UnsupportedError(f"the program holds {name}, which is not a tensor")
+        tensors.check_supported(tensor)
+    # A plan for other sizes may be made at any time, and must find the same weights. Tied ones stay one array.
+    copies = {id(tensor): np.array(tensors.shared(tensor)) for tensor in held.values()}
+    ranges = {
+        str(size): (_bound(bounds.lower) or 0, _bound(bounds.upper))
+        for size, bounds in program.range_constraints.items()
+    }
+    return Program(program.graph_module.graph, {name: copies[id(tensor)] for name, tensor in held.items()}, ranges)
+
+
+def _bound(number: Any) -> int | None:
+    return int(number) if number.is_Integer else None
+
+
+class Exported:
     path = None
 
-    def __init__(self, program: ExportedProgram) -> None:
-        signature = program.graph_signature
-        for output in signature.output_specs:
-            if output.kind != OutputKind.USER_OUTPUT:
-                raise UnsupportedError(f"the program changes {output.target or 'its state'}; use torch.compile for it")
-        state = {**program.state_dict, **program.constants}
-        held = {
-            spec.arg.name: state.get(spec.target) for spec in signature.input_specs if spec.kind != InputKind.USER_INPUT
-        }
-        for name, tensor in held.items():
-            if not isinstance(tensor, torch.Tensor):
-                raise UnsupportedError(f"the program holds {name}, which is not a tensor")
-            tensors.check_supported(tensor)
-        # A plan for other sizes may be made at any time, and must find the same weights. Tied ones stay one array.
-        copies = {id(tensor): np.array(tensors.shared(tensor)) for tensor in held.values()}
-        self._constants = {name: copies[id(tensor)] for name, tensor in held.items()}
-        self._module = program.graph_module
-        self._ranges = {str(size): bounds for size, bounds in program.range_constraints.items()}
+    def __init__(self, program: Program) -> None:
+        self._program = program
+
+    def portable(self) -> Portable:
+        return to_portable(self._program)
 
     def read(self, hints: Mapping[str, int]) -> tuple[Graph, Sequence[Path]]:
-        importer, nodes = Importer(hints), self._module.graph
+        importer, nodes, constants = Importer(hints), self._program.graph, self._program.constants
         builder = importer.builder
         placeholders = nodes.find_nodes(op="placeholder")
         for node in filter(is_tensor, placeholders):
-            if node.name in self._constants:
-                importer.values[node] = builder.constant(self._constants[node.name])
+            if node.name in constants:
+                importer.values[node] = builder.constant(constants[node.name])
             else:
                 importer.feed_tensor(node)
                 self._require_exported_range(importer.values[node])
@@ -78,9 +89,10 @@ class _Exported:
 
     def _require_exported_range(self, fed: Value) -> None:
         for size in fed.shape:
-            if not isinstance(size, int) and (bounds := self._ranges.get(next(iter(size.free)))):
-                problem = f"the program was exported for {size} from {bounds.lower} to {bounds.upper}"
-                if bounds.lower > 2:  # Tracing assumes at least 2, but PyTorch itself lets 0 and 1 through.
-                    fed.builder.require(int(bounds.lower), "<=", size, problem)
-                if bounds.upper.is_Integer:
-                    fed.builder.require(size, "<=", int(bounds.upper), problem)
+            if not isinstance(size, int) and (bounds := self._program.ranges.get(next(iter(size.free)))):
+                lower, upper = bounds
+                problem = f"the program was exported for {size} from {lower}" + (f" to {upper}" if upper else " up")
+                if lower > 2:  # Tracing assumes at least 2, but PyTorch itself lets 0 and 1 through.
+                    fed.builder.require(lower, "<=", size, problem)
+                if upper is not None:
+                    fed.builder.require(size, "<=", upper, problem)

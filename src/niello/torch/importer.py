@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -22,13 +23,39 @@ from niello.torch.call import Call, as_size
 from niello.torch.operators import converter_for
 
 
+class Size(NamedTuple):
+    """A symbolic integer, in PyTorch's spelling, and its value when it was traced."""
+
+    name: str
+    hint: int | None
+
+
+@dataclass(frozen=True)
+class Example:
+    """All that converting asks of a traced tensor. A saved graph has these in their place."""
+
+    dtype: torch.dtype
+    shape: tuple[int | Size, ...]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+def size_of(traced: int | torch.SymInt | Size) -> int | Size:
+    if isinstance(traced, int | Size):
+        return traced
+    node = traced.node
+    return int(node.expr) if node.expr.is_number else Size(str(node.expr), int(node.hint) if node.has_hint() else None)
+
+
 def example_of(node: fx.Node) -> Any:
     """What `node` gave when it was traced: tensors without data, and symbolic numbers."""
     return node.meta.get("val")
 
 
 def is_tensor(node: fx.Node) -> bool:
-    return isinstance(example_of(node), torch.Tensor)
+    return isinstance(example_of(node), torch.Tensor | Example)
 
 
 def number_type(example: Any) -> DType:
@@ -62,10 +89,10 @@ class Importer:
     def feed_number(self, node: fx.Node) -> None:
         """Make `node` an input, unless the shapes fed so far tell its value."""
         example = example_of(node)
-        if isinstance(example, torch.SymInt) and (size := self._known_size(example)) is not None:
+        if isinstance(example, torch.SymInt | Size) and (size := self._known_size(example)) is not None:
             self.values[node] = size
             return
-        if not isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
+        if not isinstance(example, torch.SymInt | Size | torch.SymFloat | torch.SymBool | int | float):
             raise UnsupportedError(f"a {type(example).__name__} is not supported as an operand")
         number: Any = self.builder.input(node.name, number_type(example), ())
         if isinstance(example, torch.SymBool | bool):
@@ -97,18 +124,16 @@ class Importer:
             return value
         return self.builder.constant(value) if isinstance(value, float) else self.builder.sizes(value)
 
-    def _known_size(self, size: int | torch.SymInt) -> Dim | None:
-        if isinstance(size, int):
-            return size
-        return int(size.node.expr) if size.node.expr.is_number else self._sizes.get(str(size.node.expr))
+    def _known_size(self, traced: Any) -> Dim | None:
+        size = size_of(traced)
+        return size if isinstance(size, int) else self._sizes.get(size.name)
 
-    def _free_size(self, size: Any) -> Dim:
-        if (known := self._known_size(size)) is not None:
-            return known
-        name = str(size.node.expr)
-        if size.node.has_hint():
-            self._hints.setdefault(name, int(size.node.hint))
-        return self._sizes.setdefault(name, dims.size(name))
+    def _free_size(self, traced: Any) -> Dim:
+        if isinstance(size := size_of(traced), int):
+            return size
+        if size.hint is not None:
+            self._hints.setdefault(size.name, size.hint)
+        return self._sizes.setdefault(size.name, dims.size(size.name))
 
     def _converted(self, node: fx.Node) -> Any:
         example, target = example_of(node), node.target
@@ -140,7 +165,7 @@ class Importer:
 
 
 def _typed(result: Any, example: Any) -> Any:
-    is_tensor = isinstance(result, Value) and isinstance(example, torch.Tensor)
+    is_tensor = isinstance(result, Value) and isinstance(example, torch.Tensor | Example)
     return cast(result, tensors.NUMPY_TYPES[example.dtype]) if is_tensor else result
 
 
@@ -151,9 +176,13 @@ def _completed(schema: Any, given: Sequence[Any], named: Mapping[str, Any]) -> t
     return positional, {formal.name: value for formal, value in rest if formal.kwarg_only}
 
 
+def module_of(node: fx.Node) -> str:
+    """The path of the innermost module that called it."""
+    return str(next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", None))[0])
+
+
 def _label(node: fx.Node) -> str:
-    """The node's name, after the path of the innermost module that called it."""
-    path, _ = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", None))
+    path = module_of(node)
     # Dynamo spells a path as the expression that reaches the module from the frame's locals.
     names = [
         name for name in re.findall(r"\w+", re.sub(r"L\['\w+'\]", "", path)) if name not in ("_modules", "getattr")

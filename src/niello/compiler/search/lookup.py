@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 
 from niello.compiler import kernels, solvers
-from niello.compiler.search.perfdb import PerfDb, parse_bucket
+from niello.compiler.search.perfdb import Entry, PerfDb, parse_bucket
 from niello.errors import PerfDbError
 from niello.runtime.plan import Plan, Tuned
 from niello.runtime.target import Target
 
 
-def tuned_kernels(plan: Plan, target: Target) -> tuple[Tuned, ...]:
+def entries_of(plans: Sequence[Plan], target: Target) -> tuple[Entry, ...]:
+    """The entries that would give these plans their tuned kernels again."""
+    database = PerfDb(target=target)
+    return tuple(database.entry_of(tuned) for plan in plans for tuned in plan.tuned)
+
+
+def tuned_kernels(plan: Plan, target: Target, saved: Sequence[Sequence[str]] = ()) -> tuple[Tuned, ...]:
     """No trouble with the perf-db stops a model from running: what cannot be used is skipped with a warning."""
     database, choices = PerfDb(target=target), {}
     try:
-        entries = database.entries_for({step.kernel.signature for step in plan.steps})
+        entries = database.entries_for({step.kernel.signature for step in plan.steps}, map(Entry._make, saved))
     except PerfDbError as error:
         warnings.warn(f"running untuned: {error}", stacklevel=2)
         return ()

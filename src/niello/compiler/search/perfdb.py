@@ -18,7 +18,7 @@ from niello.compiler.solvers.base import PerformanceConfig, Solver
 from niello.errors import ArgumentError, FormatError, PerfDbError
 from niello.ir.signature import Signature
 from niello.runtime import target as targets
-from niello.runtime.plan import bucket_of
+from niello.runtime.plan import Tuned, bucket_of
 from niello.runtime.target import Target
 
 SCHEMA_VERSION = 1
@@ -65,10 +65,17 @@ class PerfDb:
         entry = next((x for _, x in self.entries_for([signature]) if (x.bucket, x.solver) == wanted), None)
         return entry and self.validated(entry, signature, [solver])
 
-    def entries_for(self, signatures: Iterable[Signature]) -> list[tuple[Signature, Entry]]:
-        """Those for this target, oldest first."""
+    def entry_of(self, tuned: Tuned) -> Entry:
+        kernel = tuned.kernel
+        bucket = _bucket(kernel.signature, tuned.bucket)
+        return Entry(self._machine, _digest(kernel.signature), bucket, kernel.solver, kernel.config)
+
+    def entries_for(
+        self, signatures: Iterable[Signature], older: Iterable[Entry] = ()
+    ) -> list[tuple[Signature, Entry]]:
+        """Those for this target, oldest first. The `older` ones count as if they had been stored before the rest."""
         by_digest = {_digest(signature): signature for signature in signatures}
-        entries = self._read("WHERE target = ?", self._machine)
+        entries = [x for x in older if x.target == self._machine] + self._read("WHERE target = ?", self._machine)
         return [(by_digest[entry.signature], entry) for entry in entries if entry.signature in by_digest]
 
     def validated(self, entry: Entry, signature: Signature, solvers: Iterable[Solver]) -> PerformanceConfig | None:

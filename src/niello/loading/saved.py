@@ -1,0 +1,72 @@
+"""Opens a `.niello` file. Its graph's front end is imported only if the graph has to be compiled again."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from niello.engine.model import Model, placed
+from niello.engine.saved import Portable, SavedModel
+from niello.errors import FormatError, MissingFileError, UnsupportedError
+from niello.ir.graph import Graph
+from niello.runtime import container, devices
+
+
+def is_saved(path: Path) -> bool:
+    if path.suffix.lower() == ".niello":
+        return True
+    try:
+        if not path.is_file():  # To look into a pipe would use it up.
+            return False
+        with path.open("rb") as file:
+            return file.read(len(container.MAGIC)) == container.MAGIC
+    except OSError:
+        return False
+
+
+def load_file(path: Path, device: str, threads: int | None, precision: str | None) -> Model:
+    try:
+        file = path.open("rb")
+    except (FileNotFoundError, NotADirectoryError):
+        raise MissingFileError(f"the model file {path} does not exist") from None
+    except OSError as error:
+        raise FormatError(f"cannot read {path}: {error.strerror}") from None
+    with file:
+        return load(file if file.seekable() else io.BytesIO(file.read()), str(path), device, threads, precision)
+
+
+def load(file: BinaryIO, origin: str, device: str, threads: int | None, precision: str | None) -> Model:
+    chosen = devices.create(device, threads)
+    source = SavedModel(file, origin, _to_graph)
+    if source.kind == "mlir":
+        from niello.mlir.model import ModuleModel
+
+        return ModuleModel(source.portable().text.decode(errors="replace"), origin, device, source)
+    allows_bfloat16 = source.allows_bfloat16 if precision is None else precision == "bf16"
+    return placed(Model(source, chosen, allows_bfloat16), device, threads)
+
+
+def _to_graph(graph: Portable, hints: Mapping[str, int]) -> Graph:
+    match graph.kind:
+        case "onnx":
+            from niello.onnx import reader
+
+            return reader.read(graph).to_graph(hints)
+        case "stablehlo":
+            from niello.stablehlo.importer import to_graph
+            from niello.stablehlo.reader import parse
+
+            return to_graph(parse(graph.text, graph.tensors), hints)
+        case "aten":
+            try:
+                from niello.torch.exported import Exported
+                from niello.torch.portable import from_portable
+            except ImportError as error:
+                raise UnsupportedError(
+                    f"this model came from PyTorch, which is needed to compile it again ({error}); "
+                    "install it with: pip install 'niello[torch]'"
+                ) from None
+            return Exported(from_portable(graph)).read(hints)[0]
+    raise FormatError(f"the saved graph is of an unknown kind, {graph.kind!r:.40}")
