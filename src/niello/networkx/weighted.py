@@ -1,0 +1,126 @@
+"""Lengths of shortest paths with weights. Dijkstra's and Bellman and Ford's names differ only in what they accept."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from niello import algorithms
+from niello.errors import ArgumentError, UnsupportedError
+from niello.graphblas import Matrix
+from niello.networkx import hops
+from niello.networkx.graph import Graph, Node, remembered
+
+__all__ = [
+    "all_pairs_bellman_ford_path_length",
+    "all_pairs_dijkstra_path_length",
+    "bellman_ford_path_length",
+    "dijkstra_path_length",
+    "shortest_path_length",
+    "single_source_bellman_ford_path_length",
+    "single_source_dijkstra_path_length",
+]
+
+Lengths = dict[Node, float]
+
+
+def single_source_dijkstra_path_length(
+    G: Graph, source: Node, cutoff: float | None = None, weight: Hashable = "weight"
+) -> Lengths:
+    if source not in G:
+        raise nx.NodeNotFound(f"Node {source} not found in graph")
+    return _lengths(G, _matrix(G, weight, False), source, cutoff)
+
+
+def single_source_bellman_ford_path_length(G: Graph, source: Node, weight: Hashable = "weight") -> Lengths:
+    if source not in G:
+        raise nx.NodeNotFound(f"Source {source} not in G")
+    return _lengths(G, _matrix(G, weight, True), source)
+
+
+def all_pairs_dijkstra_path_length(
+    G: Graph, cutoff: float | None = None, weight: Hashable = "weight"
+) -> Iterator[tuple[Node, Lengths]]:
+    A = _matrix(G, weight, False)  # Now, while declining still lets NetworkX take over.
+    return ((node, _lengths(G, A, node, cutoff)) for node in G.original)
+
+
+def all_pairs_bellman_ford_path_length(G: Graph, weight: Hashable = "weight") -> Iterator[tuple[Node, Lengths]]:
+    A = _matrix(G, weight, True)
+    return ((node, _lengths(G, A, node)) for node in G.original)
+
+
+def dijkstra_path_length(G: Graph, source: Node, target: Node, weight: Hashable = "weight") -> float:
+    if target not in (lengths := single_source_dijkstra_path_length(G, source, weight=weight)):
+        raise nx.NetworkXNoPath(f"Node {target} not reachable from {source}")
+    return lengths[target]
+
+
+def bellman_ford_path_length(G: Graph, source: Node, target: Node, weight: Hashable = "weight") -> float:
+    if source == target:  # Even on a negative cycle.
+        if source not in G:
+            raise nx.NodeNotFound(f"Node {source} not found in graph")
+        return 0
+    if target not in (lengths := single_source_bellman_ford_path_length(G, source, weight)):
+        raise nx.NetworkXNoPath(f"node {target} not reachable from {source}")
+    return lengths[target]
+
+
+def shortest_path_length(
+    G: Graph, source: Node = None, target: Node = None, weight: Hashable = None, method: str = "dijkstra"
+) -> Any:
+    if method not in _METHODS:
+        raise ValueError(f"method not supported: {method}")
+    if source is None and target is not None:
+        G, source, target = G.reverse(), target, None
+    all_pairs, single_source, one_pair = _UNWEIGHTED if weight is None else _METHODS[method]
+    options = {} if weight is None else {"weight": weight}
+    if source is None:
+        return all_pairs(G, **options)
+    return single_source(G, source, **options) if target is None else one_pair(G, source, target, **options)
+
+
+def _unweighted_path_length(G: Graph, source: Node, target: Node) -> int:
+    if (length := hops.hops_between(G, source, target)) is None:
+        raise nx.NetworkXNoPath(f"No path between {source} and {target}.")
+    return length
+
+
+_UNWEIGHTED: Any = hops.all_pairs_shortest_path_length, hops.single_source_shortest_path_length, _unweighted_path_length
+_METHODS = {
+    "dijkstra": (all_pairs_dijkstra_path_length, single_source_dijkstra_path_length, dijkstra_path_length),
+    "bellman-ford": (
+        all_pairs_bellman_ford_path_length,
+        single_source_bellman_ford_path_length,
+        bellman_ford_path_length,
+    ),
+}
+
+
+@remembered
+def _matrix(G: Graph, weight: Hashable, allows_negative: bool) -> Matrix:
+    weights = G.weights(weight, min)
+    lowest, highest = weights.min(initial=0).item(), weights.max(initial=0).item()
+    if lowest < 0 and not allows_negative:
+        raise UnsupportedError("what Dijkstra's method makes of negative weights depends on its order")
+    if isinstance(highest, int) and max(highest, -lowest) * len(G) >= 2**62:
+        raise UnsupportedError("the sums of whole weights must fit 64 bits")
+    return G.matrix(weights)
+
+
+def _lengths(G: Graph, A: Matrix, source: Node, cutoff: float | None = None) -> Lengths:
+    """Nearest first."""
+    try:
+        reached, lengths = algorithms.sssp(A, G.numbers()[source]).to_coo()
+    except ArgumentError:  # The weights are finite, so nothing else is refused.
+        raise nx.NetworkXUnbounded("Negative cycle detected.") from None
+    order = np.argsort(lengths, kind="stable")
+    if cutoff is not None:
+        order = order[~(lengths[order] > cutoff)]
+    found: Lengths = {source: 0}
+    found.update(zip(G.nodes()[reached[order]], lengths[order].tolist()))
+    found[source] = 0  # An int, whatever the weights are.
+    return found

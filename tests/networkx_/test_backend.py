@@ -1,0 +1,160 @@
+import copy
+import pickle
+import random
+from fractions import Fraction
+
+import networkx as nx
+import pytest
+from processes import run_script
+
+import niello
+from niello.networkx import backend
+
+pytestmark = pytest.mark.filterwarnings("ignore:Note. conversions to backend graphs", "ignore:invalid value")
+
+KINDS = [nx.Graph, nx.DiGraph, nx.MultiGraph, nx.MultiDiGraph]
+A, B = ("a", 1), 0  # Two of the nodes.
+CALLS = {
+    "pagerank": [
+        {},
+        {"weight": None, "alpha": 0.5},
+        {"personalization": {A: 2, B: 1}, "dangling": {B: 1}, "nstart": {A: 1}, "weight": "cost"},
+        {"max_iter": 1},
+        {"personalization": {"absent": 1}},
+    ],
+    "betweenness_centrality": [
+        {},
+        {"normalized": False},
+        {"endpoints": True},
+        {"k": 3, "seed": 1},
+        {"k": 1, "seed": 2, "normalized": False},
+        {"k": 2, "seed": 3, "endpoints": True, "normalized": False},
+    ],
+    "triangles": [{}, {"nodes": A}, {"nodes": [B, "absent", A, B]}, {"nodes": []}, {"nodes": -1}],
+    "clustering": [{}, {"weight": "weight"}, {"nodes": A}, {"nodes": [B, A], "weight": "cost"}],
+    "average_clustering": [{}, {"count_zeros": False, "weight": "cost"}],
+    "transitivity": [{}],
+    "bfs_layers": [{"sources": A}, {"sources": [B, A]}, {"sources": []}, {"sources": [-1]}],
+    "single_source_shortest_path_length": [{"source": A}, {"source": B, "cutoff": 1.5}, {"source": A, "cutoff": -1}],
+    "single_target_shortest_path_length": [{"target": A}, {"target": B, "cutoff": 1}],
+    "all_pairs_shortest_path_length": [{"cutoff": 2}],
+    "descendants_at_distance": [{"source": A, "distance": distance} for distance in (0, 2, 99)],
+    "descendants": [{"source": A}],
+    "ancestors": [{"source": A}],
+    "has_path": [{"source": A, "target": target} for target in (A, B, "alone", "absent")],
+    "single_source_dijkstra_path_length": [{"source": A, **x} for x in ({}, {"cutoff": 4}, {"weight": "cost"})],
+    "single_source_bellman_ford_path_length": [{"source": A}, {"source": B, "weight": "gain"}],
+    "all_pairs_dijkstra_path_length": [{"cutoff": 5}],
+    "all_pairs_bellman_ford_path_length": [{"weight": "cost"}],
+    "dijkstra_path_length": [{"source": A, "target": target} for target in (A, B, "alone")],
+    "bellman_ford_path_length": [{"source": A, "target": target, "weight": "gain"} for target in (A, B, "alone")],
+    "shortest_path_length": [
+        {**ends, **how}
+        for ends in ({}, {"source": A}, {"target": B}, {"source": A, "target": B}, {"source": A, "target": "alone"})
+        for how in ({}, {"weight": "cost"}, {"weight": "weight", "method": "bellman-ford"}, {"method": "guess"})
+    ],
+    "node_connected_component": [{"n": A}],
+    **{name: [{}] for name in vars(backend) if "connected" in name and not name.startswith("node")},
+}
+
+
+def random_graph(kind, seed):
+    """With loops, parallel edges, missing and zero weights, and nodes of several types in no order."""
+    rng, G = random.Random(seed), kind()
+    nodes = [A, B, frozenset("x"), *range(1, rng.choice([2, 12, 24]))]
+    rng.shuffle(nodes)
+    G.add_nodes_from([*nodes, "alone"])
+    for _ in range(rng.choice([1, 3]) * len(nodes)):
+        data = {"weight": rng.randrange(5), "cost": rng.random(), "gain": rng.randrange(-1, 12)}
+        G.add_edge(*rng.choices(nodes, k=2), **(data if rng.random() < 0.9 else {}))
+    return G
+
+
+def outcome(name, G, **arguments):
+    try:
+        result = getattr(nx, name)(G, **arguments)
+        return list(result) if hasattr(result, "__next__") else result
+    except (nx.NetworkXException, ValueError, ZeroDivisionError, KeyError) as error:
+        return type(error)
+
+
+def assert_same(actual, expected, in_order):
+    if isinstance(expected, dict):
+        assert (list(actual) == list(expected)) if in_order else (actual.keys() == expected.keys())
+        actual, expected = [actual[key] for key in expected], list(expected.values())
+    if isinstance(expected, list | tuple):
+        assert (type(actual), len(actual)) == (type(expected), len(expected))
+        for pair in zip(actual, expected):
+            assert_same(*pair, in_order)
+    elif isinstance(expected, float):
+        assert type(actual) is float and actual == pytest.approx(expected, rel=1e-12, abs=1e-15, nan_ok=True)
+    else:
+        assert actual == expected
+
+
+def test_every_function_is_compared():
+    assert set(CALLS) == set(vars(backend)) - {"can_run", "should_run", "convert_from_nx", "convert_to_nx"}
+
+
+@pytest.mark.parametrize("name", sorted(CALLS))
+def test_results_and_errors_are_those_of_networkx(name):
+    graphs = [random_graph(kind, seed) for kind in KINDS for seed in range(4)]
+    for G in [*graphs, nx.Graph(), nx.DiGraph(), nx.empty_graph([A, B]), nx.DiGraph([(A, A)])]:
+        for arguments in CALLS[name]:
+            in_order = not ("dijkstra" in name or "bellman" in name or ("length" in name and "weight" in arguments))
+            assert_same(outcome(name, G, **arguments, backend="niello"), outcome(name, G, **arguments), in_order)
+
+
+@pytest.mark.parametrize(
+    ("name", "weight", "arguments"),
+    [
+        ("betweenness_centrality", 2, {"weight": "weight"}),
+        ("single_source_dijkstra_path_length", 2, {"source": 0, "weight": lambda *_: 3}),
+        ("all_pairs_dijkstra_path_length", -1, {}),
+        ("all_pairs_dijkstra_path_length", Fraction(1, 3), {}),
+        ("dijkstra_path_length", 2**62, {"source": 0, "target": 2}),
+        ("dijkstra_path_length", 2**70, {"source": 0, "target": 2}),
+        ("single_source_bellman_ford_path_length", float("inf"), {"source": 0}),
+        ("strongly_connected_components", 1, {}),
+    ],
+)
+def test_it_declines_and_networkx_can_take_over(name, weight, arguments):
+    G = nx.DiGraph([(0, 1, {"weight": weight}), (1, 2, {"weight": weight})])
+    with pytest.raises(NotImplementedError):
+        getattr(nx, name)(G, **arguments, backend="niello")
+    expected = outcome(name, G, **arguments)
+    with nx.config.backend_priority(algos=["niello"]):
+        assert outcome(name, G, **arguments) == expected
+
+
+def test_by_priority_it_runs_kernels():
+    with nx.config.backend_priority(algos=["niello"]), niello.trace() as trace:
+        nx.pagerank(nx.karate_club_graph())
+    assert any("pull" in launch.solver for launch in trace.launches)
+
+
+def test_a_change_shows_in_the_graph_and_in_its_views():
+    G = nx.path_graph(4)
+    graphs = G, G.subgraph([0, 1, 2])
+    assert [nx.triangles(each, 0, backend="niello") for each in graphs] == [0, 0]
+    G.add_edge(0, 2)
+    assert [nx.triangles(each, 0, backend="niello") for each in graphs] == [1, 1]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda G: pickle.loads(pickle.dumps(G))], ids=["copy", "pickle"])
+def test_a_graph_that_was_converted_can_be_copied(duplicate):
+    G = nx.cycle_graph(3)
+    expected = nx.clustering(G, backend="niello")
+    other = duplicate(G)
+    G.clear()
+    assert nx.clustering(other, backend="niello") == expected
+
+
+def test_importing_networkx_imports_nothing_of_ours():
+    script = """
+        import sys, networkx as nx
+
+        nx.number_connected_components(nx.path_graph(3))
+        print("niello" in nx.config.backends, {"niello", "numpy"} & set(sys.modules))
+    """
+    assert run_script(script) == "True set()"
