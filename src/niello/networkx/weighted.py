@@ -90,7 +90,7 @@ def _unweighted_path_length(G: Graph, source: Node, target: Node) -> int:
 
 
 _UNWEIGHTED: Any = hops.all_pairs_shortest_path_length, hops.single_source_shortest_path_length, _unweighted_path_length
-_METHODS = {
+_METHODS: dict[str, Any] = {
     "dijkstra": (all_pairs_dijkstra_path_length, single_source_dijkstra_path_length, dijkstra_path_length),
     "bellman-ford": (
         all_pairs_bellman_ford_path_length,
