@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from niello.ir.dtypes import Array, DType
+from niello.ir.dtypes import BOOL, INT32, Array, DType
 from niello.ir.sparse.collections import Fullness
+from niello.runtime.devices.host import zeroed
 
 if TYPE_CHECKING:
     from niello.engine.lazy.values import Lazy
@@ -41,9 +42,7 @@ class VectorStore:
 
     def __init__(self, pool: Pool, listed: bool) -> None:
         self.serial = next(_serials)
-        self.values = np.zeros(pool.size, pool.dtype)
-        self.present = np.zeros(pool.size, bool)
-        self.indices = np.zeros(pool.size, np.int32)
+        self.values, self.present, self.indices = zeroed(*((pool.size, x) for x in (pool.dtype, BOOL, INT32)))
         self.pool, self.listed, self.used = pool, listed, 0
 
     def form_for(self, count: int) -> Form:

@@ -1,9 +1,16 @@
 """Buffers in the host's memory, which are plain dense arrays."""
 
+import contextlib
+import mmap
+
 import numpy as np
 
 from niello.ir.dtypes import Array, DType
 from niello.runtime.plan import ALIGNMENT
+
+_HUGE_PAGE = 2**21
+# A larger block may be a huge vector with few entries, each of which would then take a huge page.
+_MOST_BYTES_IN_HUGE_PAGES = 2**29
 
 
 class HostMemory:
@@ -28,6 +35,23 @@ def aligned_bytes(count: int) -> Array:
     raw = np.empty(count + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + count]
+
+
+def zeroed(*kinds: tuple[int, DType]) -> list[Array]:
+    """Arrays of these lengths and types that are read at random, so they share huge pages where the system has them."""
+    starts = [0]
+    for length, dtype in kinds:
+        starts.append(starts[-1] + (length * dtype.itemsize // ALIGNMENT + 1) * ALIGNMENT)
+    if starts[-1] < _HUGE_PAGE // 2 or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return [np.zeros(length, dtype) for length, dtype in kinds]
+    try:
+        pages = mmap.mmap(-1, (starts[-1] // _HUGE_PAGE + 2) * _HUGE_PAGE, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"cannot allocate {starts[-1]} bytes: {error.strerror}") from None
+    with contextlib.suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE if starts[-1] <= _MOST_BYTES_IN_HUGE_PAGES else mmap.MADV_NOHUGEPAGE)
+    first = -np.frombuffer(pages, np.uint8).ctypes.data % _HUGE_PAGE
+    return [np.frombuffer(pages, dtype, length, first + start) for (length, dtype), start in zip(kinds, starts)]
 
 
 def aligned(array: Array) -> Array:
