@@ -7,6 +7,7 @@ import functools
 import statistics
 import sys
 import time
+import timeit
 
 import numpy as np
 import scipy.sparse
@@ -21,6 +22,7 @@ from niello.runtime import target
 from niello.runtime.devices.cpu import limits
 
 THREADS = 2
+_LONGEST_REPEATED = 3  # Seconds. SciPy is timed just once where it takes longer.
 ALGORITHMS = {
     "bfs": algorithms.bfs,
     "pagerank": lambda A, _: algorithms.pagerank(A, tol=0, max_iter=graph_peers.ROUNDS),
@@ -82,12 +84,10 @@ def cells(graphs, names, rounds: int) -> None:
         for name in names:
             ours = functools.partial(finished, ALGORITHMS[name], A, source)
             best = fastest(suitesparse[name], ours(), cell := f"{name} {graph}")
-            calls = {
-                "ours": ours,
-                "best": functools.partial(finished, suitesparse[name][best]),
-                "scipy": in_scipy[name],
-            }
-            own, *others = peers.race(calls, rounds).values()
+            calls = {"ours": ours, "best": functools.partial(finished, suitesparse[name][best])}
+            once = timeit.timeit(in_scipy[name], number=1)
+            calls |= {"scipy": in_scipy[name]} if once < _LONGEST_REPEATED else {}
+            own, *others = [*peers.race(calls, rounds).values(), once][:3]
             ratios.append([seconds / own for seconds in others])
             beside = [f"{seconds * 1e3:.1f} ({seconds / own:.2f}x)" for seconds in others]
             table.append([cell, f"{own * 1e3:.1f}", beside[0], best, beside[1]])
@@ -112,10 +112,10 @@ def recording_seconds() -> float:
 def overheads(rounds: int) -> None:
     print(f"Recording a statement: {recording_seconds() * 1e6:.1f} µs")
     searches, levels = {}, {}
-    # A frontier is a diagonal of at most 512 vertices in both.
-    for width in (512, 5120):
-        name = f"512 x {width}"
-        searches[name] = functools.partial(finished, algorithms.bfs, io.from_scipy_sparse(grid(512, width)), 0)
+    # A frontier is a diagonal. The second grid has the same mean length as the first, and the third the same longest.
+    for height, width in ((512, 512), (10240, 256), (5120, 512)):
+        name = f"{height} x {width}"
+        searches[name] = functools.partial(finished, algorithms.bfs, io.from_scipy_sparse(grid(height, width)), 0)
         levels[name] = searches[name]().to_dense().max() + 1
     for name, seconds in peers.race(searches, rounds).items():
         print(f"A level of BFS on the {name} grid: {seconds / levels[name] * 1e6:.1f} µs")

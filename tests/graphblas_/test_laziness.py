@@ -5,6 +5,7 @@ import scipy.sparse
 from scipy.sparse import csgraph
 
 import niello
+from niello.cli.demo import rmat
 from niello.graphblas import Matrix, Scalar, Vector, binary, io, monoid, semiring, use
 
 
@@ -21,6 +22,33 @@ def test_bfs_compiles_nothing_for_a_new_depth_or_source(rng):
                 depth += 1
         assert is_first or trace.compiled == 0
         expected = csgraph.shortest_path(edges, unweighted=True, indices=1) + (0 if is_first else 1000)
+        np.testing.assert_array_equal(level.to_dense(np.inf), expected)
+
+
+def products_of(trace):
+    """The first transpose and the changes of form are left out."""
+    return [launch for launch in trace.launches if not {"transpose", "list entries"} & set(launch.ops)]
+
+
+def test_bfs_on_a_small_world_pushes_and_pulls_in_two_launches_a_level():
+    for seed in (0, 1):
+        edges = rmat(18, seed)
+        A, source = io.from_scipy_sparse(edges), int(np.diff(edges.indptr).argmax())
+        level, frontier = Vector(int, A.nrows), Vector(bool, A.nrows)
+        frontier[source] = True
+        depth, solvers, compiled = 0, set(), 0
+        while frontier.nvals:
+            with niello.trace() as trace:
+                level(frontier.S) << depth
+                frontier(~level.S, replace=True) << frontier.vxm(A, semiring.any_pair[bool])
+                depth += 1
+                frontier.wait()
+            assert len(products_of(trace)) <= 2
+            solvers |= {launch.solver for launch in trace.launches}
+            compiled += trace.compiled
+        assert {"push", "pull"} <= solvers
+        assert seed == 0 or compiled == 0
+        expected = csgraph.shortest_path(edges, unweighted=True, indices=source)
         np.testing.assert_array_equal(level.to_dense(np.inf), expected)
 
 

@@ -22,7 +22,7 @@ def test_a_masked_outer_product_visits_only_the_mask(rng):
         expected = np.outer(u, v) * (mask.toarray() != 0)
         np.testing.assert_allclose(product.to_dense(0), expected)
     assert product.nvals == np.count_nonzero(expected)
-    assert "mxm_pull_dots" in solvers(trace)
+    assert not any("mxm" in solver for solver in solvers(trace))
 
 
 def test_a_layer_with_full_features_runs_on_the_dense_and_feature_kernels(rng):

@@ -56,6 +56,13 @@ def test_triangles_and_clustering(graphs):
     assert entries(algorithms.clustering(matrix)) == pytest.approx(expected)
 
 
+def test_triangles_among_hubs():
+    graph = networkx.barabasi_albert_graph(600, 3, seed=0)
+    graph.add_edges_from([(0, 0), (5, 5), *((7, k) for k in range(0, 600, 2))])
+    expected = sum(networkx.triangles(graph).values()) // 3
+    assert algorithms.triangle_count(scipy.sparse.triu(networkx.to_scipy_sparse_array(graph))) == expected
+
+
 def test_label_propagation(graphs):
     matrix, graph = graphs
     labels = {vertex: vertex for vertex in graph}

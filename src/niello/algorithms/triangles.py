@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 from niello.algorithms.arguments import Graph, adjacency
-from niello.graphblas import Vector, binary, monoid, select, semiring, unary
+from niello.graphblas import Matrix, Vector, binary, indexunary, monoid, select, semiring, unary
+
+_HUB_FACTOR = 8  # A hub has more than this many times the mean degree.
 
 
 def triangle_count(graph: Graph) -> int:
     """The number of sets of three vertices that are all joined. Directions, weights and self-loops are ignored."""
     A = adjacency(graph)
-    L = A.ewise_add(A.T, binary.pair[bool]).new(bool).select(select.tril, -1).new()
-    # For each edge, the lower vertices that both its ends are joined to.
+    L = _oriented(A.ewise_add(A.T, binary.pair[bool]).new(bool).apply(unary.one[bool]).new())
+    # For each edge, the vertices that both its ends point to.
     closed = L.mxm(L.T, semiring.plus_pair[int]).new(mask=L.S)
     return int(closed.reduce_scalar(monoid.plus).new().value or 0)
+
+
+def _oriented(S: Matrix) -> Matrix:
+    """Each edge once, with no cycle. Where there are hubs, edges point at them, which keeps every row short."""
+    degree = S.reduce_rowwise(monoid.plus[int]).new()
+    if (degree.reduce(monoid.max).new().value or 0) * S.nrows <= _HUB_FACTOR * S.nvals:
+        return S.select(select.tril, -1).new()
+    rank = (degree * S.nrows + degree.apply(indexunary.rowindex)).new()
+    return S.dup(mask=rank.outer(rank, binary.lt).new(mask=S.S).V)
 
 
 def clustering(graph: Graph) -> Vector:

@@ -1,6 +1,7 @@
 """One row of a sparse product, at the entries of a given pattern.
 
-Both ways first mark one row's columns in a dense scratch vector, with each entry's position plus one.
+Both ways first mark one row's columns in a dense scratch vector, with each entry's position plus one. Where no
+position is needed a mark is a byte, so that four times as many stay in the cache.
 """
 
 from __future__ import annotations
@@ -10,12 +11,20 @@ from contextlib import contextmanager
 
 from niello.compiler.codegen import segments
 from niello.compiler.codegen.control import Local, each, when
-from niello.compiler.codegen.pointers import Pointer
+from niello.compiler.codegen.pointers import BYTE, Pointer
 from niello.compiler.codegen.registers import Reg, constant
 from niello.compiler.codegen.rows import Operands
-from niello.ir.dtypes import BOOL, INT64
+from niello.ir.dtypes import BOOL, INT32, INT64, DType
+from niello.ir.graph import in_order
 from niello.ir.node import Node
-from niello.ir.primitives import MaskedProduct
+from niello.ir.primitives import Broadcast, MaskedProduct
+
+_ENTRIES_AHEAD = 4
+
+
+def mark_type(node: Node, op: MaskedProduct) -> DType:
+    reads_left = op.multiply.inputs[0] in in_order(op.multiply.outputs) and not isinstance(node.inputs[4].op, Broadcast)
+    return BYTE if op.by_dots and not reads_left else INT32
 
 
 def emit_row(operands: Operands, node: Node, op: MaskedProduct, marks: Pointer, row: Reg) -> None:
@@ -28,8 +37,12 @@ def emit_row(operands: Operands, node: Node, op: MaskedProduct, marks: Pointer, 
         return segments.call(op.multiply, *factors, row, inner, column)
 
     def by_dots() -> None:
+        last = operands.kernel.scope.bind().index(columns.size - 1)
         with _marking(operands, marks, left_columns, left):
             for entry in each(*wanted):
+                soon, later = (operands.index(columns, (entry + k * _ENTRIES_AHEAD).min(last)) for k in (1, 2))
+                operands.prefetch(right_offsets, later)
+                operands.prefetch(right_columns, operands.index(right_offsets, soon))
                 column = operands.index(columns, entry)
                 total, met = Local(segments.identity(op.monoid)), Local(constant(0, marks.dtype))
                 for right in each(*operands.span(right_offsets, column)):
@@ -62,7 +75,7 @@ def emit_row(operands: Operands, node: Node, op: MaskedProduct, marks: Pointer, 
 @contextmanager
 def _marking(operands: Operands, marks: Pointer, columns: Node, span: tuple[Reg, Reg]) -> Iterator[None]:
     for entry in each(*span):
-        marks[operands.index(columns, entry)] = (entry + 1).to(marks.dtype)
+        marks[operands.index(columns, entry)] = 1 if marks.dtype == BYTE else (entry + 1).to(marks.dtype)
     yield
     for entry in each(*span):
         marks[operands.index(columns, entry)] = 0

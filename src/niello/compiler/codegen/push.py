@@ -5,7 +5,7 @@ from __future__ import annotations
 from niello.compiler.codegen import frame, segments
 from niello.compiler.codegen.control import branches, each, when
 from niello.compiler.codegen.frame import Generated
-from niello.compiler.codegen.rows import Operands, SlabWriter
+from niello.compiler.codegen.rows import ROWS_AHEAD, Operands, SlabWriter
 from niello.compiler.lowering import Lowering
 from niello.ir.dtypes import INT64
 from niello.ir.primitives import Push
@@ -25,9 +25,10 @@ def generate(signature: Signature, target: Target) -> Generated:
         used = operands.index(count, 0)
         for position in each(0, used):
             # The rows are scattered, and finding each takes two dependent loads.
-            soon, later = (operands.index(rows, (position + distance).min(used - 1)) for distance in (6, 12))
+            soon, later = (operands.index(rows, (position + k * ROWS_AHEAD).min(used - 1)) for k in (1, 2))
             operands.prefetch(offsets, later)
-            operands.prefetch(columns, operands.index(offsets, soon))
+            for entry in operands.span(offsets, soon):
+                operands.prefetch(columns, entry)
             for _, elements in operands.walk(offsets, operands.index(rows, position), columns, keep, values):
                 column = next(elements).to(INT64)
                 with when(next(elements) & operands.read(allowed, column)):

@@ -20,6 +20,7 @@ from niello.runtime.devices.cpu.abi import Scratch
 
 GRAIN = 8192
 MOST_ITEMS = 256
+ROWS_AHEAD = 16  # For prefetching. On a grid, 6 made a push nearly twice as slow.
 _ROW_COST = 4  # In entries.
 
 
@@ -50,6 +51,7 @@ class Operands:
         entry = self.lowering.entries(offsets, variable, operands[0].shape[0])
         elements = [self.lowering(operand, [entry]) for operand in operands]
         scope = self.kernel.scope.bind({variable: row})
+        scope.lift(elements)
         for inner in scope.steps(entry, 0, self.span(offsets, row)):
             yield inner.index(entry), (inner.bind().value(element) for element in elements)
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _LANES = 4
 _ENTRIES_AHEAD = 10
+_STREAM_AHEAD = 256
 
 
 def call(function: Signature, *arguments: Reg) -> Reg:
@@ -78,6 +79,14 @@ def reduce(scope: Scope, segment: Segment) -> Reg:
     return total.get()
 
 
+def prefetch_entries(scope: Scope, segment: Segment, entry: Reg) -> None:
+    """Ask for what is stored at an entry, which need not exist."""
+    at_entry = scope.bind({segment.variable: entry})
+    loads = (term for term in terms.walk(segment.keep, segment.body) if isinstance(term, Load))
+    for load in {x.buffer: x for x in loads if x.offset == segment.variable}.values():
+        at_entry.pointer(load).prefetch()
+
+
 def _prefetch_features(scope: Scope, segment: Segment, entry: Reg) -> None:
     """Each entry names a row of features somewhere in memory, so those of a later entry are asked for now."""
     for term in terms.walk(segment.body):
@@ -106,6 +115,7 @@ def _reduce_in_lanes(scope: Scope, segment: Segment, begin: Reg, end: Reg, total
     with when(begin < rest):
         totals = Local(identity(monoid, _LANES))
         for first in each(begin, rest, _LANES):
+            prefetch_entries(scope, segment, first + _STREAM_AHEAD)
             scopes = [scope.bind({segment.variable: first + lane}) for lane in range(_LANES)]
             values, keep = (registers.pack([x.value(term) for x in scopes]) for term in (segment.body, segment.keep))
             accumulate(totals, monoid, values, keep)

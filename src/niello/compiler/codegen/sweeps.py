@@ -7,24 +7,26 @@ Each work item leaves its totals in common memory; the last thread to finish com
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from niello.compiler.codegen import frame, masked_products, rows, segments
 from niello.compiler.codegen.control import Local, each, when
 from niello.compiler.codegen.emitter import Scope
 from niello.compiler.codegen.frame import Generated
 from niello.compiler.codegen.pointers import Pointer
-from niello.compiler.codegen.registers import SCALAR, Reg
+from niello.compiler.codegen.registers import SCALAR, Reg, constant
 from niello.compiler.codegen.rows import Operands, SlabWriter
 from niello.compiler.lowering import Lowering
+from niello.compiler.passes.simplify import splat_value
 from niello.compiler.solvers.sparse import SweepConfig
 from niello.ir import terms
 from niello.ir.dims import Dim
-from niello.ir.dtypes import INT32, INT64, DType
+from niello.ir.dtypes import BOOL, INT64, DType
 from niello.ir.node import Node
 from niello.ir.primitives import Elementwise, MaskedProduct, Overwrite, Part, Relist, RowReduce, Sweep, Total
 from niello.ir.primitives.traversals import whole
 from niello.ir.signature import Signature
-from niello.ir.terms import Bisect, Load, Lookup, Segment, Store
+from niello.ir.terms import Bisect, Literal, Load, Lookup, Segment, Store
 from niello.runtime.devices.cpu.abi import Common, Scratch
 from niello.runtime.target import Target
 
@@ -69,6 +71,7 @@ class _Generator:
         self.width = SCALAR if is_serial or is_irregular else 2 * target.lanes(4)
         pulls = [node for node in signature.nodes if isinstance(node.op, RowReduce) and node.shape == (index.extent,)]
         self.offsets = next((node.inputs[0] for node in ([self.product] if self.product else pulls)), None)
+        self.is_masked = any(splat_value(node.inputs[1]) is None for node in pulls)
         entries = sum(node.inputs[3].size for node in pulls) + (16 * index.extent if self.product else 0)
         self.work: Dim = 0 if is_serial else index.extent * (4 if is_irregular or pulls else 1) + entries
         room = (Common.END - Common.PARTIALS) // max(len(self.totals), 1)
@@ -96,10 +99,10 @@ class _Generator:
         return True
 
     def generate(self) -> Generated:
-        scratch: dict[str, tuple[DType, Dim]] = {"totals": (INT64, len(self.totals))}
+        scratch: dict[str, tuple[DType, Dim]] = {"totals": (INT64, len(self.totals)), "busy": (INT64, _BLOCK_ROWS)}
         scratch |= {store.buffer: (store.dtype, _BLOCK_ROWS) for store in self.row_stores}
         if self.product and isinstance(self.product.op, MaskedProduct):
-            scratch["marks"] = INT32, self.product.op.width
+            scratch["marks"] = masked_products.mark_type(self.product, self.product.op), self.product.op.width
         with frame.kernel(self.signature, scratch, SCALAR) as kernel:
             operands, common = Operands(kernel, self.lowering), Pointer.at(kernel.head[Scratch.COMMON])
             items = kernel.scope.index(self.items)
@@ -155,9 +158,28 @@ class _Generator:
         for first in each(*span, _BLOCK_ROWS):
             block = first, (first + _BLOCK_ROWS).min(span[1])
             inner = scope.bind({}, **{x.buffer: operands.kernel.scratch[x.buffer] + -first for x in self.row_stores})
-            for at_row in inner.steps(self.index, SCALAR, block):
+            for at_row in self._rows_with_work(inner, block, operands.kernel.scratch["busy"]):
                 at_row.run(self.row_stores)
             yield from inner.steps(self.index, self.width, block, masked=True)
+
+    def _rows_with_work(self, scope: Scope, block: tuple[Reg, Reg], busy: Pointer) -> Iterator[Scope]:
+        """Under a mask, those rows are listed first: no branch can predict them, and the list says what to prefetch."""
+        reductions = [store.value for store in self.row_stores if isinstance(store.value, Segment)]
+        if not self.is_masked or len(reductions) < len(self.row_stores):
+            yield from scope.steps(self.index, SCALAR, block)
+            return
+        count = Local(0)
+        for row in each(*block):
+            at_row, has_work = scope.bind({self.index: row}), constant(False, BOOL)
+            for store, reduction in zip(self.row_stores, reductions):
+                has_work |= at_row.value(reduction.begin) < at_row.value(reduction.end)
+                at_row.run([replace(store, value=Literal(store.dtype, reduction.monoid.identity))])
+            busy[count.get()] = row
+            count.set(count.get() + has_work.to(INT64))
+        for position in each(0, count.get()):
+            later = scope.bind({self.index: busy[(position + rows.ROWS_AHEAD).min(count.get() - 1)]})
+            segments.prefetch_entries(later, reductions[0], later.value(reductions[0].begin).to(INT64))
+            yield scope.bind({self.index: busy[position]})
 
     def _partial(self, common: Pointer, item: Reg, number: int) -> Pointer:
         return (common + (item * len(self.totals) + (Common.PARTIALS + number))).cast(self.totals[number][1].dtype)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from niello.compiler.passes.fusion import is_in_memory
 from niello.ir.graph import Graph
 from niello.ir.node import Node
-from niello.ir.primitives import Copy, Input, Keep, Region, Scatter, While
+from niello.ir.primitives import Broadcast, Copy, Input, Keep, Region, Scatter, While
 
 
 def separate_results(graph: Graph) -> Graph:
@@ -17,7 +17,9 @@ def separate_results(graph: Graph) -> Graph:
     taken: set[Node] = set()
 
     def own(node: Node) -> Node:
-        if node in taken or is_in_memory(node) or not node.inputs:
+        # Whoever else reads a broadcast should not have to wait for it to be written out.
+        is_shared_broadcast = isinstance(node.op, Broadcast) and graph.users.get(node)
+        if node in taken or is_in_memory(node) or not node.inputs or is_shared_broadcast:
             node = Node.of(Copy(), node, label=node.label)
         taken.add(node)
         return node

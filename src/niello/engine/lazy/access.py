@@ -10,8 +10,9 @@ from niello.engine.lazy import queue
 from niello.engine.lazy.storage import Form, MatrixStore, PatternStore, pool_of
 from niello.engine.lazy.values import Lazy, empty_form, scalar_form
 from niello.errors import ShapeError
-from niello.ir.dtypes import Array, DType, Number
+from niello.ir.dtypes import INT32, Array, DType, Number
 from niello.ir.sparse import MOST_ENTRIES
+from niello.runtime.devices.host import zeroed
 
 
 def empty(shape: tuple[int, ...], dtype: DType) -> Lazy:
@@ -69,7 +70,8 @@ def matrix(shape: tuple[int, int], offsets: Array, columns: Array, values: Array
         return empty(shape, values.dtype)
     bits = np.ascontiguousarray(values).view(f"u{values.itemsize}")
     is_uniform = bool(bits[0] == bits[-1] and (bits == bits[0]).all())
-    pattern = PatternStore(np.array(offsets, np.int32), np.array(columns, np.int32))
+    pattern = PatternStore(*zeroed((len(offsets), INT32), (len(columns), INT32)))
+    pattern.offsets[:], pattern.columns[:] = offsets, columns
     store = MatrixStore(pattern, np.array(values[:1] if is_uniform else values))
     return Lazy(
         shape,
@@ -99,6 +101,11 @@ def read_vector(value: Lazy) -> tuple[Array, Array]:
         return np.arange(value.count), store.values.copy()
     indices = np.sort(store.indices[: value.count]).astype(np.int64) if store.listed else np.flatnonzero(store.present)
     return indices, store.values[indices]
+
+
+def read_full_vector(value: Lazy) -> Array:
+    """The values of a vector that lacks no entry, as a read-only array that the next statement may change."""
+    return np.broadcast_to(value.store.values, value.shape) if entry_count(value) else np.empty(0, value.dtype)
 
 
 def read_matrix(value: Lazy, by_columns: bool = False) -> tuple[Array, Array, Array]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable
-from types import FunctionType, NoneType
+from types import FunctionType
 from typing import Any, ClassVar, Self
 
 from niello.engine import lazy
@@ -20,22 +20,17 @@ from niello.graphblas.core.operand import (
     scalar_operand,
 )
 from niello.graphblas.core.operators.catalog import BINARY, MONOIDS
+from niello.graphblas.core.operators.kinds import AnyOperator
 from niello.graphblas.core.operators.registry import cacheable
 from niello.graphblas.core.recipes import elementwise
-from niello.graphblas.core.recipes.base import Style, style_of
+from niello.graphblas.core.recipes.base import Recipe, Style, style_of
 from niello.graphblas.core.statements import InputMaskedUpdater, Updater
 from niello.graphblas.dtypes import ALL, DataType, lookup_dtype
 
 _serials = itertools.count()
-# The styles without an accumulator, by type, `replace` and class of mask. This is quicker to search than a cache.
-_PLAIN_STYLES = {
-    dtype: (
-        {NoneType: style_of(dtype, None, None, False)}
-        | {kind: style_of(dtype, kind, None, False) for kind in Mask.__subclasses__()},
-        {kind: style_of(dtype, kind, None, True) for kind in Mask.__subclasses__()},
-    )
-    for dtype in ALL
-}
+# For each type, the styles met so far by class of mask, accumulator and `replace`. This is quicker than a cache.
+_STYLES: dict[DataType, dict[tuple[type, Any, bool], Style]] = {dtype: {} for dtype in ALL}
+_MOST_STYLES = 1024
 
 
 class _Replace:
@@ -80,17 +75,19 @@ class Readable(Operand):
 
     def ewise_add(self, other: Any, op: Any = MONOIDS["plus"]) -> Expression:
         """Over the union of the entries. One that only one operand has passes through."""
-        other, shape = self._partner(other, "ewise_add")
-        recipe = elementwise.ewise_add(
-            cacheable(op), self.dtype, other.dtype, self._is_transposed, other._is_transposed
-        )
-        return expression(recipe, (self, other), shape)
+        return self._ewise(elementwise.ewise_add, other, op)
 
     def ewise_mult(self, other: Any, op: Any = BINARY["times"]) -> Expression:
         """Over the intersection of the entries."""
-        other, shape = self._partner(other, "ewise_mult")
-        op = cacheable(op)
-        recipe = elementwise.ewise_mult(op, self.dtype, other.dtype, self._is_transposed, other._is_transposed)
+        return self._ewise(elementwise.ewise_mult, other, op)
+
+    def _ewise(self, recipe_for: Callable[..., Recipe], other: Any, op: Any) -> Expression:
+        shape = self.shape
+        if type(other) is not type(self) or other.shape != shape:
+            other, shape = self._partner(other, recipe_for.__name__)
+        if type(op) is FunctionType:
+            op = cacheable(op)
+        recipe = recipe_for(op, self.dtype, other.dtype, self._is_transposed, other._is_transposed)
         return expression(recipe, (self, other), shape)
 
     def ewise_union(self, other: Any, op: Any, left_default: Any, right_default: Any) -> Expression:
@@ -102,8 +99,6 @@ class Readable(Operand):
         return expression(recipe, (self, other, left, right), shape)
 
     def _partner(self, other: Any, method: str) -> tuple[Any, tuple[int, ...]]:
-        if type(other) is type(self) and other.shape == self.shape:
-            return other, self.shape
         if not self.shape:
             return scalar_operand(other, f"the other operand of {method}", may_be_empty=True), ()
         other = collection_operand(other, f"the other operand of {method}", 1, 2)
@@ -158,7 +153,7 @@ class Container(Readable):
     __slots__ = ("__weakref__", "_lazy", "_name", "_styles", "dtype", "shape")
     _lazy: lazy.Lazy
     _name: str | None
-    _styles: tuple[dict[type, Style], ...]
+    _styles: dict[tuple[type, Any, bool], Style]
 
     @classmethod
     def _register(cls, rank: int) -> None:
@@ -170,7 +165,7 @@ class Container(Readable):
         """It takes over the caller's hold on `value`."""
         self = object.__new__(cls)
         self._lazy = value
-        self._styles = _PLAIN_STYLES[dtype]
+        self._styles = _STYLES[dtype]
         self.dtype, self.shape, self._name = dtype, value.shape, name
         return self
 
@@ -210,40 +205,40 @@ class Container(Readable):
         input_mask: Any = None,
     ) -> Updater:
         """Say how the next `<<` writes. A mask, an accumulator and `replace` may also come in any order, unnamed."""
-        style = self._styles[1 if replace else 0].get(type(first))
-        if style is not None and second is third is mask is accum is input_mask is None:
-            updater = Updater()
-            updater._output = self
-            updater._mask = first
-            updater._style = style
-            return updater
-        mask, accum, replace = _sorted_out((first, second, third), mask, accum, replace)
-        if input_mask is None:
-            updater = Updater()
-        elif mask is None:
-            updater, mask = InputMaskedUpdater(), as_mask(input_mask)
-        else:
-            raise ArgumentError("`mask` and `input_mask` may not both be given")
+        if mask is None and isinstance(first, Mask):
+            mask, first, second = first, second, None
+        if accum is None and isinstance(first, AnyOperator):
+            accum, first = first, None
+        updater = Updater()
+        style = self._styles.get((type(mask), accum, replace))
+        if style is None or not (first is second is third is input_mask is None):
+            mask, accum, replace = _sorted_out((first, second, third), mask, accum, replace)
+            if input_mask is not None:
+                if mask is not None:
+                    raise ArgumentError("`mask` and `input_mask` may not both be given")
+                updater, mask = InputMaskedUpdater(), as_mask(input_mask)
+            style = self._style(mask, cacheable(accum), replace)
         updater._output = self
         updater._mask = mask
-        updater._style = style_of(
-            self.dtype, None if mask is None else type(mask), None if accum is None else cacheable(accum), replace
-        )
+        updater._style = style
         return updater
+
+    def _style(self, mask: Mask | None, accum: Any, replace: bool) -> Style:
+        if len(self._styles) >= _MOST_STYLES:
+            self._styles.clear()
+        style = style_of(self.dtype, None if mask is None else type(mask), accum, replace)
+        self._styles[type(mask), accum, replace] = style
+        return style
 
     def _update(self, source: Any, mask: Mask | None = None, accum: Any = None, replace: bool = False) -> None:
         updater = Updater()
         updater._output = self
         updater._mask = mask
-        updater._style = style_of(self.dtype, None if mask is None else type(mask), accum, replace)
-        updater << source
+        updater._style = self._styles.get((type(mask), accum, replace)) or self._style(mask, accum, replace)
+        updater.update(source)
 
     def __lshift__(self, source: Any) -> None:
-        updater = Updater()
-        updater._output = self
-        updater._mask = None
-        updater._style = self._styles[0][NoneType]
-        updater << source
+        self._update(source)
 
     def update(self, source: Any) -> None:
         """Write an expression, a collection, or a scalar for every position. `<<` does the same."""

@@ -83,7 +83,8 @@ class Indexable(Readable):
     def to_dense(self, fill_value: Any = None, dtype: Any = None) -> Array:
         """An array with `fill_value` wherever there is no entry."""
         if self.nvals == math.prod(self.shape):
-            values = self._exported((lazy.read_vector, lazy.read_matrix)[self.ndim - 1](self._lazy)[-1], dtype)
+            stored = lazy.read_full_vector(self._lazy) if self.ndim == 1 else lazy.read_matrix(self._lazy)[-1]
+            values = self._exported(stored, dtype)
             return values.reshape(self.shape[::-1]).T if self._is_transposed else values.reshape(self.shape)
         if fill_value is None:
             raise ArgumentError("to_dense needs a fill_value, since some entries are missing")

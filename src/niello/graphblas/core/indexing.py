@@ -57,7 +57,7 @@ def _parse_key(key: Any, size: int) -> Key:
     for index in (lowest, highest) if len(indices) else ():
         if not -size <= index < size:
             raise IndexOutOfBound(f"index {index} is out of range for an axis of size {size}")
-    return indices.astype(np.int64) % size if lowest < 0 else indices.astype(np.int64)
+    return indices.astype(np.int64) % size if lowest < 0 else indices.astype(np.int32)
 
 
 def _is_whole(key: Key, size: int) -> bool:

@@ -11,11 +11,11 @@ from dataclasses import replace
 from niello.ir.builder import Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast
-from niello.ir.dtypes import INT64
+from niello.ir.dtypes import BOOL, INT64
 from niello.ir.primitives import MaskedProduct, Monoid, Push, RowReduce
 from niello.ir.sparse import dense, restructuring
 from niello.ir.sparse.collections import Mask, Matrix, SparseBuilder, Vector, parts
-from niello.ir.sparse.functions import both, disjunction, is_uniform, spread, take, trace
+from niello.ir.sparse.functions import both, disjunction, is_uniform, spread, sum_of, take, trace
 
 Multiply = Callable[[Value, Value, Value, Value, Value], Value]
 
@@ -28,7 +28,10 @@ def reduce_rows(matrix: Matrix, monoid: Monoid, mask: Mask | None = None) -> Vec
     offsets, values = matrix.pattern.offsets, cast(matrix.values, monoid.dtype)
     wanted, keep = _allowed(mask, matrix), spread(matrix.present, matrix.length)
     if matrix.has_no_gaps:
-        present = both(wanted, shapes.narrow(offsets, 0, 0, size) < shapes.narrow(offsets, 0, 1, size))
+        lengths = shapes.narrow(offsets, 0, 1, size) - shapes.narrow(offsets, 0, 0, size)
+        present = both(wanted, lengths > 0)
+        if is_uniform(values) and values.dtype != BOOL and monoid.combine == sum_of(values.dtype).combine:
+            return Vector(values * cast(lengths, values.dtype), present, size, masked_by=mask)
     else:
         everything = spread(builder.constant([True]), matrix.length)
         wanted = present = offsets.then(RowReduce(disjunction()), spread(wanted, size), everything, keep)

@@ -20,7 +20,7 @@ from niello.ir.builder import Value
 from niello.ir.composites import shapes as dense
 from niello.ir.composites.elementwise import cast
 from niello.ir.dtypes import INT64
-from niello.ir.sparse.functions import choose, is_uniform
+from niello.ir.sparse.functions import both, choose, is_uniform
 
 _MIN, _MAX, _ANY = (catalog.MONOIDS[name] for name in ("min", "max", "any"))
 
@@ -92,10 +92,14 @@ def outer(op: Any, left: DataType, right: DataType) -> Recipe:
 
     def compute(u: sparse.Vector, v: sparse.Vector, mask: sparse.Mask | None) -> sparse.Matrix:
         monoid, multiply = sparse.any_of(typed.return_type.np_type), functools.partial(_multiply, typed)
-        # Stored by columns, each entry that a mask asks for is one product, and not a walk along all of `v`.
-        by_dots = mask is not None and not mask.is_complemented and not v.is_empty
-        row = sparse.transpose(shapes.as_column(v)) if by_dots else shapes.repeated_rows(v, 1)
-        return sparse.matmul(shapes.as_column(u), row, monoid, multiply, mask)
+        if mask is None or mask.is_complemented or u.is_empty or v.is_empty or mask.source.is_empty:
+            return sparse.matmul(shapes.as_column(u), shapes.repeated_rows(v, 1), monoid, multiply, mask)
+        # At the entries that a mask names, it is a map.
+        places: Any = mask.source
+        left, right = (shapes.at_entries_of(places, x.stored or x, axis) for axis, x in enumerate((u, v)))
+        row, column = places.indices
+        products = multiply(left.values, right.values, row, u.builder.constant([0], INT64), column)
+        return left.with_entries(cast(products, monoid.dtype), both(left.present, right.present))
 
     return Recipe("outer", typed.return_type, compute, typed, takes_mask=True)
 
