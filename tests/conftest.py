@@ -31,6 +31,18 @@ def shared():
     return SHARED
 
 
+@pytest.fixture(scope="session")
+def gpu():
+    """The GPU's target."""
+    import niello
+    from niello.runtime import devices
+
+    try:
+        return devices.create("gpu").target
+    except niello.DeviceError as error:
+        return unavailable(str(error))
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

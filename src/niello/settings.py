@@ -35,6 +35,11 @@ def threads() -> int | None:
     return _whole_number("NIELLO_THREADS", default=0) or None
 
 
+def gpu() -> str | None:
+    """Part of the name of the adapter to use."""
+    return os.environ.get("NIELLO_GPU", "").strip() or None
+
+
 def cpu() -> str | None:
     return os.environ.get("NIELLO_CPU") or None
 

@@ -17,6 +17,20 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 erf = np.vectorize(math.erf)
 
 
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request):
+    if request.param == "gpu":
+        request.getfixturevalue("gpu")
+    return request.param
+
+
+def is_flushed(device, x):
+    """A GPU may take a subnormal float32 or float64 for 0, whether it is an operand or a result."""
+    if device == "cpu" or x.dtype not in (np.float32, np.float64):
+        return np.zeros(x.shape, bool)
+    return (x != 0) & (abs(x) < np.finfo(x.dtype).tiny)
+
+
 def awkward(dtype):
     dtype = np.dtype(dtype)
     if dtype.kind == "b":
@@ -31,13 +45,15 @@ def awkward(dtype):
     return np.array([*numbers, *(-float(x) for x in numbers), np.nan]).astype(dtype)
 
 
-def evaluate(nodes, feeds, constants=None):
+def evaluate(device, nodes, feeds, constants=None):
     """The nodes' results, from one model with a free size, so that both whole and ragged vectors are used."""
     inputs = {name: (array.dtype, ["n"]) for name, array in feeds.items()}
-    return niello.load(model_of(nodes, inputs, constants, " ".join(x.output[0] for x in nodes))).run(feeds)
+    return niello.load(model_of(nodes, inputs, constants, " ".join(x.output[0] for x in nodes)), device=device).run(
+        feeds
+    )
 
 
-def check_all(cases, feeds, constants=None):
+def check_all(device, cases, feeds, constants=None):
     """Each case is (operator, inputs, attributes, expected). They are joined into one kernel for each result type."""
     nodes = [node(op_type, inputs, f"y{k}", **attributes) for k, (op_type, inputs, attributes, _) in enumerate(cases)]
     groups = {}
@@ -45,11 +61,13 @@ def check_all(cases, feeds, constants=None):
         groups.setdefault(case[3].dtype.name, []).append(k)
     nodes += [node("Concat", " ".join(f"y{k}" for k in ks), name, axis=0) for name, ks in groups.items()]
     inputs = {name: (array.dtype, ["n"]) for name, array in feeds.items()}
-    results = niello.load(model_of(nodes, inputs, constants, " ".join(groups))).run(feeds)
+    has_flushed_operand = np.any([is_flushed(device, x) for x in feeds.values()], axis=0)
+    results = niello.load(model_of(nodes, inputs, constants, " ".join(groups)), device=device).run(feeds)
     for name, ks in groups.items():
         for k, actual in zip(ks, results[name].reshape(len(ks), -1)):
             op_type, _, attributes, expected = cases[k]
-            label = f"{op_type} {attributes}"
+            label, is_judged = f"{op_type} {attributes}", ~has_flushed_operand & ~is_flushed(device, expected)
+            actual, expected = actual[is_judged], expected[is_judged]
             if op_type in ("Pow", "Exp", "Log", "Tanh", "Erf", "Sin", "Cos", "Tan") and expected.dtype.kind == "f":
                 limits = np.finfo(expected.dtype)
                 np.testing.assert_allclose(actual, expected, 8 * limits.eps, limits.smallest_subnormal, err_msg=label)
@@ -71,7 +89,7 @@ def common_cases(a, b):
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
-def test_integer_operations(dtype):
+def test_integer_operations(dtype, device):
     a, b = pairs(dtype)
 
     def exactly(function):
@@ -86,11 +104,11 @@ def test_integer_operations(dtype):
         cases += [("BitShift", "a b", {"direction": "RIGHT"}, exactly(lambda x, y: x >> min(y, 64)))]
     if dtype in ("int32", "int64"):
         cases += [("Pow", "a b", {}, exactly(lambda x, y: pow(x, y, 2**64) if y >= 0 or abs(x) == 1 else 0))]
-    check_all(cases, {"a": a, "b": b, "c": a < b})
+    check_all(device, cases, {"a": a, "b": b, "c": a < b})
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_float_operations(dtype):
+def test_float_operations(dtype, device):
     a, b = pairs(dtype)
     wide = a.astype(np.float64)
     unary = {"Floor": np.floor, "Ceil": np.ceil, "Round": np.rint, "Sqrt": np.sqrt, "Exp": np.exp, "Log": np.log}
@@ -98,14 +116,14 @@ def test_float_operations(dtype):
     cases = [(op_type, "a", {}, function(wide).astype(dtype)) for op_type, function in unary.items()]
     cases += [("Div", "a b", {}, a / b), ("Pow", "a b", {}, (wide**b).astype(dtype))]
     cases += [("IsNaN", "a", {}, np.isnan(a))]
-    check_all(common_cases(a, b) + cases, {"a": a, "b": b, "c": a < b})
+    check_all(device, common_cases(a, b) + cases, {"a": a, "b": b, "c": a < b})
 
 
-def test_logic():
+def test_logic(device):
     a, b = pairs(bool)
     cases = [("And", "a b", {}, a & b), ("Or", "a b", {}, a | b), ("Xor", "a b", {}, a ^ b), ("Not", "a", {}, ~a)]
     # Any byte but 0 is true, as in NumPy.
-    check_all([*cases, ("Equal", "a b", {}, a == b)], {"a": (a * np.uint8(2)).view(bool), "b": b})
+    check_all(device, [*cases, ("Equal", "a b", {}, a == b)], {"a": (a * np.uint8(2)).view(bool), "b": b})
 
 
 def cast(x, dtype):
@@ -117,9 +135,9 @@ def cast(x, dtype):
 
 
 @pytest.mark.parametrize("target", TYPES)
-def test_casts_from_every_type(target):
+def test_casts_from_every_type(target, device):
     feeds = {f"from_{source}": np.resize(awkward(source), 43) for source in TYPES}
-    check_all([("Cast", name, {"to": code(target)}, cast(x, target)) for name, x in feeds.items()], feeds)
+    check_all(device, [("Cast", name, {"to": code(target)}, cast(x, target)) for name, x in feeds.items()], feeds)
 
 
 @functools.cache
@@ -133,10 +151,12 @@ def spread_of_floats():
     ("op_type", "function", "most_ulps"),
     [("Exp", np.exp, 2), ("Log", np.log, 1), ("Tanh", np.tanh, 6), ("Erf", erf, 6)],
 )
-def test_accuracy_of_float32_functions(op_type, function, most_ulps):
+def test_accuracy_of_float32_functions(op_type, function, most_ulps, device):
     x = np.concatenate([spread_of_floats(), awkward("float32")])
-    actual, exact = evaluate([node(op_type, "x")], {"x": x})["y"], function(x.astype(np.float64))
+    actual, exact = evaluate(device, [node(op_type, "x")], {"x": x})["y"], function(x.astype(np.float64))
     rounded = exact.astype(np.float32)
+    is_judged = ~is_flushed(device, x) & ~is_flushed(device, rounded)
+    x, actual, exact, rounded = (each[is_judged] for each in (x, actual, exact, rounded))
     is_special = ~np.isfinite(rounded) | ~np.isfinite(x) | (exact == 0)
     np.testing.assert_array_equal(actual[is_special], rounded[is_special])
     np.testing.assert_array_equal(np.signbit(actual[exact == 0]), np.signbit(exact[exact == 0]))
@@ -148,19 +168,19 @@ def test_accuracy_of_float32_functions(op_type, function, most_ulps):
     ("shape", "axes"),
     [((20_000_000,), [0]), ((3_000_000, 4), [0]), ((1_000_000, 2, 3), [0, 2]), ((500_000, 2, 9), [0, 2])],
 )
-def test_long_sums_do_not_drift(shape, axes):
+def test_long_sums_do_not_drift(shape, axes, device):
     x = np.full(shape, 0.1, np.float32)
-    actual = compute("cpu", "ReduceSum", {"x": x}, {"axes": axes}, keepdims=0)
+    actual = compute(device, "ReduceSum", {"x": x}, {"axes": axes}, keepdims=0)
     np.testing.assert_allclose(actual, x.sum(tuple(axes), np.float64), rtol=2e-5)
 
 
-def test_float16_sums_and_products_are_taken_in_float32():
+def test_float16_sums_and_products_are_taken_in_float32(device):
     x = np.ones((2, 5000), np.float16)
-    np.testing.assert_array_equal(compute("cpu", "ReduceSum", {"x": x}, {"axes": [1]}), np.full((2, 1), 5000))
-    np.testing.assert_array_equal(compute("cpu", "MatMul", {"x": x, "w": x.T}), np.full((2, 2), 5000))
+    np.testing.assert_array_equal(compute(device, "ReduceSum", {"x": x}, {"axes": [1]}), np.full((2, 1), 5000))
+    np.testing.assert_array_equal(compute(device, "MatMul", {"x": x, "w": x.T}), np.full((2, 2), 5000))
 
 
-def test_layer_norm_of_values_far_from_zero(rng):
+def test_layer_norm_of_values_far_from_zero(rng, device):
     x = (rng.standard_normal((3, 768)) + 1000).astype(np.float32)
-    actual, wide = compute("cpu", "LayerNormalization", {"x": x}, {"gain": np.ones(768, np.float32)}), x.astype(float)
+    actual, wide = compute(device, "LayerNormalization", {"x": x}, {"gain": np.ones(768, np.float32)}), x.astype(float)
     np.testing.assert_allclose(actual, (wide - wide.mean(1, keepdims=True)) / wide.std(1, keepdims=True), atol=1e-3)

@@ -9,8 +9,8 @@ import niello
 SEEDS = range(*map(int, os.environ.get("NIELLO_TEST_SEEDS", "0:60").split(":")))
 
 
-def assert_compiled_matches_reference(graph):
-    compiled, reference = niello.load(graph.model), niello.load(graph.model, device="reference")
+def assert_compiled_matches_reference(graph, device="cpu"):
+    compiled, reference = niello.load(graph.model, device=device), niello.load(graph.model, device="reference")
     for run in range(RUNS):
         feeds = graph.feeds(run)
         expected = reference.run(feeds)
@@ -23,3 +23,8 @@ def assert_compiled_matches_reference(graph):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_compiled_graph_matches_the_reference(seed):
     assert_compiled_matches_reference(RandomGraph(seed))
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2])
+def test_graph_on_the_gpu_matches_the_reference(seed, gpu):
+    assert_compiled_matches_reference(RandomGraph(seed), "gpu")

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
+from conftest import unavailable
 from onnx_models import floats, model_of, node
 
 import niello
@@ -19,12 +20,10 @@ from niello import graphblas, stablehlo
 from niello.compiler import kernels, solvers
 from niello.compiler.solvers.base import construct_build_options
 from niello.graphblas import Matrix, Vector, binary, io, semiring
-from niello.runtime import target
-from niello.runtime.devices.cpu.device import CpuDevice
+from niello.runtime import devices, target
 from niello.tuning import HEURISTIC_INIT_REQUEST, PerfDb
 
 each_solver = pytest.mark.parametrize("solver", solvers.SOLVERS, ids=lambda solver: solver.name)
-TARGET = target.current()
 SAMPLES = 3
 SORT = """
 func.func @main(%arg0: tensor<3x50xf32>) -> tensor<3x50xf32> {
@@ -95,24 +94,41 @@ WORKLOADS = {
 }
 
 
+def workload_of(solver):
+    """A GPU solver may share that of its namesake."""
+    return WORKLOADS.get(solver.name) or WORKLOADS[solver.name.removeprefix("gpu_")]
+
+
+def device_of(solver):
+    try:
+        return devices.create(solver.device)
+    except niello.DeviceError as error:
+        return unavailable(str(error))
+
+
+@functools.cache
+def target_of(solver):
+    return device_of(solver).target
+
+
 def run_with(solver, config=None):
     """The workload's results with `solver` wherever it applies, and those signatures."""
     signatures = []
 
     def substitute(step):
         signature = step.kernel.signature
-        if not solver.is_applicable(signature, TARGET):
+        if not solver.is_applicable(signature, target_of(solver)):
             return step
         signatures.append(signature)
-        choice = kernels.Choice(signature, solver, config or solver.default_config(signature, TARGET))
-        return dataclasses.replace(step, kernel=kernels.build([choice], TARGET)[0])
+        choice = kernels.Choice(signature, solver, config or solver.default_config(signature, target_of(solver)))
+        return dataclasses.replace(step, kernel=kernels.build([choice], target_of(solver))[0])
 
-    class Substituting(CpuDevice):
+    class Substituting(type(device_of(solver))):
         def load(self, stage, constants):
             return super().load(dataclasses.replace(stage, steps=tuple(map(substitute, stage.steps))), constants)
 
-    niello.register_device(name := f"substituting {next(_device_numbers)}", Substituting)
-    return WORKLOADS[solver.name](name), signatures
+    niello.register_device(name := f"substituting {next(_device_numbers)}", lambda _: Substituting())
+    return workload_of(solver)(name), signatures
 
 
 @functools.cache
@@ -124,22 +140,24 @@ def signature_for(solver):
 
 @each_solver
 def test_its_default_and_every_config_that_it_lists_are_valid_and_can_be_stored(solver, tmp_path):
-    signature, database = signature_for(solver), PerfDb(tmp_path / "perf.db")
-    space, sizes = list(solver.search_space(signature, TARGET)), [7] * len(signature.sizes)
-    assert [solver.next_config(signature, TARGET, config) for config in space] == [*space[1:], None][: len(space)]
-    for config in [solver.default_config(signature, TARGET), *space]:
-        assert solver.is_valid_config(signature, TARGET, config)
+    signature, database = signature_for(solver), PerfDb(tmp_path / "perf.db", target_of(solver))
+    space, sizes = list(solver.search_space(signature, target_of(solver))), [7] * len(signature.sizes)
+    assert [solver.next_config(signature, target_of(solver), config) for config in space] == [*space[1:], None][
+        : len(space)
+    ]
+    for config in [solver.default_config(signature, target_of(solver)), *space]:
+        assert solver.is_valid_config(signature, target_of(solver), config)
         database.store(signature, solver, config, sizes)
         assert database.load(signature, solver, sizes) == config
     for config in space:
         assert construct_build_options(config) == {"perf_config": config}
-        assert solver.get_solution(signature, TARGET, config).build_options == {"perf_config": config}
+        assert solver.get_solution(signature, target_of(solver), config).build_options == {"perf_config": config}
 
 
 @each_solver
 def test_its_configs_compute_the_right_answer(solver):
-    space = list(solver.search_space(signature_for(solver), TARGET))
-    expected = WORKLOADS[solver.name]("reference")
+    space = list(solver.search_space(signature_for(solver), target_of(solver)))
+    expected = workload_of(solver)("reference")
     for config in [None, *random.Random(0).sample(space, min(SAMPLES, len(space)))]:
         for actual, wanted in zip(run_with(solver, config)[0], expected, strict=True):
             np.testing.assert_allclose(actual, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max(), err_msg=str(config))
@@ -147,19 +165,26 @@ def test_its_configs_compute_the_right_answer(solver):
 
 @each_solver
 def test_the_request_for_a_heuristic(solver, tmp_path):
-    signature, database, request = signature_for(solver), PerfDb(tmp_path / "perf.db"), HEURISTIC_INIT_REQUEST
-    assert solver.is_valid_config(signature, TARGET, request)
-    assert solver.next_config(signature, TARGET, request) is None
-    assert "perf_config" not in solver.get_solution(signature, TARGET, request).build_options
+    signature, database, request = (
+        signature_for(solver),
+        PerfDb(tmp_path / "perf.db", target_of(solver)),
+        HEURISTIC_INIT_REQUEST,
+    )
+    assert solver.is_valid_config(signature, target_of(solver), request)
+    assert solver.next_config(signature, target_of(solver), request) is None
+    assert "perf_config" not in solver.get_solution(signature, target_of(solver), request).build_options
     database.store(signature, solver, request, sizes := [7] * len(signature.sizes))
     assert database.load(signature, solver, sizes) == request
 
-    (heuristic,) = kernels.build([kernels.Choice(signature, solver, request)], TARGET)
-    assert bool(heuristic.config) == any(True for _ in solver.search_space(signature, TARGET))
+    (heuristic,) = kernels.build([kernels.Choice(signature, solver, request)], target_of(solver))
+    assert bool(heuristic.config) == any(True for _ in solver.search_space(signature, target_of(solver)))
     if heuristic.config:
         resolved = solver.parse_config(heuristic.config)
-        assert resolved != request and solver.is_valid_config(signature, TARGET, resolved)
-        assert kernels.build([kernels.Choice(signature, solver, resolved)], TARGET)[0].binary == heuristic.binary
+        assert resolved != request and solver.is_valid_config(signature, target_of(solver), resolved)
+        assert (
+            kernels.build([kernels.Choice(signature, solver, resolved)], target_of(solver))[0].binary
+            == heuristic.binary
+        )
 
 
 @pytest.mark.parametrize("cpu", ["haswell", "znver5"])

@@ -20,7 +20,7 @@ def each_of(keys):
     return pytest.mark.parametrize("key", list(keys), ids=": ".join)
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def results_of_file(file, device, feed_constants):
     keys = [key for key in (ALL_CONSTANT if feed_constants else CASES) if key[0] == file]
     try:
@@ -45,6 +45,11 @@ def test_the_cases_are_there(shared):
 @on_each_device
 def test_case(key, device):
     check(key, device)
+
+
+@each_of(CASES)
+def test_case_on_the_gpu(key, gpu):
+    check(key, "gpu", feed_constants=key in ALL_CONSTANT)
 
 
 @each_of(ALL_CONSTANT)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from niello import settings
 from niello.compiler import solvers, workers
 from niello.compiler.solvers.base import PerformanceConfig, Solution, Solver
-from niello.errors import CompileError
+from niello.errors import CompileError, UnsupportedError
 from niello.ir.signature import Signature
 from niello.runtime import cache, progress, trace
 from niello.runtime.kernel import ConcreteKernel, Kernel, ReferenceKernel
-from niello.runtime.target import Target
+from niello.runtime.target import AnyTarget
 
 
 class Choice(NamedTuple):
@@ -21,17 +21,19 @@ class Choice(NamedTuple):
     config: PerformanceConfig
 
 
-def default_kernels(signatures: Sequence[Signature], target: Target) -> list[Kernel]:
+def default_kernels(signatures: Sequence[Signature], target: AnyTarget) -> list[Kernel]:
     """For each signature, the kernel of the first solver that applies, with its default config."""
     choices = {}
     for signature in dict.fromkeys(signatures):
-        solver = solvers.applicable(signature, target)[0]
+        if not (applicable := solvers.applicable(signature, target)):
+            raise UnsupportedError(f"the {target.device} device has no kernel for this:\n{signature}")
+        solver = applicable[0]
         choices[signature] = Choice(signature, solver, solver.default_config(signature, target))
     built = dict(zip(choices, build(list(choices.values()), target)))
     return [built[signature] for signature in signatures]
 
 
-def all_kernels(signature: Signature, target: Target | None) -> list[Kernel]:
+def all_kernels(signature: Signature, target: AnyTarget | None) -> list[Kernel]:
     """A kernel from every solver that applies, and last the reference."""
     if target is None:
         return [ReferenceKernel(signature)]
@@ -40,21 +42,23 @@ def all_kernels(signature: Signature, target: Target | None) -> list[Kernel]:
     return [*build(choices, target), ReferenceKernel(signature)]
 
 
-def build(choices: Sequence[Choice], target: Target) -> list[ConcreteKernel]:
+def build(choices: Sequence[Choice], target: AnyTarget) -> list[ConcreteKernel]:
     solutions = [solver.get_solution(signature, target, config) for signature, solver, config in choices]
-    launcher = Solution("niello.compiler.codegen.launcher:generate", None, target, {})
-    *binaries, launcher_binary = _perform([workers.Task(x) for x in (*solutions, launcher)], "Compiling kernels")
+    if target.device == "cpu":
+        solutions.append(Solution("niello.compiler.codegen.launcher:generate", None, target, {}))
+    binaries = _perform(list(map(workers.Task, solutions)), "Compiling kernels")
+    launcher = binaries.pop().code if target.device == "cpu" else ()
     return [
-        ConcreteKernel(signature, solver.name, binary.config, target, binary, launcher_binary.code)
+        ConcreteKernel(signature, solver.name, binary.config, target, binary, launcher)
         for (signature, solver, _), binary in zip(choices, binaries)
     ]
 
 
-def try_to_build(choices: Sequence[Choice], target: Target) -> list[ConcreteKernel | None]:
+def try_to_build(choices: Sequence[Choice], target: AnyTarget) -> list[ConcreteKernel | None]:
     """None for each that fails to compile."""
     try:
         return list(build(choices, target))
-    except CompileError as error:
+    except (CompileError, UnsupportedError) as error:
         if len(choices) > 1:  # Those before the failure are in the cache by now.
             return [kernel for choice in choices for kernel in try_to_build([choice], target)]
         settings.debug(1, error)

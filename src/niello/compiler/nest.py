@@ -41,7 +41,7 @@ def cost(term: Term) -> int:
     return term.op.cost if isinstance(term, Apply) else 0 if isinstance(term, Literal) else 1
 
 
-def lower(signature: Signature) -> Nest:
+def lower(signature: Signature, keeps_rows: bool = True) -> Nest:
     root = signature.outputs[0]
     if isinstance(root.op, Scan):
         return _scan(Lowering(signature), root, root.op)
@@ -49,7 +49,7 @@ def lower(signature: Signature) -> Nest:
         return _scatter(Lowering(signature), root, root.op)
     lowering = Lowering(signature)
     nest = _elements(lowering)
-    kept = lowering.rows_worth_keeping()
+    kept = lowering.rows_worth_keeping() if keeps_rows else []
     return _elements(Lowering(signature, kept)) if kept else nest
 
 

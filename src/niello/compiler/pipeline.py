@@ -20,10 +20,10 @@ from niello.ir.signature import Signature
 from niello.ir.specs import TensorSpec
 from niello.runtime.kernel import Kernel, ReferenceKernel
 from niello.runtime.plan import Plan, Stage, Step
-from niello.runtime.target import Target
+from niello.runtime.target import AnyTarget, Target
 
 
-def compile_graph(graph: Graph, target: Target | None) -> Plan:
+def compile_graph(graph: Graph, target: AnyTarget | None) -> Plan:
     """With no target, the plan evaluates the graph just as it was built, so that it also checks the passes."""
     settings.debug(2, graph)
     if target is None:
@@ -39,16 +39,17 @@ def compile_graph(graph: Graph, target: Target | None) -> Plan:
     return _assemble(graph, groups, fused, chosen, target)
 
 
-def optimize(graph: Graph, target: Target) -> Graph:
+def optimize(graph: Graph, target: AnyTarget) -> Graph:
     graph = rewrite(graph, [*simplify.RULES, layout.transpose_last])
     graph = attention.fuse_attention(graph)
     if (narrowed := narrowing.narrow_to_used_rows(graph)) is not graph:
         graph = rewrite(narrowed, simplify.RULES)
     while unified := unify_measures(graph):
         graph = rewrite(unified, simplify.RULES)
-    if (by_rows := messages.reduce_by_rows(graph)) is not graph:
+    if target.device == "cpu" and (by_rows := messages.reduce_by_rows(graph)) is not graph:
         graph = keeping.keep_structure(rewrite(by_rows, simplify.RULES))
-    graph = rewrite(graph, layout.packing_rules(target, graph.allows_bfloat16))
+    if isinstance(target, Target):  # A GPU reads its weights as they are.
+        graph = rewrite(graph, layout.packing_rules(target, graph.allows_bfloat16))
     graph = buffers.separate_results(graph)
     return buffers.separate_overwritten(graph)
 
@@ -90,7 +91,7 @@ def _whole_stages(graph: Graph) -> list[Group]:
 
 
 def _assemble(
-    graph: Graph, groups: Sequence[Group], fused: Sequence[_Fused], chosen: Sequence[Kernel], target: Target | None
+    graph: Graph, groups: Sequence[Group], fused: Sequence[_Fused], chosen: Sequence[Kernel], target: AnyTarget | None
 ) -> Plan:
     stage_of = assign_stages(graph)
     count = max((stage_of[node] + 1 for node in (*graph.measures.values(), *graph.regions)), default=0) + 1

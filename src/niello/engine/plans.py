@@ -15,7 +15,7 @@ from niello.errors import FormatError, UnsupportedError
 from niello.ir.graph import Graph
 from niello.runtime import cache
 from niello.runtime.plan import Plan
-from niello.runtime.target import Target
+from niello.runtime.target import AnyTarget
 
 Fingerprint = tuple[str, int, int, int, int]
 
@@ -41,7 +41,7 @@ class PortableSource(Protocol):
 
 
 class Planner:
-    def __init__(self, source: Source, target: Target | None, allows_bfloat16: bool = False) -> None:
+    def __init__(self, source: Source, target: AnyTarget | None, allows_bfloat16: bool = False) -> None:
         self._source, self._target, self._allows_bfloat16 = source, target, allows_bfloat16
         self._fingerprints: tuple[Fingerprint, ...] = ()
         self._saved = source if isinstance(source, SavedModel) else None
@@ -107,7 +107,7 @@ class Planner:
         return compile_graph(self.graph(hints), self._target)
 
 
-def anticipate_compiling(target: Target | None) -> None:
+def anticipate_compiling(target: AnyTarget | None) -> None:
     """With an empty cache there will be kernels to compile, so the workers may start while the model is read."""
     if target and cache.is_empty("kernels"):
         from niello.compiler import workers

@@ -20,7 +20,7 @@ from niello.ir.dtypes import Array
 from niello.ir.graph import Graph
 from niello.runtime import archive, cache, container, files
 from niello.runtime.plan import Plan
-from niello.runtime.target import Target
+from niello.runtime.target import AnyTarget
 
 _ENTRY_FIELDS = 5  # Of the perf-db.
 
@@ -37,7 +37,7 @@ class Portable:
 def pieces(
     graph: Portable,
     allows_bfloat16: bool,
-    code: tuple[Target, Any] | None,
+    code: tuple[AnyTarget, Any] | None,
     plans: Sequence[Plan] = (),
     tuning: Sequence[Sequence[str]] = (),
 ) -> list[Any]:
@@ -87,7 +87,7 @@ class SavedModel:
             if any(len(entry) != _ENTRY_FIELDS for entry in self.tuning):
                 raise ValueError("an entry of its tuning is incomplete")
 
-    def code(self) -> tuple[Target, Any] | None:
+    def code(self) -> tuple[AnyTarget, Any] | None:
         """What it was compiled for and into, if this very build did that."""
         with self._checking():
             if not self._code or self._code["build"] != cache.source_digest():

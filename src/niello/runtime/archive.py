@@ -9,11 +9,13 @@ from typing import Any
 from niello.ir.encoding import Decoder, Encoder
 from niello.runtime import container, files
 from niello.runtime.container import Blob
+from niello.runtime.devices.gpu.abi import Dispatch
 from niello.runtime.kernel import Binary, ConcreteKernel, ReferenceKernel
 from niello.runtime.plan import Control, Place, Plan, Stage, Step, Tuned
-from niello.runtime.target import Target
+from niello.runtime.target import GpuTarget, Target
 
-_CLASSES = (Binary, ConcreteKernel, ReferenceKernel, Control, Place, Plan, Stage, Step, Target, Tuned)
+_CLASSES: tuple[type, ...] = (Binary, ConcreteKernel, Dispatch, GpuTarget, ReferenceKernel, Target)
+_CLASSES += (Control, Place, Plan, Stage, Step, Tuned)
 
 
 def encode(value: Any) -> tuple[dict[str, Any], list[Blob]]:

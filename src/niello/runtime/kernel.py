@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from niello.ir.dims import Dim
 from niello.ir.dtypes import Array
 from niello.ir.signature import Signature
 from niello.runtime.plan import Code, Job, Place, Stage, Step
-from niello.runtime.target import Target
+from niello.runtime.target import AnyTarget
+
+if TYPE_CHECKING:
+    from niello.runtime.devices.gpu.abi import Dispatch
 
 
 @dataclass(frozen=True)
@@ -99,23 +103,24 @@ class Binary:
     config: str  # As resolved.
     items: Dim  # How many pieces threads may share the work in.
     work: Dim  # About how many scalar operations it is in all.
-    scratch: Dim  # Bytes for each thread.
+    scratch: Dim  # Bytes for each thread, or on a GPU for all together.
+    dispatches: tuple[Dispatch, ...] = ()  # On a GPU, these take the place of the items, and `code` is their shaders.
 
 
 @dataclass(frozen=True, eq=False)
 class ConcreteKernel(Kernel):
-    """A Signature paired with an algorithm, as machine code. `launcher` is the code that runs it on threads."""
+    """A Signature paired with an algorithm, as machine code. `launcher` is the code that runs it on a CPU's threads."""
 
     signature: Signature
     solver: str
     config: str
-    target: Target
+    target: AnyTarget
     binary: Binary
     launcher: Code
 
     @property
     def device_name(self) -> str:
-        return "cpu"
+        return self.target.device
 
     def __repr__(self) -> str:
         return f"<Kernel {self.solver} {self.config}>"

@@ -1,10 +1,11 @@
-"""The CPU that code is generated for."""
+"""The CPU or GPU that code is generated for."""
 
 from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar, TypeAlias
 
 from niello import settings
 from niello.errors import ArgumentError
@@ -31,6 +32,7 @@ _NAMED = {
 
 @dataclass(frozen=True)
 class Target:
+    device: ClassVar[str] = "cpu"
     name: str
     triple: str
     llvm_cpu: str
@@ -57,10 +59,31 @@ class Target:
             return [self.architecture]
         return sorted(self.enabled - machine.enabled - {"neon"})
 
-    def suits(self, machine: Target) -> bool:
+    def suits(self, machine: AnyTarget) -> bool:
         """Whether code made for this target runs on `machine`, and fills its vectors."""
+        if not isinstance(machine, Target):
+            return False
         is_alike = (self.triple, self.vector_bytes) == (machine.triple, machine.vector_bytes)
         return self == machine or (is_alike and bool(self.features) and not self.missing_on(machine))
+
+
+@dataclass(frozen=True)
+class GpuTarget:
+    device: ClassVar[str] = "gpu"
+    name: str
+    features: tuple[str, ...]  # Among "int64", "float64" and "int64 atomics".
+    threads: int  # The most in a workgroup.
+    shared_bytes: int  # Of workgroup memory.
+    bindings: int  # How many buffers a shader may use.
+    buffer_bytes: int
+    loop_limit: int  # After so many iterations in all, the driver ends a thread's loops. 0 is for no limit.
+    is_software: bool
+
+    def suits(self, machine: AnyTarget) -> bool:
+        return self == machine
+
+
+AnyTarget: TypeAlias = Target | GpuTarget
 
 
 def current() -> Target:

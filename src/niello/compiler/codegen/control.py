@@ -9,35 +9,48 @@ from typing import Any, Literal
 from mlir import ir
 from mlir.dialects import llvm, scf
 
+from niello.compiler.codegen import machine
 from niello.compiler.codegen.pointers import Pointer, pointer_type
 from niello.compiler.codegen.registers import Reg, constant, mlir_type, word
-from niello.ir.dtypes import BOOL, INT64, Number
+from niello.ir.dtypes import BOOL, INT64, DType, Number
 
 Parameter = Literal["pointer", "word"]
 
 
+class _StackSlot:
+    def __init__(self, dtype: DType, width: int) -> None:
+        self._dtype, self._width = dtype, width
+        with ir.InsertionPoint.at_block_begin(_enclosing("llvm.func").regions[0].blocks[0]):
+            self._address = llvm.alloca(pointer_type(), constant(1).value, mlir_type(dtype, width))
+
+    def get(self) -> Reg:
+        return Reg(llvm.load(mlir_type(self._dtype, self._width), self._address), self._dtype, self._width)
+
+    def set(self, value: Reg) -> None:
+        llvm.store(value.value, self._address)
+
+
 class Local:
-    """A mutable register. It is a stack slot here, and LLVM puts it back in a register."""
+    """A mutable register. It is a slot of memory here, and LLVM or the GPU's driver puts it back in a register."""
 
     def __init__(self, initial: Reg | int) -> None:
         start = word(initial)
         self._dtype, self._width = start.dtype, start.width
-        with ir.InsertionPoint.at_block_begin(_enclosing("llvm.func").regions[0].blocks[0]):
-            self._slot = llvm.alloca(pointer_type(), constant(1).value, mlir_type(start.dtype, start.width))
+        self._slot = machine.current().slot(start.dtype) or _StackSlot(start.dtype, start.width)
         self.set(start)
 
     def get(self) -> Reg:
-        return Reg(llvm.load(mlir_type(self._dtype, self._width), self._slot), self._dtype, self._width)
+        return self._slot.get()
 
     def set(self, value: Reg | Number) -> None:
         register = value if isinstance(value, Reg) else constant(value, self._dtype)
-        llvm.store(register.spread(self._width).value, self._slot)
+        self._slot.set(register.spread(self._width))
 
 
 def each(begin: Reg | int, end: Reg | int, step: Reg | int = 1) -> Iterator[Reg]:
     loop = scf.ForOp(word(begin).value, word(end).value, word(step).value)
     with ir.InsertionPoint(loop.body):
-        yield Reg(loop.induction_variable, INT64)
+        yield Reg(loop.induction_variable, machine.current().word)
         scf.yield_([])
 
 
@@ -66,13 +79,13 @@ def branches(condition: Reg) -> Iterator[bool]:
 @contextmanager
 def repeat() -> Iterator[Local]:
     """Runs the body again for as long as it leaves the yielded local true. It starts each round false."""
-    again = Local(constant(False, BOOL))
+    again = Local(constant(True, BOOL))
     loop = scf.WhileOp([], [])
-    with ir.InsertionPoint(loop.before.blocks.append()):
-        again.set(False)
-        yield again
+    with ir.InsertionPoint(loop.before.blocks.append()):  # In SPIR-V, a loop's header cannot branch.
         scf.condition(again.get().value, [])
     with ir.InsertionPoint(loop.after.blocks.append()):
+        again.set(False)
+        yield again
         scf.yield_([])
 
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 from niello.compiler import loops
-from niello.compiler.codegen import registers, segments
+from niello.compiler.codegen import machine, registers, segments
 from niello.compiler.codegen.control import Local, each, when
+from niello.compiler.codegen.machine import Memory
 from niello.compiler.codegen.pointers import Pointer
 from niello.compiler.codegen.registers import SCALAR, Reg, constant, lane_numbers, word
 from niello.ir import dims, dtypes, scalar
@@ -34,9 +35,9 @@ from niello.ir.terms import (
     Term,
     Within,
 )
-from niello.runtime.devices.cpu.abi import Scratch
 
 Span = tuple[Reg | int, Reg | int]
+Report = Callable[[int, Reg, Reg], None]  # Takes the number of a check that failed, the index and the extent.
 
 # A long float sum is added up in runs of this many steps, and runs of runs, so that its rounding error grows slowly.
 _LONGEST_RUN = 256
@@ -58,11 +59,11 @@ class Scope:
     A term is a vector if it depends on the lanes' variable, and a scalar otherwise.
     """
 
-    def __init__(self, sizes: Mapping[str, Reg], buffers: Mapping[str, Pointer], scratch: Pointer, width: int) -> None:
+    def __init__(self, sizes: Mapping[str, Reg], buffers: Mapping[str, Memory], report: Report, width: int) -> None:
         """`width` is for the loops that terms bring themselves; SCALAR leaves them unvectorised."""
         self._variables = dict(sizes)
         self._buffers = dict(buffers)
-        self._scratch = scratch
+        self._report = report
         self._width = width
         self._known: ChainMap[Any, Any] = ChainMap()
         self._lanes: Lanes | None = None
@@ -72,7 +73,7 @@ class Scope:
         """The lanes that are in use, if not all are."""
         return self._lanes.mask if self._lanes else None
 
-    def bind(self, variables: Mapping[Variable, Reg] | None = None, **buffers: Pointer) -> Scope:
+    def bind(self, variables: Mapping[Variable, Reg] | None = None, **buffers: Memory) -> Scope:
         """A scope inside this one."""
         inner = copy.copy(self)
         inner._variables = self._variables | {variable.name: value for variable, value in (variables or {}).items()}
@@ -163,7 +164,7 @@ class Scope:
         return result
 
     def pointer(self, load: Load) -> Pointer:
-        return self._buffers[load.buffer] + self.index(load.offset, first_lane=True)
+        return _for_vectors(self._buffers[load.buffer]) + self.index(load.offset, first_lane=True)
 
     def _atom(self, atom: dims.Atom, first_lane: bool) -> Reg:
         if isinstance(atom, dims.Symbol):
@@ -171,9 +172,10 @@ class Scope:
             is_spread = lanes and lanes.variable.name == atom.name and not first_lane
             return start + lane_numbers(lanes.width) if lanes and is_spread else start
         assert isinstance(atom, dims.Call)
-        a, b = self.index(atom.a, first_lane), self.index(atom.b, first_lane)
         if atom.function in ("min", "max"):
+            a, b = (self.index(_within_a_word(side), first_lane) for side in (atom.a, atom.b))
             return a.min(b) if atom.function == "min" else a.max(b)
+        a, b = self.index(atom.a, first_lane), self.index(atom.b, first_lane)
         divisor = b if isinstance(atom.b, int) else b.max(1)
         quotient = a // divisor if dims.at_most(0, atom.a) else (a < 0).select(~(~a // divisor), a // divisor)
         quotient = quotient if isinstance(atom.b, int) or atom.has_variable else b.equals(0).select(0, quotient)
@@ -198,10 +200,12 @@ class Scope:
         match term:
             case Literal(dtype, value):
                 return constant(value, dtype)
-            case Position(_, index):
-                return self.index(index)
+            case Position(dtype, index):
+                return constant(index, dtype) if isinstance(index, int) else self.index(index).to(dtype)
             case Apply(_, op, operands):
                 return registers.apply(op, *map(self.value, operands))
+            case Convert(dtype, Position(_, index)) if dtype == machine.current().word:
+                return self.index(index)
             case Convert(dtype, operand):
                 return self.value(operand).to(dtype)
             case Reinterpret(dtype, operand):
@@ -231,17 +235,20 @@ class Scope:
         variable = self._lanes.variable
         return dims.free(offset) & self._lanes.varying == {variable.name} and dims.stride(offset, variable) == 1
 
-    def _load(self, buffer: Pointer, offset: Dim) -> Reg:
+    def _load(self, buffer: Memory, offset: Dim) -> Reg:
         if not self._lanes or not self._varies(dims.free(offset)):
             return buffer[self.index(offset)]
+        buffer = _for_vectors(buffer)
         if self._is_contiguous(offset):
             return (buffer + self.index(offset, first_lane=True)).load(self._lanes.width, self._lanes.mask)
         return buffer.gather(self.index(offset), self._lanes.mask)
 
-    def _store(self, buffer: Pointer, offset: Dim, value: Reg) -> None:
+    def _store(self, buffer: Memory, offset: Dim, value: Reg) -> None:
         if not self._lanes:
             buffer[self.index(offset)] = value
-        elif self._is_contiguous(offset):
+            return
+        buffer = _for_vectors(buffer)
+        if self._is_contiguous(offset):
             (buffer + self.index(offset, first_lane=True)).store(value.spread(self._lanes.width), self._lanes.mask)
         else:
             width = self._lanes.width
@@ -252,7 +259,7 @@ class Scope:
         inner._lanes = None
         return inner
 
-    def _row(self, row: Row) -> Pointer:
+    def _row(self, row: Row) -> Memory:
         store = Store(row.dtype, row.buffer, row.variable, row.body)
         self.lift([store])
         self._without_lanes().nest([row.variable], [store], self._width)
@@ -323,18 +330,17 @@ class Scope:
         return result.get()
 
     def _lookup(self, term: Lookup) -> Any:
-        position, extent = self.value(term.position), self.index(term.variable.extent)
+        position, extent = self.value(_before_widening(term.position)), self.index(term.variable.extent)
+        position = position if position.dtype == INT64 else position.to(extent.dtype)
         if term.is_trusted:
             return self._looked_up(term, position)
-        is_valid = (position >= 0) & (position < extent)
+        is_valid = (position >= 0) & (position < extent.to(position.dtype))
         if term.check is not None:
             with self._only_where(~is_valid) as faulty:
                 culprit = position
                 if position.width and faulty.mask:
                     culprit = faulty.mask.select(position, dtypes.lowest(INT64)).reduce(scalar.MAX)
-                self._scratch[Scratch.FAULT_CHECK] = term.check + 1
-                self._scratch[Scratch.FAULT_INDEX] = culprit
-                self._scratch[Scratch.FAULT_EXTENT] = extent
+                self._report(term.check, culprit, extent)
         result = Local(constant(0, term.dtype, self.width_of(term)))
         with self._only_where(is_valid) as valid:
             if (value := valid._looked_up(term, position)) is not None:
@@ -342,10 +348,26 @@ class Scope:
         return result.get()
 
     def _looked_up(self, term: Lookup, position: Reg) -> Any:
-        inner = self.bind({term.variable: position})
+        inner = self.bind({term.variable: position.to(machine.current().word)})
         if position.width and inner._lanes:
             inner._lanes = replace(inner._lanes, varying=inner._lanes.varying | {term.variable.name})
         return inner._emit(term.body)
+
+
+def _for_vectors(buffer: Memory) -> Pointer:
+    assert isinstance(buffer, Pointer)
+    return buffer
+
+
+def _within_a_word(dim: Dim) -> Dim:
+    """A slice to the end is spelled as a minimum with the largest int64."""
+    largest = int(dtypes.highest(machine.current().word))
+    return min(max(dim, ~largest), largest) if isinstance(dim, int) else dim
+
+
+def _before_widening(position: Term) -> Term:
+    """An int32 index needs no int64 arithmetic where a word is 32 bits."""
+    return position.operand if isinstance(position, Convert) and position.operand.dtype == dtypes.INT32 else position
 
 
 @contextmanager

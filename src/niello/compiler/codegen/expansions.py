@@ -39,7 +39,7 @@ def expands(op: ScalarOp, *types: str) -> Callable[[Expansion], Expansion]:
     return register
 
 
-def _polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
+def polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.fma(x, coefficient)
@@ -128,7 +128,7 @@ def _split_exp(x: Reg, bias: int) -> tuple[Reg, Reg]:
     shifted = x.fma(math.log2(math.e), rounder)
     n = shifted - rounder
     r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
-    return shifted, _polynomial(r, (1, 1, 0.499999934, 0.166665205, 0.0416683899, 0.0083687357, 0.00138145598))
+    return shifted, polynomial(r, (1, 1, 0.499999934, 0.166665205, 0.0416683899, 0.0083687357, 0.00138145598))
 
 
 @expands(scalar.LOG, "float32")
@@ -141,7 +141,7 @@ def _log(x: Reg) -> Reg:
     n = is_subnormal.select(exponent - 23, exponent).to(FLOAT32)
     curve = [-0.499999883, 0.333333256, -0.250015834, 0.200019766, -0.166090773]
     curve += [0.141817778, -0.132429778, 0.129046976, -0.0762211323]
-    result = n.fma(_LN2_HIGH, (f * f).fma(_polynomial(f, curve), n * _LN2_LOW) + f)
+    result = n.fma(_LN2_HIGH, (f * f).fma(polynomial(f, curve), n * _LN2_LOW) + f)
     special = (x < 0).select(math.nan, x.equals(0).select(-math.inf, x))
     return ((x > 0) & (x < math.inf)).select(result, special)
 
@@ -149,7 +149,7 @@ def _log(x: Reg) -> Reg:
 def _odd_rational(x: Reg, limit: float, numerator: Sequence[float], denominator: Sequence[float]) -> Reg:
     """x P(x^2) / Q(x^2), for a function that is exactly 1 in float32 from `limit` on."""
     square = x * x
-    ratio = _clamp(x * _polynomial(square, numerator) / _polynomial(square, denominator), -1, 1)
+    ratio = _clamp(x * polynomial(square, numerator) / polynomial(square, denominator), -1, 1)
     sign = ((x.bits_as(INT32) & -(2**31)) | 0x3F800000).bits_as(FLOAT32)
     return (square > limit**2).select(sign, ratio)
 

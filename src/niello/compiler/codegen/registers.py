@@ -10,7 +10,7 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith, llvm, vector
 
-from niello.compiler.codegen import expansions
+from niello.compiler.codegen import expansions, machine
 from niello.ir import scalar
 from niello.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType, Number, highest, lowest
 from niello.ir.operators import Operators
@@ -20,6 +20,7 @@ SCALAR = 0  # As a width.
 
 
 def mlir_type(dtype: DType, width: int = SCALAR) -> ir.Type:
+    dtype = machine.current().carrier(dtype)
     if dtype.kind == "f":
         element = {2: ir.F16Type, 4: ir.F32Type, 8: ir.F64Type}[dtype.itemsize].get()
     else:
@@ -27,7 +28,11 @@ def mlir_type(dtype: DType, width: int = SCALAR) -> ir.Type:
     return ir.VectorType.get([width], element) if width else element
 
 
-def constant(value: Number, dtype: DType = INT64, width: int = SCALAR) -> Reg:
+def constant(value: Number, dtype: DType | None = None, width: int = SCALAR) -> Reg:
+    """With no type, it is a word."""
+    dtype = machine.current().word if dtype is None else dtype
+    if special := machine.current().constant(value, dtype):
+        return special
     element = mlir_type(dtype)
     if dtype.kind == "f":
         attribute = ir.FloatAttr.get(element, float(value))
@@ -73,10 +78,11 @@ def apply(op: ScalarOp, *operands: Reg | Number) -> Reg:
     dtype, width = registers[-1].dtype, max(register.width for register in registers)
     values = [x.spread(width) if isinstance(x, Reg) else constant(x, dtype, width) for x in operands]
     dtype = values[-1].dtype
-    if dtype == FLOAT16 and op is not scalar.SELECT:
-        result = apply(op, *(value.to(FLOAT32) for value in values))
-        return result if op.compares else result.to(FLOAT16)
-    if expansion := expansions.find(op, dtype):
+    wide = FLOAT32 if dtype == FLOAT16 else machine.current().carrier(dtype)
+    if wide != dtype and op is not scalar.SELECT:
+        result = apply(op, *(value.to(wide) for value in values))
+        return result if op.compares else result.to(dtype)
+    if expansion := machine.current().expansion(op, dtype):
         return expansion(*values)
     instruction = op.instruction(dtype)
     assert instruction is not None, f"{op} has no instruction for {dtype}"
@@ -147,14 +153,18 @@ class Reg(Operators):
         return Reg(vector.broadcast(mlir_type(self.dtype, width), self.value), self.dtype, width)
 
     def bits_as(self, dtype: DType) -> Reg:
+        if special := machine.current().reinterpret(self, dtype):
+            return special
         is_free = dtype.kind != "f" and self.dtype.kind != "f"
-        return Reg(self.value, dtype, self.width) if is_free else self._convert("arith.bitcast", dtype)
+        return Reg(self.value, dtype, self.width) if is_free else self.cast_by("arith.bitcast", dtype)
 
     def to(self, dtype: DType) -> Reg:
         """A cast, with the meaning of `dtypes.convert`."""
         source = self.dtype
         if source == dtype:
             return self
+        if special := machine.current().convert(self, dtype):
+            return special
         if (source, dtype) == (FLOAT64, FLOAT16):
             return expansions.round_to_odd(self).to(dtype)
         if FLOAT16 in (source, dtype) and FLOAT32 not in (source, dtype):
@@ -163,19 +173,19 @@ class Reg(Operators):
             return self.differs(0)
         sign = "s" if "i" in (source.kind if source.kind != "f" else dtype.kind) else "u"
         if source.kind == "f" and dtype.kind == "f":
-            return self._convert("arith.extf" if dtype.itemsize > source.itemsize else "arith.truncf", dtype)
+            return self.cast_by("arith.extf" if dtype.itemsize > source.itemsize else "arith.truncf", dtype)
         if dtype.kind == "f":
-            return self._convert(f"arith.{sign}itofp", dtype)
+            return self.cast_by(f"arith.{sign}itofp", dtype)
         if source.kind == "f" and dtype.itemsize <= 2:
             # LLVM saturates one lane at a time.
             inside = self.differs(self).select(0, self.max(lowest(dtype)).min(highest(dtype)))
-            return inside._convert("arith.fptosi", INT32).to(dtype)
+            return inside.cast_by("arith.fptosi", INT32).to(dtype)
         if source.kind == "f":
             result = mlir_type(dtype, self.width)
             return Reg(llvm.call_intrinsic(result, f"llvm.fpto{sign}i.sat", [self.value], [], []), dtype, self.width)
         if _bits(dtype) == _bits(source):
             return self.bits_as(dtype)
-        return self._convert(f"arith.ext{sign}i" if _bits(dtype) > _bits(source) else "arith.trunci", dtype)
+        return self.cast_by(f"arith.ext{sign}i" if _bits(dtype) > _bits(source) else "arith.trunci", dtype)
 
     def shuffle(self, other: Reg, lanes: Sequence[int]) -> Reg:
         return Reg(vector.shuffle(self.value, other.value, list(lanes)), self.dtype, len(lanes))
@@ -196,7 +206,7 @@ class Reg(Operators):
             return self
         return Reg(vector.reduction(mlir_type(BOOL), vector.CombiningKind.OR, self.value), BOOL)
 
-    def _convert(self, name: str, dtype: DType) -> Reg:
+    def cast_by(self, name: str, dtype: DType) -> Reg:
         return Reg(_create(name, mlir_type(dtype, self.width), [self.value]), dtype, self.width)
 
     def _emit(self, name: str, other: Reg | int) -> Reg:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from niello.compiler.codegen import registers
+from niello.compiler.codegen import machine, registers
 from niello.compiler.codegen.control import Local, each, repeat, when
 from niello.compiler.codegen.registers import Reg, constant, word
 from niello.ir import terms
-from niello.ir.dtypes import INT64
 from niello.ir.primitives import Bitcast, Cast, Constant, Map, Monoid
 from niello.ir.signature import Signature
 from niello.ir.terms import Bisect, Load, Lookup, Segment, Term
@@ -55,9 +54,9 @@ def accumulate(total: Local, monoid: Monoid, value: Reg, condition: Reg | None =
 def reduce(scope: Scope, segment: Segment) -> Reg:
     scope.lift([segment])
     monoid, total = segment.monoid, Local(identity(segment.monoid, scope.width_of(segment)))
-    begin, end = (scope.value(bound).to(INT64) for bound in (segment.begin, segment.end))
+    begin, end = (_bound(scope, bound) for bound in (segment.begin, segment.end))
     if scope.width_of(segment) or (monoid.terminal is None and not monoid.takes_any):
-        if not scope.width_of(segment):
+        if not scope.width_of(segment) and machine.current().has_vectors:
             begin = _reduce_in_lanes(scope, segment, begin, end, total)
         for entry in each(begin, end):
             _prefetch_features(scope, segment, entry)
@@ -85,6 +84,11 @@ def prefetch_entries(scope: Scope, segment: Segment, entry: Reg) -> None:
     loads = (term for term in terms.walk(segment.keep, segment.body) if isinstance(term, Load))
     for load in {x.buffer: x for x in loads if x.offset == segment.variable}.values():
         at_entry.pointer(load).prefetch()
+
+
+def _bound(scope: Scope, term: Term) -> Reg:
+    value: Reg = scope.value(term)
+    return value.to(machine.current().word)
 
 
 def _prefetch_features(scope: Scope, segment: Segment, entry: Reg) -> None:
@@ -136,8 +140,8 @@ def search(scope: Scope, term: Bisect) -> Reg:
         found: Reg = scope.bind({term.variable: position}).value(term.body)
         return found
 
-    key, end = scope.value(term.key), scope.value(term.end).to(INT64)
-    position = first_not(scope.value(term.begin).to(INT64), end, lambda middle: element(middle) < key)
+    key, end = scope.value(term.key), _bound(scope, term.end)
+    position = first_not(_bound(scope, term.begin), end, lambda middle: element(middle) < key)
     result = Local(-1)
     with when(position < end):
         result.set(element(position).equals(key).select(position, -1))

@@ -66,16 +66,16 @@ def _merge(source: Sequence[Pointer], destination: Sequence[Pointer], begin: Reg
         right = middle + (place - left)
         # A run that is used up still has its last element read.
         pairs = [(key[right.min(end - 1)], key[left.min(middle - 1)]) for key in source[:-1]]
-        takes_right = (right < end) & ((left >= middle) | _precedes(pairs))
+        takes_right = (right < end) & ((left >= middle) | precedes(pairs))
         taken = takes_right.select(right, left)
         for old, new in zip(source, destination):
             new[place] = old[taken]
         next_left.set(takes_right.select(left, left + 1))
 
 
-def _precedes(pairs: Sequence[tuple[Reg, Reg]]) -> Reg:
+def precedes(pairs: Sequence[tuple[Reg, Reg]]) -> Reg:
     (a, b), *tie_breakers = pairs
-    return _is_less(a, b) | (~_is_less(b, a) & _precedes(tie_breakers)) if tie_breakers else _is_less(a, b)
+    return _is_less(a, b) | (~_is_less(b, a) & precedes(tie_breakers)) if tie_breakers else _is_less(a, b)
 
 
 def _is_less(a: Reg, b: Reg) -> Reg:

@@ -16,6 +16,7 @@ from niello.compiler.codegen import attention, backend, nests, products  # noqa:
 from niello.compiler.workers import IDLE_SECONDS, Errand, Task
 from niello.errors import CompileError, NielloError
 from niello.runtime.kernel import Binary
+from niello.runtime.target import GpuTarget
 
 
 def _function(name: str) -> Any:
@@ -28,6 +29,14 @@ def perform(task: Task | Errand) -> object:
         return _function(task.function)(*task.arguments)
     solution = task.solution
     generated = _function(solution.generator)(solution.signature, solution.target, **solution.build_options)
+    if isinstance(solution.target, GpuTarget):
+        from niello.compiler.codegen.gpu import backend as gpu
+
+        return (
+            gpu.listing(generated, solution.target, task.listing)
+            if task.listing
+            else gpu.binary(generated, solution.target)
+        )
     if task.listing:
         return backend.listing(generated, solution.target, task.listing)
     code = backend.object_code(generated, solution.target)

@@ -9,16 +9,16 @@ from niello.compiler import kernels, solvers
 from niello.compiler.search.perfdb import Entry, PerfDb, parse_bucket
 from niello.errors import PerfDbError
 from niello.runtime.plan import Plan, Tuned
-from niello.runtime.target import Target
+from niello.runtime.target import AnyTarget
 
 
-def entries_of(plans: Sequence[Plan], target: Target) -> tuple[Entry, ...]:
+def entries_of(plans: Sequence[Plan], target: AnyTarget) -> tuple[Entry, ...]:
     """The entries that would give these plans their tuned kernels again."""
     database = PerfDb(target=target)
     return tuple(database.entry_of(tuned) for plan in plans for tuned in plan.tuned)
 
 
-def tuned_kernels(plan: Plan, target: Target, saved: Sequence[Sequence[str]] = ()) -> tuple[Tuned, ...]:
+def tuned_kernels(plan: Plan, target: AnyTarget, saved: Sequence[Sequence[str]] = ()) -> tuple[Tuned, ...]:
     """No trouble with the perf-db stops a model from running: what cannot be used is skipped with a warning."""
     database, choices = PerfDb(target=target), {}
     try:

@@ -20,7 +20,7 @@ from niello.ir.dtypes import FLOAT16, Array
 from niello.runtime.comparison import worst_difference
 from niello.runtime.devices.host import aligned_copy
 from niello.runtime.kernel import ConcreteKernel, Kernel, ReferenceKernel, StreamConfig
-from niello.runtime.target import Target
+from niello.runtime.target import AnyTarget
 
 CLEARLY_FASTER = 0.98  # As a ratio of times.
 _WORTH_RETIMING = 1.03
@@ -44,7 +44,7 @@ def _candidate(kernel: Kernel) -> Candidate:
 
 
 class Trials:
-    def __init__(self, problem: Problem, target: Target, threads: int | None, weight_bytes: int) -> None:
+    def __init__(self, problem: Problem, target: AnyTarget, threads: int | None, weight_bytes: int) -> None:
         """`weight_bytes` is the size of all the model's constants, which pass through the caches on every run."""
         self._problem, self._target, self._threads = problem, target, threads
         self.best = _candidate(problem.kernel)

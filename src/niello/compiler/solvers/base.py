@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from niello.errors import FormatError
 from niello.ir.signature import Signature
-from niello.runtime.target import Target
+from niello.runtime.target import AnyTarget
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Solution:
 
     generator: str
     signature: Signature | None
-    target: Target
+    target: AnyTarget
     build_options: Mapping[str, Any]
 
 
@@ -53,32 +53,33 @@ def construct_build_options(config: PerformanceConfig) -> dict[str, Any]:
 
 
 class Solver(abc.ABC):
-    """A stateless recipe for the kernels of some signatures."""
+    """A stateless recipe for the kernels of some signatures. It is asked only about targets of its own `device`."""
 
     name: ClassVar[str]
+    device: ClassVar[str] = "cpu"
     generator: ClassVar[str]
     config_type: ClassVar[type[PerformanceConfig]]
 
     @abc.abstractmethod
-    def is_applicable(self, signature: Signature, target: Target) -> bool: ...
+    def is_applicable(self, signature: Signature, target: Any) -> bool: ...
 
-    def default_config(self, signature: Signature, target: Target) -> PerformanceConfig:
+    def default_config(self, signature: Signature, target: Any) -> PerformanceConfig:
         return HEURISTIC_INIT_REQUEST
 
-    def is_valid_config(self, signature: Signature, target: Target, config: PerformanceConfig) -> bool:
+    def is_valid_config(self, signature: Signature, target: Any, config: PerformanceConfig) -> bool:
         if config == HEURISTIC_INIT_REQUEST:
             return True
         return type(config) is self.config_type and self.accepts(signature, target, config)
 
     @abc.abstractmethod
-    def accepts(self, signature: Signature, target: Target, config: Any) -> bool:
+    def accepts(self, signature: Signature, target: Any, config: Any) -> bool:
         """Whether a config of this solver's own type makes a correct kernel."""
 
     @abc.abstractmethod
-    def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
+    def search_space(self, signature: Signature, target: Any) -> Iterator[PerformanceConfig]:
         """The valid configs that are worth timing."""
 
-    def next_config(self, signature: Signature, target: Target, config: PerformanceConfig) -> PerformanceConfig | None:
+    def next_config(self, signature: Signature, target: Any, config: PerformanceConfig) -> PerformanceConfig | None:
         """The one after `config` in the search space. The last has none, nor has one that is outside it."""
         space = self.search_space(signature, target)
         return next(space, None) if config in space else None
@@ -92,5 +93,5 @@ class Solver(abc.ABC):
         except (TypeError, ValueError):
             raise FormatError(f"{text!r} is not a config of the solver {self.name}") from None
 
-    def get_solution(self, signature: Signature, target: Target, config: PerformanceConfig) -> Solution:
+    def get_solution(self, signature: Signature, target: Any, config: PerformanceConfig) -> Solution:
         return Solution(self.generator, signature, target, construct_build_options(config))

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from niello.errors import ArgumentError, UnknownDeviceError
 from niello.ir.dtypes import Array, DType
 from niello.runtime.plan import Job, Stage
-from niello.runtime.target import Target
+from niello.runtime.target import AnyTarget
 
 
 class Program(Protocol):
@@ -29,7 +29,7 @@ class Device(Protocol):
     """
 
     @property
-    def target(self) -> Target | None: ...
+    def target(self) -> AnyTarget | None: ...
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> Any:
         """A buffer with any contents."""
@@ -55,13 +55,19 @@ def _cpu(threads: int | None) -> Device:
     return CpuDevice(threads)
 
 
+def _gpu(threads: int | None) -> Device:
+    from niello.runtime.devices.gpu.device import GpuDevice
+
+    return GpuDevice()
+
+
 def _reference(threads: int | None) -> Device:
     from niello.runtime.devices.reference import ReferenceDevice
 
     return ReferenceDevice()
 
 
-_FACTORIES: dict[str, Callable[[int | None], Device]] = {"cpu": _cpu, "reference": _reference}
+_FACTORIES: dict[str, Callable[[int | None], Device]] = {"cpu": _cpu, "gpu": _gpu, "reference": _reference}
 _BUILT_IN = frozenset(_FACTORIES)
 
 

@@ -86,7 +86,7 @@ class TableTemplate:
     def _load(self, kernel: Kernel, names: tuple[str, ...]) -> tuple[int, Dim, Dim, Dim]:
         """The kernel's address, and its items, work and scratch in the plan's sizes."""
         if (kernel, names) not in self._kernels:
-            assert isinstance(kernel, ConcreteKernel)
+            assert isinstance(kernel, ConcreteKernel) and isinstance(kernel.target, target.Target)
             if missing := kernel.target.missing_on(target.host()):
                 raise DeviceError(
                     f"this machine cannot run code for {kernel.target.name}: it lacks {' '.join(missing)}"

@@ -1,0 +1,111 @@
+"""Generates any nest for the GPU, with a thread for each element."""
+
+from __future__ import annotations
+
+import functools
+
+from niello.compiler import hoisting, nest
+from niello.compiler.codegen import registers
+from niello.compiler.codegen.control import Local, each, when
+from niello.compiler.codegen.gpu import memory
+from niello.compiler.codegen.gpu.frame import Kernel, Shaders
+from niello.compiler.hoisting import RUN
+from niello.compiler.lowering import Lowering
+from niello.ir import dims, scalar, terms
+from niello.ir.dims import Shape, Variable
+from niello.ir.dtypes import INT32
+from niello.ir.node import Node
+from niello.ir.primitives import Scan, Scatter
+from niello.ir.signature import Signature
+from niello.ir.terms import Term
+from niello.runtime.target import GpuTarget
+
+
+def generate(signature: Signature, target: GpuTarget) -> Shaders:
+    kernel, lowered, root = Kernel(signature, target), nest.lower(signature, keeps_rows=False), signature.outputs[0]
+    if isinstance(root.op, Scan):
+        _scan(kernel, root, root.op)
+    elif isinstance(root.op, Scatter) and lowered.ordered:
+        _colliding_scatter(kernel, root, root.op)
+    else:
+        run_nests(kernel, hoisting.split(lowered, signature.sizes))
+    return kernel.finish()
+
+
+def run_nests(kernel: Kernel, split: hoisting.Split) -> None:
+    for name, (dtype, count) in split.temporaries.items():
+        kernel.temporary(name, dtype, count)
+    for part in split.nests:
+        with kernel.over(part.loops) as shader:
+            shader.scope.run(part.body)
+
+
+def _scan(kernel: Kernel, root: Node, op: Scan) -> None:
+    """A thread scans one run of a line. Where there are several, their totals are found and scanned first."""
+    lowering, length = Lowering(kernel.signature), root.shape[op.axis]
+    before, after = root.shape[: op.axis], root.shape[op.axis + 1 :]
+    outer, inner, step, run = map(
+        lowering.fresh.one, (dims.product(before), dims.product(after), length, dims.ceil_div(length, RUN))
+    )
+    index = (*dims.unflatten(outer, before), step, *dims.unflatten(inner, after))
+    element, place = lowering(root.inputs[0], index), dims.flatten(index, root.shape)
+    total_place = dims.flatten((outer, run, inner), (outer.extent, run.extent, inner.extent))
+    identity = op.function.start(root.dtype)
+
+    def scan_runs(is_final: bool, has_totals: bool) -> None:
+        with kernel.over([outer, run, inner]) as shader:
+            scope, total = shader.scope, Local(registers.constant(identity, root.dtype))
+            first = scope.index(run) * RUN
+            if is_final and has_totals:
+                with when(first > 0):
+                    total.set(shader.buffer("totals")[scope.bind().index(total_place - inner.extent)])
+            for at in scope.steps(step, registers.SCALAR, (first, (first + RUN).min(shader.size(length)))):
+                total.set(total.get().call(op.function, at.value(element)))
+                if is_final:
+                    shader.buffer("out0")[at.index(place)] = total.get()
+            if not is_final:
+                shader.buffer("totals")[scope.index(total_place)] = total.get()
+
+    if has_totals := not dims.at_most(length, RUN):
+        kernel.temporary("totals", root.dtype, outer.extent * run.extent * inner.extent)
+        scan_runs(False, has_totals)
+        with kernel.over([outer, inner]) as shader:
+            totals, total = shader.buffer("totals"), Local(registers.constant(identity, root.dtype))
+            for number in each(0, shader.size(run.extent)):
+                at = shader.scope.bind({run: number}).index(total_place)
+                total.set(total.get().call(op.function, totals[at]))
+                totals[at] = total.get()
+    scan_runs(True, has_totals)
+
+
+def _colliding_scatter(kernel: Kernel, root: Node, op: Scatter) -> None:
+    """Updates that combine do so atomically. Of those that do not, the last to name each element is found first."""
+    lowering, (_, updates, *indices) = Lowering(kernel.signature), root.inputs
+    index = lowering.variables(updates.shape)
+    variables, update = [x for x in index if isinstance(x, Variable)], lowering(updates, index)
+
+    def after(at: Shape) -> Term:
+        """One more than the offset, since an index that is out of range gives 0."""
+        return terms.convert(terms.position(dims.flatten(at, root.shape) + 1), INT32)
+
+    lookup = lowering.lookup(root, [lowering(along, index) for along in indices], root.shape, after)
+    if op.combine is None:
+        kernel.temporary("latest", memory.cell(INT32), root.size)
+    for phase in ("combine",) if op.combine else ("clear", "claim", "write"):
+        with kernel.over(variables) as shader, when((place := shader.scope.value(lookup) - 1) >= 0):
+            output, number = shader.buffer("out0"), shader.position.to(memory.cell(INT32))
+            if function := op.combine:
+                value = shader.scope.value(update)
+                if memory.has_atomic(function, root.dtype):
+                    output.fetch(function, place, value)
+                else:
+                    output.combine(
+                        place, value, functools.partial(registers.apply, function), function.start(root.dtype)
+                    )
+            elif phase == "clear":
+                shader.buffer("latest")[place] = 0
+            elif phase == "claim":
+                shader.buffer("latest").fetch(scalar.MAX, place, number)
+            else:
+                with when(shader.buffer("latest")[place].equals(number)):
+                    output[place] = shader.scope.value(update)

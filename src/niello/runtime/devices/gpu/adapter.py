@@ -1,0 +1,127 @@
+"""Finds the GPU. A process has one connection to it, which all its models and contexts share."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from niello import settings
+from niello.errors import DeviceError
+from niello.runtime.devices.gpu.abi import Fault
+from niello.runtime.devices.gpu.buffers import Pool
+from niello.runtime.target import GpuTarget
+
+_PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
+_FEATURES = {"int64": "shader-int64", "float64": "shader-f64", "int64 atomics": "shader-int64-atomic-all-ops"}
+_TIMESTAMPS = "timestamp-query"
+_LAVAPIPE_LOOP_LIMIT = 65_535
+
+
+class Connection:
+    def __init__(self, adapter: Any) -> None:
+        self.target = describe(adapter)
+        self.has_timestamps = _TIMESTAMPS in adapter.features
+        self.lost: str | None = None  # Why it can no longer be used.
+        self._lock = threading.RLock()
+        features = [name for name in (*_FEATURES.values(), _TIMESTAMPS) if name in adapter.features]
+        with self.use():
+            self.device = adapter.request_device_sync(required_features=features, required_limits=adapter.limits)
+            self.limits, self.queue = self.device.limits, self.device.queue
+            self.pool = Pool(self.device, self.target.buffer_bytes)
+            self.faults = self.pool.take(4 * Fault.END)
+        self.pipelines: dict[object, Any] = {}
+
+    @contextlib.contextmanager
+    def use(self) -> Iterator[None]:
+        """Every call into wgpu is made inside this."""
+        import wgpu
+
+        if self.lost:
+            raise DeviceError(self.lost)
+        with self._lock:
+            try:
+                yield
+            except (wgpu.GPUError, RuntimeError) as error:
+                if isinstance(error, DeviceError):
+                    raise
+                cause = " ".join(str(error).split())
+                if "lost" in cause.lower():
+                    self.lost = f"the GPU {self.target.name} was lost, with all that was on it; load the model again"
+                raise DeviceError(self.lost or f"the GPU {self.target.name} failed: {cause}") from error
+
+
+def describe(adapter: Any) -> GpuTarget:
+    info, limits = adapter.info, adapter.limits
+    return GpuTarget(
+        name=f"{info['device']} on {info['backend_type']}",
+        features=tuple(name for name, feature in _FEATURES.items() if feature in adapter.features),
+        threads=min(limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]),
+        shared_bytes=limits["max-compute-workgroup-storage-size"],
+        bindings=min(limits["max-storage-buffers-per-shader-stage"], limits["max-bindings-per-bind-group"]),
+        buffer_bytes=min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 2**32 - 4),
+        loop_limit=_LAVAPIPE_LOOP_LIMIT if "llvmpipe" in info["device"] else 0,
+        is_software=info["adapter_type"] == "CPU",
+    )
+
+
+def choose(adapters: list[Any], wanted: str | None) -> Any:
+    """Real hardware before software. OpenGL lacks too much."""
+    usable = [adapter for adapter in adapters if adapter.info["backend_type"] in ("Vulkan", "Metal", "D3D12")]
+    if not usable:
+        raise DeviceError("there is no GPU with a Vulkan, Metal or Direct3D 12 driver")
+    names = {adapter: describe(adapter).name for adapter in usable}
+    matching = [adapter for adapter in usable if (wanted or "").lower() in names[adapter].lower()]
+    if not matching:
+        raise DeviceError(f"NIELLO_GPU={wanted!r} matches no adapter; there are {', '.join(map(repr, names.values()))}")
+    ranks = {kind: rank for rank, kind in enumerate(_PREFERENCE)}
+    # With its default shader compiler, Direct3D has no int64.
+    return min(matching, key=lambda x: (ranks.get(x.info["adapter_type"], 3), x.info["backend_type"] == "D3D12"))
+
+
+_lock = threading.Lock()
+_connection: Connection | None = None
+_is_forked = False
+_FORKED = 'the GPU cannot be used in a process forked after it was opened; start processes with the "spawn" method'
+
+
+def connect() -> Connection:
+    """The process's connection, or a new one if that was lost."""
+    global _connection
+    if _is_forked:
+        raise DeviceError(_FORKED)
+    with _lock:
+        if _connection is None or _connection.lost:
+            _connection = Connection(choose(_adapters(), settings.gpu()))
+            if _connection.target.is_software:
+                message = f"{_connection.target.name} is a software adapter: it runs on the CPU, and slowly"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return _connection
+
+
+def _adapters() -> list[Any]:
+    try:
+        import wgpu
+        from wgpu.backends.wgpu_native.extras import set_instance_extras
+    except ImportError as error:
+        raise DeviceError("the GPU device needs wgpu: pip install 'niello[gpu]'") from error
+    if "XDG_RUNTIME_DIR" not in os.environ:
+        os.environ.setdefault("NODEVICE_SELECT", "1")  # Mesa would look for a display, and print errors.
+    with contextlib.suppress(RuntimeError):  # wgpu is in use already.
+        set_instance_extras(backends=["Primary"])
+    return list(wgpu.gpu.enumerate_adapters_sync())
+
+
+def _disown() -> None:
+    """The driver's threads are gone in a forked child, so any call would hang, even one that frees something."""
+    global _is_forked
+    if _connection:
+        _is_forked, _connection.lost = True, _FORKED
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(_connection))
+
+
+os.register_at_fork(after_in_child=_disown)
