@@ -44,6 +44,7 @@ class ModuleModel(Model):
         self._placement, self._text = (device, None), text
         self._target, compiled = target.current(), None
         if device == "cpu" and (code := stored and stored.code()) and code[0].suits(self._target):
+            assert isinstance(code[0], target.Target)
             self._target, compiled = code[0], modules.restore(code[1])
         schedule = "" if device == "reference" else None
         self._function = Function(modules.Request(text, filename, None, schedule, None, self._target), compiled)

@@ -28,6 +28,8 @@ class Pool:
         self._serials = itertools.count()
         self._spare: defaultdict[int, list[Block]] = defaultdict(list)
         self._spare_bytes = 0
+        # The garbage collector would finalise a handle together with a buffer that was its only owner.
+        self._handles: dict[int, Any] = {}
         self.returned: deque[Block] = deque()  # Finalisers append to it, on any thread and at any time.
 
     def take(self, count: int) -> Block:
@@ -52,11 +54,12 @@ class Pool:
         except wgpu.GPUOutOfMemoryError:
             self._free_spare()
             handle = self._device.create_buffer(size=size, usage=usage)
-        return Block(next(self._serials), size, handle)
+        self._handles[serial := next(self._serials)] = handle
+        return Block(serial, size, handle)
 
     def _free_spare(self) -> None:
         for block in itertools.chain.from_iterable(self._spare.values()):
-            block.handle.destroy()  # A bind group may still refer to it.
+            self._handles.pop(block.serial).destroy()  # A bind group may still refer to it.
         self._spare.clear()
         self._spare_bytes = 0
 
