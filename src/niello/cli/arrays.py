@@ -62,13 +62,10 @@ def make_up(inputs: Sequence[TensorInfo], given: Mapping[str, tuple[int, ...]]) 
 
 def write(path: Path, arrays: Mapping[str, Array]) -> None:
     """As `np.savez` would, but with any name for an array, and leaving an older file whole if writing fails."""
-    try:
-        with files.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
-    except OSError as error:
-        raise ArgumentError(f"cannot write {path}: {error.strerror}") from None
+    with files.saving(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 def _read(path: Path) -> dict[str, Array]:

@@ -169,8 +169,5 @@ def _write_csv(path: Path, names: np.ndarray, values: np.ndarray, verbatim: bool
     text = io.StringIO()
     text.write("vertex,value\n")
     csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).writerows(zip(cells(names), cells(values)))
-    try:
-        with files.replacing(path) as file:
-            file.write(text.getvalue().encode())
-    except OSError as error:
-        raise ArgumentError(f"cannot write {path}: {error.strerror}") from None
+    with files.saving(path) as file:
+        file.write(text.getvalue().encode())

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from niello.engine.weights import Store, read_tensor
-from niello.errors import ArgumentError, FormatError, NielloError, WriteError
+from niello.errors import ArgumentError, FormatError, NielloError
 from niello.ir.dtypes import Array
 from niello.ir.graph import Graph
 from niello.runtime import archive, cache, container, files
@@ -64,11 +64,8 @@ def pieces(
 def write(path: str | os.PathLike[str], buffers: Sequence[Any]) -> None:
     if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
         raise ArgumentError(f"a model is saved to a path, not to {path!r:.80}")
-    try:
-        with files.replacing(Path(os.path.expanduser(os.fsdecode(path))), is_durable=True) as file:
-            file.writelines(buffers)
-    except OSError as error:
-        raise WriteError(f"cannot write {os.fsdecode(path)}: {error.strerror or error}") from error
+    with files.saving(path, is_durable=True) as file:
+        file.writelines(buffers)
 
 
 class SavedModel:

@@ -8,16 +8,20 @@ import itertools
 import os
 import zlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from niello.errors import ArgumentError
 from niello.runtime import files
 
 _WIDEST_OPS = 72
 _MOST_LEAVES = 4
-_HUES = {"matmul": 215, "conv": 192, "winograd": 265, "attention": 325, "reduction": 165, "elementwise": 38}
-_HUES |= {"depthwise": 130, "push": 24, "pull": 205, "sweep": 150, "general": 95}
+_HUES = {
+    "matmul": 215,
+    "depthwise": 130,
+    "conv": 192,
+    "winograd": 265,
+    "attention": 325,
+}
+_HUES |= {"reduction": 165, "elementwise": 38, "push": 24, "pull": 205, "sweep": 150, "general": 95}
 
 
 class Page(abc.ABC):
@@ -43,11 +47,8 @@ def render(template: str, **values: Any) -> str:
 
 def write(path: str | os.PathLike[str], text: str) -> None:
     """An older file stays whole if this fails."""
-    try:
-        with files.replacing(Path(path)) as file:
-            file.write(text.encode(errors="backslashreplace"))
-    except OSError as error:
-        raise ArgumentError(f"cannot write {os.fspath(path)}: {error.strerror}") from None
+    with files.saving(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
 
 
 def printable(text: str) -> str:

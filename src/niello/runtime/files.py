@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from niello.errors import WriteError
+
 DRAFT_PREFIX = ".niello-draft-"
 
 
@@ -34,3 +36,13 @@ def replacing(path: Path, is_durable: bool = False) -> Iterator[BinaryIO]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+@contextmanager
+def saving(path: str | os.PathLike[str], is_durable: bool = False) -> Iterator[BinaryIO]:
+    """`replacing` for a file that the user asked for."""
+    try:
+        with replacing(Path(os.path.expanduser(os.fsdecode(path))), is_durable) as file:
+            yield file
+    except OSError as error:
+        raise WriteError(f"cannot write {os.fsdecode(path)}: {error.strerror or error}") from error
