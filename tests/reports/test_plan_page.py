@@ -112,6 +112,14 @@ def test_the_command_writes_a_page_for_an_mlir_module(visit, tmp_path):
     assert "linalg.exp" in find("#listing")[0].text
 
 
+def test_a_shared_view_does_not_list_an_operator_twice():
+    nodes = [node("MatMul", f"x {w}", f"x{w}", name=f"times {w}") for w in "ab"]
+    nodes += [node("Div", f"x{w} two", f"y{w}", name=f"halve {w}") for w in "ab"]
+    constants = {"a": floats(32, 32), "b": floats(32, 32) + 1, "two": np.float32(2)}
+    model = niello.load(model_of(nodes, {"x": floats(2, 8, 32)}, constants, "ya yb"))
+    assert sorted(x.ops for x in model.explain().kernels) == [("times a", "halve a"), ("times b", "halve b")]
+
+
 def test_work_is_counted_from_shapes():
     product = niello.load(residual()).signatures[0]
     assert dims.evaluate(sum(map(roofline.product_flops, product.nodes)), {"n0": 5}) == 2 * 5 * 32 * 32

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from niello.compiler.passes.rewrite import rewrite
 from niello.compiler.passes.stages import assign_stages, unify_measures
 from niello.ir.graph import Graph, in_order
 from niello.ir.node import MERGED_LABELS, Node
-from niello.ir.primitives import Input
+from niello.ir.primitives import Input, View
 from niello.ir.signature import Signature
 from niello.ir.specs import TensorSpec
 from niello.runtime.kernel import Kernel, ReferenceKernel
@@ -58,7 +58,7 @@ class _Fused(NamedTuple):
     signature: Signature
     inputs: list[Node]
     sizes: tuple[str, ...]
-    ops: tuple[str, ...]
+    nodes: list[Node]
 
 
 def _extract(group: Group, updates: Sequence[tuple[Node, Node]] = ()) -> _Fused:
@@ -67,10 +67,13 @@ def _extract(group: Group, updates: Sequence[tuple[Node, Node]] = ()) -> _Fused:
     inputs = [node for node in order if node in group.inputs]
     positions = [(group.outputs.index(node), inputs.index(base)) for node, base in updates]
     signature, sizes = Signature.extract(inputs, group.outputs, positions)
-    labels = (node.label for node in order if node.label and node.inputs and node not in group.inputs)
-    # An operation is listed where it ends, since one may begin early, as by broadcasting its bias.
-    ops = dict.fromkeys(reversed([name for label in labels for name in label.split(MERGED_LABELS)]))
-    return _Fused(signature, inputs, sizes, tuple(reversed(ops)))
+    return _Fused(signature, inputs, sizes, [node for node in order if node.inputs and node not in group.inputs])
+
+
+def _operations(nodes: Sequence[Node], computing: Container[str]) -> tuple[str, ...]:
+    """The user's names. The views of an operation that is `computing` do not count, since they move and are shared."""
+    own = [node for node in nodes if not isinstance(node.op, View) or node.label not in computing] or nodes
+    return tuple(dict.fromkeys(name for node in own for name in node.label.split(MERGED_LABELS) if name))
 
 
 def _whole_stages(graph: Graph) -> list[Group]:
@@ -100,7 +103,9 @@ def _assemble(
     memory = MemoryPlan(graph, groups, updates, count)
     steps: list[list[Step]] = [[] for _ in range(count)]
     first_writes: dict[int, int] = {}
-    for group, (signature, inputs, sizes, ops), kernel in zip(groups, fused, chosen):
+    computing = {node.label for node in graph.nodes if node.inputs and not isinstance(node.op, View)}
+    for group, (signature, inputs, sizes, nodes), kernel in zip(groups, fused, chosen):
+        ops = _operations(nodes, computing)
         places = tuple(map(memory.place, (*inputs, *group.outputs)))
         steps[group.stage].append(Step(kernel, places, sizes, ops, tuple(node.label for node in signature.checks)))
         for place in places[len(inputs) :]:
