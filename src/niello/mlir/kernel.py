@@ -23,7 +23,7 @@ from niello.mlir import binding
 from niello.mlir.arguments import memref_descriptor, packed_arguments
 from niello.runtime import target, trace
 from niello.runtime.devices.cpu import loader
-from niello.runtime.kernel import Kernel, RunResult, StreamConfig
+from niello.runtime.kernel import Kernel, StreamConfig
 from niello.runtime.plan import Step
 from niello.runtime.target import Target
 
@@ -69,22 +69,16 @@ class ModuleKernel(Kernel):
     def device_name(self) -> str:
         return "cpu"
 
-    def run(
-        self,
-        args: Sequence[int],
-        inputs: Sequence[Array],
-        outputs: Sequence[Array],
-        stream_config: StreamConfig | None = None,
-    ) -> RunResult:
-        stream = stream_config or StreamConfig()
-        self._check(args, inputs, outputs)
+    def _time(
+        self, args: Sequence[int], inputs: Sequence[Array], outputs: Sequence[Array], stream: StreamConfig, runs: int
+    ) -> list[float]:
         times = []
-        for _ in range(stream.warmup + max(stream.repeats, 1)):
+        for _ in range(runs):
             results, seconds = self.call(inputs)
             times.append(seconds)
         for output, result in zip(outputs, results):
             output[...] = result
-        return RunResult(min(times[stream.warmup :]))
+        return times
 
     def call(self, arrays: Sequence[Array]) -> tuple[list[Any], float]:
         """The function's results and its time, for arrays of the right types."""

@@ -53,32 +53,37 @@ class Kernel(abc.ABC):
         stream_config: StreamConfig | None = None,
     ) -> RunResult:
         """Fill `outputs`. `args` are the signature's free sizes. An output that overwrites an input is that input."""
+        stream = stream_config or StreamConfig()
+        for others in (inputs, *stream.rotation):
+            self._check(args, others, outputs)
+        seconds = self._time(args, inputs, outputs, stream, stream.warmup + max(stream.repeats, 1))
+        return RunResult(min(seconds[stream.warmup :]))
+
+    def _time(
+        self, args: Sequence[int], inputs: Sequence[Array], outputs: Sequence[Array], stream: StreamConfig, runs: int
+    ) -> list[float]:
         from niello.runtime import devices  # The devices are built on this module.
 
-        stream = stream_config or StreamConfig()
-        arrays = [*inputs, *outputs]
-        sizes = self._check(args, inputs, outputs)
+        arrays, sizes = [*inputs, *outputs], dict(zip(self.signature.sizes, args))
         device = devices.create(self.device_name, stream.threads)
         places = tuple(Place("tensor", number) for number in range(len(arrays)))
         step = Step(self, places, self.signature.sizes, (), tuple(node.label for node in self.signature.checks))
         buffers = [device.upload(array) for array in arrays]
         program = device.load(Stage((step,)), ()).bind(sizes)
-        for others in stream.rotation:
-            self._check(args, others, outputs)
         turns = [[*map(device.upload, others), *buffers[len(inputs) :]] for others in stream.rotation] or [buffers]
-        jobs = [Job(program, turns[run % len(turns)]) for run in range(stream.warmup + max(stream.repeats, 1))]
+        jobs = [Job(program, turns[run % len(turns)]) for run in range(runs)]
         seconds: list[float] = []
         device.submit(jobs, seconds)
         for array, buffer in zip(outputs, buffers[len(inputs) :]):
             if (result := device.download(buffer)) is not array:
                 array[...] = result
-        return RunResult(min(seconds[stream.warmup :]))
+        return seconds
 
     @property
     @abc.abstractmethod
     def device_name(self) -> str: ...
 
-    def _check(self, args: Sequence[int], inputs: Sequence[Array], outputs: Sequence[Array]) -> dict[str, int]:
+    def _check(self, args: Sequence[int], inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         signature = self.signature
         wanted = len(signature.sizes), len(signature.inputs), len(signature.outputs)
         if (len(args), len(inputs), len(outputs)) != wanted:
@@ -92,7 +97,6 @@ class Kernel(abc.ABC):
             raise ArgumentError("an output that overwrites an input must be the same array as that input")
         if not all(array.flags.writeable for array in outputs):
             raise ArgumentError("outputs must be writable")
-        return sizes
 
 
 @dataclass(frozen=True)

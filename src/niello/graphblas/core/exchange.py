@@ -117,18 +117,11 @@ class Imports(Collection):
 
     @classmethod
     def from_csc(
-        cls,
-        indptr: Any,
-        row_indices: Any,
-        values: Any = 1.0,
-        dtype: Any = None,
-        *,
-        nrows: Any = None,
-        ncols: Any = None,
-        name: str | None = None,
+        cls, indptr: Any, row_indices: Any, values: Any = 1.0, dtype: Any = None, *, ncols: Any = None, **options: Any
     ) -> Self:
+        """The other options are `nrows` and `name`."""
         ncols = _lines_of(_offsets_of(indptr, len(row_indices)), ncols, "ncols")
-        return cls.from_dcsc(np.arange(ncols), indptr, row_indices, values, dtype, nrows=nrows, ncols=ncols, name=name)
+        return cls.from_dcsc(np.arange(ncols), indptr, row_indices, values, dtype, ncols=ncols, **options)
 
     @classmethod
     def from_dcsr(
