@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -36,6 +37,7 @@ class Record:
 
 R = TypeVar("R", bound=Record)
 active: list[Record] = []
+_frontiers: ContextVar[dict[str, int] | None] = ContextVar("frontiers", default=None)
 
 
 @contextmanager
@@ -47,6 +49,16 @@ def recording(record: R) -> Iterator[R]:
         active.remove(record)
 
 
+@contextmanager
+def expecting(frontiers: dict[str, int]) -> Iterator[None]:
+    """Give each frontier to this thread's first push or pull in the block that runs the operation of that name."""
+    token = _frontiers.set(frontiers)
+    try:
+        yield
+    finally:
+        _frontiers.reset(token)
+
+
 def note_compiled(count: int) -> None:
     for record in active:
         record.compiled += count
@@ -54,14 +66,20 @@ def note_compiled(count: int) -> None:
 
 def note_submission(steps: Iterable[Step], seconds: Sequence[float]) -> None:
     """The steps ran one after another, and have just ended."""
-    starts, thread = (
-        itertools.accumulate(seconds, initial=time.perf_counter() - sum(seconds)),
-        threading.get_native_id(),
-    )
+    starts = itertools.accumulate(seconds, initial=time.perf_counter() - sum(seconds))
+    thread = threading.get_native_id()
     launches = [
-        Launch(step.kernel.solver, step.kernel.config, step.ops, took, start, thread, _step=step)
+        Launch(step.kernel.solver, step.kernel.config, step.ops, took, start, thread, _take_frontier(step), step)
         for step, took, start in zip(steps, seconds, starts)
     ]
     for record in active:
         record.submissions += 1
         record.launches += launches
+
+
+def _take_frontier(step: Step) -> int | None:
+    """The largest, if several products share the kernel."""
+    waiting, solver = _frontiers.get(), step.kernel.solver
+    if not waiting or not ("push" in solver or "pull" in solver):
+        return None
+    return max([waiting.pop(name) for name in step.ops if name in waiting], default=None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -63,6 +63,26 @@ def build(statements: Sequence[Statement], inputs: Sequence[Lazy]) -> Segment:
     return segment
 
 
+def frontiers(statements: Sequence[Statement]) -> dict[str, int]:
+    """The entries of each product's vector, by the product's label. A pending vector is dense, and counts as full."""
+    found = {}
+    for (result, operands), label in zip(statements, _labels(statements)):
+        if result.operation and result.operation.product:
+            vector = operands[result.operation.product.vector]
+            found[label] = vector.shape[0] if vector.operation else vector.count
+    return found
+
+
+def _labels(statements: Sequence[Statement]) -> Iterator[str]:
+    """The operations' names. Products after the first are numbered, so that a trace can tell them apart."""
+    products = 0
+    for result, _ in statements:
+        assert result.operation is not None
+        name, is_product = result.operation.name, result.operation.product is not None
+        products += is_product
+        yield f"{name} {products}" if is_product and products > 1 else name
+
+
 class _Builder:
     def __init__(self, inputs: Sequence[Lazy], updates_in_place: bool) -> None:
         self._builder = SparseBuilder()
@@ -80,10 +100,10 @@ class _Builder:
 
     def build(self, statements: Sequence[Statement]) -> Segment:
         outcomes = []
-        for number, (result, operands) in enumerate(statements):
+        for number, ((result, operands), label) in enumerate(zip(statements, _labels(statements))):
             operation = result.operation
             assert operation is not None
-            with self._builder.labelled(operation.name):
+            with self._builder.labelled(label):
                 symbol = operation.build(*map(self._symbols.__getitem__, operands))
                 assert symbol.dtype == result.dtype, f"{operation.name} gives {symbol.dtype}, not {result.dtype}"
                 if result.holders:

@@ -129,6 +129,9 @@ class Binding:
 
         if (launch := self._launches.get(key := tuple(serials))) and not trace.active:
             launch()
+        elif trace.active:
+            with trace.expecting(segment.frontiers(statements)):
+                buffers = self._run_unprepared(inputs, spares, key)
         else:
             buffers = self._run_unprepared(inputs, spares, key)
 
