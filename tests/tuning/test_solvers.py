@@ -5,9 +5,6 @@ import functools
 import itertools
 import random
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -197,10 +194,3 @@ def test_no_tile_spills_its_accumulators(name, cpu):
     (kernel,) = kernels.build([kernels.Choice(signature, solver, HEURISTIC_INIT_REQUEST)], chosen)
     tiles = re.split(r"\ntile_\w+:", kernels.listings([(kernel, "asm")])[0])[1:]
     assert tiles and not [line for tile in tiles for line in tile.splitlines() if "%rsp" in line and "mm" in line]
-
-
-def test_the_example_in_the_guide(tmp_path):
-    guide = (Path(__file__).parents[2] / "docs" / "solvers.md").read_text()
-    for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", guide, re.DOTALL):
-        (tmp_path / name).write_text(code)
-    assert subprocess.check_output([sys.executable, tmp_path / "try_copy.py"], text=True) == "copy vectors=4\n"

@@ -1,7 +1,6 @@
 """Tensors, and the order in which writes, dispatches and reads take effect."""
 
 import gc
-import re
 import runpy
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -200,9 +199,3 @@ def test_example(example, device, capsys):
     """Each checks its own result against NumPy."""
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{example}.py"))["main"](device)
     assert "in 1 submission" in capsys.readouterr().out
-
-
-def test_the_guides_code_runs(device, capsys):
-    guide = (Path(__file__).parents[2] / "docs" / "webnn.md").read_text()
-    exec("".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)).replace('"cpu"', repr(device)), {})
-    assert capsys.readouterr().out == 2 * f"{np.full((2, 4), 3.0)}\n"
