@@ -8,7 +8,18 @@ from typing import NamedTuple
 
 from niello import settings
 from niello.compiler import kernels, regions
-from niello.compiler.passes import attention, buffers, fusion, keeping, layout, messages, narrowing, simplify, sweeps
+from niello.compiler.passes import (
+    attention,
+    buffers,
+    fusion,
+    keeping,
+    layout,
+    messages,
+    narrowing,
+    projections,
+    simplify,
+    sweeps,
+)
 from niello.compiler.passes.fusion import Group
 from niello.compiler.passes.memory import MemoryPlan
 from niello.compiler.passes.rewrite import rewrite
@@ -47,7 +58,8 @@ def optimize(graph: Graph, target: AnyTarget) -> Graph:
     while unified := unify_measures(graph):
         graph = rewrite(unified, simplify.RULES)
     if target.device == "cpu" and (by_rows := messages.reduce_by_rows(graph)) is not graph:
-        graph = keeping.keep_structure(rewrite(by_rows, simplify.RULES))
+        graph = projections.project_before_aggregating(rewrite(by_rows, simplify.RULES))
+        graph = keeping.keep_structure(rewrite(graph, simplify.RULES))
     if isinstance(target, Target):  # A GPU reads its weights as they are.
         graph = rewrite(graph, layout.packing_rules(target, graph.allows_bfloat16))
     graph = buffers.separate_results(graph)

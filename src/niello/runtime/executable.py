@@ -109,15 +109,18 @@ class Call:
         executable, plan, kept = self.executable, self.executable.plan, self.executable.kept
         sources = [inputs[number] for number in plan.kept_for]
         if kept is None or kept.sizes != self.sizes or not all(map(np.array_equal, sources, kept.inputs)):
-            executable.kept, copies, rest = None, [source.copy() for source in sources], self
+            executable.kept = kept = None
+            rest = self
             for _ in range(plan.kept_stages):
                 rest = rest._run(buffers, ()) or rest
             later = (place for stage in plan.stages[plan.kept_stages :] for x in stage.steps for place in x.operands)
             read = {place.number for place in later if place.kind == "tensor"}
             written = {number for stage in plan.stages[: plan.kept_stages] for number in stage.writes}
-            kept = executable.kept = Kept(self.sizes, copies, {k: buffers[k] for k in read & written}, rest)
+            needed = {number: buffers[number] for number in read & written}
             for number in written:
                 buffers[number] = None
+            # Copied last, they take the place of what was just let go.
+            kept = executable.kept = Kept(self.sizes, [source.copy() for source in sources], needed, rest)
         for number, buffer in kept.buffers.items():
             buffers[number] = buffer
         return kept.rest

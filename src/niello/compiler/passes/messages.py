@@ -88,7 +88,7 @@ class _Rewriter:
         """One node for all the spellings of the same column: they differ in where their axes of size 1 are added."""
         if (node, length) not in self._vectors:
             op: Primitive
-            if isinstance(node.op, Reshape) and depth < _DEEPEST and _is_column(node.inputs[0], length):
+            if isinstance(node.op, Reshape) and depth < _DEEPEST:
                 return self.as_vector(node.inputs[0], length, depth + 1)
             if isinstance(node.op, Elementwise) and depth < _DEEPEST:
                 op, operands = node.op, tuple(self.as_vector(x, length, depth + 1) for x in node.inputs)
