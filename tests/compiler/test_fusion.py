@@ -115,3 +115,10 @@ def test_padding_joins_the_convolution_or_the_pool_after_it():
     constants = {"w": floats(20, 16, 3, 3), "amounts": [0, 0, 0, 2, 0, 0, 1, 1]}
     convolution, pool = launches_of(nodes, {"x": floats(2, 9, 8, 16)}, constants)
     assert "Relu3" in convolution.ops and "MaxPool4" in pool.ops
+
+
+def test_arithmetic_on_long_constants_is_done_while_compiling():
+    nodes = [node("Add", "variance epsilon", "v"), node("Sqrt", "v", "deviation"), node("Div", "x deviation")]
+    constants = {"variance": floats(3000) ** 2, "epsilon": np.float32(0.1)}
+    (launch,) = launches_of(nodes, {"x": floats(2, 3000)}, constants)
+    assert launch.ops == ("Div2",)

@@ -54,6 +54,18 @@ def test_messages_are_reduced_without_being_stored(rng, reduction, ufunc, featur
     assert [(kernel.solver, kernel.output) for kernel in wide] == [("spmm_pull", f"float32[n, {features}]")]
 
 
+@pytest.mark.parametrize(("reduction", "ufunc", "width"), [("add", np.add, 2), ("max", np.maximum, 3)])
+def test_a_narrowing_product_moves_before_a_sum_but_not_before_a_maximum(rng, reduction, ufunc, width):
+    text = f"""{HEADER} g (float[n, 3] x, int64[2, e] edges, float[e] w) => (float[n, 2] y)
+        <int64 zero = {{0}}, int64 one = {{1}}, int64[1] last = {{-1}}, float[3, 2] matrix = {{1, -2, 3, 4, -5, 6}}> {{
+        {EDGES} {weighted(reduction).replace("Relu(reduced)", "MatMul(reduced, matrix)")} }}"""
+    model, feeds = niello.load(onnx.parser.parse_model(text)), feeds_for(rng, 30, 100, 3)
+    reduced, (source, target) = np.zeros_like(feeds["x"]), feeds["edges"]
+    ufunc.at(reduced, target, feeds["x"][source] * feeds["w"][:, None])
+    np.testing.assert_allclose(model.run(feeds)["y"], reduced @ [[1, -2], [3, 4], [-5, 6]], rtol=1e-5, atol=1e-5)
+    assert [x.output for x in model.explain().kernels if x.solver == "spmm_pull"] == [f"float32[n, {width}]"]
+
+
 def test_a_pattern_is_kept_while_the_edges_are_the_same_and_never_served_stale(rng):
     model, feeds = load(weighted("add")), feeds_for(rng, 40, 300, 8)
 

@@ -15,6 +15,10 @@ LAYERS = {
     "sage": lambda: nn.SAGEConv(5, 7),
     "sage_max": lambda: nn.SAGEConv(5, 7, aggr="max"),
     "gat": lambda: nn.GATConv(5, 7, heads=3),
+    "gat_heads_in_groups": lambda: nn.GATConv(5, 24, heads=6, concat=False),
+    "gat_one_head": lambda: nn.GATConv(5, 20),
+    "sage_narrowing": lambda: nn.SAGEConv(5, 3),
+    "gin_narrowing": lambda: nn.GINConv(torch.nn.Linear(5, 2), eps=0.25),
     "gin": lambda: nn.GINConv(torch.nn.Sequential(torch.nn.Linear(5, 7), torch.nn.ReLU()), eps=0.25),
 }
 

@@ -147,6 +147,10 @@ class Scope:
             self._known[term] = self._emit(term)
         return self._known[term]
 
+    def assume(self, term: Term, value: Reg) -> None:
+        """From here on, `value` stands for the term."""
+        self._known[term] = value
+
     def index(self, dim: Dim, first_lane: bool = False) -> Reg:
         if isinstance(dim, int):
             return constant(dim)

@@ -10,6 +10,7 @@ from niello.compiler.codegen import frame
 from niello.compiler.codegen.control import each
 from niello.compiler.codegen.emitter import Scope, Span
 from niello.compiler.codegen.frame import Generated
+from niello.compiler.codegen.heads import Heads
 from niello.compiler.codegen.registers import SCALAR, Reg
 from niello.compiler.nest import Nest
 from niello.compiler.solvers.nests import NestConfig
@@ -59,7 +60,9 @@ def _generate(signature: Signature, lowered: Nest, width: int, block: int, confi
     everything = terms.walk(*lowered.body)
     variables = lowered.loops
     last = variables[-1] if variables and _steps_along_last_loop(lowered) else None
-    shared = list(itertools.takewhile(lambda x: x not in lowered.ordered and x is not last, variables))
+    heads = Heads.find(lowered, width) if last else None
+    first_inner = heads.head if heads else last
+    shared = list(itertools.takewhile(lambda x: x not in lowered.ordered and x is not first_inner, variables))
     inner = variables[len(shared) :]
     # A long last loop is cut into work items too, unless each piece would repeat a reduction.
     repeats_work = last and shared and any(isinstance(x, Fold | Row) and last.name not in x.free for x in everything)
@@ -71,6 +74,9 @@ def _generate(signature: Signature, lowered: Nest, width: int, block: int, confi
     rows = {row.buffer: (row.dtype, row.variable.extent) for row in everything if isinstance(row, Row)}
     with frame.kernel(signature, rows, width) as kernel:
         for scope in _work_items(kernel.scope, shared, kernel.begin, kernel.end, lowered):
+            if heads:
+                heads.emit(scope, lowered.body)
+                continue
             span = None
             if blocks and last:
                 start = scope.index(blocks) * block

@@ -193,6 +193,9 @@ class Reg(Operators):
     def first_lane(self) -> Reg:
         return Reg(vector.extract(self.value, [], [0]), self.dtype) if self.width else self
 
+    def lane(self, number: Reg) -> Reg:
+        return Reg(llvm.extractelement(self.value, number.value), self.dtype)
+
     def reduce(self, op: ScalarOp) -> Reg:
         """Combine the lanes pairwise."""
         if self.width <= 1:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from niello.compiler.codegen import machine, registers
 from niello.compiler.codegen.control import Local, each, repeat, when
 from niello.compiler.codegen.registers import Reg, constant, word
 from niello.ir import terms
+from niello.ir.dtypes import FLOAT32
 from niello.ir.primitives import Bitcast, Cast, Constant, Map, Monoid
 from niello.ir.signature import Signature
-from niello.ir.terms import Bisect, Load, Lookup, Segment, Term
+from niello.ir.terms import Apply, Bisect, Convert, Load, Lookup, Segment, Term
 from niello.runtime.plan import ALIGNMENT
 
 if TYPE_CHECKING:
     from niello.compiler.codegen.emitter import Scope
 
 _LANES = 4
+_COSTLY_LANES = 8
+_WORTH_LANES = range(16, 100)  # Costs: `exp` and its kin, but not what calls libm for each lane.
 _ENTRIES_AHEAD = 10
 _STREAM_AHEAD = 256
 
@@ -56,11 +59,12 @@ def reduce(scope: Scope, segment: Segment) -> Reg:
     monoid, total = segment.monoid, Local(identity(segment.monoid, scope.width_of(segment)))
     begin, end = (_bound(scope, bound) for bound in (segment.begin, segment.end))
     if scope.width_of(segment) or (monoid.terminal is None and not monoid.takes_any):
-        if not scope.width_of(segment) and machine.current().has_vectors:
+        has_vectors = machine.current().has_vectors
+        costly = [part for part in scalar_parts(scope, segment, segment.body) if has_vectors and _is_costly(part)]
+        if has_vectors and not scope.width_of(segment) and not costly:
             begin = _reduce_in_lanes(scope, segment, begin, end, total)
-        for entry in each(begin, end):
-            _prefetch_features(scope, segment, entry)
-            inner = scope.bind({segment.variable: entry})
+        for entry, inner in _entries(scope, segment, begin, end, costly):
+            prefetch_features(scope, segment, entry, segment.body)
             accumulate(total, monoid, inner.value(segment.body), inner.value(segment.keep))
         return total.get()
     position = Local(begin)
@@ -78,6 +82,48 @@ def reduce(scope: Scope, segment: Segment) -> Reg:
     return total.get()
 
 
+def _entries(scope: Scope, segment: Segment, begin: Reg, end: Reg, costly: list[Term]) -> Iterator[tuple[Reg, Scope]]:
+    """Each entry with its scope. The `costly` scalars, such as attention weights, are computed for several at once."""
+    if not costly:
+        yield from ((entry, scope.bind({segment.variable: entry})) for entry in each(begin, end))
+        return
+    for first in each(begin, end, _COSTLY_LANES):
+        scopes = [scope.bind({segment.variable: (first + lane).min(end - 1)}) for lane in range(_COSTLY_LANES)]
+        side_by_side = scope.bind()
+        for leaf in {leaf: None for term in costly for leaf in _leaves(term)}:
+            if segment.variable.name in leaf.free:
+                side_by_side.assume(leaf, registers.pack([each_scope.value(leaf) for each_scope in scopes]))
+        vectors = {term: side_by_side.value(term) for term in costly}
+        for entry in each(first, (first + _COSTLY_LANES).min(end)):
+            inner = scope.bind({segment.variable: entry})
+            for term, lanes in vectors.items():
+                inner.assume(term, lanes.lane(entry - first))
+            yield entry, inner
+
+
+def scalar_parts(scope: Scope, segment: Segment, term: Term) -> list[Term]:
+    """The largest pieces of arithmetic in `term` that differ between entries, but not between lanes."""
+    if not isinstance(term, Apply | Convert) or segment.variable.name not in term.free:
+        return []
+    if not scope.width_of(term):
+        return [term]
+    return list({part: None for child in term.children for part in scalar_parts(scope, segment, child)})
+
+
+def _is_costly(term: Term) -> bool:
+    return any(isinstance(x, Apply) and x.op.cost in _WORTH_LANES and x.dtype == FLOAT32 for x in terms.walk(term))
+
+
+def _leaves(term: Term) -> list[Term]:
+    """What the arithmetic at the top of `term` starts from."""
+    pending, seen = [term], {term: None}
+    while pending:
+        if isinstance(current := pending.pop(), Apply | Convert):
+            pending += (new := [child for child in current.children if child not in seen])
+            seen |= dict.fromkeys(new)
+    return [x for x in seen if not isinstance(x, Apply | Convert)]
+
+
 def prefetch_entries(scope: Scope, segment: Segment, entry: Reg) -> None:
     """Ask for what is stored at an entry, which need not exist."""
     at_entry = scope.bind({segment.variable: entry})
@@ -91,9 +137,9 @@ def _bound(scope: Scope, term: Term) -> Reg:
     return value.to(machine.current().word)
 
 
-def _prefetch_features(scope: Scope, segment: Segment, entry: Reg) -> None:
+def prefetch_features(scope: Scope, segment: Segment, entry: Reg, *readers: Term) -> None:
     """Each entry names a row of features somewhere in memory, so those of a later entry are asked for now."""
-    for term in terms.walk(segment.body):
+    for term in terms.walk(*readers):
         match term:
             case Lookup(dtype, variable, position, Load() as load) if segment.variable.name in position.free:
                 if scope.width_of(load) and not scope.width_of(position) and not _looks_up(position):

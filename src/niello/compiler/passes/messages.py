@@ -130,7 +130,7 @@ class _Sorted:
         length, op, builder = node.shape[0], node.op, self._order.builder
         if (isinstance(op, Broadcast) and node.inputs[0].shape[0] == 1) or (isinstance(op, Iota) and op.axis):
             return node
-        if _is_column(node, length) and (node.rank == 1 or node.dtype.kind != "f"):
+        if _is_column(node, length) and (node.rank == 1 or node.dtype.kind in "iu"):
             vector = Value(builder, self._rewriter.as_vector(node, length))
             is_row = vector.node is self._destinations.node
             result = self._rows if is_row else vector.then(Gather("impossible"), self._order)

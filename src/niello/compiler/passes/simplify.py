@@ -54,6 +54,17 @@ def fold_constants(node: Node) -> Node | None:
     return None if isinstance(node.op, Broadcast | Iota) and node.size != 0 else folding.fold(node)
 
 
+def fold_map_of_constant(node: Node) -> Node | None:
+    """Beside a whole constant, an operand that is a broadcast one does not make the result any larger."""
+    if not isinstance(node.op, Map) or not any(isinstance(x.op, Constant) for x in node.inputs):
+        return None
+    arrays = [folding.known_values(x.inputs[0] if isinstance(x.op, Broadcast) else x) for x in node.inputs]
+    known = [array for array in arrays if array is not None and array.dtype != object]
+    if len(known) < len(arrays):
+        return None
+    return folding.fold(node.with_inputs([folding.constant(array) for array in np.broadcast_arrays(*known)]))
+
+
 def splat_uniform_constant(node: Node) -> Node | None:
     """One number is written into the kernel, where a tensor of them would be an operand."""
     match node.op:
@@ -169,6 +180,7 @@ RULES: list[Rule] = [
     drop_identity,
     splat_uniform_constant,
     fold_constants,
+    fold_map_of_constant,
     merge_views,
     merge_casts,
     merge_padding,
