@@ -1,5 +1,7 @@
 """Random numbers, and the operators that sort."""
 
+import pickle
+
 import numpy as np
 import pytest
 from onnx_models import (
@@ -16,6 +18,8 @@ from onnx_models import (
     run,
 )
 from scipy import stats
+
+import niello
 
 MANY = {"x": np.zeros((100, 200), np.float32)}
 
@@ -37,23 +41,34 @@ def test_random_numbers_follow_their_distribution_and_their_seed(op_type, attrib
 
 @on_each_device
 def test_each_node_and_each_round_draws_its_own_numbers(device):
-    nodes = [node("RandomUniform", "", name, shape=[5]) for name in "ab"] + [node("Identity", "on", "again")]
+    nodes = [node("RandomUniform", "", name, shape=[5], dtype=11) for name in "ab"] + [node("Identity", "on", "again")]
     body = graph_of(nodes, {"i": np.array(0), "on": np.array(True)}, outputs="again a b")
     model = model_of([node("Loop", "rounds _", "y z", body=body)], {"rounds": np.array(4)})
     assert np.unique(run(model, {"rounds": np.array(4)}, device)).size == 40
 
 
+@on_each_device
+def test_only_a_seed_makes_runs_repeat(device):
+    nodes = [node("RandomNormalLike", "x", "free"), node("RandomNormalLike", "x", "seeded", seed=3.0)]
+    model = niello.load(model_of(nodes, MANY, outputs="free seeded"), device=device)
+    assert [info.name for info in model.inputs] == ["x"]
+    first, second, third = (each.run(MANY) for each in (model, model, pickle.loads(pickle.dumps(model))))
+    for later in (second, third):
+        assert abs(np.corrcoef(first["free"].ravel(), later["free"].ravel())[0, 1]) < 0.05
+        assert_close(later["seeded"], first["seeded"], 0, 0)
+
+
 def test_choices_follow_their_chances():
     chances = np.array([[0.1, 0.0, 0.6, 0.3]], np.float32)
-    heads = compute("reference", "Bernoulli", {"x": chances.repeat(20000, 0)})
+    heads = compute("reference", "Bernoulli", {"x": chances.repeat(20000, 0)}, seed=0.0)
     np.testing.assert_allclose(heads.mean(0), chances[0], atol=0.015)
-    picks = compute("reference", "Multinomial", {"x": np.log(chances + 1e-30)}, sample_size=20000)
+    picks = compute("reference", "Multinomial", {"x": np.log(chances + 1e-30)}, sample_size=20000, seed=0.0)
     np.testing.assert_allclose(np.bincount(picks[0]) / 20000, chances[0], atol=0.015)
 
 
 def test_dropout_in_training_scales_what_it_keeps():
     feeds = {"x": floats(100, 200), "ratio": np.array(0.75, np.float32), "training": np.array(True)}
-    y, kept = run(one_operator("Dropout", feeds, outputs="y kept"), feeds, "cpu")
+    y, kept = run(one_operator("Dropout", feeds, outputs="y kept", seed=0), feeds, "cpu")
     assert kept.mean() == pytest.approx(0.25, abs=0.015)
     assert_close(y, feeds["x"] * kept * 4)
 

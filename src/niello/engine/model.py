@@ -20,7 +20,7 @@ from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.dtypes import Array, DType
 from niello.ir.signature import Signature
-from niello.ir.specs import TensorSpec
+from niello.ir.specs import ENTROPY, TensorSpec
 from niello.runtime import devices
 from niello.runtime.devices import Device
 from niello.runtime.plan import Plan
@@ -51,11 +51,13 @@ class Model:
         self._planner = Planner(source, device.target, allows_bfloat16)
         self._variants = Variants(self._planner, device)
         self._plan = self._variants.plan
-        self._expected = [(spec.name, spec.dtype) for spec in self._plan.inputs]
+        self._is_random = self._plan.inputs[-1:] == (ENTROPY,)
+        self._fed = self._plan.inputs[:-1] if self._is_random else self._plan.inputs
+        self._expected = [(spec.name, spec.dtype) for spec in self._fed]
 
     @property
     def inputs(self) -> list[TensorInfo]:
-        return list(map(describe, self._plan.inputs))
+        return list(map(describe, self._fed))
 
     @property
     def outputs(self) -> list[TensorInfo]:
@@ -68,7 +70,7 @@ class Model:
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order. Feeds may be anything with the array or DLPack protocol."""
-        return self._variants.run(self._ready_arrays(feeds) or feeding.to_arrays(self._plan.inputs, feeds))
+        return self._variants.run(self._arrays(feeds))
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> Explanation:
         """The fused groups with their solvers and configs, and their times if there are `feeds` to run on."""
@@ -77,7 +79,7 @@ class Model:
         if feeds is None:
             return Explanation(self._variants.plan.at_sizes({}), self._planner, self._device)
         self.run(feeds)
-        shapes = tuple(array.shape for array in feeding.to_arrays(self._plan.inputs, feeds))
+        shapes = tuple(array.shape for array in self._arrays(feeds))
         call = self._variants.bind(shapes)
         plan = call.executable.plan.at_sizes(call.sizes)
         return Explanation(plan, self._planner, self._device, time_steps(lambda: self.run(feeds), plan), call.sizes)
@@ -86,7 +88,7 @@ class Model:
         """Search for about `seconds` for faster kernels at the sizes of `feeds`. Winners are stored, and used."""
         if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real) or not float(seconds) >= 0:
             raise ArgumentError(f"seconds must be a number that is not negative, not {seconds!r}")
-        return self._variants.tune(feeding.to_arrays(self._plan.inputs, feeds), float(seconds))
+        return self._variants.tune(self._arrays(feeds), float(seconds))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph and the code to one file, which `niello.load` reads with no compiling.
@@ -127,9 +129,13 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in specs)
-            for specs in (self._plan.inputs, self._plan.outputs)
+            for specs in (self._fed, self._plan.outputs)
         )
         return f"<niello.Model ({inputs}) -> ({outputs})>"
+
+    def _arrays(self, feeds: Mapping[str, Any]) -> list[Array]:
+        arrays = self._ready_arrays(feeds) or feeding.to_arrays(self._fed, feeds)
+        return [*arrays, np.array(int.from_bytes(os.urandom(8)), ENTROPY.dtype)] if self._is_random else arrays
 
     def _ready_arrays(self, feeds: Mapping[str, Any]) -> list[Array] | None:
         """The usual case, done quickly: a dict of plain arrays of the right types."""

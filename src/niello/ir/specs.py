@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from niello.errors import ShapeError
 from niello.ir import dims
 from niello.ir.dims import Shape
@@ -21,6 +23,10 @@ class TensorSpec:
 
     def shape_for(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(dims.evaluate(dim, sizes) for dim in self.shape)
+
+
+# A graph whose random numbers are to differ between runs has this as its last input. Its model feeds it.
+ENTROPY = TensorSpec("#entropy", np.dtype(np.uint64), ())
 
 
 def bind_sizes(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:

@@ -31,6 +31,7 @@ class Call:
     outputs: Sequence[str]
     run_subgraph: Callable[[Body, Sequence[Item], Value | None], list[Item]]  # The last is the number of a round.
     path: Path
+    entropy: Value | None  # A uint64 that is new in each run, if the model has a random operator with no seed.
 
     def __getitem__(self, position: int) -> Value:
         return as_tensor(self.item(position))

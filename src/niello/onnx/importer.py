@@ -40,6 +40,7 @@ class Scope:
     callers: tuple[FunctionKey, ...] = ()
     label: str = ""  # Set inside the standard's bodies, whose node names would mean nothing to the user.
     path: Path = ()
+    entropy: Value | None = None
 
     def run(self, body: Body, inputs: Sequence[Item | None], round_number: Value | None = None) -> list[Item]:
         scope = self if round_number is None else replace(self, path=(*self.path, round_number))
@@ -108,7 +109,8 @@ class Scope:
         self, convert: Converter, operation: Operation, inputs: Sequence[Item | None], attributes: Mapping[str, Any]
     ) -> Sequence[Item | None]:
         opset = self.opsets.get("", NEWEST_OPSET)
-        results = convert(Call(self.builder, opset, inputs, attributes, operation.outputs, self.run, self.path))
+        call = Call(self.builder, opset, inputs, attributes, operation.outputs, self.run, self.path, self.entropy)
+        results = convert(call)
         return [results] if isinstance(results, Value) else results
 
     def _inline(

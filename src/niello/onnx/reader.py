@@ -21,8 +21,10 @@ from niello.ir.dims import Dim
 from niello.ir.dtypes import Array, DType
 from niello.ir.graph import Graph
 from niello.ir.guards import Guard
+from niello.ir.specs import ENTROPY
 from niello.onnx.call import Item
 from niello.onnx.importer import FunctionKey, Scope, is_supported
+from niello.onnx.operators import random
 from niello.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
 from niello.onnx.structure import Body, Function, Opsets, blaming, domain_name, read_function, read_graph, read_opsets
 from niello.onnx.tensors import TensorReader, element_type
@@ -60,12 +62,14 @@ class OnnxModel:
     opsets: Opsets
     functions: Mapping[FunctionKey, Function]
     portable: Portable
+    needs_entropy: bool
 
     def to_graph(self, hints: Mapping[str, int] | None = None) -> Graph:
         builder = Builder(hints)
         inputs = [builder.input(declared.name, declared.dtype, declared.shape) for declared in self.inputs]
+        entropy = builder.input(ENTROPY.name, ENTROPY.dtype, ()) if self.needs_entropy else None
         try:
-            outputs = Scope(builder, self.opsets, self.functions).run(self.body, inputs)
+            outputs = Scope(builder, self.opsets, self.functions, entropy=entropy).run(self.body, inputs)
         except ShapeError:
             unseen = [dims.size(name) for name in builder.finish({}).measures if name not in (hints or {})]
             if not unseen:
@@ -164,7 +168,14 @@ def _decode(
     ]
     weights = tensors.detach()
     portable = Portable("onnx", model.SerializeToString(), weights)
-    return OnnxModel([path, *tensors.files] if path else [], inputs, output_types, body, opsets, functions, portable)
+    nodes = _all_nodes([*model.graph.node, *(node for function in used_functions.values() for node in function.node)])
+    files = [path, *tensors.files] if path else []
+    return OnnxModel(files, inputs, output_types, body, opsets, functions, portable, any(map(_may_be_unseeded, nodes)))
+
+
+def _may_be_unseeded(node: onnx.NodeProto) -> bool:
+    is_seeded = any(attribute.name == "seed" and not attribute.ref_attr_name for attribute in node.attribute)
+    return node.op_type in random.TABLE and not is_seeded and (node.op_type != "Dropout" or len(node.input) > 2)
 
 
 def _check_opset(opsets: Opsets) -> None:
