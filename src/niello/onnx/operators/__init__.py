@@ -3,6 +3,7 @@
 from niello.onnx.call import Converter
 from niello.onnx.operators import (
     control,
+    detection,
     elementwise,
     indexing,
     products,
@@ -21,6 +22,7 @@ from niello.onnx.operators import (
 
 _FAMILIES = (
     control,
+    detection,
     elementwise,
     indexing,
     products,

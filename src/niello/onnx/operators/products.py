@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from niello.ir.builder import Value
 from niello.ir.composites import products, shapes
+from niello.ir.composites.determinant import determinant
 from niello.ir.composites.einsum import einsum
 from niello.onnx.call import Call, Table
 
 TABLE = Table(
+    Det=lambda call: determinant(call.ranked(0, 2)),
     Einsum=lambda call: einsum(call.get("equation"), call.operands),
     MatMul=lambda call: products.matmul(call[0], call[1]),
 )

@@ -26,22 +26,22 @@ TABLE = Table(
 )
 
 
-def _channels_last(x: Value) -> Value:
+def channels_last(x: Value) -> Value:
     if x.rank < 3:
         raise ShapeError(f"an image needs a batch, channels and a spatial axis, but the shape is {list(x.shape)}")
     return shapes.move_axis(x, 1, x.rank - 1)
 
 
-def _channels_first(image: Value) -> Value:
+def channels_first(image: Value) -> Value:
     return shapes.move_axis(image, image.rank - 1, 1)
 
 
 def _over_space(call: Call, reducer: Reducer) -> Value:
-    image = _channels_last(call[0])
-    return _channels_first(reducer(image, range(1, image.rank - 1)))
+    image = channels_last(call[0])
+    return channels_first(reducer(image, range(1, image.rank - 1)))
 
 
-def _declared_window(call: Call, image: Value, taps: Shape = ()) -> Window:
+def declared_window(call: Call, image: Value, taps: Shape = ()) -> Window:
     spatial = image.rank - 2
     ones = (1,) * spatial
     pads = (call.get("pads") if call.get("auto_pad") != "VALID" else None) or (0,) * 2 * spatial
@@ -60,7 +60,7 @@ def _with_total_padding(window: Window, totals: list[Dim], extra_at_start: bool)
 
 
 def _window(call: Call, image: Value, taps: Shape = ()) -> Window:
-    window = _declared_window(call, image, taps)
+    window = declared_window(call, image, taps)
     extra_at_start = call.choice("auto_pad", _EXTRA_AT_START)
     if extra_at_start is None:
         return window
@@ -98,18 +98,23 @@ def _checked_filter(image: Value, weights: Value) -> Value:
     return weights
 
 
+def filter_last(image: Value, weights: Value) -> Value:
+    """A convolution's weights as [*window, channels of a group, outputs]."""
+    return shapes.transpose(_checked_filter(image, weights), [*range(2, image.rank), 1, 0])
+
+
 def convolve(call: Call, x: Value, weights: Value, bias: Value | None) -> Value:
-    image = _channels_last(x)
-    filter_ = shapes.transpose(_checked_filter(image, weights), [*range(2, x.rank), 1, 0])
+    image = channels_last(x)
+    filter_ = filter_last(image, weights)
     window = _window(call, image, weights.shape[2:])
-    return _channels_first(products.conv(image, filter_, window, call.get("group"), bias))
+    return channels_first(products.conv(image, filter_, window, call.get("group"), bias))
 
 
 @TABLE.converts("ConvTranspose")
 def conv_transpose(call: Call) -> Value:
-    image = _channels_last(call[0])
+    image = channels_last(call[0])
     filter_ = shapes.transpose(_checked_filter(image, call[1]), [*range(2, image.rank), 0, 1])
-    window = _declared_window(call, image, filter_.shape[:-2])
+    window = declared_window(call, image, filter_.shape[:-2])
     spatial = image.rank - 2
     extras = call.get("output_padding") or (0,) * spatial
     wanted = call.get("output_shape", ())[-spatial:]
@@ -126,28 +131,28 @@ def conv_transpose(call: Call) -> Value:
         window = _with_total_padding(window, totals, extra_at_start is not False)
         window = replace(window, after=tuple(n - low - size for n, low, size in zip(full, window.before, wanted)))
     window = replace(window, after=tuple(high - extra for high, extra in zip(window.after, extras)))
-    return _channels_first(transposed.conv_transpose(image, filter_, window, call.get("group"), call.optional(2)))
+    return channels_first(transposed.conv_transpose(image, filter_, window, call.get("group"), call.optional(2)))
 
 
 @TABLE.converts("AveragePool")
 def average_pool(call: Call) -> Value:
-    image = _channels_last(call[0])
+    image = channels_last(call[0])
     window = _window(call, image)
     count_padding = bool(call.get("count_include_pad"))
-    return _channels_first(windows.average_pool(image, window, _positions(call, image, window), count_padding))
+    return channels_first(windows.average_pool(image, window, _positions(call, image, window), count_padding))
 
 
 @TABLE.converts("LpPool")
 def lp_pool(call: Call) -> Value:
-    image = _channels_last(call[0])
+    image = channels_last(call[0])
     window = _window(call, image)
-    return _channels_first(windows.lp_pool(image, _order(call), window, _positions(call, image, window)))
+    return channels_first(windows.lp_pool(image, _order(call), window, _positions(call, image, window)))
 
 
 @TABLE.converts("GlobalLpPool")
 def global_lp_pool(call: Call) -> Value:
-    image = _channels_last(call[0])
-    return _channels_first(windows.lp_pool(image, _order(call), _declared_window(call, image, image.shape[1:-1])))
+    image = channels_last(call[0])
+    return channels_first(windows.lp_pool(image, _order(call), declared_window(call, image, image.shape[1:-1])))
 
 
 def _order(call: Call) -> int:
@@ -159,30 +164,30 @@ def _order(call: Call) -> int:
 
 @TABLE.converts("MaxPool")
 def max_pool(call: Call) -> list[Value]:
-    image = _channels_last(call[0])
+    image = channels_last(call[0])
     window = _window(call, image)
     positions = _positions(call, image, window)
     largest = windows.pool(image, scalar.MAX, window, positions)
     if not call.wants(1):
-        return [_channels_first(largest)]
+        return [channels_first(largest)]
     builder, shape, taps = call.builder, call[0].shape, range(image.rank - 1, 2 * image.rank - 3)
     offsets = shapes.reshape(builder.iota([dims.product(shape)]), shape)
     nowhere = dtypes.highest(INT64)
     values = windows.patches(image, window, positions, dtypes.lowest(image.dtype))
     is_largest = values.equals(shapes.unsqueeze(largest, taps)) | is_nan(values)
-    candidates = where(is_largest, windows.patches(_channels_last(offsets), window, positions, nowhere), nowhere)
+    candidates = where(is_largest, windows.patches(channels_last(offsets), window, positions, nowhere), nowhere)
     first = shapes.squeeze(reductions.reduce(candidates, scalar.MIN, taps), taps)
     if call.get("storage_order"):
         mirrored = shapes.reshape(offsets, [*shape[:2], *shape[:1:-1]])
         column_major = shapes.transpose(mirrored, [0, 1, *range(image.rank - 1, 1, -1)])
         first = indexing.take(shapes.reshape(column_major, [dims.product(shape)]), first, 0)
-    return [_channels_first(largest), _channels_first(first)]
+    return [channels_first(largest), channels_first(first)]
 
 
 @TABLE.converts("MaxUnpool")
 def max_unpool(call: Call) -> Value:
-    x, image = call[0], _channels_last(call[0])
-    window = _declared_window(call, image)
+    x, image = call[0], channels_last(call[0])
+    window = declared_window(call, image)
     full = transposed.full_extents(image, window)
     shape = [*x.shape[:2], *(extent - low - high for extent, low, high in zip(full, window.before, window.after))]
     shape = call.sizes(2) or shape
@@ -202,7 +207,7 @@ def col2im(call: Call) -> Value:
     # Each element goes back to the pixel that its window took it from; those of the padding go to a spare one.
     pixels = dims.product(space)
     offsets = shapes.reshape(builder.iota([pixels]), [1, *space, 1])
-    sources = windows.patches(offsets + 1, _declared_window(call, offsets, taps))
+    sources = windows.patches(offsets + 1, declared_window(call, offsets, taps))
     batch, depth, count = columns.shape
     size = dims.product(taps)
     sources = shapes.transpose(shapes.reshape(sources, [count, size]), [1, 0])
