@@ -71,6 +71,8 @@ def assert_close(actual, expected, rtol=1e-5, atol=1e-5):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind == "f":
         np.testing.assert_allclose(actual, expected, rtol, atol)
+    elif expected.dtype.name == "bfloat16":
+        np.testing.assert_allclose(actual.astype(np.float32), expected.astype(np.float32), rtol, atol)
     else:
         np.testing.assert_array_equal(actual, expected)
 

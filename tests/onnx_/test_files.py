@@ -127,7 +127,7 @@ def test_tensor_data_of_the_wrong_length(fields):
             load(source)
 
 
-@pytest.mark.parametrize("name", ["BFLOAT16", "FLOAT8E4M3FN", "INT4", "STRING", "COMPLEX64"])
+@pytest.mark.parametrize("name", ["FLOAT8E4M3FN", "INT4", "STRING", "COMPLEX64"])
 def test_unsupported_element_types(name):
     as_input = one_operator("Identity", {"x": X})
     as_input.graph.input[0].type.tensor_type.elem_type = getattr(TensorProto, name)
@@ -192,6 +192,21 @@ def test_external_data_outside_the_folder(tmp_path, location):
     (tmp_path / "model/link.bin").symlink_to(outside)
     with pytest.raises(FormatError, match="outside the model's folder"):
         load(path)
+
+
+def test_external_data_beyond_four_gigabytes(tmp_path):
+    """The file is sparse, and the model uses only the end of its one huge tensor."""
+    rows = 2**25
+    nodes = [node("Slice", "table start end", "w"), node("MatMul", "x w")]
+    model = model_of(nodes, {"x": X}, {"start": [rows - 40], "end": [rows]})
+    table = model.graph.initializer.add(name="table", dims=[rows, 40], data_type=code(X.dtype))
+    table.data_location = TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="weights.bin")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with (tmp_path / "weights.bin").open("wb") as file:
+        file.seek((rows - 40) * WEIGHTS[0].nbytes)
+        file.write(WEIGHTS.tobytes())
+    assert_close(run(tmp_path / "model.onnx", {"x": X}, "cpu")[0], X @ WEIGHTS)
 
 
 def test_the_links_of_a_hugging_face_snapshot_are_followed(tmp_path):

@@ -5,7 +5,17 @@ import re
 
 import numpy as np
 import pytest
-from onnx_models import assert_close, check_operator, compute, on_each_device, one_operator
+from onnx_models import (
+    assert_close,
+    assert_matches_onnxruntime,
+    check_operator,
+    compute,
+    floats,
+    model_of,
+    node,
+    on_each_device,
+    one_operator,
+)
 
 import niello
 from niello.compiler import pipeline, tiling
@@ -127,3 +137,29 @@ def test_the_general_solver_reads_packed_weights():
         kernel.run([3], inputs, [result])
     for result in results:
         assert_close(result, expected)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "shapes", "axis", "options", "is_integer"),
+    [
+        ("MatMul", [(2, 5, 70), (70, 20)], 1, {}, True),
+        ("Gemm", [(5, 70), (20, 70)], 0, {"transB": 1}, True),
+        ("Conv", [(1, 9, 6, 6), (20, 9, 3, 3)], 0, {"pads": [1] * 4}, True),
+        ("MatMul", [(5, 70), (70, 20)], 0, {}, False),
+    ],
+)
+def test_a_product_of_dequantized_tensors(op_type, shapes, axis, options, is_integer):
+    """It is taken on the integers unless the scale varies along the sum. The weights are never converted in a run."""
+    nodes = [
+        node("DequantizeLinear", "x x_scale x_zero", "a"),
+        node("DequantizeLinear", "w w_scale w_zero", "b", axis=axis),
+        node(op_type, "a b", **options),
+    ]
+    feeds, count = {"x": extremes(np.uint8, *shapes[0])}, shapes[1][axis]
+    constants = {"x_scale": np.float32(0.002), "x_zero": np.uint8(99), "w": extremes(np.int8, *shapes[1])}
+    constants |= {"w_scale": abs(floats(count)) / 300, "w_zero": extremes(np.int8, count, largest=5)}
+    model = model_of(nodes, feeds, constants)
+    assert_matches_onnxruntime(model, "cpu", feeds)
+    text = niello.load(model).explain().ir("optimized")
+    assert "unpack" in text
+    assert ("widened" in text) == is_integer

@@ -12,7 +12,7 @@ import numpy as np
 
 from niello import Model, TensorInfo
 from niello.errors import ArgumentError, FormatError, ShapeError
-from niello.ir.dtypes import Array
+from niello.ir.dtypes import Array, is_float
 from niello.runtime import files
 from niello.runtime.comparison import worst_difference as worst_difference
 
@@ -51,11 +51,11 @@ def make_up(inputs: Sequence[TensorInfo], given: Mapping[str, tuple[int, ...]]) 
         shape = given.get(info.name, tuple(extents))
         try:
             # Integers are often indices or masks, and 0 and 1 are the safest of either.
-            values = rng.standard_normal(shape, np.float32) if info.dtype.kind == "f" else rng.integers(0, 2, shape)
+            values = rng.standard_normal(shape, np.float32) if is_float(info.dtype) else rng.integers(0, 2, shape)
         except ValueError as error:
             raise ShapeError(f"cannot make up input {info.name!r} of shape {list(shape)}: {error}") from None
         feeds[info.name] = np.asarray(values).astype(info.dtype)
-        if info.dtype.kind != "f":
+        if not is_float(info.dtype):
             np.atleast_1d(feeds[info.name])[..., :1] = 1  # No mask hides everything.
     return feeds
 

@@ -16,7 +16,7 @@ import niello
 from niello.cli import arrays, peers
 from niello.cli.console import milliseconds, print_table, progress_bars
 from niello.errors import ArgumentError
-from niello.ir.dtypes import FLOAT16, Array
+from niello.ir.dtypes import HALF_FLOATS, Array
 from niello.loading import locate, saved
 from niello.runtime.devices.cpu.device import default_threads
 
@@ -81,7 +81,7 @@ def compile_(
 
 def check(results: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
     """Say whether `results` match the reference's, and exit with status 1 if not."""
-    tolerance = 1e-2 if any(array.dtype == FLOAT16 for array in expected.values()) else 1e-4
+    tolerance = 1e-2 if any(array.dtype in HALF_FLOATS for array in expected.values()) else 1e-4
     difference = arrays.worst_difference(results, expected)
     verdict = (
         f"the reference: the largest error is {difference:.1e} of the largest value, and {tolerance:.0e} is allowed"
@@ -172,4 +172,6 @@ def explain(
 def _summary(array: Array) -> str:
     if array.size <= 4:
         return str(array.tolist())
-    return f"min {array.min():.4g}, max {array.max():.4g}" if array.dtype.kind != "b" else f"{array.sum()} true"
+    return (
+        f"{array.sum()} true" if array.dtype == bool else f"min {float(array.min()):.4g}, max {float(array.max()):.4g}"
+    )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from niello.errors import ArgumentError, DataTypeError
-from niello.ir.dtypes import Array, DType
+from niello.ir.dtypes import BFLOAT16, Array, DType, kind
 from niello.ir.specs import TensorSpec
 
 
@@ -35,8 +35,10 @@ def read_array(value: Any, dtype: DType, what: str) -> Array:
     is_untyped = type(value) in (list, tuple, bool, int, float)
     try:
         has_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # PyTorch hands NumPy no such tensor.
+            return np.asarray(value.float()).astype(BFLOAT16)
         array = np.from_dlpack(value) if has_only_dlpack else np.asarray(value)
-        fitting_kinds = {"f": "fiu", "i": "iu", "u": "iu", "b": "b"}.get(dtype.kind, "cfiu")
+        fitting_kinds = {"f": "fiu", "i": "iu", "u": "iu", "b": "b"}.get(kind(dtype), "cfiu")
         if not is_untyped or (array.size and array.dtype.kind not in fitting_kinds):
             return array
         # Only for Python's own integers does NumPy refuse to wrap around.

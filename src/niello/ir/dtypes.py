@@ -1,7 +1,8 @@
-"""Element types. They are NumPy's own."""
+"""Element types. They are NumPy's own, and the bfloat16 of `ml_dtypes`."""
 
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -17,12 +18,23 @@ UINT8 = np.dtype(np.uint8)
 INT16 = np.dtype(np.int16)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOAT16 = np.dtype(np.float16)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 
 _INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
-SUPPORTED = frozenset([BOOL, *_INTEGERS, FLOAT16, FLOAT32, FLOAT64])
+HALF_FLOATS = (BFLOAT16, FLOAT16)  # Arithmetic on these is done in float32.
+SUPPORTED = frozenset([BOOL, *_INTEGERS, *HALF_FLOATS, FLOAT32, FLOAT64])
+
+
+def kind(dtype: DType) -> str:
+    """NumPy's letter for it, except that bfloat16 is a float too."""
+    return "f" if dtype == BFLOAT16 else dtype.kind
+
+
+def is_float(dtype: DType) -> bool:
+    return kind(dtype) == "f"
 
 
 def supported(dtype: npt.DTypeLike) -> DType:
@@ -33,11 +45,11 @@ def supported(dtype: npt.DTypeLike) -> DType:
 
 
 def lowest(dtype: DType) -> Number:
-    return {"f": -np.inf, "b": False}[dtype.kind] if dtype.kind in "fb" else int(np.iinfo(dtype).min)
+    return {"f": -np.inf, "b": False}[kind(dtype)] if kind(dtype) in "fb" else int(np.iinfo(dtype).min)
 
 
 def highest(dtype: DType) -> Number:
-    return {"f": np.inf, "b": True}[dtype.kind] if dtype.kind in "fb" else int(np.iinfo(dtype).max)
+    return {"f": np.inf, "b": True}[kind(dtype)] if kind(dtype) in "fb" else int(np.iinfo(dtype).max)
 
 
 def exactly(value: Any, dtype: DType) -> Number:
@@ -48,8 +60,13 @@ def exactly(value: Any, dtype: DType) -> Number:
 
 
 def convert(array: Array, dtype: DType) -> Array:
-    """Cast. Floats become integers by truncating and saturating, and NaN becomes 0; integers wrap."""
-    if array.dtype.kind != "f" or dtype.kind not in "iu":
+    """Cast. Floats become integers by truncating and saturating, and NaN becomes 0; integers wrap.
+
+    Anything becomes bfloat16 by way of float32.
+    """
+    if dtype == BFLOAT16:
+        return array.astype(FLOAT32, copy=False).astype(dtype)
+    if not is_float(array.dtype) or dtype.kind not in "iu":
         return array.astype(dtype)
     wide = np.nan_to_num(array.astype(np.float64), nan=0, posinf=np.inf, neginf=-np.inf)
     too_low, too_high = wide <= float(lowest(dtype)), wide >= float(highest(dtype))

@@ -14,7 +14,7 @@ import numpy as np
 
 from niello.errors import DataTypeError
 from niello.ir import dtypes
-from niello.ir.dtypes import BOOL, Array, DType, Number
+from niello.ir.dtypes import BOOL, Array, DType, Number, is_float
 
 # Kinds of type, in NumPy's letters.
 FLOATS, INTEGERS, NUMBERS, BITS, ANY = "f", "iu", "fiu", "biu", "bfiu"
@@ -48,12 +48,12 @@ class ScalarOp:
             operands = operands[1:]
         if len(set(operands)) > 1:
             raise DataTypeError(f"{self} needs operands of one type, not {' and '.join(map(str, operands))}")
-        if operands[0].kind not in self.kinds:
+        if dtypes.kind(operands[0]) not in self.kinds:
             raise DataTypeError(f"{self} does not take {operands[0]}")
         return BOOL if self.compares else operands[0]
 
     def instruction(self, dtype: DType) -> str | None:
-        return next((name for kinds, name in self.mlir.items() if dtype.kind in kinds), None)
+        return next((name for kinds, name in self.mlir.items() if dtypes.kind(dtype) in kinds), None)
 
     def start(self, dtype: DType) -> Number:
         """What a reduction of nothing gives."""
@@ -70,7 +70,7 @@ def _remainder(a: Array, b: Array) -> Array:
 
 
 def _divide(a: Array, b: Array) -> Array:
-    return np.asarray(a / b if a.dtype.kind == "f" else (a - _remainder(a, b)) // b)
+    return np.asarray(a / b if is_float(a.dtype) else (a - _remainder(a, b)) // b)
 
 
 def _power(a: Array, b: Array) -> Array:

@@ -16,7 +16,7 @@ from niello.ir.builder import Builder, Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast, where
 from niello.ir.dims import Dim
-from niello.ir.dtypes import BOOL, INT64, Array
+from niello.ir.dtypes import BOOL, INT64, Array, is_float
 from niello.ir.folding import known_values
 from niello.ir.graph import in_order
 from niello.ir.node import Node
@@ -185,11 +185,11 @@ class _Arithmetic:
             case Cast(dtype) if dtype == BOOL:
                 return _each(lambda a: _Ratio.of(not self.equal(a, _Ratio(0))), *operands)
             case Cast(dtype) if dtype.itemsize >= 4 and dtype.kind != "u":
-                return _each(lambda a: a.exact if dtype.kind == "f" else self.truncate(a), *operands)
+                return _each(lambda a: a.exact if is_float(dtype) else self.truncate(a), *operands)
             case Map(op):
-                return _each(self.function(op, node.dtype.kind == "f"), *operands)
+                return _each(self.function(op, is_float(node.dtype)), *operands)
             case Reduce(op, axes) if operands[0].size:
-                pairwise = np.frompyfunc(self.function(op, node.dtype.kind == "f"), 2, 1)
+                pairwise = np.frompyfunc(self.function(op, is_float(node.dtype)), 2, 1)
                 return functools.reduce(lambda x, axis: pairwise.reduce(x, axis, keepdims=True), axes, operands[0])
             case View() | Concat():
                 return np.asarray(node.op.reference(*operands), object)

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import TensorProto
 
 from niello.errors import FormatError, MissingFileError, UnsupportedError
-from niello.ir.dtypes import BOOL, FLOAT16, Array, DType
+from niello.ir.dtypes import BFLOAT16, BOOL, FLOAT16, HALF_FLOATS, Array, DType
 
 # Each type, and the field that holds its elements when they are not raw bytes.
 _STORAGE: dict[int, tuple[DType, str]] = {
@@ -24,6 +24,7 @@ _STORAGE: dict[int, tuple[DType, str]] = {
     TensorProto.UINT16: (np.dtype(np.uint16), "int32_data"),
     TensorProto.UINT32: (np.dtype(np.uint32), "uint64_data"),
     TensorProto.UINT64: (np.dtype(np.uint64), "uint64_data"),
+    TensorProto.BFLOAT16: (BFLOAT16, "int32_data"),
     TensorProto.FLOAT16: (FLOAT16, "int32_data"),
     TensorProto.FLOAT: (np.dtype(np.float32), "float_data"),
     TensorProto.DOUBLE: (np.dtype(np.float64), "double_data"),
@@ -146,8 +147,8 @@ class TensorReader:
 def _listed_elements(tensor: TensorProto) -> Array:
     dtype, field = _STORAGE[tensor.data_type]
     listed = np.array(getattr(tensor, field), np.dtype(field.removesuffix("_data")))
-    # A float16 is listed as its bit pattern.
-    return listed.astype(np.uint16 if dtype == FLOAT16 else dtype)
+    # A 16-bit float is listed as its bit pattern.
+    return listed.astype(np.uint16 if dtype in HALF_FLOATS else dtype)
 
 
 def _stays_inside(path: Path, folder: Path) -> bool:

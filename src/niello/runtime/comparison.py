@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from niello.ir.dtypes import Array
+from niello.ir.dtypes import Array, is_float
 
 
 def worst_difference(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> float:
@@ -14,7 +14,7 @@ def worst_difference(actual: Mapping[str, Array], expected: Mapping[str, Array])
         found = actual[name]
         if found.shape != wanted.shape:
             return np.inf
-        finite = np.isfinite(wanted) & (wanted.dtype.kind == "f")
+        finite = np.isfinite(wanted) & (is_float(wanted.dtype))
         if not np.array_equal(found[~finite], wanted[~finite], equal_nan=True) or not np.isfinite(found[finite]).all():
             return np.inf
         error = np.abs(found[finite].astype(np.float64) - wanted[finite]).max(initial=0)

@@ -11,7 +11,9 @@ from niello.errors import UnsupportedError
 from niello.ir import dtypes
 from niello.ir.dtypes import Array, DType
 
-TORCH_TYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in dtypes.SUPPORTED}
+TORCH_TYPES: dict[DType, torch.dtype] = {
+    dtype: getattr(torch, dtype.name) for dtype in dtypes.SUPPORTED - {dtypes.BFLOAT16}
+}
 NUMPY_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
 
 

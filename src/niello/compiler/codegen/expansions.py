@@ -174,3 +174,9 @@ def round_to_odd(x: Reg) -> Reg:
     bits = nearest.bits_as(INT32)
     toward_zero = (abs(back) > abs(x)).select(bits - 1, bits)
     return ((back < x) | (back > x)).select(toward_zero | 1, bits).bits_as(FLOAT32)
+
+
+def nearest_bfloat16(x: Reg) -> Reg:
+    """Its bits, in the low half of an int32. Ties go to even."""
+    bits = x.bits_as(INT32)
+    return x.differs(x).select(0x7FC0, (bits + (((bits >> 16) & 1) + 0x7FFF)) >> 16)

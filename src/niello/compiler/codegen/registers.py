@@ -12,7 +12,21 @@ from mlir.dialects import arith, llvm, vector
 
 from niello.compiler.codegen import expansions, machine
 from niello.ir import scalar
-from niello.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType, Number, highest, lowest
+from niello.ir.dtypes import (
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    HALF_FLOATS,
+    INT16,
+    INT32,
+    INT64,
+    DType,
+    Number,
+    highest,
+    lowest,
+)
 from niello.ir.operators import Operators
 from niello.ir.scalar import ScalarOp
 
@@ -20,6 +34,7 @@ SCALAR = 0  # As a width.
 
 
 def mlir_type(dtype: DType, width: int = SCALAR) -> ir.Type:
+    """A bfloat16 is held as its bits, since few CPUs can do anything with one."""
     dtype = machine.current().carrier(dtype)
     if dtype.kind == "f":
         element = {2: ir.F16Type, 4: ir.F32Type, 8: ir.F64Type}[dtype.itemsize].get()
@@ -36,6 +51,8 @@ def constant(value: Number, dtype: DType | None = None, width: int = SCALAR) -> 
     element = mlir_type(dtype)
     if dtype.kind == "f":
         attribute = ir.FloatAttr.get(element, float(value))
+    elif dtype == BFLOAT16:
+        attribute = ir.IntegerAttr.get(element, np.array(value, dtype).view(INT16).item())
     elif dtype == BOOL:
         attribute = ir.BoolAttr.get(bool(value))
     else:
@@ -78,7 +95,7 @@ def apply(op: ScalarOp, *operands: Reg | Number) -> Reg:
     dtype, width = registers[-1].dtype, max(register.width for register in registers)
     values = [x.spread(width) if isinstance(x, Reg) else constant(x, dtype, width) for x in operands]
     dtype = values[-1].dtype
-    wide = FLOAT32 if dtype == FLOAT16 else machine.current().carrier(dtype)
+    wide = FLOAT32 if dtype in HALF_FLOATS else machine.current().carrier(dtype)
     if wide != dtype and op is not scalar.SELECT:
         result = apply(op, *(value.to(wide) for value in values))
         return result if op.compares else result.to(dtype)
@@ -165,6 +182,10 @@ class Reg(Operators):
             return self
         if special := machine.current().convert(self, dtype):
             return special
+        if source == BFLOAT16:
+            return (self.bits_as(INT16).to(INT32) << 16).bits_as(FLOAT32).to(dtype)
+        if dtype == BFLOAT16:
+            return expansions.nearest_bfloat16(self.to(FLOAT32)).to(INT16).bits_as(dtype)
         if (source, dtype) == (FLOAT64, FLOAT16):
             return expansions.round_to_odd(self).to(dtype)
         if FLOAT16 in (source, dtype) and FLOAT32 not in (source, dtype):

@@ -16,7 +16,7 @@ from niello.compiler.codegen.registers import Reg
 from niello.compiler.lowering import Lowering
 from niello.ir import dims, terms
 from niello.ir.dims import Dim
-from niello.ir.dtypes import INT64
+from niello.ir.dtypes import INT64, is_float
 from niello.ir.signature import Signature
 from niello.ir.terms import Load, Store
 from niello.runtime.target import Target
@@ -79,4 +79,4 @@ def precedes(pairs: Sequence[tuple[Reg, Reg]]) -> Reg:
 
 
 def _is_less(a: Reg, b: Reg) -> Reg:
-    return ~(a >= b) & a.equals(a) if a.dtype.kind == "f" else a < b
+    return ~(a >= b) & a.equals(a) if is_float(a.dtype) else a < b

@@ -13,7 +13,7 @@ import numpy as np
 from niello.compiler import tiling
 from niello.compiler.passes.rewrite import Rule, derive
 from niello.ir import dtypes, folding, scalar
-from niello.ir.dtypes import INT16, INT32, Array, DType
+from niello.ir.dtypes import INT16, INT32, Array, DType, is_float
 from niello.ir.node import Node
 from niello.ir.primitives import (
     Broadcast,
@@ -102,7 +102,7 @@ def _bounds(node: Node, reach: int) -> tuple[float, float]:
     if isinstance(node.op, Constant):
         return int(node.op.array.min(initial=0)), int(node.op.array.max(initial=0))
     is_followed = isinstance(node.op, View | Cast | Pad) or node.op in (Map(scalar.ADD), Map(scalar.SUB))
-    if not reach or not is_followed or node.inputs[0].dtype.kind == "f":
+    if not reach or not is_followed or is_float(node.inputs[0].dtype):
         return widest
     match node.op, [_bounds(operand, reach - 1) for operand in node.inputs]:
         case Map(scalar.ADD), [a, b]:

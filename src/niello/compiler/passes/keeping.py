@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from niello.ir import dims
+from niello.ir.dtypes import is_float
 from niello.ir.graph import Graph, in_order
 from niello.ir.node import Node
 from niello.ir.primitives import CountingOrder, EntryRows, Input, Keep, View
@@ -11,14 +12,14 @@ from niello.ir.primitives import CountingOrder, EntryRows, Input, Keep, View
 def keep_structure(graph: Graph) -> Graph:
     """The graph is whatever integer inputs the sorted patterns come from. Self-loops and degrees follow from them."""
     sorts = [node for node in graph.nodes if isinstance(node.op, CountingOrder)]
-    sources = {node for node in in_order(sorts) if isinstance(node.op, Input) and node.dtype.kind != "f"}
+    sources = {node for node in in_order(sorts) if isinstance(node.op, Input) and not is_float(node.dtype)}
     if not sources or graph.regions:
         return graph
     outputs, structural = set(graph.outputs.values()), set()
     for node in graph.nodes:
         measures = [graph.measures[x] for dim in node.symbolic_sizes for x in dims.free(dim) if x in graph.measures]
         # Features stay out, and so does a row number, which is free where it is used.
-        is_small = node.dtype.kind != "f" or not node.inputs or sum(extent != 1 for extent in node.shape) <= 1
+        is_small = not is_float(node.dtype) or not node.inputs or sum(extent != 1 for extent in node.shape) <= 1
         is_eligible = node in sources if isinstance(node.op, Input) else not isinstance(node.op, EntryRows)
         is_eligible = is_eligible and (is_small or isinstance(node.op, View)) and node not in outputs
         if is_eligible and all(x in structural for x in (*node.inputs, *measures)):

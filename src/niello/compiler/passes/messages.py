@@ -14,7 +14,7 @@ from niello.ir.builder import Builder, Value
 from niello.ir.composites import indexing
 from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
-from niello.ir.dtypes import FLOAT16, INT64
+from niello.ir.dtypes import HALF_FLOATS, INT64
 from niello.ir.graph import Graph
 from niello.ir.guards import Guard
 from niello.ir.node import Node, Primitive
@@ -51,7 +51,7 @@ def _destinations(node: Node) -> Node | None:
             is_plain = all(x.op == Iota(x.shape, axis) for axis, x in enumerate(others, 1))
             fits = updates.shape[1:] == base.shape[1:] and _is_column(rows, updates.shape[0])
             # A static size of 1 has no loop variable to walk a row with, and float16 would round at each step.
-            if is_plain and fits and updates.shape[0] != 1 and node.dtype != FLOAT16:
+            if is_plain and fits and updates.shape[0] != 1 and node.dtype not in HALF_FLOATS:
                 return rows
     return None
 

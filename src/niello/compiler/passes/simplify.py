@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from niello.compiler.passes.rewrite import Rule, derive
-from niello.ir import folding, scalar
+from niello.ir import dtypes, folding, scalar
 from niello.ir.dtypes import Number
 from niello.ir.node import Node
 from niello.ir.primitives import (
@@ -113,7 +113,7 @@ def merge_casts(node: Node) -> Node | None:
     """Only when the first cast loses nothing. NumPy calls int64 to float64 safe, so kinds must match too."""
     match node:
         case Node(Cast(), [Node(Cast(middle), [x])]):
-            if x.dtype.kind in ("b", middle.kind) and np.can_cast(x.dtype, middle):
+            if dtypes.kind(x.dtype) in ("b", dtypes.kind(middle)) and np.can_cast(x.dtype, middle):
                 return derive(node, node.op, x)
     return None
 
@@ -151,7 +151,7 @@ def expand_small_power(node: Node) -> Node | None:
     match node:
         case Node(Map(scalar.POW), [x, exponent]) if splat_value(exponent) in (1, 2, 3, 4):
             if node.dtype.itemsize == 2 and splat_value(exponent) != 2:
-                return None  # Each product would round to float16.
+                return None  # Each product would round to 16 bits.
             result = x
             for _ in range(int(splat_value(exponent) or 0) - 1):
                 result = derive(node, Map(scalar.MUL), result, x)
@@ -161,7 +161,7 @@ def expand_small_power(node: Node) -> Node | None:
 
 def multiply_by_exact_reciprocal(node: Node) -> Node | None:
     match node:
-        case Node(Map(scalar.DIV), [x, divisor]) if node.dtype.kind == "f" and (value := splat_value(divisor)):
+        case Node(Map(scalar.DIV), [x, divisor]) if dtypes.is_float(node.dtype) and (value := splat_value(divisor)):
             mantissa, exponent = math.frexp(value)
             if abs(mantissa) == 0.5 and abs(exponent) < 14:
                 return derive(node, Map(scalar.MUL), x, splat(1 / value, divisor))

@@ -16,7 +16,7 @@ from niello.compiler.search.problems import Problem
 from niello.compiler.solvers.base import HEURISTIC_INIT_REQUEST
 from niello.compiler.solvers.nests import GeneralSolver
 from niello.errors import NielloError
-from niello.ir.dtypes import FLOAT16, Array
+from niello.ir.dtypes import HALF_FLOATS, Array
 from niello.runtime.comparison import worst_difference
 from niello.runtime.devices.host import aligned_copy
 from niello.runtime.kernel import ConcreteKernel, Kernel, ReferenceKernel, StreamConfig
@@ -51,7 +51,7 @@ class Trials:
         self.timed = 0
         self._tried = {self.best.choice}
         self._expected = self._results(ReferenceKernel(problem.signature))
-        self._tolerance = 1e-2 if any(node.dtype == FLOAT16 for node in problem.signature.nodes) else 1e-4
+        self._tolerance = 1e-2 if any(node.dtype in HALF_FLOATS for node in problem.signature.nodes) else 1e-4
         self._inputs, self._outputs = problem.operands()
         own_bytes = sum(problem.inputs[k].nbytes for k in problem.constants)
         copies = min(min(weight_bytes, _BEYOND_ANY_CACHE) // max(own_bytes, 1), _MOST_COPIES)

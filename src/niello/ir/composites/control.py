@@ -12,7 +12,7 @@ from niello.errors import DataTypeError, ShapeError, UnsupportedError
 from niello.ir import dims
 from niello.ir.builder import Recording, Value
 from niello.ir.composites import shapes
-from niello.ir.dtypes import BOOL
+from niello.ir.dtypes import BOOL, is_float
 from niello.ir.graph import Graph, in_order
 from niello.ir.node import Node
 from niello.ir.primitives import Broadcast, Input, Result, Switch, While
@@ -29,7 +29,7 @@ def if_else(condition: Value, then: Branch, otherwise: Branch) -> list[Value]:
 def switch(index: Value, branches: Sequence[Branch]) -> list[Value]:
     """The results of the branch that `index` numbers, or of the last if there is no such branch."""
     builder, index = index.builder, shapes.reshape(index, ())
-    if index.dtype.kind == "f":
+    if is_float(index.dtype):
         raise DataTypeError(f"a branch is chosen by an integer or a bool, not by {index.dtype}")
     if (known := index.known) is not None and known.dtype != object:
         return list(branches[int(known) if 0 <= int(known) < len(branches) else -1]())

@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from niello.ir import dtypes, scalar
 from niello.ir.builder import Value
-from niello.ir.dtypes import FLOAT16, FLOAT32, Number
+from niello.ir.dtypes import FLOAT32, HALF_FLOATS, Number
 from niello.ir.primitives import Cast
 
 P = ParamSpec("P")
@@ -23,10 +23,10 @@ def cast(x: Value, dtype: npt.DTypeLike) -> Value:
 
 
 def widened(function: Callable[P, Value]) -> Callable[P, Value]:
-    """Make a composite work in float32 on float16 operands, and round only its result."""
+    """Make a composite work in float32 on 16-bit floats, and round only its result."""
 
     def is_half(argument: object) -> bool:
-        return isinstance(argument, Value) and argument.dtype == FLOAT16
+        return isinstance(argument, Value) and argument.dtype in HALF_FLOATS
 
     def widen(argument: Any) -> Any:
         return cast(argument, FLOAT32) if is_half(argument) else argument
@@ -36,7 +36,8 @@ def widened(function: Callable[P, Value]) -> Callable[P, Value]:
         if not is_half(args[0]):
             return function(*args, **kwargs)
         call: Callable[..., Value] = function
-        return cast(call(*map(widen, args), **{name: widen(value) for name, value in kwargs.items()}), FLOAT16)
+        first: Any = args[0]
+        return cast(call(*map(widen, args), **{name: widen(value) for name, value in kwargs.items()}), first.dtype)
 
     return wrapper
 

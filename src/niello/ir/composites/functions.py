@@ -11,7 +11,7 @@ import numpy as np
 from niello.ir import scalar
 from niello.ir.builder import Value
 from niello.ir.composites.elementwise import cast, clamp, unary, where, widened
-from niello.ir.dtypes import FLOAT64, INT64
+from niello.ir.dtypes import FLOAT64, INT64, is_float
 
 # Beyond this, x * x + 1 rounds to x * x even in float64.
 _SQUARE_SWAMPS_ONE = 1e9
@@ -24,7 +24,7 @@ def sign(x: Value) -> Value:
 
 
 def is_infinite(x: Value) -> Value:
-    return abs(x).equals(math.inf) if x.dtype.kind == "f" else x.differs(x)
+    return abs(x).equals(math.inf) if is_float(x.dtype) else x.differs(x)
 
 
 def power(base: Value, exponent: Value) -> Value:
@@ -33,8 +33,8 @@ def power(base: Value, exponent: Value) -> Value:
     if known is not None and known.size == 1 and known.item() in (1, 2, 3):
         shape = base.builder.broadcast_shapes(base.shape, exponent.shape)
         return base.builder.broadcast(_repeated_product(base, int(known.item())), shape)
-    kinds = {base.dtype.kind, exponent.dtype.kind}
-    common = base.dtype if base.dtype == exponent.dtype else FLOAT64 if "f" in kinds else INT64
+    has_float = is_float(base.dtype) or is_float(exponent.dtype)
+    common = base.dtype if base.dtype == exponent.dtype else FLOAT64 if has_float else INT64
     return cast(base.builder.map(scalar.POW, cast(base, common), cast(exponent, common)), base.dtype)
 
 

@@ -9,9 +9,10 @@ from niello.ir import dims
 from niello.ir.builder import Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast, widened
+from niello.ir.composites.quantization import factored
 from niello.ir.composites.windows import Window
 from niello.ir.dims import Dim
-from niello.ir.dtypes import FLOAT64
+from niello.ir.dtypes import FLOAT64, is_float
 from niello.ir.primitives import Contract, Conv
 
 
@@ -20,6 +21,8 @@ def matmul(a: Value, b: Value) -> Value:
     """As in NumPy: batch axes broadcast, and a vector counts as a row on the left and a column on the right."""
     if a.rank == 0 or b.rank == 0:
         raise ShapeError(f"cannot multiply {list(a.shape)} and {list(b.shape)}: a scalar is not a matrix")
+    if min(a.rank, b.rank) >= 2 and (parts := factored(a, b, [b.rank - 2])):
+        return cast(matmul(*parts[:2]), a.dtype) * parts[2]
     builder = a.builder
     depth = b.shape[max(b.rank - 2, 0)]
     problem = f"cannot multiply {list(a.shape)} and {list(b.shape)}: {a.shape[-1]} columns meet {depth} rows"
@@ -45,7 +48,7 @@ def gemm(a: Value, b: Value, c: Value | None = None, alpha: float = 1.0, beta: f
     def scaled(x: Value, factor: float) -> Value:
         if factor == 1:
             return x
-        return x * factor if x.dtype.kind == "f" else cast(cast(x, FLOAT64) * factor, x.dtype)
+        return x * factor if is_float(x.dtype) else cast(cast(x, FLOAT64) * factor, x.dtype)
 
     product = scaled(matmul(a, b), alpha)
     return product if c is None or beta == 0 else product + a.builder.broadcast(scaled(c, beta), product.shape)
@@ -55,6 +58,8 @@ def gemm(a: Value, b: Value, c: Value | None = None, alpha: float = 1.0, beta: f
 def conv(image: Value, filter_: Value, window: Window, groups: int = 1, bias: Value | None = None) -> Value:
     """Convolve [batch, *space, channels] with a filter of [*window, channels of a group, outputs]."""
     builder = image.builder
+    if parts := factored(image, filter_, range(filter_.rank - 1)):
+        return _biased(cast(conv(*parts[:2], window, groups), image.dtype) * parts[2], bias)
     *taps, group_channels, outputs = _static(filter_.shape)
     problem = f"an image of {list(image.shape)}, channels last, does not fit a filter of {list(filter_.shape)}"
     if tuple(taps) != window.shape:
@@ -66,10 +71,14 @@ def conv(image: Value, filter_: Value, window: Window, groups: int = 1, bias: Va
     matrices = shapes.reshape(filter_, [dims.product(taps) * group_channels, groups, outputs // groups])
     op = Conv(tuple(taps), window.strides, window.dilations, window.before, window.after)
     grouped = image.then(op, shapes.transpose(matrices, [1, 0, 2]))
-    result = shapes.reshape(grouped, [*grouped.shape[:-2], outputs])
+    return _biased(shapes.reshape(grouped, [*grouped.shape[:-2], outputs]), bias)
+
+
+def _biased(image: Value, bias: Value | None) -> Value:
     if bias is None:
-        return result
-    return result + builder.conform(bias, (outputs,), f"a bias of {list(bias.shape)} does not fit {outputs} channels")
+        return image
+    problem = f"a bias of {list(bias.shape)} does not fit {image.shape[-1]} channels"
+    return image + image.builder.conform(bias, image.shape[-1:], problem)
 
 
 def _static(shape: Sequence[Dim]) -> tuple[int, ...]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from dataclasses import dataclass
+
 from niello.errors import ShapeError
 from niello.ir import dims, scalar
 from niello.ir.builder import Value
@@ -9,6 +12,38 @@ from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast, unary
 from niello.ir.dims import Shape
 from niello.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from niello.ir.node import Primitive
+from niello.ir.primitives import Reshape, Transpose
+
+# A product of two 8-bit tensors, less their zero points, is sure to fit an int32 up to this depth.
+_DEEPEST_EXACT = (2**31 - 1) // 255**2
+
+
+@dataclass(frozen=True, eq=False)
+class Dequantized(Value):
+    """float32 values that remember being `steps * scale`, so that a product of two can be taken on the integers."""
+
+    steps: Value
+    scale: Value  # Of the same rank.
+
+    def then(self, op: Primitive, *others: Value) -> Value:
+        result = super().then(op, *others)
+        if isinstance(op, Transpose):
+            return Dequantized(self.builder, result.node, self.steps.then(op), self.scale.then(op))
+        if isinstance(op, Reshape) and self.scale.node.size == 1:
+            scale = shapes.reshape(self.scale, [1] * result.rank)
+            return Dequantized(self.builder, result.node, self.steps.then(op), scale)
+        return result
+
+
+def factored(a: Value, b: Value, summed: Collection[int]) -> tuple[Value, Value, Value] | None:
+    """The integers of both and one scale, if the scales can leave a sum over the axes `summed` of `b`."""
+    if not (isinstance(a, Dequantized) and isinstance(b, Dequantized)):
+        return None
+    is_uniform = a.scale.node.size == 1 and all(b.scale.shape[axis] == 1 for axis in summed)
+    if not is_uniform or not dims.at_most(dims.product(b.shape[axis] for axis in summed), _DEEPEST_EXACT):
+        return None
+    return a.steps, b.steps, shapes.reshape(a.scale, ()) * b.scale
 
 
 def quantize(x: Value, scale: Value, zero_point: Value) -> Value:
@@ -26,8 +61,11 @@ def centred(x: Value, zero_point: Value | None) -> Value:
 
 def dequantize(x: Value, scale: Value, zero_point: Value | None = None) -> Value:
     """The result has the scale's type."""
-    factor = x.builder.broadcast(cast(scale, FLOAT32), x.shape)
-    return cast(cast(centred(x, zero_point), FLOAT32) * factor, scale.dtype)
+    steps = centred(x, zero_point)
+    result = cast(cast(steps, FLOAT32) * x.builder.broadcast(cast(scale, FLOAT32), x.shape), scale.dtype)
+    if x.dtype.itemsize > 1 or result.dtype != FLOAT32 or result.shape != x.shape:
+        return result
+    return Dequantized(x.builder, result.node, steps, shapes.unsqueeze(scale, range(x.rank - scale.rank)))
 
 
 def spread_over_blocks(parameter: Value, shape: Shape) -> Value:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 
+import ml_dtypes
 import numpy as np
 
 from niello.ir import dims, scalar
@@ -32,7 +33,7 @@ def bits(key: Value, position: Value | int) -> Value:
 
 def uniform(key: Value, shape: Shape, dtype: DType) -> Value:
     """Floats in [0, 1)."""
-    precision = np.finfo(dtype).nmant + 1
+    precision = ml_dtypes.finfo(dtype).nmant + 1
     drawn = shapes.reshape(bits(key, key.builder.iota([dims.product(shape)])), shape)
     return cast(key.builder.map(scalar.SHR, drawn, 64 - precision), dtype) * 2.0**-precision
 

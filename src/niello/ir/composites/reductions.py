@@ -11,6 +11,7 @@ from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast, is_nan, unary, where, widened
 from niello.ir.composites.functions import log1p
 from niello.ir.dims import Dim
+from niello.ir.dtypes import is_float
 from niello.ir.primitives import Reduce, Scan
 from niello.ir.scalar import ScalarOp
 
@@ -76,7 +77,7 @@ def arg_extreme(x: Value, op: ScalarOp, axis: int, last: bool = False) -> Value:
     """The int64 position of the largest (`op` is MAX) or smallest element. NaN counts as the extreme."""
     x.builder.require(1, "<=", x.shape[axis], f"axis {axis} of {list(x.shape)} is empty")
     is_extreme = x.equals(reduce(x, op, [axis]))
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         is_extreme = is_extreme | is_nan(x)
     positions = x.builder.iota(x.shape, axis)
     if last:

@@ -14,7 +14,7 @@ from niello.ir.composites.elementwise import cast, clamp, maximum, unary, where
 from niello.ir.composites.indexing import take
 from niello.ir.composites.reductions import reduce
 from niello.ir.dims import Dim
-from niello.ir.dtypes import FLOAT32, FLOAT64, INT64
+from niello.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
 
 Rounding = Callable[[Value], Value]
 _MOST_UNROLLED_TAPS = 4
@@ -80,7 +80,7 @@ def interpolate(x: Value, axis: int, coordinates: Value, filter_: Filter, exclud
 def in_floats(x: Value, function: Callable[[Value], Value]) -> Value:
     """Interpolate in float32 or wider. Integer results are rounded to the nearest, and saturate."""
     result = function(cast(x, FLOAT32 if x.dtype.itemsize < 4 or x.dtype == FLOAT32 else FLOAT64))
-    return cast(result if x.dtype.kind == "f" else unary(scalar.ROUND_EVEN, result), x.dtype)
+    return cast(result if is_float(x.dtype) else unary(scalar.ROUND_EVEN, result), x.dtype)
 
 
 def _inside(x: Value, axis: int, samples: Value) -> Value:

@@ -9,6 +9,7 @@ from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import logical_not
 from niello.ir.composites.functions import bitwise_not
 from niello.ir.dims import Dim
+from niello.ir.dtypes import is_float
 from niello.ir.primitives import Gather, Sort
 
 
@@ -22,7 +23,7 @@ def argsort(keys: Sequence[Value], axis: int) -> Value:
 
 def descending(key: Value) -> Value:
     """The key that sorts the other way round. Ties still keep their order, and NaN still comes last."""
-    if key.dtype.kind == "f":
+    if is_float(key.dtype):
         return -key
     return logical_not(key) if key.dtype.kind == "b" else bitwise_not(key)
 

@@ -9,7 +9,7 @@ from niello.ir import dims, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import products, shapes
 from niello.ir.composites.elementwise import cast
-from niello.ir.dtypes import FLOAT32
+from niello.ir.dtypes import FLOAT32, is_float
 from niello.onnx.call import Call
 from niello.onnx.fused.layers import biased
 from niello.onnx.fused.table import FusedTable
@@ -44,7 +44,7 @@ def matmul_n_bits(call: Call) -> Value:
     steps = _unpacked(call[1], bits, [width, blocks, block])
     if zero_points is None:
         steps = steps - 2 ** (bits - 1)
-    elif zero_points.dtype.kind == "f":
+    elif is_float(zero_points.dtype):
         steps = steps - shapes.reshape(cast(zero_points, FLOAT32), [width, blocks, 1])
     else:
         rows = _unpacked(zero_points, bits, [width, dims.ceil_div(blocks * bits, 8) * 8 // bits, 1])
@@ -63,5 +63,6 @@ def _bytes(x: Value) -> Value:
 def _unpacked(packed: Value, bits: int, shape: list[dims.Dim]) -> Value:
     """The fields of each byte as floats, the lowest first."""
     column = shapes.reshape(cast(_bytes(packed), np.uint8), [dims.product(packed.shape), 1])
-    fields = packed.builder.map(scalar.SHR, column, packed.builder.constant(range(0, 8, bits), np.uint8))
-    return shapes.reshape(cast(fields & (2**bits - 1), FLOAT32), shape)
+    # A broadcast of the bytes would not be folded, and the weights would be unpacked in every run.
+    fields = [packed.builder.map(scalar.SHR, column, shift) & (2**bits - 1) for shift in range(0, 8, bits)]
+    return shapes.reshape(cast(shapes.concat(fields, 1), FLOAT32), shape)

@@ -12,7 +12,7 @@ from niello.ir import scalar
 from niello.ir.builder import Value
 from niello.ir.composites import activations, functions
 from niello.ir.composites import elementwise as maps
-from niello.ir.dtypes import BOOL, FLOAT64
+from niello.ir.dtypes import BOOL, FLOAT64, is_float
 from niello.ir.primitives import Bitcast
 from niello.onnx.call import Call, Converter, Table
 from niello.onnx.tensors import element_type
@@ -137,11 +137,11 @@ def mod(call: Call) -> Value:
 
 @TABLE.converts("Shrink")
 def shrink(call: Call) -> Value:
-    x = call[0] if call[0].dtype.kind == "f" else maps.cast(call[0], FLOAT64)
+    x = call[0] if is_float(call[0].dtype) else maps.cast(call[0], FLOAT64)
     bias, limit = call.get("bias"), call.get("lambd")
     return maps.cast(maps.where(x < -limit, x + bias, maps.where(x > limit, x - bias, 0)), call[0].dtype)
 
 
 def _is_nonnegative(x: Value) -> bool:
-    known = None if x.known is None or x.dtype.kind == "f" else (x >= 0).known
+    known = None if x.known is None or is_float(x.dtype) else (x >= 0).known
     return known is not None and bool(known.all())

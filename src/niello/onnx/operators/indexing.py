@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from niello.errors import FormatError, ShapeError
-from niello.ir import dims, scalar
+from niello.ir import dims, dtypes, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import indexing, shapes
 from niello.ir.composites.elementwise import cast, where
@@ -56,7 +56,7 @@ def scatter_nd(call: Call) -> Value:
 
 
 def _scatter(call: Call, scatter: Callable[[Value, Value, scalar.ScalarOp | None], Value]) -> Value:
-    base, updates, kind = call[0], call[2], call[0].dtype.kind
+    base, updates, kind = call[0], call[2], dtypes.kind(call[0].dtype)
     if call.get("reduction") != "mean" or kind == "b":
         return scatter(base, updates, call.choice("reduction", _ON_BOOLS if kind == "b" else _ON_NUMBERS, "none"))
     wide = {"f": FLOAT64, "i": INT64, "u": np.dtype(np.uint64)}[kind]

@@ -11,7 +11,7 @@ from niello.ir.composites import products, shapes
 from niello.ir.composites.elementwise import cast, maximum, minimum, unary, where
 from niello.ir.composites.quantization import centred, dequantize, quantize
 from niello.ir.composites.reductions import reduce
-from niello.ir.dtypes import FLOAT32
+from niello.ir.dtypes import FLOAT32, is_float
 from niello.ir.primitives import Copy
 from niello.onnx.call import Call, Table
 from niello.onnx.operators.windows import convolve
@@ -51,7 +51,7 @@ def quantize_linear(call: Call) -> Value:
     if zero_point.dtype.kind not in "iu" or (declared is not None and declared != zero_point.dtype):
         raise DataTypeError(f"output_dtype is {declared}, but must be an integer type, and the zero point's")
     precision = element_type(call.get("precision")) if call.get("precision") else scale.dtype
-    x, scale = (cast(value, precision if precision.kind == "f" else FLOAT32) for value in (x, scale))
+    x, scale = (cast(value, precision if is_float(precision) else FLOAT32) for value in (x, scale))
     return quantize(x, _spread(call, scale), _spread(call, zero_point))
 
 
@@ -101,20 +101,12 @@ def _by_row(parameter: Value) -> Value:
 
 
 def integer_product(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
-    return products.matmul(centred(a, None if a_zero is None else _by_row(a_zero)), _centred_weights(b, b_zero))
-
-
-def _centred_weights(weights: Value, zero_point: Value | None) -> Value:
-    """As a constant of their own, they are packed once instead of in every run."""
-    difference = centred(weights, zero_point)
-    if weights.known is None or zero_point is None or zero_point.known is None:
-        return difference
-    return weights.builder.constant(np.subtract(weights.known, zero_point.known, dtype=difference.dtype))
+    return products.matmul(centred(a, None if a_zero is None else _by_row(a_zero)), centred(b, b_zero))
 
 
 def _convolve(call: Call, x: Value, x_zero: Value | None, w: Value, w_zero: Value | None, bias: Value | None) -> Value:
     x = centred(x, None if x_zero is None else shapes.reshape(x_zero, ()))
-    return convolve(call, x, _centred_weights(w, None if w_zero is None else shapes.along(w_zero, 0, w.rank)), bias)
+    return convolve(call, x, centred(w, None if w_zero is None else shapes.along(w_zero, 0, w.rank)), bias)
 
 
 def _requantize(total: Value, factor: Value, zero_point: Value) -> Value:

@@ -12,7 +12,7 @@ from niello.ir.builder import Value
 from niello.ir.composites import random, reductions, shapes
 from niello.ir.composites.elementwise import cast, minimum, where
 from niello.ir.dims import Shape
-from niello.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
+from niello.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from niello.onnx import sizes
 from niello.onnx.call import Call, Table
 
@@ -20,8 +20,10 @@ TABLE = Table()
 
 
 def _key(call: Call) -> Value:
-    """Without a seed, a node's stream goes by its outputs' names. Each call and each round gets its own."""
+    """Without a seed, a node's stream goes by the run and its outputs' names. Each call and round gets its own."""
     key = call.builder.constant(zlib.crc32(repr(call.get("seed", call.outputs)).encode()), np.uint64)
+    if "seed" not in call.attributes and call.entropy is not None:
+        key = random.bits(call.entropy, key)
     for turn in call.path:
         key = random.bits(key, turn if isinstance(turn, Value) else zlib.crc32(turn.encode()))
     return key
@@ -32,7 +34,7 @@ def _shape_and_type(call: Call) -> tuple[Shape, DType]:
     dtype = call.dtype("dtype", call[0].dtype if call.inputs else FLOAT32)
     if any(isinstance(extent, int) and extent < 0 for extent in shape):
         raise ShapeError(f"the shape {list(shape)} has a negative size")
-    if dtype.kind != "f":
+    if not is_float(dtype):
         raise DataTypeError(f"its dtype must be a float type, not {dtype}")
     return shape, dtype
 

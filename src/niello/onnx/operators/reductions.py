@@ -9,7 +9,7 @@ from niello.ir import dims, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import functions, reductions, shapes, windows
 from niello.ir.composites.elementwise import cast, unary, where, widened
-from niello.ir.dtypes import FLOAT64, INT64
+from niello.ir.dtypes import FLOAT64, INT64, is_float
 from niello.onnx.call import Call, Converter, Table
 from niello.onnx.sizes import as_sizes
 from niello.onnx.tensors import element_type
@@ -22,12 +22,12 @@ def _by(op: scalar.ScalarOp) -> Reducer:
 
 
 def _in_floats(reducer: Reducer) -> Reducer:
-    return lambda x, axes: reducer(x, axes) if x.dtype.kind == "f" else cast(reducer(cast(x, FLOAT64), axes), x.dtype)
+    return lambda x, axes: reducer(x, axes) if is_float(x.dtype) else cast(reducer(cast(x, FLOAT64), axes), x.dtype)
 
 
 def _mean(x: Value, axes: Collection[int]) -> Value:
     """The sum of 32-bit integers may not fit where their mean does."""
-    is_narrow_integer = x.dtype.kind != "f" and x.dtype.itemsize < 8
+    is_narrow_integer = not is_float(x.dtype) and x.dtype.itemsize < 8
     return cast(reductions.mean(cast(x, INT64) if is_narrow_integer else x, axes), x.dtype)
 
 
@@ -167,9 +167,12 @@ def lp_normalization(call: Call) -> Value:
 
 @TABLE.converts("MeanVarianceNormalization")
 def mean_variance_normalization(call: Call) -> Value:
-    x = call[0]
-    centre, variance = _moments(x, call.axes(1, x.rank) or range(x.rank))
-    return (x - centre) / (unary(scalar.SQRT, variance) + call.get("epsilon", 1e-9))
+    @widened
+    def normalize(x: Value) -> Value:
+        centre, variance = _moments(x, call.axes(1, x.rank) or range(x.rank))
+        return (x - centre) / (unary(scalar.SQRT, variance) + call.get("epsilon", 1e-9))
+
+    return normalize(call[0])
 
 
 @TABLE.converts("LRN")

@@ -10,7 +10,7 @@ from niello.ir.builder import Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast, maximum, unary, widened
 from niello.ir.composites.functions import sign
-from niello.ir.dtypes import FLOAT32, FLOAT64, INT64
+from niello.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from niello.onnx import sizes
 from niello.onnx.call import Call, Table
 from niello.onnx.tensors import element_type
@@ -52,7 +52,7 @@ def range_(call: Call) -> Value:
     start, limit, delta = (shapes.reshape(value, ()) for value in call.operands)
     if delta.known is not None and delta.known.item() == 0:
         raise FormatError("delta may not be 0")
-    if start.dtype.kind == "f":
+    if is_float(start.dtype):
         return _float_range(start, limit, delta)
     step = delta.known.item() if delta.known is not None else None
     if isinstance(step, int):
