@@ -39,7 +39,6 @@ class Target:
     features: str  # In LLVM's spelling: "+avx2,-avx512f".
     vector_bytes: int
     registers: int
-    l1_bytes: int
     l2_bytes: int
 
     @property
@@ -104,7 +103,7 @@ def host() -> Target:
     triple = llvm.get_process_triple()
     if not triple.startswith("x86_64") and "+dotprod" not in features and _has_arm_dot_product(name):
         features = f"{features},+dotprod".lstrip(",")
-    return _describe(name, triple, name, features, _cache_bytes(1), _cache_bytes(2))
+    return _describe(name, triple, name, features, _l2_bytes())
 
 
 def _has_arm_dot_product(cpu: str) -> bool:
@@ -121,10 +120,10 @@ def named(name: str) -> Target:
     architecture, features = _NAMED[name]
     triple = host().triple if architecture == host().architecture else f"{architecture}-unknown-linux-gnu"
     baseline = "x86-64-v2" if architecture == "x86_64" else "generic"
-    return _describe(name, triple, baseline, ",".join(f"+{feature}" for feature in features), None, None)
+    return _describe(name, triple, baseline, ",".join(f"+{feature}" for feature in features), None)
 
 
-def _describe(name: str, triple: str, llvm_cpu: str, features: str, l1: int | None, l2: int | None) -> Target:
+def _describe(name: str, triple: str, llvm_cpu: str, features: str, l2: int | None) -> Target:
     enabled = features.split(",")
     if not triple.startswith("x86_64"):
         vector_bytes, registers = 16, 32
@@ -133,14 +132,14 @@ def _describe(name: str, triple: str, llvm_cpu: str, features: str, l1: int | No
     else:
         vector_bytes, registers = (32 if "+avx" in enabled else 16), 16
     usual_l2 = 256 << 10 if registers == 16 else 1 << 20
-    return Target(name, triple, llvm_cpu, features, vector_bytes, registers, l1 or 32 << 10, l2 or usual_l2)
+    return Target(name, triple, llvm_cpu, features, vector_bytes, registers, l2 or usual_l2)
 
 
-def _cache_bytes(level: int) -> int | None:
+def _l2_bytes() -> int | None:
     try:
         for cache in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
-            found, kind, size = ((cache / name).read_text().strip() for name in ("level", "type", "size"))
-            if int(found) == level and kind != "Instruction":
+            level, kind, size = ((cache / name).read_text().strip() for name in ("level", "type", "size"))
+            if level == "2" and kind != "Instruction":
                 return int(size.removesuffix("K")) << 10
     except (OSError, ValueError):
         pass

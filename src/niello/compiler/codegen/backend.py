@@ -12,6 +12,7 @@ from mlir.dialects.transform import interpreter
 from mlir.passmanager import PassManager
 
 from niello.compiler.codegen.frame import Generated, Routine
+from niello.compiler.codegen.operations import walk
 from niello.errors import CompileError
 from niello.runtime.target import Target
 
@@ -76,13 +77,10 @@ def translate(module: ir.Module) -> Any:
 
 
 def refuse_unlowered(module: ir.Module) -> None:
-    def note(operation: ir.Operation) -> ir.WalkResult:
+    left_over: dict[str, ir.Location] = {}
+    for operation in walk(module):
         if not operation.name.startswith(("llvm.", "builtin.module")):
             left_over.setdefault(operation.name, operation.location)
-        return ir.WalkResult.ADVANCE
-
-    left_over: dict[str, ir.Location] = {}
-    module.operation.walk(note)
     if left_over:  # The translation would crash on them.
         listed = ", ".join(f"{name} at {location}" for name, location in sorted(left_over.items()))
         raise CompileError(f"these operations were not lowered: {listed}")

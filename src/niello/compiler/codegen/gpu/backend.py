@@ -11,6 +11,7 @@ from mlir.dialects import gpu, spirv
 from mlir.passmanager import PassManager
 
 from niello.compiler.codegen.gpu.frame import Shaders
+from niello.compiler.codegen.operations import walk
 from niello.errors import UnsupportedError
 from niello.runtime.kernel import Binary
 from niello.runtime.target import GpuTarget
@@ -47,7 +48,7 @@ def _lower(module: ir.Module, is_written: Sequence[bool], target: GpuTarget) -> 
     module.operation.verify()
     _run(_TO_SPIRV, module)
     shader = next(op.operation for op in module.body.operations if op.operation.name == "spirv.module")
-    operations = _operations(shader)
+    operations = walk(shader)
     _refuse_missing_features(operations, target)
     _hide_special_floats(operations)
     for operation in operations:
@@ -70,16 +71,6 @@ def _serialized(shader: ir.Operation) -> bytes:
 
 def _run(passes: str, module: ir.Module) -> None:
     PassManager.parse(f"builtin.module({passes})").run(module.operation)
-
-
-def _operations(root: ir.Operation) -> list[ir.Operation]:
-    def note(operation: ir.Operation) -> ir.WalkResult:
-        found.append(operation)
-        return ir.WalkResult.ADVANCE
-
-    found: list[ir.Operation] = []
-    root.walk(note)
-    return found
 
 
 def _refuse_missing_features(operations: Sequence[ir.Operation], target: GpuTarget) -> None:

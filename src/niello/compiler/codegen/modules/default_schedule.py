@@ -19,7 +19,8 @@ from mlir.dialects.transform import vector as vector_patterns
 from niello.compiler.codegen import schedules
 from niello.compiler.codegen.modules import lowering
 from niello.compiler.codegen.modules.interface import indexing_maps, output_count
-from niello.compiler.codegen.modules.reading import apply_schedule, walk
+from niello.compiler.codegen.modules.reading import apply_schedule
+from niello.compiler.codegen.operations import walk
 from niello.compiler.tiling import most_tile_rows
 from niello.runtime.target import Target
 

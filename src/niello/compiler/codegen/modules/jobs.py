@@ -17,7 +17,8 @@ from mlir._mlir_libs._mlir import globals as mlir_globals
 from niello import errors
 from niello.compiler.codegen import backend, schedules
 from niello.compiler.codegen.modules import default_schedule, interface, linking, lowering, reading
-from niello.compiler.codegen.modules.reading import stage, walk
+from niello.compiler.codegen.modules.reading import stage
+from niello.compiler.codegen.operations import walk
 from niello.compiler.modules import Compiled, Pickled, Request
 from niello.errors import CompileError
 

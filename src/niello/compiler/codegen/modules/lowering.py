@@ -11,7 +11,8 @@ from mlir.dialects.transform import tensor as tensor_patterns
 from mlir.passmanager import PassManager
 
 from niello.compiler.codegen import schedules
-from niello.compiler.codegen.modules.reading import apply_schedule, walk
+from niello.compiler.codegen.modules.reading import apply_schedule
+from niello.compiler.codegen.operations import walk
 from niello.compiler.codegen.registers import Reg, mlir_type
 from niello.ir import scalar
 from niello.ir.dtypes import BOOL, FLOAT32

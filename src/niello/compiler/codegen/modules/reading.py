@@ -13,6 +13,7 @@ from mlir.dialects.transform import interpreter
 from mlir.passmanager import PassManager
 
 from niello.compiler.codegen import schedules
+from niello.compiler.codegen.operations import walk
 from niello.errors import ArgumentError, CompileError, ParseError
 
 _HOLDS_SCHEDULE = "transform.with_named_sequence"
@@ -21,18 +22,6 @@ _TOSA = """builtin.module(func.func(
     canonicalize, tosa-make-broadcastable, tosa-to-scf, tosa-to-linalg, tosa-to-arith{include-apply-rescale},
     tosa-to-tensor, canonicalize, cse))"""
 _PLACE = re.compile(r'"([^"]*)":(\d+):(\d+)')
-
-
-def walk(root: Any) -> list[ir.Operation]:
-    """The operations in `root`, each after those inside it."""
-
-    def note(operation: ir.Operation) -> ir.WalkResult:
-        found.append(operation)
-        return ir.WalkResult.ADVANCE
-
-    found: list[ir.Operation] = []
-    root.operation.walk(note)
-    return found
 
 
 def place(operation: Any) -> str:
