@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_models import floats, model_of, node
-from processes import python
+from processes import python, run_script
 
 import niello
 from niello.cli import app
@@ -122,6 +122,11 @@ def test_the_reference_names_all_that_is_exported(suffix):
         names = [*names, *(name for name, _ in inspect.getmembers(niello.Model) if not name.startswith("_"))]
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
     assert [name for name in names if not re.search(rf"[`.]{name}\b", reference)] == []
+
+
+def test_a_subpackage_is_imported_on_first_use():
+    script = "import sys, niello; print('niello.webnn' in sys.modules, niello.webnn.__name__, hasattr(niello, 'other'))"
+    assert run_script(script) == "False niello.webnn False"
 
 
 def test_every_command_is_described():

@@ -1,5 +1,8 @@
 """Niello: a JIT compiler and runtime for tensor graphs."""
 
+import importlib
+import typing
+
 from niello.engine.model import Model, TensorInfo
 from niello.errors import CompileError, DeviceError, FormatError, NielloError, ShapeError, UnsupportedError
 from niello.loading import load
@@ -21,3 +24,13 @@ __all__ = [
     "register_device",
     "trace",
 ]
+
+_SUBPACKAGES = ("algorithms", "graphblas", "mlir", "onnx", "ray", "stablehlo", "torch", "tuning", "webnn")
+
+if not typing.TYPE_CHECKING:  # A type checker would take any name for one of them.
+
+    def __getattr__(name):
+        """They are slow to import, so that waits for their first use."""
+        if name in _SUBPACKAGES:
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

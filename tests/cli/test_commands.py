@@ -87,6 +87,12 @@ def test_bench(command):
     assert float(rows[-1].split()[-1]) == 0
 
 
+def test_version_and_help(command):
+    assert command("--version") == f"niello {niello.__version__}\n"
+    commands = command("-h").partition("Commands:")[2]
+    assert "explain" in commands and "..." not in commands
+
+
 def test_explain(command):
     text = command("explain m.onnx --shape ids=2,3")
     assert "embed, activate" in text and "1 launches" in text and " ms" in text

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+from typing import Annotated
 
 import typer
 
+import niello
 from niello.cli import demo, graph, housekeeping, models, tune
 from niello.errors import NielloError
 
@@ -13,6 +15,7 @@ app = typer.Typer(
     help="A JIT compiler and runtime for tensor graphs.",
     no_args_is_help=True,
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -21,6 +24,19 @@ for command in (demo.demo, models.run, models.bench, models.explain, tune.tune, 
 app.command("compile")(models.compile_)
 app.add_typer(housekeeping.cache_app, name="cache")
 app.add_typer(tune.perfdb_app, name="perfdb")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"niello {niello.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

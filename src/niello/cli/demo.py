@@ -47,7 +47,7 @@ _RELU = '<ir_version: 9, opset_import: ["" : 20]> relu (float[n] x) => (float[n]
 
 
 def demo() -> None:
-    """Run a built-in transformer layer and a built-in graph job, time them and check them."""
+    """Run, time and check a built-in model and a graph job."""
     _model_job()
     print()
     _graph_job()

@@ -87,7 +87,7 @@ def graph(
         result = _run(algorithm, matrix, sources, damping, rounds)
         vertices, values = (None, None) if algorithm == "triangles" else result.to_coo()
     times = f"read in {milliseconds(read - start)}, {algorithm} in {milliseconds(time.perf_counter() - read)}"
-    print(f"{len(loaded.names)} vertices and {matrix.nnz} directed edges; {times}")
+    print(f"{len(loaded.names)} vertices and {matrix.nnz} directed edges; {times} with any compiling")
     if vertices is None or values is None:
         print(f"triangles: {result}")
         return

@@ -19,7 +19,7 @@ cache_app = typer.Typer(help="Look at or clear the cache of kernels and plans.",
 
 
 def doctor() -> None:
-    """Show devices, versions and folders, and check that a kernel compiles and runs."""
+    """Show devices, versions and folders, and run a test kernel."""
     from niello.cli import demo
 
     cpu = target.current()

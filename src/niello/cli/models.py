@@ -150,7 +150,7 @@ def explain(
     shape: Shapes = None,
     threads: Threads = None,
 ) -> None:
-    """Show a model's fused kernels with their solvers and times, or its IR."""
+    """Show a model's fused kernels and their times, or its IR."""
     with progress_bars():
         model, note = niello.load(source, threads=threads), ""
         if ir is not None and html is None:

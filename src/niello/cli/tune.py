@@ -24,7 +24,7 @@ def tune(
     shape: Shapes = None,
     threads: Threads = None,
 ) -> None:
-    """Search for faster kernels for a model at one set of shapes, and keep them in the perf-db."""
+    """Search for faster kernels for a model. They are for one set of shapes, and are kept in the perf-db."""
     with progress_bars():
         model = niello.load(source, threads=threads)
         feeds = arrays.gather_feeds(model, inputs, shape or [])
