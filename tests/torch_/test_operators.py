@@ -117,6 +117,15 @@ def test_windows(agree):
     agree(slide, (torch.randn(2, 4, 9, 8), torch.randn(4, 2, 3, 3)), **REFERENCE)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_pooling_all_of_a_channels_last_image(agree, dynamic):
+    def pool(x, tokens):
+        return F.adaptive_avg_pool2d(x, 1).flatten(1) + 1, F.adaptive_avg_pool1d(tokens.transpose(1, 2), 1) * 2
+
+    x = torch.randn(2, 4, 9, 8).contiguous(memory_format=torch.channels_last)
+    agree(pool, (x, torch.randn(2, 7, 5)), dynamic=dynamic, **REFERENCE)
+
+
 def test_products_and_attention(agree):
     def multiply(q, k, mask):
         attend = F.scaled_dot_product_attention
