@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from onnx_models import floats
+from onnx_models import floats, model_of, node
 from processes import run_script
 from workloads import dense_layer
 
@@ -47,9 +47,17 @@ def test_results_do_not_depend_on_the_number_of_threads(path):
 def test_callers_may_share_a_model(path, threads):
     feed_sets = [{"x": floats(rows, 64)} for rows in range(1, 600, 7)] * 4
     alone, shared = niello.load(path, threads=1), niello.load(path, threads=threads)
-    with ThreadPoolExecutor(6) as pool:
+    with ThreadPoolExecutor(8) as pool:
         for feeds, result in zip(feed_sets, pool.map(shared.run, feed_sets)):
             np.testing.assert_array_equal(result["y"], alone.run(feeds)["y"])
+
+
+def test_eight_callers_may_need_new_plans_at_once():
+    model = niello.load(model_of([node("Add", "a b")], {"a": ("float32", ["m"]), "b": ("float32", ["n"])}))
+    feed_sets = [{"a": floats(m), "b": floats(n, seed=1)} for k in range(2, 40) for m, n in [(k, 1), (1, k), (k, k)]]
+    with ThreadPoolExecutor(8) as pool:
+        for feeds, result in zip(feed_sets, pool.map(model.run, feed_sets)):
+            np.testing.assert_array_equal(result["y"], feeds["a"] + feeds["b"])
 
 
 @pytest.mark.parametrize("threads", [0, -1, 1.5, True, "2", 10**6])

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 from niello.compiler.solvers.base import Solution
 from niello.errors import CompileError, NielloError
@@ -42,7 +42,7 @@ class Errand:
 
 class _Worker:
     def __init__(self) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the worker)
+        self._log = _nameless_file()
         # A plain subprocess, unlike multiprocessing, never runs the user's script again.
         # A script that is called mlir.py would hide the package from it.
         path = [folder for folder in sys.path if folder and not os.path.isfile(os.path.join(folder, "mlir.py"))]
@@ -74,6 +74,13 @@ class _Worker:
         with self._log:
             self._log.seek(0)
             return self._log.read()[-2000:].decode(errors="replace").strip()
+
+
+def _nameless_file() -> IO[bytes]:
+    """In memory if possible, so that compiling needs no room on any disk."""
+    with contextlib.suppress(AttributeError, OSError):
+        return open(os.memfd_create("niello-log"), "w+b")
+    return tempfile.TemporaryFile()
 
 
 _idle: list[_Worker] = []

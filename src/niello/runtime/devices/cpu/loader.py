@@ -14,6 +14,9 @@ import llvmlite.binding as llvm
 from niello.errors import DeviceError
 from niello.runtime.plan import Code
 
+# A JIT keeps a few kilobytes for each library that it ever had, until it goes itself, along with its last library.
+_LIBRARIES_PER_JIT = 128
+
 _lock = threading.RLock()
 _names = itertools.count()  # LLVM never lets a library's name be used again.
 _loaded: weakref.WeakValueDictionary[Code, Library] = weakref.WeakValueDictionary()
@@ -28,8 +31,9 @@ class Library:
             builder.add_object_img(image)
         for symbol in symbols:
             builder.export_symbol(symbol)
+        number = next(_names)
         try:
-            self._handle = builder.link(_jit(), f"niello{next(_names)}")
+            self._handle = builder.link(_jit(number // _LIBRARIES_PER_JIT), f"niello{number}")
         except RuntimeError as error:
             raise DeviceError(f"a kernel cannot be loaded: {error}") from None
 
@@ -45,8 +49,8 @@ def load(code: Code, *symbols: str) -> Library:
         return library
 
 
-@functools.cache
-def _jit() -> Any:
+@functools.lru_cache(maxsize=1)
+def _jit(generation: int) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler(suppress_errors=True)
