@@ -154,6 +154,20 @@ def test_a_long_file_with_odd_lines_far_apart(read):
         read("\n".join([*lines, "7"]))
 
 
+@pytest.mark.parametrize("spelling", ["{}", "user {}", "Zoë{}"])
+@pytest.mark.parametrize("weighted", [True, False])
+def test_a_file_of_many_blocks_and_batches(read, rng, spelling, weighted):
+    pairs, weights = rng.integers(0, 700, (140_000, 2)).tolist(), rng.integers(1, 9, 140_000).tolist()
+    rows = [(spelling.format(a), spelling.format(b), weight) for (a, b), weight in zip(pairs, weights)]
+    expected = {(a, b): weight if weighted else 1 for a, b, weight in sorted(rows, key=lambda row: -row[2])}
+    assert edges_of(read("".join(f"{a},{b},{weight}\n" for a, b, weight in rows), weighted=weighted)) == expected
+
+
+def test_the_first_fault_of_a_long_file_is_the_one_reported(read):
+    with pytest.raises(niello.FormatError, match="line 200001:"):
+        read(("1 2 3\n" * 200_000 + "1 2 x\n") * 3)
+
+
 def test_graphalytics_vertices_need_no_edges(read, tmp_path):
     (tmp_path / "g.v").write_text("5\n1\n9\n")
     assert read("1 5 0.5\n", "g.e").names.tolist() == [1, 5, 9]

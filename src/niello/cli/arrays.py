@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -12,12 +12,15 @@ import numpy as np
 
 from niello import Model, TensorInfo
 from niello.errors import ArgumentError, FormatError, ShapeError
+from niello.formats import archives, limits
 from niello.ir.dtypes import Array, is_float
 from niello.runtime import files
 from niello.runtime.comparison import worst_difference as worst_difference
 
 # A made-up free size is 1 on an input's first axis, which is usually the batch, and this on the others.
 _USUAL_SIZE = 32
+_MOST_DIGITS = 40
+_BYTES_TO_MAKE_UP = 16  # An element: it is drawn, and then converted.
 
 
 def gather_feeds(model: Model, file: Path | None, shape_options: Sequence[str]) -> dict[str, Array]:
@@ -50,6 +53,8 @@ def make_up(inputs: Sequence[TensorInfo], given: Mapping[str, tuple[int, ...]]) 
         )
         shape = given.get(info.name, tuple(extents))
         try:
+            if math.prod(shape) * _BYTES_TO_MAKE_UP > limits.memory_bytes():
+                raise ValueError("it is too large to allocate in this machine's memory")
             # Integers are often indices or masks, and 0 and 1 are the safest of either.
             values = rng.standard_normal(shape, np.float32) if is_float(info.dtype) else rng.integers(0, 2, shape)
         except ValueError as error:
@@ -73,19 +78,14 @@ def _read(path: Path) -> dict[str, Array]:
         with path.open("rb") as file:
             if not zipfile.is_zipfile(file):
                 raise FormatError(f"{path} is truncated or not an .npz file; write it with np.savez(path, name=array)")
-            file.seek(0)
-            return dict(np.load(file, allow_pickle=False))
+            return archives.read_arrays(str(path), file, limits.memory_bytes())
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror or error}") from None
-    except FormatError:
-        raise
-    except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise FormatError(f"cannot read {path}: {error}") from None
 
 
 def _parse_shape(option: str) -> tuple[str, tuple[int, ...]]:
     name, equals, sizes = option.rpartition("=")
     parts = [part for part in re.split(r"[,x\s]+", sizes.strip("()[] ")) if part]
-    if not equals or not all(part.isdecimal() for part in parts):
-        raise ArgumentError(f"--shape takes NAME=1,128, not {option!r}")
+    if not equals or not all(part.isdecimal() and len(part) <= _MOST_DIGITS for part in parts):
+        raise ArgumentError(f"--shape takes NAME=1,128, not {option!r:.80}")
     return name, tuple(map(int, parts))

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from niello.formats import weights
+from niello.formats import vertices, weights
 from niello.formats.layout import Layout, Options, find_layout
-from niello.formats.text import BLANKS, Text, excerpt, parse_table
+from niello.formats.text import BLANKS, Text, excerpt, in_parallel, parse_table
 
 _NETWORKX_ATTRIBUTES = re.compile(r"[ \t,]\{(?:.*?'weight': (?:np\.\w+\()?([^,})]+))?.*\}$", re.MULTILINE)
 
@@ -39,8 +39,11 @@ def parse(text: Text, options: Options, weighted: bool) -> EdgeList | None:
     if (layout := find_layout(text, options, weighted)) is None:
         return None
     text = text.from_line(layout.first_line)
-    blocks = [_read_table(x, layout, weighted) or _read_lines(x, layout, weighted) for x in text.blocks(quote='"')]
-    sources, targets, values = zip(*blocks)
+
+    def read(block: Text) -> _Block:
+        return _read_table(block, layout, weighted) or _read_lines(block, layout, weighted)
+
+    sources, targets, values = zip(*in_parallel(read, text.blocks(quote='"')))
     has_weights = weighted and layout.weight is not None
     return EdgeList(text, layout, [*sources, *targets], np.concatenate(values) if has_weights else None)
 
@@ -52,7 +55,7 @@ def _read_table(block: Text, layout: Layout, weighted: bool) -> _Block | None:
     types = [np.float64 if column == layout.weight else str for column in range(layout.width)]
     if (columns := parse_table(block, types, layout.dialect.separator, layout.decimal or ".")) is None:
         return None
-    sources, targets = (pc.utf8_trim_whitespace(columns[end]) for end in (layout.source, layout.target))
+    sources, targets = (_trimmed(columns[end]) for end in (layout.source, layout.target))
     suspects = pa.array(["", *(layout.header or [])[layout.source : layout.source + 1]])
     for names in (sources, targets):
         has_quotes = '"' in block.content and pc.any(pc.starts_with(names, '"')).as_py()
@@ -60,6 +63,11 @@ def _read_table(block: Text, layout: Layout, weighted: bool) -> _Block | None:
             return None
     values = columns[layout.weight].to_numpy() if weighted and layout.weight is not None else np.empty(0)
     return None if np.isnan(values).any() else (sources, targets, values)
+
+
+def _trimmed(names: pa.Array) -> pa.Array:
+    signed = vertices.bytes_of(names)[0].view(np.int8)  # What is not ASCII is negative.
+    return names if signed.min(initial=127) > ord(" ") else pc.utf8_trim_whitespace(names)
 
 
 def _read_lines(block: Text, layout: Layout, weighted: bool) -> _Block:

@@ -13,13 +13,12 @@ import pyarrow as pa
 import scipy.sparse
 
 from niello.errors import ArgumentError, FormatError, MissingFileError, ShapeError
-from niello.formats import edge_list, matrix_market, npz, vertices
+from niello.formats import archives, edge_list, limits, matrix_market, npz, vertices
 from niello.formats.edge_list import EdgeList
 from niello.formats.layout import Options, is_integer
 from niello.formats.text import Text, decode, excerpt, read_bytes, read_text
 
 _COMPRESSED = ("", ".gz", ".bz2", ".xz")
-_BYTES_PER_VERTEX = 128  # Names, offsets and the vectors of an algorithm.
 _EDGES_PER_STRAY_WORD = 1000
 _OTHER_FORMATS = re.compile(
     r"""\s*(<\?xml|<graphml|<gexf|\*vertices\b|(strict )?(di)?graph[\s\w"]*[\[{]\s|\[\s*[\[{]|\{\s*")""", re.IGNORECASE
@@ -53,6 +52,8 @@ class Graph:
         if undirected:
             rows, cols, values = np.concatenate([rows, cols]), np.concatenate([cols, rows]), np.tile(values, 2)
         size = len(self.names)
+        if len(values) and values.min() == values.max():
+            return _with_one_value(rows, cols, values[0], size)
         # Given offsets, SciPy sorts each row and adds nothing up.
         by_row = scipy.sparse.coo_array((values, (rows, np.arange(len(rows), dtype=cols.dtype))), (size, len(rows)))
         by_row = by_row.tocsr()
@@ -79,16 +80,27 @@ class Graph:
         return f"the file has names like {self.names[self.first]!r}"
 
 
+def _with_one_value(rows: np.ndarray, cols: np.ndarray, value: np.generic, size: int) -> scipy.sparse.csr_array:
+    """With no values to carry along, one sort of plain integers does it all."""
+    keys = rows.astype(np.int64)
+    keys <<= 32
+    keys |= cols
+    keys.sort()
+    keys = keys[np.append(True, keys[1:] != keys[:-1])]
+    offsets = np.searchsorted(keys, np.arange(size + 1) << 32).astype(np.int32 if len(keys) < 2**31 else np.int64)
+    return scipy.sparse.csr_array((np.full(len(keys), value), keys.astype(np.int32), offsets), (size, size))
+
+
 def read_graph(path: str | os.PathLike[str], options: Options | None = None, weighted: bool = True) -> Graph:
     """Tell the kind of file by its content, and read it. Unless `weighted`, the values of entries mean nothing."""
     path, vertices_path = _graphalytics_pair(Path(path))
     data = read_bytes(path)
-    if data.startswith(npz.MAGIC):
-        return _from_matrix(str(path), npz.parse(str(path), data), first_name=0)
+    if data.startswith(archives.MAGIC):
+        return _from_matrix(str(path), npz.parse(str(path), data), weighted, first_name=0)
     text = decode(str(path), data)
     del data
     if matrix_market.has_banner(text) or ".mtx" in path.name.lower()[-8:]:
-        return _from_matrix(text.name, matrix_market.parse(text), first_name=1)
+        return _from_matrix(text.name, matrix_market.parse(text), weighted, first_name=1)
     if _OTHER_FORMATS.match(text.content):
         raise FormatError(
             f"{path} looks like XML, Pajek, GML, DOT or JSON, which cannot be read; save it as a list of edges"
@@ -109,13 +121,14 @@ def _graphalytics_pair(path: Path) -> tuple[Path, Path | None]:
     return partner, path
 
 
-def _from_matrix(name: str, matrix: scipy.sparse.coo_array, first_name: int) -> Graph:
+def _from_matrix(name: str, matrix: scipy.sparse.coo_array, weighted: bool, first_name: int) -> Graph:
     nrows, ncols = matrix.shape
     if nrows != ncols:
         raise ShapeError(f"{name} holds a {nrows} x {ncols} matrix, but the matrix of a graph must be square")
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if nrows > (limit := memory // _BYTES_PER_VERTEX):
+    if nrows > (limit := limits.most_vertices()):
         raise FormatError(f"{name} has {nrows} vertices, past the limit of {limit} that this machine's memory sets")
+    if not weighted:
+        matrix.data = np.ones(len(matrix.data))  # Equal values are quicker to sort.
     return Graph(matrix, np.arange(first_name, first_name + nrows))
 
 

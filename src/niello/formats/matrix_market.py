@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from niello.errors import FormatError, UnsupportedError
-from niello.formats.text import Source, Text, excerpt, parse_table, read_text
+from niello.formats.text import Source, Text, excerpt, in_parallel, parse_table, read_text
 
 MAX_SIZE = 2**31 - 1  # Of rows, and of columns.
 
@@ -55,7 +55,7 @@ def has_banner(text: Text) -> bool:
 
 def parse(text: Text) -> scipy.sparse.coo_array:
     header = _parse_header(text)
-    blocks = [_parse_block(block, header) for block in text.from_line(header.size_line + 1).blocks()]
+    blocks = in_parallel(lambda block: _parse_block(block, header), text.from_line(header.size_line + 1).blocks())
     columns = [np.concatenate(parts) for parts in zip([np.empty(0, field) for field in header.fields], *blocks)]
     if len(columns[0]) != header.entries:
         hint = "; is it cut short?" if len(columns[0]) < header.entries else ""

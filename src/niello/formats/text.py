@@ -5,29 +5,37 @@ from __future__ import annotations
 import bz2
 import codecs
 import gzip
+import io
+import itertools
 import lzma
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from niello.errors import FormatError, MissingFileError
+from niello.formats import limits
 
 Source = str | os.PathLike[str] | IO[Any]
+T = TypeVar("T")
+U = TypeVar("U")
 
 BLANKS = " "  # As a separator, any run of spaces and tabs.
 
 _BLOCK_CHARACTERS = 1 << 19  # Small enough to stay in the cache, and to be cheap to read again line by line.
-_DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
-    rb"\x1f\x8b": gzip.decompress,
-    rb"BZh[1-9]1AY": bz2.decompress,
-    rb"\xfd7zXZ": lzma.decompress,
+_MOST_THREADS = 8
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9]1AY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
 }
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKED_ENCODINGS = {
@@ -56,7 +64,8 @@ class Text:
         start, line = 0, self.first_line
         while start < len(self.content):
             end = self._line_end(start + _BLOCK_CHARACTERS)
-            marks = self.content.count(quote, start, end) if quote else 0
+            has_quotes = quote and self.content.find(quote, start, end) >= 0  # Far quicker than counting none.
+            marks = self.content.count(quote, start, end) if quote and has_quotes else 0
             while quote and marks % 2 and (next_mark := self.content.find(quote, end)) > 0:
                 end = self._line_end(next_mark)
                 marks += self.content.count(quote, next_mark, end)
@@ -121,18 +130,14 @@ def parse_table(
 
     This is the quick way through a block. Whatever it turns down is read line by line, which can say what is wrong.
     """
-    content, quotes = block.content, block.content.count('"')
-    if separator == BLANKS:
-        content = content.replace("\t", " ")
-        while "  " in content:
-            content = content.replace("  ", " ")
-        content = content.replace(" \n", "\n").replace("\n ", "\n").strip()
+    content, quotes = block.content, block.content.count('"') if '"' in block.content else 0
     if quotes % 2 or (quotes and separator == BLANKS) or not separator.isascii():
         return None
+    data = _with_single_blanks(content) if separator == BLANKS else content.encode()
     columns = {str(place): pa.from_numpy_dtype(kind) for place, kind in enumerate(types)}
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(content.encode()),
+            pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=list(columns), use_threads=False, block_size=8 * _BLOCK_CHARACTERS),
             pyarrow.csv.ParseOptions(delimiter=separator),
             pyarrow.csv.ConvertOptions(column_types=columns, null_values=[], decimal_point=decimal),
@@ -142,7 +147,30 @@ def parse_table(
     # A stray quotation mark joins lines.
     if not table.num_rows or (quotes and table.num_rows != content.strip().count("\n") + 1):
         return None
-    return [column.combine_chunks() for column in table.columns]
+    return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+
+
+def _with_single_blanks(content: str) -> bytes:
+    data = content.strip().encode().replace(b"\t", b" ")
+    is_blank = np.frombuffer(data, np.uint8) <= ord(" ")
+    if not (is_blank[1:] & is_blank[:-1]).any():  # Far quicker than the searches below.
+        return data
+    while b"  " in data:
+        data = data.replace(b"  ", b" ")
+    return data.replace(b" \n", b"\n").replace(b"\n ", b"\n")
+
+
+def in_parallel(work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """The results in order, or the first item's error. Arrow and NumPy let go of the GIL."""
+    items = iter(items)
+    first = list(itertools.islice(items, 3))
+    if len(first) < 3:
+        return list(map(work, first))
+    pool = ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS))
+    try:
+        return list(pool.map(work, itertools.chain(first, items)))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def excerpt(text: str) -> str:
@@ -150,12 +178,18 @@ def excerpt(text: str) -> str:
 
 
 def _decompress(name: str, data: bytes) -> bytes:
-    for magic, decompress in _DECOMPRESSORS.items():
+    for magic, decompressing in _DECOMPRESSORS.items():
         if re.match(magic, data):
+            limit, unpacked = limits.most_unpacked_bytes(len(data)), io.BytesIO()
             try:
-                return decompress(data)
+                with decompressing(io.BytesIO(data)) as file:
+                    while unpacked.tell() <= limit and (piece := file.read(1 << 22)):
+                        unpacked.write(piece)
             except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
                 raise FormatError(f"{name} is compressed, and is damaged or cut short: {error}") from None
+            if unpacked.tell() > limit:
+                raise FormatError(f"{name} unpacks to more than the limit of {limit} bytes; if it is sound, unpack it")
+            return unpacked.getvalue()
     return data
 
 

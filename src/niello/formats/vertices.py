@@ -8,7 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from niello.formats.text import in_parallel
+
 _MOST_DIGITS = 18  # That always fit in an int64.
+_BATCH = 1 << 18  # Mentions.
 
 
 def canonical(name: str) -> str:
@@ -21,20 +24,24 @@ def number(mentions: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     Names are text, so "007" and "7" are two vertices; only if all are plain integers do they come back as int64.
     Integers come first, by value, so that no result depends on the order of a file's lines.
     """
-    if _are_plain_integers(mentions):
-        return _distinct(mentions.cast(pa.int64()).to_numpy())
-    encoded = mentions.dictionary_encode().combine_chunks()
-    names = encoded.dictionary
+    chunks = list(filter(len, mentions.chunks))
+    if _plain_integers(chunks[0]) is not None:
+        integers = [ids for ids in in_parallel(_plain_integers, chunks) if ids is not None]
+        if len(integers) == len(chunks):
+            return _distinct(np.concatenate(integers))
+    written, codes = _encode(mentions)
+    names = written
     if not pc.all(pc.string_is_ascii(names)).as_py():
         names = pa.array(map(canonical, names.to_pylist()))
     if _is_partly_float(names):
         names = pc.replace_substring(names, ".0", "")
-    merged = names.dictionary_encode()
-    order = _order(merged.dictionary)
+    merged = None if names is written else names.dictionary_encode()
+    distinct = names if merged is None else merged.dictionary
+    order = _order(distinct)
     ranks = np.empty(len(order), np.int32)
     ranks[order] = np.arange(len(order))
-    places = ranks[merged.indices.to_numpy()]
-    return merged.dictionary.take(order).to_numpy(zero_copy_only=False), places[encoded.indices.to_numpy()]
+    places = ranks if merged is None else ranks[merged.indices.to_numpy()]
+    return distinct.take(order).to_numpy(zero_copy_only=False), places.take(codes)
 
 
 def are_words(names: np.ndarray) -> np.ndarray:
@@ -42,14 +49,54 @@ def are_words(names: np.ndarray) -> np.ndarray:
     return ~pc.match_substring_regex(pa.array(names), r"^[-+]?\d+(\.0)?$").to_numpy(zero_copy_only=False)
 
 
-def _are_plain_integers(mentions: pa.ChunkedArray) -> bool:
-    for chunk in filter(len, mentions.chunks):
-        lengths = pc.binary_length(chunk)
-        is_padded = pc.and_(pc.starts_with(chunk, "0"), pc.greater(lengths, 1))
-        are_digits = pc.all(pc.ascii_is_decimal(chunk)).as_py()
-        if not are_digits or pc.max(lengths).as_py() > _MOST_DIGITS or pc.any(is_padded).as_py():
-            return False
-    return True
+def bytes_of(names: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """All the names' bytes, and the offsets at which each starts and the last ends."""
+    _, offsets, data = names.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(names) + 1, 4 * names.offset)
+    return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
+
+
+def _plain_integers(names: pa.Array) -> np.ndarray | None:
+    data, offsets = bytes_of(names)
+    lengths = np.diff(offsets)
+    if lengths.min() < 1 or lengths.max() > _MOST_DIGITS or data.min() < ord("0") or data.max() > ord("9"):
+        return None
+    is_padded = (data.take(offsets[:-1]) == ord("0")) & (lengths > 1)
+    return None if is_padded.any() else np.asarray(names.cast(pa.int64()))
+
+
+def _encode(mentions: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """The distinct names, and each mention's position among them.
+
+    A hash table of a million names misses the cache at every step. So mentions are first dealt into piles by the sum
+    of their bytes, and each pile gets a small table.
+    """
+
+    def deal(start: int) -> tuple[pa.Array, np.ndarray, np.ndarray]:
+        batch = pa.concat_arrays(mentions.slice(start, _BATCH).chunks)
+        data, offsets = bytes_of(batch)
+        piles = np.add.reduceat(np.append(data, np.uint8(0)), offsets[:-1], dtype=np.uint8)
+        order = np.argsort(piles, kind="stable").astype(np.int32)
+        return batch.take(order), order, np.append(0, np.cumsum(np.bincount(piles, minlength=256)))
+
+    def encode(pile: int) -> pa.Array:
+        parts = [batch[bounds[pile] : bounds[pile + 1]] for batch, _, bounds in batches]
+        return pa.chunked_array(parts).dictionary_encode().combine_chunks()
+
+    if len(mentions) <= _BATCH:
+        whole = mentions.dictionary_encode().combine_chunks()
+        return whole.dictionary, whole.indices.to_numpy()
+    batches = in_parallel(deal, range(0, len(mentions), _BATCH))
+    piles = [pile for pile in range(256) if any(bounds[pile] < bounds[pile + 1] for *_, bounds in batches)]
+    encoded, codes, first = in_parallel(encode, piles), np.empty(len(mentions), np.int32), 0
+    for pile, table in zip(piles, encoded):
+        indices, done = table.indices.to_numpy() + np.int32(first), 0
+        for number, (_, order, bounds) in enumerate(batches):
+            places = order[bounds[pile] : bounds[pile + 1]]
+            codes[number * _BATCH :][places] = indices[done : done + len(places)]
+            done += len(places)
+        first += len(table.dictionary)
+    return pa.concat_arrays([table.dictionary for table in encoded]), codes
 
 
 def _is_partly_float(names: pa.Array) -> bool:
@@ -60,6 +107,8 @@ def _is_partly_float(names: pa.Array) -> bool:
 
 def _order(names: pa.Array) -> np.ndarray:
     is_integer = pc.match_substring_regex(names, r"^-?\d{1,36}(\.0)?$")
+    if not pc.any(is_integer).as_py():
+        return pc.sort_indices(names).to_numpy()
     values = pc.if_else(is_integer, names, "0").cast(pa.decimal128(38, 1))
     keys = pa.table({"is_word": pc.invert(is_integer), "value": values, "name": names})
     return pc.sort_indices(keys, [(key, "ascending") for key in keys.column_names]).to_numpy()
