@@ -1,7 +1,7 @@
 """Small models that between them reach every solver, each with the feeds to try it on."""
 
 import numpy as np
-from onnx_models import code, floats, model_of, node
+from onnx_models import code, floats, graph_of, model_of, node
 
 F32 = np.float32
 
@@ -70,6 +70,18 @@ def movement():
     constants = {"start": [-1], "end": [-999], "axis": [1], "step": [-2], "pads": [0, 2, 0, 3], "one": 1, "zero": [0]}
     model = model_of(nodes, {"x": (F32, [3, "n"]), "ids": (np.int64, [3, "n"])}, constants, "y z v m")
     return model, [{"x": floats(3, n), "ids": np.arange(3 * n).reshape(3, n) * 7 % n} for n in (1, 9, 35)]
+
+
+def branching():
+    """Its branch has weights of its own, and adding two free sizes makes a guard."""
+    product = graph_of([node("MatMul", "s w", "p", name="größe")], constants={"w": floats(24, 24)})
+    nodes = [
+        node("Add", "a b", "s"),
+        node("If", "flag", then_branch=product, else_branch=graph_of([node("Neg", "s", "n")])),
+    ]
+    proto = model_of(nodes, {"a": (F32, ["m", 24]), "b": (F32, ["n", 24]), "flag": (bool, [])})
+    cases = [(3, 3, True), (7, 7, False), (5, 1, True)]
+    return proto, [{"a": floats(m, 24), "b": floats(n, 24, seed=1), "flag": np.array(flag)} for m, n, flag in cases]
 
 
 WORKLOADS = [dense_layer, attention, convolutions, embedding, mixed_types, movement]

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx_models import assert_close, floats, graph_of, model_of, node, run_onnxruntime
+from onnx_models import assert_close, floats, model_of, node, run_onnxruntime
 from processes import python, run_script
-from workloads import convolutions, dense_layer
+from workloads import branching, convolutions, dense_layer
 
 import niello
 from niello.compiler import solvers, tiling
@@ -45,18 +45,6 @@ def assert_same(model, proto, feed_sets):
     for feeds in feed_sets:
         for actual, expected in zip(model.run(feeds).values(), run_onnxruntime(proto, feeds), strict=True):
             assert_close(actual, expected, 1e-4, 1e-4)
-
-
-def branching():
-    """Its branch has weights of its own, and adding two free sizes makes a guard."""
-    product = graph_of([node("MatMul", "s w", "p", name="größe")], constants={"w": floats(24, 24)})
-    nodes = [
-        node("Add", "a b", "s"),
-        node("If", "flag", then_branch=product, else_branch=graph_of([node("Neg", "s", "n")])),
-    ]
-    proto = model_of(nodes, {"a": (F32, ["m", 24]), "b": (F32, ["n", 24]), "flag": (bool, [])})
-    cases = [(3, 3, True), (7, 7, False), (5, 1, True)]
-    return proto, [{"a": floats(m, 24), "b": floats(n, 24, seed=1), "flag": np.array(flag)} for m, n, flag in cases]
 
 
 def test_a_new_process_with_no_cache_compiles_nothing_and_imports_little(path, tmp_path):

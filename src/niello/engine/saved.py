@@ -112,7 +112,16 @@ def checking(what: str) -> Iterator[None]:
         yield
     except NielloError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        ArithmeticError,
+        AssertionError,
+        RuntimeError,
+        StopIteration,
+    ) as error:
         raise FormatError(f"{what} is malformed ({error!r:.100})") from None
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from niello.errors import ShapeError
-from niello.ir import dims, dtypes, folding
+from niello.ir import dims, dtypes, folding, limits
 from niello.ir.dims import Atom, Dim, Shape
 from niello.ir.dtypes import Array, DType
 from niello.ir.graph import Graph
@@ -61,6 +61,7 @@ class Recording:
     nodes: set[Node] = field(default_factory=set)
     measures: dict[str, Node] = field(default_factory=dict)
     guards: list[Guard] = field(default_factory=list)
+    is_trial: bool = False  # Only the types of its results are wanted.
 
 
 class Builder:
@@ -73,6 +74,7 @@ class Builder:
     def __init__(self, hints: Mapping[str, int] | None = None) -> None:
         self._hints = {} if hints is None else hints
         self._label = ""
+        self.operations = 0  # Of the user's, so far.
         self._inputs: list[TensorSpec] = []
         self._guards: dict[Guard, None] = {}
         self._measures: dict[str, Node] = {}
@@ -82,16 +84,22 @@ class Builder:
     @contextmanager
     def labelled(self, label: str) -> Iterator[None]:
         """Give the user's name for an operation to the nodes made inside."""
+        self.operations += 1
+        limits.check_operations(self.operations)
         outer, self._label = self._label, label
         try:
             yield
         finally:
             self._label = outer
 
+    @property
+    def is_on_trial(self) -> bool:
+        return any(recording.is_trial for recording in self._recordings)
+
     @contextmanager
-    def recording(self) -> Iterator[Recording]:
+    def recording(self, is_trial: bool = False) -> Iterator[Recording]:
         """Set aside what is made inside, for the body of a region."""
-        self._recordings.append(recording := Recording())
+        self._recordings.append(recording := Recording(is_trial=is_trial))
         try:
             yield recording
         finally:
@@ -100,6 +108,7 @@ class Builder:
 
     def input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[Dim | str]) -> Value:
         extents = tuple(dims.size(extent) if isinstance(extent, str) else extent for extent in shape)
+        limits.check_shape(extents)
         spec = TensorSpec(name, dtypes.supported(dtype), extents)
         self._inputs.append(spec)
         return Value(self, Node.of(Input(name, spec.dtype, extents)))
@@ -109,6 +118,7 @@ class Builder:
         with np.errstate(over="ignore"):
             array = np.asarray(values, dtype)
         dtypes.supported(array.dtype)
+        limits.check_shape(array.shape)
         return Value(self, folding.constant(array))
 
     def sizes(self, values: Dim | Sequence[Dim] | Array) -> Value:
@@ -121,6 +131,7 @@ class Builder:
     def apply(self, op: Primitive, *operands: Value) -> Value:
         """Add a primitive. Its operands' shapes must already fit it."""
         node = Node.of(op, *(operand.node for operand in operands), label=self._label)
+        limits.check_shape(node.shape)
         # An iota says more as it is than as the numbers that it stands for.
         node = node if isinstance(op, Iota) else self._fold(node)
         if len(self._recordings) > 1:

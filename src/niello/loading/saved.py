@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from niello.engine.model import Model, placed
-from niello.engine.saved import Portable, SavedModel
+from niello.engine.saved import Portable, SavedModel, checking
 from niello.errors import FormatError, MissingFileError, UnsupportedError
 from niello.ir.graph import Graph
 from niello.runtime import container, devices
@@ -68,5 +68,6 @@ def _to_graph(graph: Portable, hints: Mapping[str, int]) -> Graph:
                     f"this model came from PyTorch, which is needed to compile it again ({error}); "
                     "install it with: pip install 'niello[torch]'"
                 ) from None
-            return Exported(from_portable(graph)).read(hints)[0]
+            with checking("the saved graph"):  # Converters take on trust what PyTorch has traced.
+                return Exported(from_portable(graph)).read(hints)[0]
     raise FormatError(f"the saved graph is of an unknown kind, {graph.kind!r:.40}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import mmap
 import os
 from collections import defaultdict
@@ -15,7 +16,7 @@ from google.protobuf.message import DecodeError
 
 from niello.engine.saved import Portable
 from niello.errors import FormatError, MissingFileError, ShapeError, UnsupportedError
-from niello.ir import dims
+from niello.ir import dims, limits
 from niello.ir.builder import Builder, Value
 from niello.ir.dims import Dim
 from niello.ir.dtypes import Array, DType
@@ -42,6 +43,8 @@ _OTHER_FORMATS = {
     b"<html": "a web page",
 }
 _MOST_NAMED_NODES = 5
+_DEEPEST_SUBGRAPH = 30  # Protobuf parses 100 levels of messages, and a subgraph takes three.
+_TOO_DEEP = f"subgraphs nest past the limit of {_DEEPEST_SUBGRAPH} levels"
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,9 @@ def _parse(data: memoryview, origin: str) -> tuple[onnx.ModelProto, Mapping[int,
             raise FormatError(f"{origin} is not an ONNX model but {description}")
     try:
         model, raw_data = parse_model(data)
-    except (DecodeError, UnicodeDecodeError):
+    except (DecodeError, UnicodeDecodeError) as error:
+        if "depth" in str(error).lower():
+            raise UnsupportedError(f"{origin}: {_TOO_DEEP}") from None
         # Every writer puts the IR version, field 1, first.
         problem = "is truncated or damaged, and cannot be read as" if data[0] == 0x08 else "is not"
         raise FormatError(f"{origin} {problem} an ONNX model") from None
@@ -159,6 +164,7 @@ def _decode(
         with blaming(f"function {function.name}"):
             functions[key] = read_function(function, tensors)
             _check_opset(functions[key].opsets)
+    limits.check_inlining(body, functools.partial(_contents_of, functions))
     inputs = _declared_inputs([value for value in model.graph.input if value.name not in body.constants])
     if not all(isinstance(name, str) and name for name in (*body.inputs, *body.outputs)):
         raise FormatError("an input or output of the model has no valid name")
@@ -178,18 +184,26 @@ def _may_be_unseeded(node: onnx.NodeProto) -> bool:
     return node.op_type in random.TABLE and not is_seeded and (node.op_type != "Dropout" or len(node.input) > 2)
 
 
+def _contents_of(functions: Mapping[FunctionKey, Function], body: Body) -> tuple[int, list[Body]]:
+    called = (functions.get((x.domain, x.op_type, x.overload)) for x in body.operations)
+    held = (attribute.value for x in body.operations for attribute in x.attributes.values())
+    return len(body.operations), [x.body for x in called if x] + [x for x in held if isinstance(x, Body)]
+
+
 def _check_opset(opsets: Opsets) -> None:
     if not OLDEST_OPSET <= opsets.get("", NEWEST_OPSET) <= NEWEST_OPSET:
         remedy = "onnx.version_converter can update the model" if opsets[""] < OLDEST_OPSET else "try a newer onnx"
         raise UnsupportedError(f"opset {opsets['']} is not supported, only {OLDEST_OPSET} to {NEWEST_OPSET}; {remedy}")
 
 
-def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def _all_nodes(nodes: Iterable[onnx.NodeProto], depth: int = 0) -> Iterator[onnx.NodeProto]:
+    if depth > _DEEPEST_SUBGRAPH:
+        raise UnsupportedError(_TOO_DEEP)
     for node in nodes:
         yield node
         for attribute in node.attribute:
             if attribute.type == onnx.AttributeProto.GRAPH:
-                yield from _all_nodes(attribute.g.node)
+                yield from _all_nodes(attribute.g.node, depth + 1)
 
 
 def _check_operators(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:

@@ -9,6 +9,7 @@ import numpy as np
 
 import niello.stablehlo.operations  # noqa: F401 (it fills the table of converters)
 from niello.errors import NielloError, UnsupportedError
+from niello.ir import limits
 from niello.ir.builder import Builder, Value
 from niello.ir.composites.elementwise import cast
 from niello.ir.dtypes import INT64
@@ -27,6 +28,7 @@ _TAKES_SIZES |= {"dynamic_pad", "dynamic_gather"}
 
 def to_graph(program: Program, hints: Mapping[str, int]) -> Graph:
     builder, main = Builder(hints), program.functions[program.entry]
+    limits.check_inlining(main, program.contents_of)
     inputs = [
         builder.input(f"arg{k}", x.dtype, [f"arg{k}_{axis}" if n is None else n for axis, n in enumerate(x.shape)])
         for k, x in enumerate(main.arguments)

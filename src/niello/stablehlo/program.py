@@ -58,3 +58,9 @@ class Block:
 class Program:
     functions: Mapping[str, Block]
     entry: str
+
+    def contents_of(self, block: Block) -> tuple[int, list[Block]]:
+        """How many operations it has, and the blocks that they call or hold."""
+        names = (x.attributes.get("callee", x.attributes.get("decomposition", "")) for x in block.operations)
+        called = [self.functions[name] for name in names if name in self.functions]
+        return len(block.operations), called + [body for x in block.operations for body in x.bodies]

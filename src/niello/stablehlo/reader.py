@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from niello.errors import FormatError, ParseError, UnsupportedError
-from niello.ir import dtypes
+from niello.ir import dtypes, limits
 from niello.stablehlo.program import Block, Operation, Program, Tensor
 
 _ELEMENTS = {
@@ -20,6 +20,9 @@ _ELEMENTS = {
     **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
 }
 DETACHED = "niello.tensor"  # In a saved model, the attribute of a constant whose value is kept apart.
+_BYTECODE = b"ML\xefR"
+_DEEPEST_BRACKETS = 200
+_NOT_BRACKETS = re.compile(rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?|//.*|->|>=|<=')
 _PLACE = re.compile(r'"([^"]*)":(\d+):(\d+)')
 
 
@@ -51,6 +54,9 @@ def parse_module(source: str | bytes) -> Any:
     from jaxlib.mlir import ir
     from jaxlib.mlir.dialects import stablehlo
 
+    source = source.encode(errors="replace") if isinstance(source, str) else source
+    if not source.startswith(_BYTECODE):
+        _check_brackets(source)
     with make_ir_context() as context:
         try:
             module = ir.Module.parse(source)
@@ -59,6 +65,14 @@ def parse_module(source: str | bytes) -> Any:
         except (ir.MLIRError, ValueError) as error:
             raise ParseError(f"this is not valid StableHLO: {error}") from None
         return module
+
+
+def _check_brackets(text: bytes) -> None:
+    """MLIR's parser recurses, and would overflow the stack."""
+    others = bytes(set(range(256)) - set(b"([{<>}])"))
+    brackets = _NOT_BRACKETS.sub(b"", text).translate(bytes.maketrans(b"([{<>}])", b"\1\1\1\1\xff\xff\xff\xff"), others)
+    if np.frombuffer(brackets, np.int8).cumsum().max(initial=0) > _DEEPEST_BRACKETS:
+        raise ParseError(f"this is not StableHLO that can be read: brackets nest past the limit of {_DEEPEST_BRACKETS}")
 
 
 def spell_out_chlo(module: Any) -> None:
@@ -122,6 +136,7 @@ def _tensor(owner: Any, kind: Any) -> Tensor:
 
     if not isinstance(kind, ir.RankedTensorType) or str(kind.element_type) not in _ELEMENTS:
         raise UnsupportedError(f"{_describe(owner)}: the type {kind} is not supported")
+    limits.check_shape([max(extent, 0) for extent in kind.shape])
     return Tensor(_ELEMENTS[str(kind.element_type)], tuple(None if extent < 0 else extent for extent in kind.shape))
 
 

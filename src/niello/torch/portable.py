@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from niello.engine.saved import Portable, checking
+from niello.engine.saved import Portable
 from niello.errors import UnsupportedError
 from niello.ir.dtypes import Array
 from niello.torch.importer import Example, Size, example_of, module_of, size_of
@@ -52,17 +52,16 @@ def to_portable(program: Program) -> Portable:
 def from_portable(portable: Portable) -> Program:
     graph = fx.Graph()
     nodes: dict[str, fx.Node] = {}
-    with checking("the saved graph"):
-        contents = json.loads(portable.text)
-        for entry in contents["nodes"]:
-            target = _function(entry["target"]) if entry["op"] == "call_function" else entry["name"]
-            options = {name: _decode(value, nodes) for name, value in entry.get("kwargs", {}).items()}
-            arguments = tuple(_decode(entry["args"], nodes))
-            node = nodes[entry["name"]] = graph.create_node(entry["op"], target, arguments, options)
-            node.name = entry["name"]  # FX would rename one that is a builtin's, such as "input".
-            node.meta.update(val=_decode(entry["gives"], nodes), nn_module_stack={"": (entry.get("module", ""), None)})
-        constants = {name: portable.tensors[number] for name, number in contents["constants"].items()}
-        return Program(graph, constants, {name: (least, most) for name, (least, most) in contents["ranges"].items()})
+    contents = json.loads(portable.text)
+    for entry in contents["nodes"]:
+        target = _function(entry["target"]) if entry["op"] == "call_function" else entry["name"]
+        options = {name: _decode(value, nodes) for name, value in entry.get("kwargs", {}).items()}
+        arguments = tuple(_decode(entry["args"], nodes))
+        node = nodes[entry["name"]] = graph.create_node(entry["op"], target, arguments, options)
+        node.name = entry["name"]  # FX would rename one that is a builtin's, such as "input".
+        node.meta.update(val=_decode(entry["gives"], nodes), nn_module_stack={"": (entry.get("module", ""), None)})
+    constants = {name: portable.tensors[number] for name, number in contents["constants"].items()}
+    return Program(graph, constants, {name: (least, most) for name, (least, most) in contents["ranges"].items()})
 
 
 def _encode(value: Any) -> Any:

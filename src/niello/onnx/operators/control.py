@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from niello.errors import FormatError, ShapeError, UnsupportedError
-from niello.ir import dims
+from niello.ir import dims, limits
 from niello.ir.builder import Builder, Value
 from niello.ir.composites import control, indexing, shapes
 from niello.ir.composites.elementwise import cast, where
@@ -47,7 +47,7 @@ def if_(call: Call) -> Sequence[Item]:
 
     def result_types(name: str) -> list[Type] | None:
         try:
-            with call.builder.recording() as recording:
+            with call.builder.recording(is_trial=True) as recording:
                 return _types(call.run_subgraph(call.get(name), (), None), list(recording.measures))
         except ShapeError:
             return None  # These sizes may be meant for the other branch alone.
@@ -57,6 +57,8 @@ def if_(call: Call) -> Sequence[Item]:
 
     if (taken := sizes.truth(call[0])) is None:
         if (types := result_types("then_branch")) is not None and types == result_types("else_branch"):
+            if call.builder.is_on_trial:  # To convert the branches again would double the work at each level.
+                return [_unknown(call.builder, *type_) for type_ in types]
             return control.if_else(call[0], tensors_of("then_branch"), tensors_of("else_branch"))
         taken = call.builder.decide(call.builder.measure(cast(shapes.reshape(call[0], ()), INT64)), "!=", 0)
     return call.run_subgraph(then if taken else otherwise, (), None)
@@ -82,7 +84,8 @@ class _Loop:
     def run(self, start: Value, limit: Value | None) -> list[Item]:
         index = _unknown(self.builder, INT64, ())
         state = [_unknown(self.builder, x.dtype, x.shape) if isinstance(x, Value) else x for x in self.state]
-        with self.builder.recording() as recording:
+        before = self.builder.operations
+        with self.builder.recording(is_trial=True) as recording:
             trial = self.step(index, state)
             never_stops = sizes.truth(trial.again)
         types, row_types = _types(self.state), _types(trial.rows, list(recording.measures))
@@ -92,7 +95,7 @@ class _Loop:
         if types is None or row_types is None or types != _types(trial.state):
             if count is None:
                 raise UnsupportedError(f"{_UNSTEADY} may not stop on a condition")
-            return self._unrolled(sizes.pinned(self.builder, count, 1), trial)
+            return self._unrolled(sizes.pinned(self.builder, count, 1), trial, self.builder.operations - before)
         if count is None:
             # The stacks' length is not known until the loop has ended, so filling them takes a second pass.
             rounds, *final = self._region(start, limit, [])
@@ -115,11 +118,14 @@ class _Loop:
             return again, [index + 1, *map(as_tensor, made.state), *filled]
 
         initial = [self.builder.constant(0, INT64), *map(as_tensor, self.state), *stacks]
+        if self.builder.is_on_trial:
+            return [_unknown(self.builder, x.dtype, x.shape) for x in initial]
         return control.while_loop(start if limit is None else start & (limit > 0), initial, advance)
 
-    def _unrolled(self, count: int, trial: _Round) -> list[Item]:
+    def _unrolled(self, count: int, trial: _Round, operations_each: int) -> list[Item]:
         if count > _MOST_UNROLLED_ROUNDS:
             raise UnsupportedError(f"{_UNSTEADY} may have {_MOST_UNROLLED_ROUNDS} rounds, not {count}")
+        limits.check_operations(count * operations_each)
         state, rows = self.state, []
         for index in range(count):
             made = self.step(self.builder.constant(index, INT64), state)
