@@ -124,6 +124,16 @@ def test_weights_are_stored_once_and_need_no_other_file(path, tmp_path, become_a
     assert_same(niello.load(path), proto, [feeds])
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "int8", "uint64", "bool"])
+@pytest.mark.parametrize("rows", [0, 2, 2000])
+def test_weights_of_each_type_come_back_bit_for_bit(path, dtype, rows):
+    size = np.dtype(dtype).itemsize
+    table = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 256, (rows, size), np.uint8).view(dtype)
+    niello.load(model_of([node("Identity", "table")], {}, {"table": table}), device="reference").save(path)
+    (result,) = niello.load(path, device="reference").run({}).values()
+    assert (result.dtype, result.shape, result.tobytes()) == (table.dtype, table.shape, table.tobytes())
+
+
 def test_saving_leaves_the_callers_proto_alone_and_does_not_follow_it(path, become_another_release):
     proto, feed_sets = dense_layer()
     before, model = proto.SerializeToString(), niello.load(proto)

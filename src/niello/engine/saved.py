@@ -137,5 +137,5 @@ def _digest(graph: Portable) -> str:
     digest = hashlib.sha256(graph.kind.encode() + graph.text)
     for tensor in graph.tensors:
         digest.update(f"{tensor.dtype}{tensor.shape}".encode())
-        digest.update(tensor.ravel().data)
+        digest.update(tensor.ravel().view("u1").data)
     return digest.hexdigest()

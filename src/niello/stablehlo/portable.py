@@ -6,7 +6,7 @@ import contextlib
 from typing import Any
 
 from niello.engine.saved import Portable
-from niello.ir.dtypes import Array
+from niello.ir.dtypes import Array, is_float
 from niello.stablehlo import reader
 
 _SMALLEST_DETACHED = 1024  # Bytes.
@@ -25,7 +25,7 @@ def to_portable(source: str | bytes) -> Portable:
             array = reader.array_of(operation, value)
             if array.nbytes >= _SMALLEST_DETACHED:
                 element = value.type.element_type
-                zero = ir.FloatAttr.get(element, 0) if array.dtype.kind == "f" else ir.IntegerAttr.get(element, 0)
+                zero = ir.FloatAttr.get(element, 0) if is_float(array.dtype) else ir.IntegerAttr.get(element, 0)
                 operation.attributes["value"] = ir.DenseElementsAttr.get_splat(value.type, zero)
                 operation.attributes[reader.DETACHED] = ir.IntegerAttr.get(
                     ir.IntegerType.get_signless(64), len(tensors)
