@@ -1,7 +1,8 @@
 """Splits a nest into several, for a machine that gives each iteration a thread of its own.
 
 There, a reduction cannot be lifted out of the loops that it ignores, and a long one leaves the other threads idle.
-So such a reduction becomes a nest of its own that fills a temporary, and a long one becomes two.
+So such a reduction becomes a nest of its own that fills a temporary, and a long one becomes two. Or, where the nest
+has rows, the threads of a workgroup share them.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from niello.compiler.loops import contiguity
 from niello.compiler.nest import Nest
 from niello.ir import dims, terms
 from niello.ir.dims import Dim, Variable
@@ -18,6 +20,8 @@ from niello.ir.terms import Fold, Load, Store, Term, Within
 
 RUN = 1024  # How many elements of a long reduction one thread takes.
 _LONGEST_IN_PLACE = 4096
+FEWEST_LANES = 8  # How many threads share a row, at least.
+LONGEST_ROW = 1 << 18
 
 Loops = tuple[Variable, ...]
 Conditions = tuple[tuple[tuple[Dim, ...], bool], ...]  # The margins of each enclosing `Within`, and which side.
@@ -27,6 +31,40 @@ Conditions = tuple[tuple[tuple[Dim, ...], bool], ...]  # The margins of each enc
 class Split:
     nests: list[Nest] = field(default_factory=list)
     temporaries: dict[str, tuple[DType, Dim]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A nest whose `folds` depend on the `outer` loops only. Each comes after those that it needs."""
+
+    outer: Loops
+    inner: Loops
+    folds: tuple[Fold, ...]
+
+    @property
+    def length(self) -> Dim:
+        """The iterations of all the passes over one row."""
+        return sum(dims.product(x.extent for x in loops) for loops in (self.inner, *(x.variables for x in self.folds)))
+
+
+def as_rows(nest: Nest, sizes: Collection[str]) -> Rows | None:
+    """None unless the reductions are unconditional, run along memory, and are neither very short nor very long."""
+    everything = terms.walk(*nest.body)
+    folds = tuple(term for term in everything if isinstance(term, Fold))
+    names = frozenset[str]().union(*(fold.free for fold in folds)).difference(sizes)
+    outer = tuple(loop for loop in nest.loops if loop.name in names)
+    rows = Rows(outer, tuple(loop for loop in nest.loops if loop not in outer), folds)
+    conditional = terms.walk(*(term for term in everything if isinstance(term, Within)))
+    if len(outer) < len(names) or not set(conditional).isdisjoint(folds) or dims.at_most(LONGEST_ROW + 1, rows.length):
+        return None
+    # Where the next row is nearer in memory than the next element, a thread for each row reads better.
+    is_worth_sharing = [
+        not dims.at_most(dims.product(x.extent for x in fold.variables), 2 * FEWEST_LANES - 1)
+        and (not outer or contiguity([fold.body], fold.variables[-1]) > contiguity([fold.body], outer[-1]))
+        for fold in folds
+    ]
+    is_shared_by_all = all(loop.name in fold.free for fold in folds for loop in outer)
+    return rows if any(is_worth_sharing) and is_shared_by_all else None
 
 
 def split(nest: Nest, sizes: Collection[str]) -> Split:

@@ -81,6 +81,12 @@ class Scope:
         inner._known = self._known.new_child()
         return inner
 
+    def given(self, term: Term, value: Reg) -> Scope:
+        """A scope inside this one, in which `term` is not computed, but is `value`."""
+        inner = self.bind()
+        inner._known[term] = value
+        return inner
+
     def steps(self, variable: Variable, width: int, span: Span | None = None, masked: bool = False) -> Iterator[Scope]:
         """Loop over `variable`, `width` values at a time. The body may be emitted twice: once more for a ragged end.
 

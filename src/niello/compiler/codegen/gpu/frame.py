@@ -66,6 +66,7 @@ class Kernel:
         self._modules: list[ir.Module] = []
         self._dispatches: list[Dispatch] = []
         self._scratch: Dim = 0
+        self._condition: Dim = 1
         inputs, outputs = signature.inputs, signature.outputs
         self._places = {f"in{k}": _Place(k, node.dtype) for k, node in enumerate(inputs)}
         self._places |= {f"out{k}": _Place(len(inputs) + k, node.dtype) for k, node in enumerate(outputs)}
@@ -87,7 +88,7 @@ class Kernel:
         """Declare a buffer that lasts for one run of the kernel. It starts with any contents."""
         size = cell(dtype).itemsize
         self._places[name] = _Place(abi.SCRATCH, dtype, self._scratch // size)
-        self._scratch += 8 * dims.ceil_div(count, 8 // size)
+        self._scratch += 8 * dims.ceil_div(count, 8 // size) * self._condition
 
     @contextmanager
     def dispatch(self, groups: Dim, threads: int, arguments: Sequence[Dim] = ()) -> Iterator[Shader]:
@@ -102,7 +103,7 @@ class Kernel:
                 f"a kernel needs {len(shader._bindings)} buffers, and {self.target.name} binds {self.target.bindings}"
             )
         bindings = tuple((source, writes) for (source, _), (_, writes) in shader._bindings.items())
-        self._dispatches.append(Dispatch(len(self._modules), groups, tuple(shader._words), bindings))
+        self._dispatches.append(Dispatch(len(self._modules), groups * self._condition, tuple(shader._words), bindings))
         self._modules.append(shader._module)
 
     @contextmanager
@@ -114,6 +115,13 @@ class Kernel:
             with when(shader.position < shader.size(count)):
                 shader.scope = shader.at(variables, shader.position)
                 yield shader
+
+    @contextmanager
+    def only_if(self, condition: Dim) -> Iterator[None]:
+        """The dispatches and temporaries inside exist where the sizes make `condition` 1, and not where it is 0."""
+        outer, self._condition = self._condition, self._condition * condition
+        yield
+        self._condition = outer
 
     def again(self, arguments: Sequence[Dim], only_if: Dim = 1) -> None:
         """Run the last shader once more with other arguments, unless `only_if` is 0 and not 1."""
@@ -144,6 +152,7 @@ class Shader:
         self.threads, self._target, self._places = threads, target, places
         self._bindings: dict[tuple[int, DType], tuple[ir.Value, bool]] = {}
         self._words: list[Dim] = []
+        self._sizes: dict[Dim, Reg] = {}
         self._shared_bytes = 0
         self._module = ir.Module.create()
         self._module.operation.attributes["gpu.container_module"] = ir.UnitAttr.get()
@@ -178,9 +187,11 @@ class Shader:
         """An expression in the free sizes. The host works it out, and refuses one that does not fit a word."""
         if isinstance(dim, int):
             return constant(dim)
-        if dim not in self._words[len(self.arguments) :]:
+        if dim not in self._sizes:
+            with ir.InsertionPoint.after(self._machine.zero.value.owner):
+                self._sizes[dim] = self._word(Word.OTHERS + len(self._words))
             self._words.append(dim)
-        return self._word(Word.OTHERS + self._words.index(dim, len(self.arguments)))
+        return self._sizes[dim]
 
     def at(self, variables: Sequence[Variable], position: Reg, scope: Scope | None = None) -> Scope:
         """A scope in which `variables` have the values of the point with this row-major `position`."""

@@ -35,11 +35,6 @@ class LoadedStage:
         self.constants = {number: device.constant(constants[number]) for number in numbers}
         self.serials = [next(_step_serials) & _LARGEST_WORD for _ in stage.steps]
         self.kernels = [_checked(step, device.connection) for step in stage.steps]
-        with device.connection.use():
-            self.pipelines = [
-                [_pipeline(device.connection, kernel.binary.code[x.shader], x) for x in kernel.binary.dispatches]
-                for kernel in self.kernels
-            ]
 
     def bind(self, sizes: Mapping[str, int]) -> Program:
         return Program(self, sizes)
@@ -85,8 +80,10 @@ class Program:
             self._reserve(abi.SCRATCH, dims.evaluate(kernel.binary.scratch, own_sizes), step)
             self.commands.append(
                 [
-                    self._command(step, loaded.serials[number], dispatch, pipeline, own_sizes)
-                    for dispatch, pipeline in zip(kernel.binary.dispatches, loaded.pipelines[number])
+                    self._command(
+                        step, loaded.serials[number], dispatch, kernel.binary.code[dispatch.shader], own_sizes
+                    )
+                    for dispatch in kernel.binary.dispatches
                     if dims.evaluate(dispatch.groups, own_sizes) > 0
                 ]
             )
@@ -105,10 +102,9 @@ class Program:
         self._loaded.device.check_size(count, f"a buffer of {name_of(step)}")
         self.arena[place] = max(self.arena.get(place, 0), count)
 
-    def _command(
-        self, step: Step, serial: int, dispatch: Dispatch, pipeline: tuple[Any, Any], sizes: Mapping[str, int]
-    ) -> Command:
-        limits, start = self._loaded.device.connection.limits, len(self._words)
+    def _command(self, step: Step, serial: int, dispatch: Dispatch, code: bytes, sizes: Mapping[str, int]) -> Command:
+        connection = self._loaded.device.connection
+        limits, start = connection.limits, len(self._words)
         groups = dims.evaluate(dispatch.groups, sizes)
         words = [0, serial, groups, *(dims.evaluate(word, sizes) for word in dispatch.words)]
         if max(words) > _LARGEST_WORD:
@@ -117,6 +113,8 @@ class Program:
         rows = -(-groups // limits["max-compute-workgroups-per-dimension"])
         places = [source if source < 0 else step.operands[source] for source, _ in dispatch.bindings]
         self.may_fault |= abi.FAULTS in places
+        with connection.use():
+            pipeline = _pipeline(connection, code, dispatch)
         return Command(pipeline, (-(-groups // rows), rows), places, slice(start, start + len(words)))
 
 

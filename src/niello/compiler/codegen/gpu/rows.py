@@ -1,0 +1,77 @@
+"""Generates reductions along rows for the GPU. Several threads share each row, and meet in workgroup memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from niello.compiler import hoisting, nest
+from niello.compiler.codegen.control import Local, each, when
+from niello.compiler.codegen.emitter import Scope
+from niello.compiler.codegen.gpu import general
+from niello.compiler.codegen.gpu.frame import Kernel, Shader, Shaders
+from niello.compiler.codegen.gpu.memory import Buffer
+from niello.compiler.codegen.gpu.tiles import covering
+from niello.compiler.codegen.registers import Reg, constant
+from niello.compiler.solvers.gpu import RowConfig
+from niello.ir import dims
+from niello.ir.dims import Variable
+from niello.ir.scalar import ScalarOp
+from niello.ir.signature import Signature
+from niello.runtime.target import GpuTarget
+
+
+def generate(signature: Signature, target: GpuTarget, perf_config: RowConfig | None = None) -> Shaders:
+    kernel, lowered = Kernel(signature, target), nest.lower(signature, keeps_rows=False)
+    rows = hoisting.as_rows(lowered, signature.sizes)
+    assert rows is not None
+    config, count = perf_config or _heuristic(rows), dims.product(x.extent for x in rows.outer)
+    # A free length may turn out to be too much for one workgroup.
+    is_long = dims.minimum(rows.length // (hoisting.LONGEST_ROW + 1), 1)
+    if is_long != 0:
+        with kernel.only_if(is_long):
+            general.run_nests(kernel, hoisting.split(lowered, signature.sizes))
+    with kernel.only_if(1 - is_long), kernel.dispatch(dims.ceil_div(count, config.rows), config.threads) as shader:
+        row, lane = shader.group * config.rows + shader.thread // config.lanes, shader.thread % config.lanes
+        scope = shader.at(rows.outer, row.min(shader.size(count) - 1))  # Spare threads must reach the barriers too.
+        shared = {dtype: shader.shared(dtype, config.threads) for dtype in dict.fromkeys(x.dtype for x in rows.folds)}
+        for fold in rows.folds:
+            total = Local(constant(fold.op.start(fold.dtype), fold.dtype))
+            scope.lift([fold])
+            for inner in _strided(shader, scope, fold.variables, lane, config.lanes):
+                total.set(total.get().call(fold.op, inner.value(fold.body)))
+            own = shared[fold.dtype] + (shader.thread - lane)
+            scope = scope.given(fold, across_lanes(shader, own, fold.op, total.get(), lane, config.lanes))
+        with when(row < shader.size(count)):
+            scope.lift(lowered.body)
+            for inner in _strided(shader, scope, rows.inner, lane, config.lanes):
+                inner.run(lowered.body)
+    return kernel.finish(config)
+
+
+def _heuristic(rows: hoisting.Rows) -> RowConfig:
+    """About eight elements of a reduction for each thread."""
+    lengths = [dims.product(x.extent for x in fold.variables) for fold in rows.folds]
+    lanes = max(covering(x // 8, 256) if isinstance(x, int) else 32 for x in lengths)
+    lanes = max(lanes, hoisting.FEWEST_LANES)
+    return RowConfig(lanes, max(128 // lanes, 1))
+
+
+def _strided(shader: Shader, scope: Scope, variables: Sequence[Variable], lane: Reg, lanes: int) -> Iterator[Scope]:
+    for position in each(lane, shader.size(dims.product(x.extent for x in variables)), lanes):
+        yield shader.at(variables, position, scope)
+
+
+def across_lanes(shader: Shader, shared: Buffer, op: ScalarOp, value: Reg, lane: Reg, lanes: int) -> Reg:
+    """Combine the values of `lanes` threads, four at a time, and give all of them the result."""
+    shared[lane] = value
+    shader.barrier()
+    while lanes > 4:
+        lanes //= 4
+        with when(lane < lanes):
+            a, b, c, d = (shared[lane + k * lanes] for k in range(4))
+            shared[lane] = a.call(op, b).call(op, c.call(op, d))
+        shader.barrier()
+    total = functools.reduce(lambda a, b: a.call(op, b), (shared[k] for k in range(lanes)))
+    shader.barrier()
+    return total
