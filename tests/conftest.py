@@ -43,6 +43,12 @@ def gpu():
         return unavailable(str(error))
 
 
+@pytest.fixture(autouse=True)
+def gpu_if_asked_for(request):
+    if hasattr(request.node, "callspec") and request.node.callspec.params.get("device") == "gpu":
+        request.getfixturevalue("gpu")
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -19,8 +19,6 @@ erf = np.vectorize(math.erf)
 
 @pytest.fixture(params=["cpu", "gpu"])
 def device(request):
-    if request.param == "gpu":
-        request.getfixturevalue("gpu")
     return request.param
 
 

@@ -12,9 +12,10 @@ from niello.tuning import StreamConfig, kernels_for
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
-def test_every_kernel_matches_the_reference(workload, rng):
-    for signature in niello.load(workload()[0]).signatures:
-        *compiled, reference = kernels_for(signature)
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_every_kernel_matches_the_reference(workload, device, rng):
+    for signature in niello.load(workload()[0], device=device).signatures:
+        *compiled, reference = kernels_for(signature, device)
         assert compiled and reference.solver == "reference"
         for size in (1, 6, 37):
             sizes, inputs, outputs = operands_for(signature, size, rng)

@@ -8,24 +8,33 @@ from onnx_models import assert_close, floats, model_of, node, run_onnxruntime
 
 import niello
 
+on_cpu_and_gpu = pytest.mark.parametrize("device", ["cpu", "gpu"])
+
 
 def whole_numbers(*shape, dtype=np.float32):
     """Their products and sums are exact in any order."""
     return np.round(floats(*shape) * 2).astype(dtype)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
-def test_a_product_with_every_size_free(dtype):
-    model = niello.load(model_of([node("MatMul", "a b")], {"a": (dtype, ["m", "k"]), "b": (dtype, ["k", "n"])}))
+@pytest.mark.parametrize(
+    ("dtype", "device"), [(np.float32, "cpu"), (np.float64, "cpu"), (np.int32, "cpu"), (np.int32, "gpu")]
+)
+def test_a_product_with_every_size_free(dtype, device):
+    model = niello.load(
+        model_of([node("MatMul", "a b")], {"a": (dtype, ["m", "k"]), "b": (dtype, ["k", "n"])}), device=device
+    )
     for m, k, n in itertools.product((0, 1, 2, 5, 7, 13, 301), (0, 1, 3, 64, 1031), (0, 1, 15, 17, 65)):
         a, b = whole_numbers(m, k, dtype=dtype), whole_numbers(k, n, dtype=dtype)
         assert_close(model.run({"a": a, "b": b})["y"], a @ b, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("depth", "columns"), [(0, 5), (5, 0), (1, 1), (7, 3), (3, 4), (33, 17), (1100, 70)])
-def test_constant_weights_and_any_number_of_rows(depth, columns):
+@on_cpu_and_gpu
+def test_constant_weights_and_any_number_of_rows(depth, columns, device):
     w, b = whole_numbers(depth, columns), whole_numbers(columns)
-    model = niello.load(model_of([node("Gemm", "x w b")], {"x": (np.float32, ["m", depth])}, {"w": w, "b": b}))
+    model = niello.load(
+        model_of([node("Gemm", "x w b")], {"x": (np.float32, ["m", depth])}, {"w": w, "b": b}), device=device
+    )
     for rows in (*range(15), 97, 600):
         x = whole_numbers(rows, depth)
         assert_close(model.run({"x": x})["y"], x @ w + b, rtol=0, atol=0)
@@ -35,16 +44,18 @@ def test_constant_weights_and_any_number_of_rows(depth, columns):
     ("left", "right"),
     [((9,), (9,)), ((9,), (2, 9, 5)), ((2, 5, 9), (9,)), ((2, 1, 5, 9), (3, 9, 6)), ((0, 5, 9), (1, 9, 6))],
 )
-def test_vectors_and_batches_broadcast(left, right):
+@on_cpu_and_gpu
+def test_vectors_and_batches_broadcast(left, right, device):
     feeds = {"a": whole_numbers(*left), "b": whole_numbers(*right)}
-    actual = niello.load(model_of([node("MatMul", "a b")], feeds)).run(feeds)["y"]
+    actual = niello.load(model_of([node("MatMul", "a b")], feeds), device=device).run(feeds)["y"]
     assert_close(actual, np.asarray(feeds["a"] @ feeds["b"]), rtol=0, atol=0)
 
 
-def test_nan_and_infinity_stay_in_their_own_rows_and_columns():
+@on_cpu_and_gpu
+def test_nan_and_infinity_stay_in_their_own_rows_and_columns(device):
     a, w = floats(13, 21), floats(21, 19)
     a[12, 20], a[3, 0], w[5, 18] = np.nan, np.inf, -np.inf
-    actual = niello.load(model_of([node("MatMul", "a w")], {"a": a}, {"w": w})).run({"a": a})["y"]
+    actual = niello.load(model_of([node("MatMul", "a w")], {"a": a}, {"w": w}), device=device).run({"a": a})["y"]
     with np.errstate(invalid="ignore"):
         assert_close(actual, (a[:, :, None] * w).sum(1))
 
@@ -67,17 +78,18 @@ CONVOLUTIONS = {
 
 
 @pytest.mark.parametrize(
-    ("kind", "is_constant"),
-    [*((kind, True) for kind in CONVOLUTIONS), *((kind, False) for kind in ("padded", "grouped", "depthwise"))],
+    ("kind", "is_constant", "device"),
+    [(kind, True, "cpu") for kind in CONVOLUTIONS]
+    + [(kind, False, device) for kind in ("padded", "grouped", "depthwise") for device in ("cpu", "gpu")],
 )
-def test_convolutions_of_any_image(kind, is_constant):
+def test_convolutions_of_any_image(kind, is_constant, device):
     shape, attributes = CONVOLUTIONS[kind]
     channels, axes = shape[1] * attributes.get("group", 1), len(shape) - 2
     weights = {"w": whole_numbers(*shape), "b": whole_numbers(shape[0])}
     fed = {} if is_constant else weights
     inputs = {"x": (np.float32, ["batch", channels, *"hwd"[:axes]]), **fed}
     source = model_of([node("Conv", "x w b", **attributes)], inputs, weights if is_constant else {})
-    model = niello.load(source)
+    model = niello.load(source, device=device)
     for batch, *image in [(1, 1, 1, 1), (3, 5, 7, 2), (1, 23, 18, 3), (2, 2, 1, 1)]:
         feeds = {"x": whole_numbers(batch, channels, *image[:axes]), **fed}
         (expected,) = run_onnxruntime(source, feeds)

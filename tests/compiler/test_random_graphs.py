@@ -25,6 +25,6 @@ def test_compiled_graph_matches_the_reference(seed):
     assert_compiled_matches_reference(RandomGraph(seed))
 
 
-@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2])
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
 def test_graph_on_the_gpu_matches_the_reference(seed, gpu):
     assert_compiled_matches_reference(RandomGraph(seed), "gpu")

@@ -12,7 +12,7 @@ from niello.ir.composites import control, indexing, reductions, shapes, sorting
 from niello.ir.composites.elementwise import cast
 from niello.runtime import devices
 
-DEVICES = ["cpu", "reference"]
+DEVICES = ["cpu", "gpu", "reference"]
 
 
 class Built:

@@ -36,21 +36,26 @@ MODELS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore")  # PyTorch's, about tracing.
-@pytest.mark.parametrize(
-    ("kind", "exporter"), [*((kind, "dynamo") for kind in MODELS), ("resnet", "torchscript"), ("vit", "torchscript")]
-)
-def test_it_matches_onnxruntime_at_any_shape_without_compiling(kind, exporter, tmp_path):
+def exported(kind, exporter, tmp_path):
     import torch
     import transformers
 
-    name, settings, feeds, most_launches = MODELS[kind]
+    name, settings, *_ = MODELS[kind]
     architecture = getattr(transformers, name)
     torch.manual_seed(0)
     module = architecture(architecture.config_class(**settings))
     for parameter in module.parameters():  # Biases begin as zeros, which would hide a lost one.
         parameter.data += 0.1 * torch.randn_like(parameter)
     export(module, kind, path := tmp_path / "model.onnx", **EXPORTERS[exporter])
+    return path
+
+
+@pytest.mark.filterwarnings("ignore")  # PyTorch's, about tracing.
+@pytest.mark.parametrize(
+    ("kind", "exporter"), [*((kind, "dynamo") for kind in MODELS), ("resnet", "torchscript"), ("vit", "torchscript")]
+)
+def test_it_matches_onnxruntime_at_any_shape_without_compiling(kind, exporter, tmp_path):
+    path, (*_, feeds, most_launches) = exported(kind, exporter, tmp_path), MODELS[kind]
     model, session = niello.load(path), onnxruntime.InferenceSession(path)
     for x in feeds:
         with niello.trace() as trace:
@@ -59,3 +64,13 @@ def test_it_matches_onnxruntime_at_any_shape_without_compiling(kind, exporter, t
         np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max(), strict=True)
         assert trace.compiled == 0
         assert len(trace.launches) <= most_launches
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_resnet_on_the_gpu_matches_the_cpu_in_one_submission(gpu, tmp_path):
+    path, x = exported("resnet", "torchscript", tmp_path), {"x": IMAGES[-1]}
+    model, (expected,) = niello.load(path, device="gpu"), niello.load(path).run(x).values()
+    with niello.trace() as trace:
+        (actual,) = model.run(x).values()
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max(), strict=True)
+    assert trace.submissions == 1

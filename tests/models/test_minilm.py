@@ -46,6 +46,16 @@ def test_it_matches_onnxruntime_at_any_shape_without_compiling(model, session, l
     assert len(trace.launches) < 80
 
 
+def test_on_the_gpu_it_matches_the_cpu_in_one_submission(model, gpu):
+    on_the_gpu = niello.load(MINILM, device="gpu")
+    for feeds in (sentences(9), sentences(21, 5)):
+        with niello.trace() as trace:
+            (actual,) = on_the_gpu.run(feeds).values()
+        np.testing.assert_allclose(actual, *model.run(feeds).values(), rtol=0, atol=1e-3, strict=True)
+        assert (trace.compiled, trace.submissions) == (0, 1)
+        assert {"gpu_attention", "gpu_matmul", "gpu_row_reduction"} <= {launch.solver for launch in trace.launches}
+
+
 def test_a_sentence_longer_than_the_position_table(model):
     with pytest.raises(niello.ShapeError, match="sequence_length = 513"):
         model.run(sentences(513))

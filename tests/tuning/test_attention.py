@@ -100,14 +100,17 @@ def run_traced(model, feeds):
         return model.run(feeds)["y"], trace.launches
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
-def test_each_spelling_is_one_kernel_that_matches_onnxruntime(spelling):
+ON_THE_GPU = ["scaled after", "scaled on both sides"]
+
+
+@pytest.mark.parametrize(("spelling", "device"), [*((x, "cpu") for x in SPELLINGS), *((x, "gpu") for x in ON_THE_GPU)])
+def test_each_spelling_is_one_kernel_that_matches_onnxruntime(spelling, device):
     proto = attention_model(SPELLINGS[spelling])
-    model = niello.load(proto)
-    for sizes in [(2, 37, 53), (1, 1, 16), (1, 5, 1)]:
+    model = niello.load(proto, device=device)
+    for sizes in [(2, 37, 53), (1, 1, 16), (1, 5, 1), (1, 3, 150)]:
         actual, launches = run_traced(model, feeds_of(*sizes))
         assert_close(actual, run_onnxruntime(proto, feeds_of(*sizes))[0])
-        assert [launch.solver for launch in launches] == ["attention"]
+        assert [launch.solver.removeprefix("gpu_") for launch in launches] == ["attention"]
 
 
 @pytest.mark.parametrize(("depth", "columns"), [(64, 64), (32, 32), (3, 70)])
@@ -118,7 +121,8 @@ def test_head_sizes(any_vectors, depth, columns):
 
 
 @pytest.mark.parametrize("spelling", ["scaled after", "scaled on both sides"])
-def test_masked_rows_and_values_that_are_not_finite_are_as_in_the_reference(spelling):
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_masked_rows_and_values_that_are_not_finite_are_as_in_the_reference(spelling, device):
     proto, feeds = attention_model(SPELLINGS[spelling]), feeds_of(3, 9, 21)
     feeds["keep"][2] = False
     feeds["bias"][1] = -np.inf
@@ -127,13 +131,16 @@ def test_masked_rows_and_values_that_are_not_finite_are_as_in_the_reference(spel
     feeds["k"][0, 2, 7, 0] = feeds["v"][2, 0, 0, 0] = np.inf
     expected = niello.load(proto, device="reference").run(feeds)["y"]
     assert 0 < np.isnan(expected).mean() < 0.6
-    assert_close(niello.load(proto).run(feeds)["y"], expected)
+    assert_close(niello.load(proto, device=device).run(feeds)["y"], expected)
 
 
 @pytest.mark.parametrize("sizes", [(0, 4, 4), (1, 0, 4), (1, 4, 0)])
-def test_empty_sizes(sizes):
-    proto, feeds = attention_model(SPELLINGS["plain"]), feeds_of(*sizes)
-    np.testing.assert_array_equal(niello.load(proto).run(feeds)["y"], np.zeros((sizes[0], 3, sizes[1], 24)))
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_empty_sizes(sizes, device):
+    proto, feeds = attention_model(SPELLINGS["scaled after" if device == "gpu" else "plain"]), feeds_of(*sizes)
+    np.testing.assert_array_equal(
+        niello.load(proto, device=device).run(feeds)["y"], np.zeros((sizes[0], 3, sizes[1], 24))
+    )
 
 
 def test_heads_folded_into_the_batch_and_keys_stored_transposed():

@@ -139,11 +139,11 @@ def weighted_both_ways(pattern: scipy.sparse.csr_array, rng: np.random.Generator
     return lower + lower.T
 
 
-def smoke_test() -> None:
+def smoke_test(device: str = "cpu") -> None:
     import onnx.parser
 
     x = np.linspace(-1, 1, 37, dtype=np.float32)
-    check(niello.load(onnx.parser.parse_model(_RELU)).run({"x": x}), {"y": np.maximum(x, 0)})
+    check(niello.load(onnx.parser.parse_model(_RELU), device=device).run({"x": x}), {"y": np.maximum(x, 0)})
 
 
 def _encoder_layer(rng: np.random.Generator) -> onnx.ModelProto:

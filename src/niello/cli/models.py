@@ -28,7 +28,7 @@ Shapes = Annotated[
     list[str] | None, typer.Option(metavar="NAME=1,128", help="The shape of a made-up input, or a free size's value.")
 ]
 Threads = Annotated[int | None, typer.Option(help="Default: NIELLO_THREADS, or else the cores available.")]
-DeviceName = Annotated[str, typer.Option(help="cpu or reference.")]
+DeviceName = Annotated[str, typer.Option(help="cpu, gpu or reference.")]
 
 
 def run(
@@ -101,6 +101,7 @@ def bench(
     shape: Shapes = None,
     threads: Threads = None,
     rounds: Annotated[int, typer.Option(min=1, help="How many bursts of calls each runtime gets.")] = 9,
+    device: DeviceName = "cpu",
 ) -> None:
     """Time a model beside other runtimes."""
     names = list(peers.PEERS) if against is None else [name.strip() for name in against.split(",") if name.strip()]
@@ -108,7 +109,7 @@ def bench(
         raise ArgumentError(f"--against takes {' and '.join(peers.PEERS)}, not {unknown[0]!r}")
     with progress_bars():
         path = locate(source)
-        model = niello.load(path, threads=threads)
+        model = niello.load(path, device=device, threads=threads)
         feeds = arrays.gather_feeds(model, inputs, shape or [])
         results = model.run(feeds)
     threads = threads or default_threads()
@@ -130,7 +131,7 @@ def bench(
     print(f"{threads} threads; " + ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items()))
     rows = [
         ["runtime", "time", "its time / Niello's", "difference"],
-        ["niello", milliseconds(seconds["niello"]), "", ""],
+        ["niello" if device == "cpu" else f"niello ({device})", milliseconds(seconds["niello"]), "", ""],
     ]
     for name, difference in differences.items():
         rows.append(
@@ -149,10 +150,11 @@ def explain(
     inputs: Inputs = None,
     shape: Shapes = None,
     threads: Threads = None,
+    device: DeviceName = "cpu",
 ) -> None:
     """Show a model's fused kernels and their times, or its IR."""
     with progress_bars():
-        model, note = niello.load(source, threads=threads), ""
+        model, note = niello.load(source, device=device, threads=threads), ""
         if ir is not None and html is None:
             explanation = model.explain()
         elif inputs or shape:

@@ -11,7 +11,7 @@ import niello
 from niello import settings
 from niello.cli import arrays
 from niello.cli.console import progress_bars
-from niello.cli.models import Inputs, ModelArgument, Shapes, Threads
+from niello.cli.models import DeviceName, Inputs, ModelArgument, Shapes, Threads
 from niello.errors import FormatError
 
 perfdb_app = typer.Typer(help="Export or import what tuning has found.", no_args_is_help=True)
@@ -23,10 +23,11 @@ def tune(
     inputs: Inputs = None,
     shape: Shapes = None,
     threads: Threads = None,
+    device: DeviceName = "cpu",
 ) -> None:
     """Search for faster kernels for a model. They are for one set of shapes, and are kept in the perf-db."""
     with progress_bars():
-        model = niello.load(source, threads=threads)
+        model = niello.load(source, device=device, threads=threads)
         feeds = arrays.gather_feeds(model, inputs, shape or [])
         report = model.tune(feeds, seconds=seconds)
     print(", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items()))

@@ -30,6 +30,7 @@ Conditions = tuple[tuple[tuple[Dim, ...], bool], ...]  # The margins of each enc
 @dataclass
 class Split:
     nests: list[Nest] = field(default_factory=list)
+    totals: list[Nest] = field(default_factory=list)  # Those that combine the runs of a long reduction.
     temporaries: dict[str, tuple[DType, Dim]] = field(default_factory=dict)
 
 
@@ -40,6 +41,7 @@ class Rows:
     outer: Loops
     inner: Loops
     folds: tuple[Fold, ...]
+    body: tuple[Term, ...]
 
     @property
     def length(self) -> Dim:
@@ -53,7 +55,7 @@ def as_rows(nest: Nest, sizes: Collection[str]) -> Rows | None:
     folds = tuple(term for term in everything if isinstance(term, Fold))
     names = frozenset[str]().union(*(fold.free for fold in folds)).difference(sizes)
     outer = tuple(loop for loop in nest.loops if loop.name in names)
-    rows = Rows(outer, tuple(loop for loop in nest.loops if loop not in outer), folds)
+    rows = Rows(outer, tuple(loop for loop in nest.loops if loop not in outer), folds, nest.body)
     conditional = terms.walk(*(term for term in everything if isinstance(term, Within)))
     if len(outer) < len(names) or not set(conditional).isdisjoint(folds) or dims.at_most(LONGEST_ROW + 1, rows.length):
         return None
@@ -134,7 +136,9 @@ class _Hoister:
         (body,) = terms.substitute([body], dict(zip(fold.variables, index)))
         body = terms.within([count - 1 - position], body, terms.literal(fold.op.start(fold.dtype), fold.dtype))
         partial = self._stored(Fold(fold.dtype, fold.op, (step,), body), (*loops, run), conditions)
-        return self._stored(Fold(fold.dtype, fold.op, (run,), partial), loops, conditions)
+        total = self._stored(Fold(fold.dtype, fold.op, (run,), partial), loops, conditions)
+        self.result.totals.append(self.result.nests[-1])
+        return total
 
     def _stored(self, value: Term, loops: Loops, conditions: Conditions) -> Load:
         """Add the nest that puts `value` in a new temporary."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
+from concurrent import futures
 from concurrent.futures import Future
 from typing import Any, Literal, Self, get_args
 
@@ -38,6 +40,8 @@ class MLContext:
         self._is_destroyed = False
         self._lost: Future[Record] = Future()
         self._lost.set_running_or_notify_cancel()  # So that no caller can cancel it.
+        if when_lost := getattr(device, "when_lost", None):
+            when_lost(self._lose)
 
     @property
     def accelerated(self) -> bool:
@@ -46,7 +50,7 @@ class MLContext:
 
     @property
     def lost(self) -> Future[Record]:
-        """Resolves, with a `message`, when the context is destroyed."""
+        """Resolves, with a `message`, when the context is destroyed or its GPU is lost."""
         return self._lost
 
     def create_tensor(
@@ -104,7 +108,7 @@ class MLContext:
 
     def op_support_limits(self) -> Record:
         """The data types and ranks that each operator takes, as in `limits["conv2d"]["input"]["data_types"]`."""
-        return limits.support_limits()
+        return limits.support_limits(self._timeline.device.target)
 
     def destroy(self) -> None:
         """Drop the queued work, and destroy the context's graphs and tensors."""
@@ -115,13 +119,17 @@ class MLContext:
         for member in list(self._members):
             member.destroy()
         self._timeline.abandon()
-        self._lost.set_result(Record(message="the context has been destroyed"))
+        self._lose("the context has been destroyed")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.destroy()
+
+    def _lose(self, message: str) -> None:
+        with contextlib.suppress(futures.InvalidStateError):  # The first cause stands.
+            self._lost.set_result(Record(message=message))
 
     def _adopt(self, member: MLGraph | MLTensor) -> None:
         with self._members_lock:

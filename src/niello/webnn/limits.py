@@ -8,6 +8,7 @@ from typing import Any
 
 from niello.errors import DataTypeError, ShapeError
 from niello.ir.builder import Value
+from niello.runtime.target import AnyTarget, GpuTarget
 from niello.webnn.descriptors import DATA_TYPES, MOST_AXES, MOST_BYTES
 
 
@@ -56,10 +57,27 @@ INDICES = Limit(("int32", "uint32", "int64"))
 OPERATORS: dict[str, Mapping[str, Limit]] = {}  # Filled as the operators are declared.
 
 
-def support_limits() -> Record:
+# Some GPUs lack the 64-bit types. These operators compute positions in int64, whatever their operands are.
+_INDEXING = {"arg_max", "arg_min", "gather", "gather_elements", "gather_nd", "scatter_elements", "scatter_nd"}
+_INDEXING |= {"pad", "resample2d", "triangular"}
+# And these widen 32-bit integers.
+_WIDENING = {"quantize_linear": "float64", "dequantize_linear": "int64"}
+
+
+def support_limits(target: AnyTarget | None) -> Record:
+    lacking = {"int64", "float64"} - set(target.features) if isinstance(target, GpuTarget) else set()
+
+    def record(operator: str, limit: Limit) -> Record:
+        refused = {"int64", "uint64"} if "int64" in lacking else set()
+        refused |= set(DATA_TYPES) if "int64" in lacking and operator in _INDEXING else set()
+        refused |= {"int32", "uint32"} if _WIDENING.get(operator) in lacking else set()
+        return replace(limit, data_types=tuple(name for name in limit.data_types if name not in refused)).record()
+
     operators = {
-        operator: Record({name: limit.record() for name, limit in limits.items()})
+        operator: Record({name: record(operator, limit) for name, limit in limits.items()})
         for operator, limits in OPERATORS.items()
     }
-    edges = {name: ANY.record() for name in ("input", "constant", "output")}
-    return Record(preferred_input_layout="nhwc", max_tensor_byte_length=MOST_BYTES, **edges, **operators)
+    edges = {name: record(name, ANY) for name in ("input", "constant", "output")}
+    # On a GPU, a byte takes four.
+    most_bytes = target.buffer_bytes // 4 if isinstance(target, GpuTarget) else MOST_BYTES
+    return Record(preferred_input_layout="nhwc", max_tensor_byte_length=most_bytes, **edges, **operators)

@@ -144,7 +144,7 @@ class GpuRowSolver(_TunableSolver):
     """Reductions along memory with the maps around them, such as softmax. Also products too thin for tiles."""
 
     name = "gpu_row_reduction"
-    generator = "niello.compiler.codegen.gpu.rows:generate"
+    generator = "niello.compiler.codegen.gpu.general:generate_rows"
     config_type = RowConfig
     choices = (8, 16, 32, 64, 128, 256), (1, 2, 4, 8, 16)
 

@@ -1,4 +1,4 @@
-"""Generates any nest for the GPU, with a thread for each element."""
+"""Generates any nest for the GPU, with a thread for each element or several for each row."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ import functools
 from niello.compiler import hoisting, nest
 from niello.compiler.codegen import registers
 from niello.compiler.codegen.control import Local, each, when
-from niello.compiler.codegen.gpu import memory
+from niello.compiler.codegen.gpu import memory, rows
 from niello.compiler.codegen.gpu.frame import Kernel, Shaders
 from niello.compiler.hoisting import RUN
 from niello.compiler.lowering import Lowering
+from niello.compiler.solvers.gpu import RowConfig
 from niello.ir import dims, scalar, terms
 from niello.ir.dims import Shape, Variable
 from niello.ir.dtypes import INT32
@@ -32,12 +33,30 @@ def generate(signature: Signature, target: GpuTarget) -> Shaders:
     return kernel.finish()
 
 
+def generate_rows(signature: Signature, target: GpuTarget, perf_config: RowConfig | None = None) -> Shaders:
+    kernel, lowered = Kernel(signature, target), nest.lower(signature, keeps_rows=False)
+    found = hoisting.as_rows(lowered, signature.sizes)
+    assert found is not None
+    # A free length may turn out to be too much for one workgroup.
+    is_long, config = dims.minimum(found.length // (hoisting.LONGEST_ROW + 1), 1), perf_config or rows.heuristic(found)
+    if is_long != 0:
+        with kernel.only_if(is_long):
+            run_nests(kernel, hoisting.split(lowered, signature.sizes))
+    with kernel.only_if(1 - is_long):
+        rows.dispatch(kernel, found, config)
+    return kernel.finish(config)
+
+
 def run_nests(kernel: Kernel, split: hoisting.Split) -> None:
     for name, (dtype, count) in split.temporaries.items():
         kernel.temporary(name, dtype, count)
     for part in split.nests:
-        with kernel.over(part.loops) as shader:
-            shader.scope.run(part.body)
+        is_narrow = part in split.totals and dims.at_most(dims.product(x.extent for x in part.loops), RUN)
+        if is_narrow and (found := hoisting.as_rows(part, kernel.signature.sizes)):
+            rows.dispatch(kernel, found, rows.heuristic(found))
+        else:
+            with kernel.over(part.loops) as shader:
+                shader.scope.run(part.body)
 
 
 def _scan(kernel: Kernel, root: Node, op: Scan) -> None:

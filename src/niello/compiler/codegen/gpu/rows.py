@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 
-from niello.compiler import hoisting, nest
+from niello.compiler import hoisting
 from niello.compiler.codegen.control import Local, each, when
 from niello.compiler.codegen.emitter import Scope
-from niello.compiler.codegen.gpu import general
-from niello.compiler.codegen.gpu.frame import Kernel, Shader, Shaders
+from niello.compiler.codegen.gpu.frame import Kernel, Shader
 from niello.compiler.codegen.gpu.memory import Buffer
 from niello.compiler.codegen.gpu.tiles import covering
 from niello.compiler.codegen.registers import Reg, constant
@@ -17,21 +16,11 @@ from niello.compiler.solvers.gpu import RowConfig
 from niello.ir import dims
 from niello.ir.dims import Variable
 from niello.ir.scalar import ScalarOp
-from niello.ir.signature import Signature
-from niello.runtime.target import GpuTarget
 
 
-def generate(signature: Signature, target: GpuTarget, perf_config: RowConfig | None = None) -> Shaders:
-    kernel, lowered = Kernel(signature, target), nest.lower(signature, keeps_rows=False)
-    rows = hoisting.as_rows(lowered, signature.sizes)
-    assert rows is not None
-    config, count = perf_config or _heuristic(rows), dims.product(x.extent for x in rows.outer)
-    # A free length may turn out to be too much for one workgroup.
-    is_long = dims.minimum(rows.length // (hoisting.LONGEST_ROW + 1), 1)
-    if is_long != 0:
-        with kernel.only_if(is_long):
-            general.run_nests(kernel, hoisting.split(lowered, signature.sizes))
-    with kernel.only_if(1 - is_long), kernel.dispatch(dims.ceil_div(count, config.rows), config.threads) as shader:
+def dispatch(kernel: Kernel, rows: hoisting.Rows, config: RowConfig) -> None:
+    count = dims.product(x.extent for x in rows.outer)
+    with kernel.dispatch(dims.ceil_div(count, config.rows), config.threads) as shader:
         row, lane = shader.group * config.rows + shader.thread // config.lanes, shader.thread % config.lanes
         scope = shader.at(rows.outer, row.min(shader.size(count) - 1))  # Spare threads must reach the barriers too.
         shared = {dtype: shader.shared(dtype, config.threads) for dtype in dict.fromkeys(x.dtype for x in rows.folds)}
@@ -43,13 +32,12 @@ def generate(signature: Signature, target: GpuTarget, perf_config: RowConfig | N
             own = shared[fold.dtype] + (shader.thread - lane)
             scope = scope.given(fold, across_lanes(shader, own, fold.op, total.get(), lane, config.lanes))
         with when(row < shader.size(count)):
-            scope.lift(lowered.body)
+            scope.lift(rows.body)
             for inner in _strided(shader, scope, rows.inner, lane, config.lanes):
-                inner.run(lowered.body)
-    return kernel.finish(config)
+                inner.run(rows.body)
 
 
-def _heuristic(rows: hoisting.Rows) -> RowConfig:
+def heuristic(rows: hoisting.Rows) -> RowConfig:
     """About eight elements of a reduction for each thread."""
     lengths = [dims.product(x.extent for x in fold.variables) for fold in rows.folds]
     lanes = max(covering(x // 8, 256) if isinstance(x, int) else 32 for x in lengths)

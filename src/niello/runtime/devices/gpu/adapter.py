@@ -7,7 +7,8 @@ import ctypes
 import os
 import threading
 import warnings
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from niello import settings
@@ -27,6 +28,7 @@ class Connection:
         self.target = describe(adapter)
         self.has_timestamps = _TIMESTAMPS in adapter.features
         self.lost: str | None = None  # Why it can no longer be used.
+        self.watchers: list[weakref.WeakMethod[Callable[[str], None]]] = []
         self._lock = threading.RLock()
         features = [name for name in (*_FEATURES.values(), _TIMESTAMPS) if name in adapter.features]
         with self.use():
@@ -52,6 +54,8 @@ class Connection:
                 cause = " ".join(str(error).split())
                 if "lost" in cause.lower():
                     self.lost = f"the GPU {self.target.name} was lost, with all that was on it; load the model again"
+                    for watcher in filter(None, (reference() for reference in self.watchers)):
+                        watcher(self.lost)
                 raise DeviceError(self.lost or f"the GPU {self.target.name} failed: {cause}") from error
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,11 @@ class GpuDevice:
         self.target = self.connection.target
         self._arena: dict[Place | int, GpuBuffer] = {}  # Its programs run one at a time, so they share this.
         self._constants: weakref.WeakValueDictionary[int, GpuBuffer] = weakref.WeakValueDictionary()
+
+    def when_lost(self, method: Callable[[str], None]) -> None:
+        """Have a method called with a message if the GPU is lost while the method's object lives."""
+        with self.connection.use():
+            self.connection.watchers = [*(x for x in self.connection.watchers if x()), weakref.WeakMethod(method)]
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> GpuBuffer:
         count = math.prod(shape) * abi.stored(dtype).itemsize
