@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx_models import assert_close, code, compute, floats, model_of, node, one_operator, run
@@ -98,15 +99,16 @@ def test_the_driver_cannot_simplify_away_nan_and_infinity():
         assert_matches_reference(model_of(nodes, feeds, constants, "same scaled relu back least"), feeds)
 
 
-def test_every_float16_keeps_its_bits():
+@pytest.mark.parametrize("name", ["f16", "bf16"])
+def test_every_half_float_keeps_its_bits(name):
     text = """func.func @main(%arg0: tensor<65536xui16>) -> (tensor<65536xf16>, tensor<65536xi16>) {
       %0 = stablehlo.bitcast_convert %arg0 : (tensor<65536xui16>) -> tensor<65536xf16>
       %1 = stablehlo.reverse %0, dims = [0] : tensor<65536xf16>
       %2 = stablehlo.bitcast_convert %1 : (tensor<65536xf16>) -> tensor<65536xi16>
       return %0, %2 : tensor<65536xf16>, tensor<65536xi16> }"""
     bits = np.arange(65536).astype(np.uint16)
-    halves, back = stablehlo.load(text, device="gpu").run({"arg0": bits}).values()
-    np.testing.assert_array_equal(halves, bits.view(np.float16))
+    halves, back = stablehlo.load(text.replace("f16", name), device="gpu").run({"arg0": bits}).values()
+    np.testing.assert_array_equal(halves.astype(np.float32), bits.view(halves.dtype).astype(np.float32))
     np.testing.assert_array_equal(back[::-1], bits.view(np.int16))
 
 
@@ -125,7 +127,7 @@ def test_a_type_that_the_adapter_lacks_is_named(dtype, limit):
         compute("gpu", "Abs", {"x": np.ones(3, dtype)})
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float16])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float16, ml_dtypes.bfloat16])
 def test_narrow_types_need_no_feature(dtype, limit):
     limit(features=())
     x = np.array([200, 99, 3], dtype)

@@ -18,7 +18,7 @@ from niello.compiler.codegen.machine import Machine, Slot
 from niello.compiler.codegen.registers import Reg, constant, mlir_type
 from niello.errors import UnsupportedError
 from niello.ir import dtypes, scalar
-from niello.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType, Number
+from niello.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType, Number
 from niello.ir.scalar import ScalarOp
 from niello.runtime.devices.gpu import abi
 
@@ -51,7 +51,7 @@ class Gpu(Machine):
             raise UnsupportedError(f"the GPU computes sizes and offsets in 32 bits, which cannot hold {value}")
         if self.carrier(dtype) == dtype:
             return None
-        exact = dtypes.exactly(value, dtype) if dtype.kind == "f" else np.array(int(value)).astype(dtype).item()
+        exact = dtypes.exactly(value, dtype) if dtypes.is_float(dtype) else np.array(int(value)).astype(dtype).item()
         return replace(constant(exact, self.carrier(dtype)), dtype=dtype)
 
     def convert(self, value: Reg, dtype: DType) -> Reg | None:
@@ -63,6 +63,8 @@ class Gpu(Machine):
             return None
         if dtype == FLOAT16:
             wide = _rounded_to_half(expansions.round_to_odd(value) if value.dtype == FLOAT64 else value.to(FLOAT32))
+        elif dtype == BFLOAT16:
+            wide = (expansions.nearest_bfloat16(value.to(FLOAT32)) << 16).bits_as(FLOAT32)
         else:
             spare = 32 - 8 * dtype.itemsize
             wide = value.to(self.carrier(dtype)) << spare >> spare
@@ -71,11 +73,13 @@ class Gpu(Machine):
     def reinterpret(self, value: Reg, dtype: DType) -> Reg | None:
         if self.carrier(dtype) == dtype:
             return None
-        if (value.dtype == FLOAT16) == (dtype == FLOAT16):
-            return value.to(dtype)
-        if dtype == FLOAT16:
-            return Reg(_half_from_bits(value.to(INT32)).value, dtype)
-        return _bits_of_half(value.to(FLOAT32)).to(dtype)
+        if value.dtype == BFLOAT16:
+            bits = value.to(FLOAT32).bits_as(INT32) >> 16
+        else:
+            bits = _bits_of_half(value.to(FLOAT32)) if value.dtype == FLOAT16 else value.to(INT32)
+        if dtypes.is_float(dtype):
+            return Reg((_half_from_bits(bits) if dtype == FLOAT16 else (bits << 16).bits_as(FLOAT32)).value, dtype)
+        return bits.to(dtype)
 
     def slot(self, dtype: DType) -> Slot:
         with ir.InsertionPoint.at_block_begin(self._entry):

@@ -8,7 +8,7 @@ from enum import IntEnum
 import numpy as np
 
 from niello.ir.dims import Dim
-from niello.ir.dtypes import DType
+from niello.ir.dtypes import DType, kind
 
 ENTRY_POINT = "main"
 
@@ -52,4 +52,4 @@ class Fault(IntEnum):
 
 def stored(dtype: DType) -> DType:
     """WebGPU addresses nothing narrower than 32 bits, so narrow types are widened on their way to the device."""
-    return dtype if dtype.itemsize >= 4 else np.dtype({"f": "f4", "i": "i4"}.get(dtype.kind, "u4"))
+    return dtype if dtype.itemsize >= 4 else np.dtype({"f": "f4", "i": "i4"}.get(kind(dtype), "u4"))
