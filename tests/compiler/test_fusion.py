@@ -122,3 +122,12 @@ def test_arithmetic_on_long_constants_is_done_while_compiling():
     constants = {"variance": floats(3000) ** 2, "epsilon": np.float32(0.1)}
     (launch,) = launches_of(nodes, {"x": floats(2, 3000)}, constants)
     assert launch.ops == ("Div2",)
+
+
+def test_a_value_that_is_also_a_reshaped_result_is_stored_once():
+    nodes = [node("Softmax", "x", "p"), node("Reshape", "p shape", "y"), node("MatMul", "p w", "z")]
+    source = model_of(nodes, feeds := {"x": floats(6, 20)}, {"shape": [2, 3, 20], "w": floats(20, 8)}, "y z")
+    model = niello.load(source)
+    assert len(model.explain().kernels) == 2
+    for actual, expected in zip(model.run(feeds).values(), run_onnxruntime(source, feeds), strict=True):
+        assert_close(actual, expected)

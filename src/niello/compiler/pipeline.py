@@ -62,7 +62,7 @@ def optimize(graph: Graph, target: AnyTarget) -> Graph:
         graph = keeping.keep_structure(rewrite(graph, simplify.RULES))
     if isinstance(target, Target):  # A GPU reads its weights as they are.
         graph = rewrite(graph, layout.packing_rules(target, graph.allows_bfloat16))
-    graph = buffers.separate_results(graph)
+    graph = buffers.separate_results(buffers.read_reshaped_results(graph))
     return buffers.separate_overwritten(graph)
 
 
