@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import helper
-from onnx_models import assert_matches_onnxruntime, floats, one_operator
+from onnx_models import assert_matches_onnxruntime, floats, model_of, node
 
 import niello
 
@@ -21,7 +21,7 @@ GROUPED = {"num_heads": 4, "kv_num_heads": 2}
 
 
 def packed(*shape):
-    return np.uint8(RNG.integers(0, 256, shape))
+    return np.asarray(RNG.integers(0, 256, shape), np.uint8)
 
 
 def lengths(*rows):
@@ -67,11 +67,51 @@ CASES = [
     ("GroupQueryAttention", [floats(2, 1, 128), None, None, *PAST, *lengths(2, 2)], "y k v", GROUPED),
 ]
 
+IMAGE, FILTER = floats(2, 3, 6, 6), floats(5, 3, 3, 3)
+A, B = ([packed(2, 3, 6, 6), np.array(scale, np.float32), packed()] for scale in (0.0213, 0.0131))
+RESULT = [np.array(0.0317, np.float32), np.array(120, np.uint8)]
+CHANCES = [np.array(1 / 256, np.float32), np.array(0, np.uint8)]
+BYTE_PRODUCT = [
+    packed(3, 32),
+    *A[1:],
+    BYTES.T.copy(),
+    abs(floats(6)) / 999,
+    np.zeros(6, np.int8),
+    np.int32(floats(6) * 999),
+]
+CASES += [
+    ("FusedConv", [IMAGE, FILTER, floats(5), floats(2, 5, 6, 6)], "y", {"activation": "Relu", "pads": [1] * 4}),
+    ("FusedConv", [IMAGE, FILTER], "y", {"activation": "Clip", "activation_params": [0.0, 2.0], "strides": [2, 1]}),
+    ("FusedConv", [IMAGE, FILTER], "y", {"activation": "HardSigmoid", "activation_params": [0.1, 0.4]}),
+    ("FusedGemm", [X[0], *WEIGHTS], "y", {"activation": "LeakyRelu", "activation_alpha": 0.3, "alpha": 2.0}),
+    ("FusedGemm", [X[0], X[1]], "y", {"activation": "Tanh", "transB": 1, "alpha": 0.1}),
+    ("QuantizeLinear", [X, RESULT[0], np.array(-7, np.int16)], "y", {}),
+    ("DequantizeLinear", A, "y", {}),
+    ("QLinearAdd", [*A, packed(6), *B[1:], *RESULT], "y", {}),
+    ("QLinearMul", [*A, *B, *RESULT], "y", {}),
+    ("QLinearSigmoid", [*A, *CHANCES], "y", {}),
+    ("QLinearLeakyRelu", [*A, *RESULT], "y", {"alpha": 0.2}),
+    ("QLinearSoftmax", [*A, *CHANCES], "y", {"axis": 2, "opset": 13}),
+    ("QLinearSoftmax", [*A, *CHANCES], "y", {"axis": 2, "opset": 11}),
+    ("QLinearGlobalAveragePool", [*A, *RESULT], "y", {"channels_last": 1}),
+    ("QLinearAveragePool", [*A, *RESULT], "y", {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 0]}),
+    ("QLinearConcat", [*RESULT, *A, *B], "y", {"axis": 1}),
+    ("QLinearWhere", [IMAGE > 0, *A, *B, *RESULT], "y", {}),
+    ("QGemm", BYTE_PRODUCT, "y", {"transB": 1, "alpha": 0.5}),
+    ("QGemm", [*BYTE_PRODUCT, *RESULT], "y", {"transB": 1}),
+    (
+        "QAttention",
+        [packed(2, 5, 32), np.int8(WEIGHTS[0] * 99), WEIGHTS[1], A[1], np.float32([0.004]), MASK, A[2]],
+        "y",
+        {"num_heads": 2},
+    ),
+]
+
 
 def fused(op_type, inputs, outputs, attributes):
     feeds = {f"x{k}": x for k, x in enumerate(inputs) if x is not None}
     names = " ".join("_" if x is None else f"x{k}" for k, x in enumerate(inputs))
-    model = one_operator(op_type, feeds, inputs=names, outputs=outputs, **{"domain": "com.microsoft"} | attributes)
+    model = model_of([node(op_type, names, outputs, **{"domain": "com.microsoft"} | attributes)], feeds)
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     return model, feeds
 
@@ -82,7 +122,7 @@ def test_matches_onnxruntime(case):
     assert_matches_onnxruntime(model, "reference", feeds)
 
 
-@pytest.mark.parametrize("case", [CASES[12], CASES[-3]], ids=lambda case: case[0])
+@pytest.mark.parametrize("case", [CASES[12], CASES[23]], ids=lambda case: case[0])
 def test_those_that_unpack_or_scatter_match_when_compiled(case):
     model, feeds = fused(*case)
     assert_matches_onnxruntime(model, "cpu", feeds)

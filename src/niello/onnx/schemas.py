@@ -86,6 +86,11 @@ class Schema:
                 raise FormatError(f"the required attribute {name!r} is missing")
         return self._defaults | given
 
+    def known_among(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Those values that are for its attributes, with the defaults added."""
+        defaults = {name: attribute.value for name, attribute in self._defaults.items()}
+        return defaults | {name: value for name, value in values.items() if name in self._kinds}
+
     def body(
         self, operation: Operation, attributes: Mapping[str, Attribute], inputs: Sequence[Item | None], opset: int
     ) -> Function:

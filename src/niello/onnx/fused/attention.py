@@ -11,6 +11,7 @@ from niello.ir import dims
 from niello.ir.builder import Value
 from niello.ir.composites import activations, indexing, products, reductions, shapes
 from niello.ir.composites.elementwise import cast, where
+from niello.ir.composites.quantization import dequantize
 from niello.ir.dtypes import INT64
 from niello.onnx.call import Call
 from niello.onnx.fused.layers import biased
@@ -25,13 +26,28 @@ _MASKING: dict[str, Any] = {"num_heads": 0, "scale": 0.0, "unidirectional": 0, "
 @TABLE.converts("Attention", inputs=6, qkv_hidden_sizes=(), **_MASKING)
 def attention(call: Call) -> list[Value]:
     projected = biased(products.matmul(call.ranked(0, 3, 3), call.ranked(1, 2, 2)), call.optional(2))
+    return _attend_packed(call, projected, call.optional(3), call.optional(4), call.optional(5))
+
+
+@TABLE.converts("QAttention", inputs=9, **_MASKING)
+def quantized_attention(call: Call) -> list[Value]:
+    x = dequantize(call.ranked(0, 3, 3), call[3], call.optional(6))
+    projected = biased(products.matmul(x, dequantize(call.ranked(1, 2, 2), call[4], call.optional(7))), call[2])
+    return _attend_packed(call, projected, call.optional(5), call.optional(8), None)
+
+
+def _attend_packed(
+    call: Call, projected: Value, mask: Value | None, past: Value | None, bias: Value | None
+) -> list[Value]:
     widths = call.get("qkv_hidden_sizes") or [projected.shape[2] // 3] * 3
     if len(widths) != 3:
         raise FormatError(f"qkv_hidden_sizes must have 3 entries, not {len(widths)}")
     query, keys, values = (_split_heads(x, _heads(call)) for x in shapes.split(projected, 2, widths))
-    if call.optional(4) is not None:
-        keys, values = (shapes.concat(pair, 2) for pair in zip(shapes.unstack(call.ranked(4, 5, 5), 2), [keys, values]))
-    result = _attend_masked(call, query, keys, values, call.optional(3), call.optional(5))
+    if past is not None:
+        if past.rank != 5:
+            raise ShapeError(f"the past has shape {list(past.shape)}, but its rank must be 5")
+        keys, values = (shapes.concat(pair, 2) for pair in zip(shapes.unstack(past, 2), [keys, values]))
+    result = _attend_masked(call, query, keys, values, mask, bias)
     return [result, shapes.stack([keys, values], 0)] if call.wants(1) else [result]
 
 

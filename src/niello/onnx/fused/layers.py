@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+from typing import Any
+
 from niello.errors import UnsupportedError
 from niello.ir import scalar
 from niello.ir.builder import Value
@@ -10,8 +14,32 @@ from niello.ir.composites.elementwise import cast
 from niello.ir.dtypes import INT32
 from niello.onnx.call import Call
 from niello.onnx.fused.table import FusedTable
+from niello.onnx.operators import CONVERTERS
+from niello.onnx.schemas import find_schema
+
+WINDOW_DEFAULTS: dict[str, Any] = {"auto_pad": "NOTSET", "dilations": (), "kernel_shape": (), "pads": (), "strides": ()}
+
+# Those that may follow a convolution or a product, with the names of their parameters.
+_ACTIVATIONS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(["HardSwish", "Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"], ()),
+    **dict.fromkeys(["Elu", "LeakyRelu", "ThresholdedRelu"], ("alpha",)),
+    "Clip": ("min", "max"),
+    "HardSigmoid": ("alpha", "beta"),
+    "Selu": ("alpha", "gamma"),
+}
 
 TABLE = FusedTable()
+
+
+def as_standard(call: Call, op_type: str, *operands: Value | None, **overrides: Any) -> Value:
+    """The standard's operator, with those of the call's attributes that it has."""
+    schema = find_schema(op_type, call.opset)
+    assert schema is not None
+    attributes = schema.known_among(call.attributes) | overrides
+    schema.check_values(operands, 1)
+    result = CONVERTERS[op_type](replace(call, inputs=operands, attributes=attributes))
+    assert isinstance(result, Value)
+    return result
 
 
 def biased(x: Value, bias: Value | None) -> Value:
@@ -41,6 +69,34 @@ def fused_matmul(call: Call) -> Value:
         for x, flag in [(call[0], "transA"), (call[1], "transB")]
     )
     return products.gemm(a, b, alpha=call.get("alpha"))
+
+
+@TABLE.converts("FusedConv", inputs=4, activation="", activation_params=(), group=1, **WINDOW_DEFAULTS)
+def fused_conv(call: Call) -> Value:
+    total = biased(as_standard(call, "Conv", call[0], call[1], call.optional(2)), call.optional(3))
+    return _activated(call, total, dict(zip(call.choice("activation", _ACTIVATIONS), call.get("activation_params"))))
+
+
+@TABLE.converts(
+    "FusedGemm",
+    inputs=3,
+    activation="",
+    alpha=1.0,
+    beta=1.0,
+    transA=0,
+    transB=0,
+    activation_alpha=math.nan,
+    activation_beta=math.nan,
+    activation_gamma=math.nan,
+)
+def fused_gemm(call: Call) -> Value:
+    given = {name: call.get(f"activation_{name}", math.nan) for name in call.choice("activation", _ACTIVATIONS)}
+    total = as_standard(call, "Gemm", call[0], call[1], call.optional(2))
+    return _activated(call, total, {name: value for name, value in given.items() if not math.isnan(value)})
+
+
+def _activated(call: Call, x: Value, parameters: dict[str, float]) -> Value:
+    return as_standard(replace(call, attributes={}), call.get("activation"), x, **parameters)
 
 
 @TABLE.converts("SimplifiedLayerNormalization", inputs=2, domain="", axis=-1, epsilon=1e-5, stash_type=1)
