@@ -24,3 +24,9 @@ def test_on_the_reference_device(reference, seed):
 def test_compiled(seed):
     with graphblas.use(device="cpu"):
         assert_same("\n".join(program(f"compiled {seed}", statements=6)))
+
+
+@pytest.mark.parametrize("seed", range(6 * SCALE))
+def test_on_the_gpu(gpu, seed):
+    with graphblas.use(device="gpu"):
+        assert_same("\n".join(program(f"gpu {seed}", statements=6)))

@@ -20,10 +20,14 @@ UNREACHED = ("9223372036854775807", "infinity")
 
 
 @pytest.mark.parametrize("number", range(24))
-def test_graphalytics(shared, tmp_path, number):
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_graphalytics(request, shared, tmp_path, device, number):
+    if device == "gpu":
+        request.getfixturevalue("gpu")
     folder, output = shared / "graphs" / "graphalytics", tmp_path / "out.csv"
     case = json.loads((folder / "cases.json").read_text())[number]
     words = ["graph", COMMANDS[case["algorithm"]], str(folder / case["edges"]), "--output", str(output)]
+    words += ["--device", device]
     words += [f"{OPTIONS[name]}={value}" for name, value in case["parameters"].items()]
     result = CliRunner().invoke(app, words + ["--undirected"] * (not case["directed"]), catch_exceptions=False)
     assert result.exit_code == 0

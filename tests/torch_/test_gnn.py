@@ -3,6 +3,7 @@
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch._dynamo.utils import counters
@@ -48,6 +49,29 @@ def test_a_layer_is_one_graph_for_all_sizes_and_checks_its_indices(agree, name):
         broken[row, 7] = bad
         with pytest.raises(IndexError, match=f"index {bad} is out of range"):
             compiled(x, broken)
+
+
+@pytest.mark.parametrize("name", ["gcn", "sage", "sage_max", "gat"])
+def test_a_layer_runs_on_the_gpu_with_its_pattern_kept(gpu, agree, name):
+    layer, (x, index) = LAYERS[name]().eval(), graph(50, 20_000)
+    index[1, 200:] = 3  # A hub, and rows too short for a tile.
+    compiled = agree(layer, graph(13, 41), (x, index), dynamic=True, options={"device": "gpu"})
+    with niello.trace() as trace:
+        compiled(x, index)
+    solvers = {launch.solver for launch in trace.launches}
+    assert "gpu_spmm_pull" in solvers
+    assert "gpu_merge_sort" not in solvers
+    assert trace.submissions == 1
+    index[1, 7] = 50
+    with pytest.raises(IndexError, match="index 50 is out of range"):
+        compiled(x, index)
+
+
+def test_a_gcn_gives_the_same_on_cora_on_the_gpu(gpu, shared, agree):
+    cora = np.load(shared / "graphs" / "cora" / "cora.npz")
+    x, index = torch.from_numpy(cora["features"]).float(), torch.from_numpy(cora["edges"]).long().T.contiguous()
+    first, second = nn.GCNConv(x.shape[1], 16).eval(), nn.GCNConv(16, 7).eval()
+    agree(lambda x, index: second(first(x, index).relu(), index), (x, index), options={"device": "gpu"})
 
 
 def test_edge_weights_and_a_graph_without_edges(agree):

@@ -16,7 +16,7 @@ import numpy as np
 import typer
 
 from niello.cli.console import milliseconds, print_table, progress_bars
-from niello.cli.models import Threads
+from niello.cli.models import DeviceName, Threads
 from niello.errors import ArgumentError
 from niello.runtime import files
 
@@ -65,6 +65,7 @@ def graph(
     verbatim: Annotated[
         bool, typer.Option("--verbatim", help="Write no ' before names that a spreadsheet would take for formulas.")
     ] = False,
+    device: DeviceName = "cpu",
     threads: Threads = None,
 ) -> None:
     """Run an algorithm on a graph file. The file's layout is worked out, unless options give it."""
@@ -83,7 +84,7 @@ def graph(
         sources = [loaded.find(str(loaded.names[loaded.first]) if len(loaded.names) else "1")]
     matrix = loaded.adjacency(undirected)
     read = time.perf_counter()
-    with progress_bars(), graphblas.use(threads=threads):
+    with progress_bars(), graphblas.use(device, threads):
         result = _run(algorithm, matrix, sources, damping, rounds)
         vertices, values = (None, None) if algorithm == "triangles" else result.to_coo()
     times = f"read in {milliseconds(read - start)}, {algorithm} in {milliseconds(time.perf_counter() - read)}"

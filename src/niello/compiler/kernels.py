@@ -11,8 +11,10 @@ from niello.compiler.solvers.base import PerformanceConfig, Solution, Solver
 from niello.errors import CompileError, UnsupportedError
 from niello.ir.signature import Signature
 from niello.runtime import cache, progress, trace
+from niello.runtime.devices.gpu.host_steps import is_left_to_the_host
 from niello.runtime.kernel import ConcreteKernel, Kernel, ReferenceKernel
 from niello.runtime.target import AnyTarget
+from niello.runtime.target import current as host_target
 
 
 class Choice(NamedTuple):
@@ -23,13 +25,15 @@ class Choice(NamedTuple):
 
 def default_kernels(signatures: Sequence[Signature], target: AnyTarget) -> list[Kernel]:
     """For each signature, the kernel of the first solver that applies, with its default config."""
-    choices = {}
+    choices, built = {}, {}
     for signature in dict.fromkeys(signatures):
-        if not (applicable := solvers.applicable(signature, target)):
+        if applicable := solvers.applicable(signature, target):
+            choices[signature] = Choice(signature, applicable[0], applicable[0].default_config(signature, target))
+        elif target.device == "gpu" and is_left_to_the_host(signature):
+            (built[signature],) = default_kernels([signature], host_target())
+        else:
             raise UnsupportedError(f"the {target.device} device has no kernel for this:\n{signature}")
-        solver = applicable[0]
-        choices[signature] = Choice(signature, solver, solver.default_config(signature, target))
-    built = dict(zip(choices, build(list(choices.values()), target)))
+    built |= zip(choices, build(list(choices.values()), target))
     return [built[signature] for signature in signatures]
 
 

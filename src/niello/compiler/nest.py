@@ -48,16 +48,16 @@ def lower(signature: Signature, keeps_rows: bool = True) -> Nest:
     if isinstance(root.op, Scatter):
         return _scatter(Lowering(signature), root, root.op)
     lowering = Lowering(signature)
-    nest = _elements(lowering)
+    nest = of_elements(lowering)
     kept = lowering.rows_worth_keeping() if keeps_rows else []
-    return _elements(Lowering(signature, kept)) if kept else nest
+    return of_elements(Lowering(signature, kept)) if kept else nest
 
 
 def _variables(index: Shape) -> tuple[Variable, ...]:
     return tuple(position for position in index if isinstance(position, Variable))
 
 
-def _elements(lowering: Lowering) -> Nest:
+def of_elements(lowering: Lowering) -> Nest:
     outputs = lowering.signature.outputs
     index = lowering.variables(outputs[0].shape)
     stores = [lowering.store(number, index) for number in range(len(outputs))]

@@ -16,6 +16,7 @@ from niello.compiler.passes import (
     layout,
     messages,
     narrowing,
+    parallel_patterns,
     projections,
     simplify,
     sweeps,
@@ -57,11 +58,13 @@ def optimize(graph: Graph, target: AnyTarget) -> Graph:
         graph = rewrite(narrowed, simplify.RULES)
     while unified := unify_measures(graph):
         graph = rewrite(unified, simplify.RULES)
-    if target.device == "cpu" and (by_rows := messages.reduce_by_rows(graph)) is not graph:
+    if (by_rows := messages.reduce_by_rows(graph)) is not graph:
         graph = projections.project_before_aggregating(rewrite(by_rows, simplify.RULES))
         graph = keeping.keep_structure(rewrite(graph, simplify.RULES))
     if isinstance(target, Target):  # A GPU reads its weights as they are.
         graph = rewrite(graph, layout.packing_rules(target, graph.allows_bfloat16))
+    else:
+        graph = rewrite(graph, [*parallel_patterns.RULES, *simplify.RULES])
     graph = buffers.separate_results(buffers.read_reshaped_results(graph))
     return buffers.separate_overwritten(graph)
 

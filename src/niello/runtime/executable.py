@@ -95,14 +95,15 @@ class Call:
             results[name] = device.download(buffers[number])
         return results
 
-    def run(self, buffers: list[Any], given: Container[int] = ()) -> None:
-        """Run this stage and those after it.
+    def run(self, buffers: list[Any], given: Container[int] = ()) -> Mapping[str, int]:
+        """Run this stage and those after it. Returns the sizes, with those that were measured.
 
         `buffers` has a place for each of the plan's tensors. Those that it writes are allocated, unless `given`.
         """
-        call: Call | None = self
-        while call is not None:
-            call = call._run(buffers, given)
+        call = self
+        while following := call._run(buffers, given):
+            call = following
+        return call.sizes
 
     def _resume(self, inputs: Sequence[Array], buffers: list[Any]) -> Call:
         """Fill in what the kept stages give, running them only if their inputs have changed. Returns the next stage."""

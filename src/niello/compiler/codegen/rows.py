@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from niello.compiler.codegen import segments
+from niello.compiler.codegen import machine, segments
 from niello.compiler.codegen.control import Local, each, when
+from niello.compiler.codegen.emitter import Scope
 from niello.compiler.codegen.frame import Frame
 from niello.compiler.codegen.pointers import Pointer
 from niello.compiler.codegen.registers import Reg, word
@@ -24,36 +25,47 @@ ROWS_AHEAD = 16  # For prefetching. On a grid, 6 made a push nearly twice as slo
 _ROW_COST = 4  # In entries.
 
 
-class Operands:
+class Elements:
     """Reads one-dimensional operands, with whatever maps are fused into them."""
 
-    def __init__(self, kernel: Frame, lowering: Lowering) -> None:
-        self.kernel, self.lowering = kernel, lowering
+    def __init__(self, scope: Scope, lowering: Lowering) -> None:
+        self.scope, self.lowering = scope, lowering
 
     def read(self, node: Node, index: Reg | int) -> Reg:
         variable = self.lowering.fresh.one(node.shape[0])
-        value: Reg = self.kernel.scope.bind({variable: word(index)}).value(self.lowering(node, [variable]))
+        value: Reg = self.scope.bind({variable: word(index)}).value(self.lowering(node, [variable]))
         return value
 
     def index(self, node: Node, index: Reg | int) -> Reg:
-        return self.read(node, index).to(INT64)
-
-    def prefetch(self, node: Node, index: Reg) -> None:
-        if isinstance(node.op, Input):
-            (self.kernel.scope.pointer(Load(node.dtype, node.op.name, 0)) + index).prefetch()
+        return self.read(node, index).to(machine.current().word)
 
     def span(self, offsets: Node, row: Reg) -> tuple[Reg, Reg]:
         return self.index(offsets, row), self.index(offsets, row + 1)
 
-    def walk(self, offsets: Node, row: Reg, *operands: Node) -> Iterator[tuple[Reg, Iterator[Reg]]]:
+    def walk(
+        self, offsets: Node, row: Reg, *operands: Node, skip: Reg | int = 0, step: Reg | int = 1
+    ) -> Iterator[tuple[Reg, Iterator[Reg]]]:
         """Each entry of a row, with the operands' elements there. Each of those is computed when it is taken."""
         variable = self.lowering.fresh.one(offsets.shape[0] - 1)
         entry = self.lowering.entries(offsets, variable, operands[0].shape[0])
         elements = [self.lowering(operand, [entry]) for operand in operands]
-        scope = self.kernel.scope.bind({variable: row})
+        scope = self.scope.bind({variable: row})
         scope.lift(elements)
-        for inner in scope.steps(entry, 0, self.span(offsets, row)):
-            yield inner.index(entry), (inner.bind().value(element) for element in elements)
+        begin, end = self.span(offsets, row)
+        for position in each(begin + skip, end, step):
+            yield position, (scope.bind({entry: position}).value(element) for element in elements)
+
+
+class Operands(Elements):
+    """Those of a CPU kernel."""
+
+    def __init__(self, kernel: Frame, lowering: Lowering) -> None:
+        super().__init__(kernel.scope, lowering)
+        self.kernel = kernel
+
+    def prefetch(self, node: Node, index: Reg) -> None:
+        if isinstance(node.op, Input):
+            (self.scope.pointer(Load(node.dtype, node.op.name, 0)) + index).prefetch()
 
     def output(self, number: int) -> Pointer:
         return self.kernel.scope.pointer(Load(self.lowering.signature.outputs[number].dtype, f"out{number}", 0))

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from niello.compiler import sweep
 from niello.compiler.codegen import frame, masked_products, rows, segments
 from niello.compiler.codegen.control import Local, each, when
 from niello.compiler.codegen.emitter import Scope
@@ -23,8 +24,7 @@ from niello.ir import terms
 from niello.ir.dims import Dim
 from niello.ir.dtypes import BOOL, INT64, DType
 from niello.ir.node import Node
-from niello.ir.primitives import Elementwise, MaskedProduct, Overwrite, Part, Relist, RowReduce, Sweep, Total
-from niello.ir.primitives.traversals import whole
+from niello.ir.primitives import Elementwise, MaskedProduct, RowReduce, Total
 from niello.ir.signature import Signature
 from niello.ir.terms import Bisect, Literal, Load, Lookup, Segment, Store
 from niello.runtime.devices.cpu.abi import Common, Scratch
@@ -41,40 +41,20 @@ class _Generator:
     def __init__(self, signature: Signature, target: Target, config: SweepConfig) -> None:
         self.signature, self.config = signature, config
         self.lowering = lowering = Lowering(signature)
-        sweeps = [(node, node.op) for node in signature.nodes if isinstance(node.op, Sweep)]
-        vectors = [node for node in signature.outputs if node.shape != (1,)]
-        self.listing = next((op.listing(node) for node, op in sweeps), ())
-        self.product = next((node for node in signature.nodes if isinstance(node.op, MaskedProduct)), None)
-        swept = [*vectors, *(node.inputs[0] for node, _ in sweeps), *signature.outputs]
-        self.index = index = lowering.fresh.one(swept[0].shape[0])
+        self.listing, self.product = sweep.listing_of(signature), sweep.product_of(signature)
+        self.index = index = sweep.new_index(lowering)
         self.row_stores = [] if self.listing or self.product else self._set_rows_aside()
-        self.stores: list[Store] = []
-        self.scalars: list[int] = []
-        self.relists: list[tuple[Node, int]] = []
-        for number, node in enumerate(signature.outputs):
-            if whole(node) is self.product:
-                lowering.given[node] = Load(node.dtype, f"out{number}", index)
-            elif isinstance(node.op, Part):
-                self.relists += [(whole(node), number)] if node.op.number == 0 else []
-            elif node.shape == (1,):
-                self.scalars.append(number)
-            else:
-                new = node.inputs[1] if isinstance(node.op, Overwrite) else node
-                self.stores.append(lowering.store(number, [index], lowering(new, [index])))
-        self.totals = [(node, op.monoid) for node, op in sweeps if isinstance(op, Total)]
-        self.addends = [lowering(node.inputs[0], [index]) for node, _ in self.totals]
-        self.kept = [[lowering(node.inputs[k], [index]) for k in (4, 5)] for node, _ in self.relists]
-        self.values = [*(store.value for store in self.stores), *self.addends, *(x for pair in self.kept for x in pair)]
+        self.body = sweep.Body(lowering, index)
 
-        is_serial = bool(self.listing) or any(isinstance(op, Relist) for _, op in sweeps)
-        is_irregular = any(isinstance(term, Segment | Bisect | Lookup) for term in terms.walk(*self.values))
+        is_serial = bool(self.listing or self.body.relists)
+        is_irregular = any(isinstance(term, Segment | Bisect | Lookup) for term in terms.walk(*self.body.values))
         self.width = SCALAR if is_serial or is_irregular else 2 * target.lanes(4)
         pulls = [node for node in signature.nodes if isinstance(node.op, RowReduce) and node.shape == (index.extent,)]
         self.offsets = next((node.inputs[0] for node in ([self.product] if self.product else pulls)), None)
         self.is_masked = any(splat_value(node.inputs[1]) is None for node in pulls)
         entries = sum(node.inputs[3].size for node in pulls) + (16 * index.extent if self.product else 0)
         self.work: Dim = 0 if is_serial else index.extent * (4 if is_irregular or pulls else 1) + entries
-        room = (Common.END - Common.PARTIALS) // max(len(self.totals), 1)
+        room = (Common.END - Common.PARTIALS) // max(len(self.body.totals), 1)
         self.items = rows.item_count(self.work, config.grain, min(rows.MOST_ITEMS, room))
 
     def _set_rows_aside(self) -> list[Store]:
@@ -99,18 +79,18 @@ class _Generator:
         return True
 
     def generate(self) -> Generated:
-        scratch: dict[str, tuple[DType, Dim]] = {"totals": (INT64, len(self.totals)), "busy": (INT64, _BLOCK_ROWS)}
+        scratch: dict[str, tuple[DType, Dim]] = {"totals": (INT64, len(self.body.totals)), "busy": (INT64, _BLOCK_ROWS)}
         scratch |= {store.buffer: (store.dtype, _BLOCK_ROWS) for store in self.row_stores}
         if self.product and isinstance(self.product.op, MaskedProduct):
             scratch["marks"] = masked_products.mark_type(self.product, self.product.op), self.product.op.width
         with frame.kernel(self.signature, scratch, SCALAR) as kernel:
             operands, common = Operands(kernel, self.lowering), Pointer.at(kernel.head[Scratch.COMMON])
             items = kernel.scope.index(self.items)
-            kernel.scope.lift([*self.row_stores, *self.values])
+            kernel.scope.lift([*self.row_stores, *self.body.values])
             for item in each(kernel.begin, kernel.end):
                 for number, total in enumerate(self._item(operands, item, items)):
                     self._partial(common, item, number).store(total)
-            if self.scalars:
+            if self.body.scalars:
                 count = kernel.end - kernel.begin
                 with when(((common + Common.ITEMS_DONE).fetch_add(count) + count).equals(items)):
                     common[Common.ITEMS_DONE] = 0
@@ -118,22 +98,21 @@ class _Generator:
         return Generated(kernel.module, str(self.config), self.items, 4 * self.work, kernel.scratch_bytes)
 
     def _item(self, operands: Operands, item: Reg, items: Reg) -> list[Reg]:
-        totals = [Local(segments.identity(monoid, self.width)) for _, monoid in self.totals]
-        slabs = [SlabWriter(operands, node.inputs, number) for node, number in self.relists]
+        totals = [Local(segments.identity(monoid, self.width)) for _, monoid in self.body.totals]
+        slabs = [SlabWriter(operands, node.inputs, number) for node, number in self.body.relists]
         for scope in self._indices(operands, item, items):
-            # Everything is read before anything is written, since outputs may overwrite inputs.
-            for value in self.values:
+            for value in self.body.values:
                 scope.value(value)
-            scope.run(self.stores)
-            for total, (_, monoid), addend in zip(totals, self.totals, self.addends):
+            scope.run(self.body.stores)
+            for total, (_, monoid), addend in zip(totals, self.body.totals, self.body.addends):
                 segments.accumulate(total, monoid, scope.value(addend), scope.mask)
-            for slab, (keep, value) in zip(slabs, self.kept):
+            for slab, (keep, value) in zip(slabs, self.body.kept):
                 position = scope.index(self.index)
                 with when(scope.value(keep)):
                     slab.append(position, scope.value(value))
         for slab in slabs:
             slab.close()
-        return [segments.across_lanes(total.get(), monoid) for total, (_, monoid) in zip(totals, self.totals)]
+        return [segments.across_lanes(total.get(), monoid) for total, (_, monoid) in zip(totals, self.body.totals)]
 
     def _indices(self, operands: Operands, item: Reg, items: Reg) -> Iterator[Scope]:
         scope = operands.kernel.scope.bind()
@@ -182,15 +161,17 @@ class _Generator:
             yield scope.bind({self.index: busy[position]})
 
     def _partial(self, common: Pointer, item: Reg, number: int) -> Pointer:
-        return (common + (item * len(self.totals) + (Common.PARTIALS + number))).cast(self.totals[number][1].dtype)
+        return (common + (item * len(self.body.totals) + (Common.PARTIALS + number))).cast(
+            self.body.totals[number][1].dtype
+        )
 
     def _finish(self, kernel: frame.Frame, common: Pointer, items: Reg) -> None:
         buffers = {}
-        for number, (node, monoid) in enumerate(self.totals):
+        for number, (node, monoid) in enumerate(self.body.totals):
             total = Local(segments.identity(monoid))
             for item in each(0, items):
                 segments.accumulate(total, monoid, self._partial(common, item, number).load())
             buffers[f"total{number}"] = (kernel.scratch["totals"] + number).cast(monoid.dtype)
             buffers[f"total{number}"].store(total.get())
             self.lowering.given[node] = Load(node.dtype, f"total{number}", 0)
-        kernel.scope.bind({}, **buffers).run([self.lowering.store(number, [0]) for number in self.scalars])
+        kernel.scope.bind({}, **buffers).run([self.lowering.store(number, [0]) for number in self.body.scalars])

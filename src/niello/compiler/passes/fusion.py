@@ -186,6 +186,10 @@ class _Fuser:
             return False
         if isinstance(first.group.root.op, _ALWAYS_ROOT) and (_is_heavy(node) or isinstance(node.op, Reduce)):
             return False
+        # These take many elements in a row on one thread, and a pattern's row may be long.
+        is_sequential = first.group.has_reduction or isinstance(first.group.root.op, Scan | Scatter | Sort)
+        if isinstance(node.op, RowReduce) and is_sequential:
+            return False
         if _is_heavy(node):
             is_taken = first.group.has_product or first.group.has_reduction or len(first.group.outputs) > 1
             return len(accesses) == 1 and first.is_direct and not is_taken

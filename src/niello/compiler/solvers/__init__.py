@@ -3,6 +3,7 @@
 from niello.compiler.solvers.attention import AttentionSolver
 from niello.compiler.solvers.base import Solver
 from niello.compiler.solvers.gpu import GPU_SOLVERS
+from niello.compiler.solvers.gpu_sparse import GPU_SPARSE_SOLVERS
 from niello.compiler.solvers.nests import DepthwiseSolver, ElementwiseSolver, GeneralSolver, ReductionSolver, SpmmSolver
 from niello.compiler.solvers.products import ConvSolver, MatmulSolver
 from niello.compiler.solvers.sorting import MergeSortSolver
@@ -23,6 +24,7 @@ SOLVERS: list[Solver] = [
     SpmmSolver(),
     *SPARSE_SOLVERS,
     GeneralSolver(),
+    *GPU_SPARSE_SOLVERS,
     *GPU_SOLVERS,
 ]
 

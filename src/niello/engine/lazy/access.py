@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from niello.engine.lazy import queue
+from niello.engine.lazy.memory import Frozen
 from niello.engine.lazy.storage import Form, MatrixStore, PatternStore, pool_of
 from niello.engine.lazy.values import Lazy, empty_form, scalar_form
 from niello.errors import ShapeError
@@ -70,9 +71,10 @@ def matrix(shape: tuple[int, int], offsets: Array, columns: Array, values: Array
         return empty(shape, values.dtype)
     bits = np.ascontiguousarray(values).view(f"u{values.itemsize}")
     is_uniform = bool(bits[0] == bits[-1] and (bits == bits[0]).all())
-    pattern = PatternStore(*zeroed((len(offsets), INT32), (len(columns), INT32)))
-    pattern.offsets[:], pattern.columns[:] = offsets, columns
-    store = MatrixStore(pattern, np.array(values[:1] if is_uniform else values))
+    arrays = [*zeroed((len(offsets), INT32), (len(columns), INT32)), np.array(values[:1] if is_uniform else values)]
+    arrays[0][:], arrays[1][:] = offsets, columns
+    own_offsets, own_columns, own_values = (Frozen(array, len(array)) for array in arrays)
+    store = MatrixStore(pattern := PatternStore(own_offsets, own_columns), own_values)
     return Lazy(
         shape,
         values.dtype,
@@ -96,7 +98,7 @@ def read_vector(value: Lazy) -> tuple[Array, Array]:
     """Its int64 indices in ascending order, and its values."""
     if not entry_count(value):
         return np.empty(0, np.int64), np.empty(0, value.dtype)
-    store = value.store
+    store = queue.on_the_host(value)
     if value.count == value.shape[0]:
         return np.arange(value.count), store.values.copy()
     indices = np.sort(store.indices[: value.count]).astype(np.int64) if store.listed else np.flatnonzero(store.present)
@@ -105,7 +107,9 @@ def read_vector(value: Lazy) -> tuple[Array, Array]:
 
 def read_full_vector(value: Lazy) -> Array:
     """The values of a vector that lacks no entry, as a read-only array that the next statement may change."""
-    return np.broadcast_to(value.store.values, value.shape) if entry_count(value) else np.empty(0, value.dtype)
+    if not entry_count(value):
+        return np.empty(0, value.dtype)
+    return np.broadcast_to(queue.on_the_host(value).values, value.shape)
 
 
 def read_matrix(value: Lazy, by_columns: bool = False) -> tuple[Array, Array, Array]:
@@ -113,22 +117,25 @@ def read_matrix(value: Lazy, by_columns: bool = False) -> tuple[Array, Array, Ar
     if not entry_count(value):
         return np.zeros(value.shape[by_columns] + 1, np.int32), np.empty(0, np.int32), np.empty(0, value.dtype)
     store = queue.stored_by_columns(value).store if by_columns else value.store
-    offsets, columns = (np.broadcast_to(x, x.shape) for x in (store.pattern.offsets, store.pattern.columns))
-    return offsets, columns, np.broadcast_to(store.values, columns.shape)
+    offsets, columns = (np.broadcast_to(x.array, x.length) for x in (store.pattern.offsets, store.pattern.columns))
+    return offsets, columns, np.broadcast_to(store.values.array, columns.shape)
 
 
 def get_element(value: Lazy, *index: int) -> Number | None:
     if not entry_count(value):
         return None
-    store, position = value.store, index[0]
+    position = index[0]
     if len(index) == 2:
-        begin, end = store.pattern.offsets[position : position + 2]
-        position = begin + np.searchsorted(store.pattern.columns[begin:end], index[1])
-        if position == end or store.pattern.columns[position] != index[1]:
+        pattern, values = value.store.pattern, value.store.values.array
+        (begin, end), columns = pattern.offsets.array[position : position + 2], pattern.columns.array
+        position = begin + np.searchsorted(columns[begin:end], index[1])
+        if position == end or columns[position] != index[1]:
             return None
-    elif value.count < value.shape[0] and not store.present[position]:
-        return None
-    found: Number = store.values[position % len(store.values)].item()
+    else:
+        values = (store := queue.on_the_host(value)).values
+        if value.count < value.shape[0] and not store.present[position]:
+            return None
+    found: Number = values[position % len(values)].item()
     return found
 
 
@@ -142,7 +149,7 @@ def set_element(value: Lazy, index: int, element: Number) -> Lazy:
     if value.holders > 1:
         shared, value = value, vector(value.shape[0], *read_vector(value))
         queue.release(shared)
-    store = value.store
+    store = queue.on_the_host(value)
     store.values[index] = element
     if value.count < value.shape[0] and not store.present[index]:
         store.present[index] = True

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from niello.engine.lazy.memory import HOST
 from niello.engine.lazy.values import Lazy, Product
 
 
@@ -11,7 +13,7 @@ from niello.engine.lazy.values import Lazy, Product
 class SwitchPoints:
     """Estimated costs, relative to pulling along one edge."""
 
-    push_edge: float = 3.0  # It runs on one thread, and writes at random.
+    push_edge: float = 3.0  # It writes at random: on one thread of a CPU, or with a GPU's atomics.
     pull_row: float = 2.0
     share_before_exit: float = 0.1  # Of a row's edges, when its reduction stops at the first term.
 
@@ -26,7 +28,10 @@ def is_dense(vector: Lazy) -> bool:
     return not vector.shape or (vector.operation.keeps_dense and all(map(is_dense, vector.operands)))
 
 
-def should_push(product: Product, operands: tuple[Lazy, ...], threads: int) -> bool:
+def should_push(
+    product: Product, operands: tuple[Lazy, ...], threads: int, count_edges: Callable[[Lazy, Lazy], int] | None = None
+) -> bool:
+    """`count_edges` is for a device that keeps the vector. It takes that and the matrix whose rows it would push."""
     matrix, vector = operands[product.matrix], operands[product.vector]
     if vector.operation is not None or vector.count == vector.shape[0]:
         return False
@@ -36,7 +41,9 @@ def should_push(product: Product, operands: tuple[Lazy, ...], threads: int) -> b
     affordable_edges = rows * costs.pull_row / (costs.push_edge * threads)
     if pushed and vector.count * pushed.store.pattern.largest_degree <= affordable_edges:
         return True
-    if pushed and vector.store.listed:
+    if pushed and count_edges:
+        edges = count_edges(vector, pushed)
+    elif pushed and vector.store.listed and vector.store.pool.memory is HOST:
         edges = int(pushed.store.pattern.degrees.take(vector.store.indices[: vector.count]).sum())
     else:
         edges = vector.count * matrix.count / vector.shape[0]  # type: ignore[assignment]

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from niello.engine.lazy import direction
-from niello.engine.lazy.segment import BY_COLUMNS, RELIST, Statement
+from niello.engine.lazy.memory import HOST, Memory, memory_of
+from niello.engine.lazy.segment import BY_COLUMNS, EDGES_FROM, RELIST, Statement
 from niello.engine.lazy.storage import Form, MatrixStore, VectorStore
-from niello.engine.lazy.values import Lazy, Operation
+from niello.engine.lazy.values import Lazy, Operation, Product
 from niello.engine.lazy.variants import Binding, Variant, remember
 from niello.errors import NielloError
-from niello.ir.dtypes import DType
+from niello.ir.dtypes import INT32, DType
 from niello.runtime import devices
+from niello.runtime.target import GpuTarget
 
 # This bounds memory, and also the size of a fused kernel.
 _MOST_PENDING = 24
@@ -38,6 +40,21 @@ class _Place:
         self.threads: int = getattr(self.device, "threads", 1)
         self.variants: dict[tuple[Any, ...], Variant] = {}
         self.bindings: dict[tuple[Any, ...], Binding] = {}
+        self.memory = memory_of(self.device)
+        self.should_push = direction.should_push if self.memory is HOST else self._should_push_from_afar
+        self._choice = name, threads
+        if when_lost := getattr(self.device, "when_lost", None):
+            when_lost(self._make_way)
+
+    def _make_way(self, reason: str) -> None:
+        """Later work opens the device again. What was only in its memory is gone."""
+        _places.pop(self._choice, None)
+
+    def _should_push_from_afar(self, product: Product, operands: tuple[Lazy, ...], threads: int) -> bool:
+        target = self.device.target
+        if isinstance(target, GpuTarget) and product.folded_bytes > 4 and "int64 atomics" not in target.features:
+            return False
+        return direction.should_push(product, operands, threads, _count_edges)
 
 
 _places: dict[tuple[str, int | None], _Place] = {}
@@ -118,6 +135,22 @@ def stored_by_columns(matrix: Lazy) -> Lazy:
     return twin
 
 
+def on_the_host(vector: Lazy) -> VectorStore:
+    """The store of a computed vector that has entries, after moving it if need be."""
+    if (store := vector.store).pool.memory is not HOST:
+        with _lock:
+            _move(vector, HOST)
+            store = vector.store
+    found: VectorStore = store
+    return found
+
+
+def _move(vector: Lazy, memory: Memory) -> None:
+    assert vector.form is not None
+    if vector.store.pool.memory is not memory:
+        vector.form, vector.store = vector.store.copy_to(memory, vector.form.layout)
+
+
 def _next_segment(place: _Place) -> list[Statement]:
     """As many statements as can run without a look at a result, each with its operands in the forms chosen for it."""
     statements: list[Statement] = []
@@ -130,7 +163,7 @@ def _next_segment(place: _Place) -> list[Statement]:
             if matrix.operation is not None or (vector.operation is not None and not direction.is_dense(vector)):
                 break
             if matrix.store is not None and (vector.store is not None or vector.operation is not None):
-                pushes = direction.should_push(product, operands, place.threads)
+                pushes = place.should_push(product, operands, place.threads)
                 if pushes and not vector.store.listed:
                     _give_listing(vector)
                 if pushes != product.is_transposed:
@@ -181,15 +214,24 @@ def _run(place: _Place, statements: Sequence[Statement]) -> None:
 
 
 def _bind(place: _Place, key: tuple[Any, ...], statements: Sequence[Statement], inputs: Sequence[Lazy]) -> Binding:
-    """A plan depends on layouts, types and which matrices share a pattern, but not on sizes."""
+    """A plan depends on layouts, types and which matrices share a pattern, but not on sizes.
+
+    A vector in another memory has another Form, so no binding is ever found for it, and it is moved here.
+    """
+    moved = {}
     for operand in inputs:
-        if operand.form is None:
+        if (form := operand.form) is None:
             raise operand.error
+        if type(operand.store) is VectorStore:
+            _move(operand, place.memory)
+            moved[form] = operand.form
+    if (key := tuple(moved.get(x, x) for x in key)) in place.bindings:
+        return place.bindings[key]
     patterns = [operand.store.pattern for operand in inputs if type(operand.store) is MatrixStore]
     layouts = ((x.layout, len(x.shape), x.dtype, x.is_uniform, x.fullness) if isinstance(x, Form) else x for x in key)
     general = (*layouts, tuple(map(patterns.index, patterns)))
     if general not in place.variants:
-        remember(place.variants, general, Variant(statements, inputs, place.device), _MOST_VARIANTS)
+        remember(place.variants, general, Variant(statements, inputs, place.device, place.memory), _MOST_VARIANTS)
     remember(place.bindings, key, Binding(place.variants[general], inputs), _MOST_BINDINGS)
     return place.bindings[key]
 
@@ -197,7 +239,8 @@ def _bind(place: _Place, key: tuple[Any, ...], statements: Sequence[Statement], 
 def _fail(place: _Place, statements: Sequence[Statement], error: BaseException) -> None:
     """Run the statements one by one, so that only the one at fault and those that need it are lost.
 
-    Nothing has been overwritten yet: a kernel that can fail is never in a segment that updates in place.
+    Nothing has been overwritten yet: a kernel that can fail is never in a segment that updates in place. Where the
+    device itself fails, the vectors that it was updating have the error too.
     """
     if len(statements) > 1:
         for statement in statements:
@@ -218,14 +261,23 @@ def _fail(place: _Place, statements: Sequence[Statement], error: BaseException) 
     result.operation, result.operands = None, ()
 
 
-def _convert(operation: Operation, value: Lazy) -> Lazy:
-    """Another form of a computed value, made at once."""
+def _at_once(operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, ...], dtype: DType) -> Lazy:
+    """An operation on computed values, ahead of all that is pending."""
     with _lock:
-        result = Lazy(value.shape, value.dtype, None, 0, None)
-        result.operation, result.operands = operation, (value,)
-        value.holders += 1
-        _run(_places.get(_choice) or _places.setdefault(_choice, _Place(*_choice)), [(result, (value,))])
+        result = Lazy(shape, dtype, None, 0, None)
+        result.operation, result.operands = operation, operands
+        for operand in operands:
+            operand.holders += 1
+        _run(_places.get(_choice) or _places.setdefault(_choice, _Place(*_choice)), [(result, operands)])
         return result
+
+
+def _convert(operation: Operation, value: Lazy) -> Lazy:
+    return _at_once(operation, (value,), value.shape, value.dtype)
+
+
+def _count_edges(vector: Lazy, matrix: Lazy) -> int:
+    return int(_at_once(EDGES_FROM, (vector, matrix), (), INT32).store)
 
 
 def _give_listing(vector: Lazy) -> None:

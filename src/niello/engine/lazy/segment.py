@@ -10,6 +10,7 @@ from niello.engine.lazy.storage import PatternStore
 from niello.engine.lazy.values import Lazy, Operation
 from niello.ir import dims, sparse
 from niello.ir.builder import Value
+from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
 from niello.ir.dtypes import BOOL, INT32, DType
@@ -23,6 +24,17 @@ Statement = tuple[Lazy, tuple[Lazy, ...]]  # A result, and its operands in the f
 # The two changes of form. What they do is all in how their results are stored.
 BY_COLUMNS = Operation("transpose", restructuring.reorient)
 RELIST = Operation("list entries", lambda vector: vector)
+
+
+def _edges_from(vector: Vector, matrix: Matrix) -> Vector:
+    offsets, height = matrix.pattern.offsets, matrix.pattern.height
+    degrees = Vector.full(shapes.narrow(offsets, 0, 1, height) - shapes.narrow(offsets, 0, 0, height), height)
+    edges = sparse.reduce(sparse.intersect(vector, degrees, lambda _, degree: degree.values), sum_of(INT32))
+    return Vector.full(edges.values, 1)
+
+
+# How many entries the matrix has in those of its stored rows that the vector names.
+EDGES_FROM = Operation("count edges", _edges_from)
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from niello.engine.lazy.memory import HOST, Frozen, Memory
 from niello.ir.dtypes import BOOL, INT32, Array, DType
 from niello.ir.sparse.collections import Fullness
-from niello.runtime.devices.host import zeroed
 
 if TYPE_CHECKING:
     from niello.engine.lazy.values import Lazy
@@ -36,13 +36,16 @@ class Form:
 
 
 class VectorStore:
-    """If it is `listed`, the first `used` indices name exactly the bits that are set. Untouched pages cost nothing."""
+    """If it is `listed`, the first `used` indices name exactly the bits that are set. Untouched pages cost nothing.
+
+    Its buffers are in its pool's memory.
+    """
 
     __slots__ = ("indices", "listed", "pool", "present", "serial", "used", "values")
 
     def __init__(self, pool: Pool, listed: bool) -> None:
         self.serial = next(_serials)
-        self.values, self.present, self.indices = zeroed(*((pool.size, x) for x in (pool.dtype, BOOL, INT32)))
+        self.values, self.present, self.indices = pool.memory.allocate(pool.size, pool.dtype, BOOL, INT32)
         self.pool, self.listed, self.used = pool, listed, 0
 
     def form_for(self, count: int) -> Form:
@@ -53,6 +56,15 @@ class VectorStore:
         self.listed = False
         return pool.full_form if count == pool.size else pool.bitmap_form
 
+    def copy_to(self, memory: Memory, layout: Layout) -> tuple[Form, VectorStore]:
+        pool = pool_of(self.pool.dtype, self.pool.size, memory)
+        copy, forms = pool.take(listed=False), (pool.full_form, pool.bitmap_form, pool.list_form)
+        rank = [form.layout for form in forms].index(layout)
+        for field in ("values", "present", "indices")[: rank + 1]:
+            memory.write(getattr(copy, field), self.pool.memory.download(getattr(self, field)))
+        copy.listed, copy.used = self.listed, self.used
+        return forms[rank], copy
+
     def recycle(self) -> None:
         spares = self.pool.spares[self.listed]
         if len(spares) < _MOST_SPARES:
@@ -60,10 +72,10 @@ class VectorStore:
 
 
 class Pool:
-    """The spare stores of one type and size: those that are not listed, and those that are."""
+    """The spare stores of one type and size in one memory: those that are not listed, and those that are."""
 
-    def __init__(self, dtype: DType, size: int) -> None:
-        self.dtype, self.size = dtype, size
+    def __init__(self, dtype: DType, size: int, memory: Memory) -> None:
+        self.dtype, self.size, self.memory = dtype, size, memory
         self.spares: tuple[list[VectorStore], list[VectorStore]] = [], []
         # Past an eighth of the size, a pass over everything on all threads beats walking a list.
         self.longest_listing = min(max(size // 8, 64), size - 1)
@@ -84,17 +96,17 @@ class Pool:
             _note_allocation(self)
             return VectorStore(self, listed)
         if listed:
-            store.present.fill(False)
+            self.memory.clear(store.present, self.size)
         store.listed, store.used = listed, 0
         return store
 
 
-_pools: weakref.WeakValueDictionary[tuple[DType, int], Pool] = weakref.WeakValueDictionary()
+_pools: weakref.WeakValueDictionary[tuple[DType, int, Memory], Pool] = weakref.WeakValueDictionary()
 _stocked: dict[Pool, None] = {}
 
 
-def pool_of(dtype: DType, size: int) -> Pool:
-    return _pools.get((dtype, size)) or _pools.setdefault((dtype, size), Pool(dtype, size))
+def pool_of(dtype: DType, size: int, memory: Memory = HOST) -> Pool:
+    return _pools.get(key := (dtype, size, memory)) or _pools.setdefault(key, Pool(*key))
 
 
 def _note_allocation(pool: Pool) -> None:
@@ -110,26 +122,27 @@ def _note_allocation(pool: Pool) -> None:
 class PatternStore:
     """Matrices with the same entries share one."""
 
-    def __init__(self, offsets: Array, columns: Array) -> None:
+    def __init__(self, offsets: Frozen, columns: Frozen) -> None:
         self.offsets, self.columns = offsets, columns
 
     @cached_property
     def degrees(self) -> Array:
-        return np.diff(self.offsets)
+        return np.diff(self.offsets.array)
 
     @cached_property
     def largest_degree(self) -> int:
         return int(self.degrees.max(initial=0))
 
     def equals(self, other: PatternStore) -> bool:
-        return np.array_equal(self.offsets, other.offsets) and np.array_equal(self.columns, other.columns)
+        pairs = (self.offsets, other.offsets), (self.columns, other.columns)
+        return all(np.array_equal(own.array, others.array) for own, others in pairs)
 
     def fullness(self, width: int) -> Fullness:
-        if len(self.columns) % width:
+        if self.columns.length % width:
             return None
-        if len(self.columns) == (len(self.offsets) - 1) * width:
+        if self.columns.length == (self.offsets.length - 1) * width:
             return "all"
-        return "rows" if np.count_nonzero(self.degrees) * width == len(self.columns) else None
+        return "rows" if np.count_nonzero(self.degrees) * width == self.columns.length else None
 
 
 class MatrixStore:
@@ -137,6 +150,6 @@ class MatrixStore:
 
     __slots__ = ("by_columns", "pattern", "values")
 
-    def __init__(self, pattern: PatternStore, values: Array) -> None:
+    def __init__(self, pattern: PatternStore, values: Frozen) -> None:
         self.pattern, self.values = pattern, values
         self.by_columns: Lazy | None = None  # The same matrix stored the other way, once that has been needed.

@@ -33,6 +33,7 @@ class Product:
     mask: int | None = None
     is_complemented: bool = False
     exits_early: bool = False  # Whether a row's reduction is likely to stop at its first term.
+    folded_bytes: int = 0  # The size of the terms that a push must fold together, unless any one of them will do.
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from niello.engine.lazy import segment
+from niello.engine.lazy.memory import HOST, Frozen, Memory
 from niello.engine.lazy.segment import Outcome, Statement
 from niello.engine.lazy.storage import Form, MatrixStore, PatternStore, VectorStore, pool_of
 from niello.engine.lazy.values import Lazy, empty_form, scalar_form
-from niello.errors import ShapeError
+from niello.errors import DeviceError, ShapeError
 from niello.ir import dims
-from niello.ir.dtypes import Array
 from niello.ir.guards import GuardError
 from niello.ir.sparse import MOST_ENTRIES
 from niello.runtime import trace
@@ -23,14 +23,16 @@ from niello.runtime.plan import Job
 
 _MOST_REMEMBERED = 64
 
+_Left = tuple[list[Any], Mapping[str, int]]  # A run's buffers and sizes.
+
 
 class Variant:
     """Its tensors are named as `segment` says. Those that are single numbers live here, and are set for each run."""
 
-    def __init__(self, statements: Sequence[Statement], inputs: Sequence[Lazy], device: Device) -> None:
+    def __init__(self, statements: Sequence[Statement], inputs: Sequence[Lazy], device: Device, memory: Memory) -> None:
         from niello.compiler.pipeline import compile_graph
 
-        self.segment = segment.build(statements, inputs)
+        self.segment, self.memory = segment.build(statements, inputs), memory
         self.plan = plan = compile_graph(self.segment.graph, device.target)
         self._executable = Executable(plan, device)
         self._calls: dict[tuple[int, ...], Call] = {}
@@ -41,6 +43,7 @@ class Variant:
             np.zeros(1, spec.dtype) if field in ("scalar", "count", "used") else None
             for spec, (_, field) in zip(plan.tensors, self._names)
         ]
+        self._number_buffers: list[Any] = [None if x is None else memory.upload(x) for x in self._numbers]
         cells = [(name, array.data) for name, array in zip(self._names, self._numbers) if array is not None]
         given_count = sum(array is not None for array in self._numbers[: len(plan.inputs)])
         given, taken = dict(cells[:given_count]), dict(cells[given_count:])
@@ -79,16 +82,34 @@ class Variant:
 
         def find(owner: str, field: str) -> Any:
             store = store_of(owner)
-            return store and getattr(store.pattern if field in ("offsets", "columns") else store, field)
+            found = store and getattr(store.pattern if field in ("offsets", "columns") else store, field)
+            return found.within(self.memory) if isinstance(found, Frozen) else found
 
-        buffers = [find(*name) if number is None else number for name, number in zip(self._names, self._numbers)]
+        buffers = [find(*name) if own is None else own for name, own in zip(self._names, self._number_buffers)]
         return buffers + [None] * len(self.plan.carried)
 
-    def settle_matrix(self, result: Lazy, outcome: Outcome, inputs: Sequence[Lazy], buffers: Sequence[Array]) -> None:
-        own = {field: x for (owner, field), x in zip(self._names, buffers) if owner == f"result{outcome.statement}"}
+    def run(self, call: Call, buffers: list[Any]) -> _Left:
+        """The single numbers are all that passes between the host and another memory."""
+        numbers = list(zip(self._numbers, self._number_buffers)) if self.memory is not HOST else []
+        for array, buffer in numbers[: len(self.plan.inputs)]:
+            if array is not None:
+                self.memory.write(buffer, array)
+        sizes = call.run(buffers, given={number for number, buffer in enumerate(buffers) if buffer is not None})
+        for array, buffer in numbers[len(self.plan.inputs) :]:
+            if array is not None:
+                array[:] = self.memory.download(buffer)
+        return buffers, sizes
+
+    def settle_matrix(self, result: Lazy, outcome: Outcome, inputs: Sequence[Lazy], left: _Left) -> None:
+        buffers, sizes = left
+        own = {
+            field: Frozen(buffer, spec.shape_for(sizes)[0], self.memory)
+            for (owner, field), spec, buffer in zip(self._names, self.plan.tensors, buffers)
+            if owner == f"result{outcome.statement}"
+        }
         is_new = "offsets" in own
         pattern = PatternStore(own["offsets"], own["columns"]) if is_new else inputs[outcome.source].store.pattern
-        result.count = len(pattern.columns)
+        result.count = pattern.columns.length
         if result.count:
             is_twin = result.operation is segment.BY_COLUMNS
             fullness = pattern.fullness(result.shape[not is_twin])
@@ -104,7 +125,7 @@ class Binding:
     def __init__(self, variant: Variant, inputs: Sequence[Lazy]) -> None:
         self._variant, self._call = variant, variant.call_for(inputs)
         self._pools = [
-            (pool_of(spare.dtype, dims.evaluate(spare.size, self._call.sizes)), spare.slab is not None)
+            (pool_of(spare.dtype, dims.evaluate(spare.size, self._call.sizes), variant.memory), spare.slab is not None)
             for spare in variant.segment.spares
         ]
         sources = {outcome.source for outcome in variant.segment.outcomes if outcome.kind == "spare"}
@@ -131,9 +152,9 @@ class Binding:
             launch()
         elif trace.active:
             with trace.expecting(segment.frontiers(statements)):
-                buffers = self._run_unprepared(inputs, spares, key)
+                left = self._run_unprepared(inputs, spares, key)
         else:
-            buffers = self._run_unprepared(inputs, spares, key)
+            left = self._run_unprepared(inputs, spares, key)
 
         for number, _, cell in variant.slabs:
             spares[number].used = cell[0]
@@ -154,21 +175,25 @@ class Binding:
                     continue
                 store.recycle()
             elif kind == "matrix":
-                variant.settle_matrix(result, outcome, inputs, buffers)
+                variant.settle_matrix(result, outcome, inputs, left)
             elif counted and counted[0]:
                 result.count, result.store, result.form = 1, scalar[0], scalar_form(result.dtype)
             if result.form is None:
                 result.count, result.form = 0, empty_form(result.shape, result.dtype)
 
-    def _run_unprepared(self, inputs: Sequence[Lazy], spares: Sequence[VectorStore], key: tuple[int, ...]) -> list[Any]:
+    def _run_unprepared(self, inputs: Sequence[Lazy], spares: Sequence[VectorStore], key: tuple[int, ...]) -> _Left:
         buffers = self._variant.buffers(inputs, spares)
         try:
-            self._call.run(buffers, given={number for number, buffer in enumerate(buffers) if buffer is not None})
+            left = self._variant.run(self._call, buffers)
         except GuardError as error:
             raise _refusal(error) from None
+        except DeviceError as error:
+            for base in (inputs[x.source] for x in self._variant.segment.outcomes if x.kind == "in place"):
+                base.form, base.store, base.error = None, None, error  # It may be half overwritten.
+            raise
         if self._variant.prepare:
             remember(self._launches, key, self._variant.prepare(Job(self._call.program, buffers)))
-        return buffers
+        return left
 
 
 def remember(memory: dict[Any, Any], key: Any, value: Any, most: int = _MOST_REMEMBERED) -> None:

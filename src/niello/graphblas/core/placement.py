@@ -9,7 +9,7 @@ from niello.engine import lazy
 
 
 class use:
-    """Run later work on `device` ("cpu" or "reference") with `threads`. What is left out stays as it is.
+    """Run later work on `device` ("cpu", "gpu" or "reference") with `threads`. What is left out stays as it is.
 
     In a `with` statement, the earlier setting returns at the end. Work that is pending runs before either change.
     """

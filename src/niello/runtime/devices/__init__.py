@@ -25,7 +25,8 @@ class LoadedStage(Protocol):
 class Device(Protocol):
     """Buffers are the device's own objects. One with no `target` gets each stage as a single reference kernel.
 
-    A device may also offer the shortcuts `run_alone` and `prepare`, as the CPU does, and `when_lost`, as the GPU does.
+    A device may also offer the shortcuts `run_alone` and `prepare`, as the CPU does, and `clear` and `when_lost`, as
+    the GPU does.
     """
 
     @property

@@ -56,7 +56,10 @@ def matvec(name: str, op: Any, left: DataType, right: DataType, is_transposed: b
         return sparse.matvec(matrix, vector, monoid, multiply, mask)
 
     flips = is_transposed != is_vxm
-    product = Product(0, 1, flips, exits_early=monoid.takes_any or monoid.terminal is not None)
+    exits_early = monoid.takes_any or monoid.terminal is not None
+    product = Product(
+        0, 1, flips, exits_early=exits_early, folded_bytes=0 if monoid.takes_any else monoid.dtype.itemsize
+    )
     options: dict[str, Any] = {"takes_mask": True, "keeps_dense": True, "product": product, "as_stored": (0,)}
     return Recipe(name, typed.return_type, compute, typed, transposed_among(flips), is_reversed=is_vxm, **options)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from niello.errors import DeviceError, IndexRangeError, NielloError
 from niello.ir.dtypes import Array, DType
 from niello.runtime.devices.gpu import abi, adapter
 from niello.runtime.devices.gpu.abi import Fault
-from niello.runtime.devices.gpu.buffers import GpuBuffer
-from niello.runtime.devices.gpu.programs import LoadedStage, name_of
+from niello.runtime.devices.gpu.buffers import Block, GpuBuffer
+from niello.runtime.devices.gpu.programs import Command, LoadedStage, name_of
 from niello.runtime.plan import Job, Place, Stage
 
 _BYTE = np.dtype(np.uint8)
+_Step = tuple[Sequence[Command], Mapping[Place | int, Block]]
 
 
 class GpuDevice:
@@ -50,6 +51,12 @@ class GpuDevice:
             stored = np.ascontiguousarray(array, abi.stored(buffer.dtype)).reshape(-1).view(_BYTE)
             with self.connection.use():
                 self.connection.queue.write_buffer(buffer.block.handle, 0, stored)
+
+    def clear(self, buffer: GpuBuffer) -> None:
+        with self.connection.use():
+            encoder = self.connection.device.create_command_encoder()
+            encoder.clear_buffer(buffer.block.handle)
+            self.connection.queue.submit([encoder.finish()])
 
     def download(self, buffer: GpuBuffer) -> Array:
         if not buffer.nbytes:
@@ -84,25 +91,36 @@ class GpuDevice:
                 for place, count in program.arena.items():
                     if place not in self._arena or self._arena[place].block.size < count:
                         self._arena[place] = self._take(count, (), _BYTE)
-            steps = []
+            steps: list[_Step] = []
             for program, buffers in jobs:
                 blocks = program.blocks(buffers, self._arena)
-                steps += [(commands, blocks) for commands in program.commands]
-            encoder = connection.device.create_command_encoder()
-            clock = None if seconds is None else _Clock(connection, len(steps))
-            # A pass is the least that can be timed.
-            for number, together in enumerate([[step] for step in steps] if clock else [steps]):
-                compute_pass = encoder.begin_compute_pass(timestamp_writes=clock and clock.writes(number))
-                for commands, blocks in together:
-                    for command in commands:
-                        command.record(compute_pass, connection.device, blocks)
-                compute_pass.end()
-            connection.queue.submit([encoder.finish()])
-            if clock and seconds is not None:
-                seconds += clock.read()
+                for number, commands in enumerate(program.commands):
+                    if number not in program.host_steps:
+                        steps.append((commands, blocks))
+                        continue
+                    self._send(steps, seconds)
+                    steps, took = [], program.host_steps[number].run(self, blocks)
+                    if seconds is not None:
+                        seconds.append(took)
+            self._send(steps, seconds)
             fault = self._fault(jobs) if any(job.program.may_fault for job in jobs) else None
         if fault:
             raise fault
+
+    def _send(self, steps: Sequence[_Step], seconds: list[float] | None) -> None:
+        connection = self.connection
+        encoder = connection.device.create_command_encoder()
+        clock = None if seconds is None else _Clock(connection, len(steps))
+        # A pass is the least that can be timed.
+        for number, together in enumerate([[step] for step in steps] if clock else [steps]):
+            compute_pass = encoder.begin_compute_pass(timestamp_writes=clock and clock.writes(number))
+            for commands, blocks in together:
+                for command in commands:
+                    command.record(compute_pass, connection.device, blocks)
+            compute_pass.end()
+        connection.queue.submit([encoder.finish()])
+        if clock and seconds is not None:
+            seconds += clock.read()
 
     def _take(self, count: int, shape: tuple[int, ...], dtype: DType) -> GpuBuffer:
         with self.connection.use():

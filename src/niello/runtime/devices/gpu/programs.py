@@ -15,6 +15,7 @@ from niello.runtime.devices.gpu import abi
 from niello.runtime.devices.gpu.abi import Dispatch
 from niello.runtime.devices.gpu.adapter import Connection
 from niello.runtime.devices.gpu.buffers import Block, GpuBuffer
+from niello.runtime.devices.gpu.host_steps import HostStep, is_left_to_the_host
 from niello.runtime.kernel import ConcreteKernel
 from niello.runtime.plan import Place, Stage, Step
 
@@ -69,11 +70,14 @@ class Program:
         self.stage, self.serials, self._loaded = loaded.stage, loaded.serials, loaded
         self.commands: list[list[Command]] = []  # For each step.
         self.arena: dict[Place | int, int] = {}
+        self.host_steps: dict[int, HostStep] = {}  # By their numbers. They have no commands.
         self.may_fault = False
         self._words: list[int] = []
         for number, step in enumerate(self.stage.steps):
             kernel = loaded.kernels[number]
             own_sizes = {own: sizes[name] for own, name in zip(kernel.signature.sizes, step.sizes)}
+            if is_left_to_the_host(kernel.signature):
+                self.host_steps[number] = HostStep(step, own_sizes)
             for place, node in zip(step.operands, (*kernel.signature.inputs, *kernel.signature.outputs)):
                 if place.kind == "slot":
                     self._reserve(place, dims.evaluate(node.size, own_sizes) * abi.stored(node.dtype).itemsize, step)
@@ -125,7 +129,7 @@ def name_of(step: Step) -> str:
 def _checked(step: Step, connection: Connection) -> ConcreteKernel:
     kernel = step.kernel
     assert isinstance(kernel, ConcreteKernel)
-    if kernel.target != connection.target:
+    if kernel.target != connection.target and not is_left_to_the_host(kernel.signature):
         raise DeviceError(f"code for {kernel.target.name} cannot run on the GPU {connection.target.name}")
     return kernel
 

@@ -1,0 +1,1 @@
+"""The GPU's generators for the sparse primitives."""

@@ -1,0 +1,47 @@
+"""The only steps of a GPU's plan that run on the host: those that find the pattern of a union or of a product."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from niello.ir import dims
+from niello.ir.dtypes import INT32
+from niello.ir.primitives import ProductColumns, ProductCounts, UnionCounts, UnionEntries
+from niello.ir.primitives.traversals import whole
+from niello.ir.signature import Signature
+from niello.runtime.devices.gpu.buffers import Block
+from niello.runtime.plan import Place, Step
+
+if TYPE_CHECKING:
+    from niello.runtime.devices.gpu.device import GpuDevice
+
+
+def is_left_to_the_host(signature: Signature) -> bool:
+    """Such a kernel reads and writes int32 offsets and columns, and never a value."""
+    return isinstance(whole(signature.outputs[0]).op, UnionCounts | UnionEntries | ProductCounts | ProductColumns)
+
+
+@dataclass(frozen=True)
+class HostStep:
+    step: Step
+    sizes: Mapping[str, int]  # By the signature's names.
+
+    def run(self, device: GpuDevice, blocks: Mapping[Place | int, Block]) -> float:
+        """Returns the seconds that it took, with the copies."""
+        start, signature = time.perf_counter(), self.step.kernel.signature
+        count, nodes = len(signature.inputs), (*signature.inputs, *signature.outputs)
+        arrays = [np.empty([dims.evaluate(dim, self.sizes) for dim in node.shape], INT32) for node in nodes]
+        operands = [(blocks[place].handle, array) for place, array in zip(self.step.operands, arrays)]
+        for handle, array in operands[:count]:
+            if array.size:
+                array[:] = np.frombuffer(device.connection.queue.read_buffer(handle, 0, array.nbytes), INT32)
+        self.step.kernel.run(list(self.sizes.values()), arrays[:count], arrays[count:])
+        for handle, array in operands[count:]:
+            if array.size:
+                device.connection.queue.write_buffer(handle, 0, array)
+        return time.perf_counter() - start

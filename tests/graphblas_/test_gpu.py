@@ -1,0 +1,184 @@
+"""GraphBLAS on the GPU: hubs, atomics, and what passes between it and the host."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import scipy.sparse
+from graphblas_.peers import assert_same
+
+import niello
+from niello import algorithms, graphblas
+from niello.graphblas import Matrix, Vector, binary, io, monoid, semiring
+from niello.runtime import devices
+
+HUB = 100_000  # The software driver ends a thread's loops after 65,535 rounds.
+
+# Rows of every length at which the kernels change their ways, in either direction.
+SKEWED = f"""
+rng = np.random.default_rng(0)
+n = {HUB} + 9
+degrees = [3, {HUB}, 0, 31, 32, 33, 64, 65, 4095, 4096, 9000, {HUB} - 7, 1]
+rows = np.repeat(np.arange(len(degrees)), degrees)
+columns = np.concatenate([rng.permutation(n)[:degree] for degree in degrees])
+A = Matrix.from_coo(rows, columns, rng.integers(-9, 9, len(rows)), "FP32", nrows=n, ncols=n)
+"""
+
+
+@pytest.fixture(autouse=True)
+def on_the_gpu(gpu):
+    with graphblas.use(device="gpu"):
+        yield
+
+
+def solvers_of(source):
+    """Those that ran the source, which must give what python-graphblas gives."""
+    with niello.trace() as trace:
+        assert_same(source)
+    return {launch.solver for launch in trace.launches}
+
+
+def test_a_hub_is_pulled():
+    solvers = solvers_of(f"""{SKEWED}
+full = Vector.from_dense(rng.integers(-9, 9, n), dtype="FP32")
+most = Vector.from_coo(np.arange(5, n), 2.5, "FP32", size=n)
+last = Vector.from_coo(np.arange(n - 3 * n // 5, n), True, size=n)
+mask = Vector.from_coo([0, 10], True, size=n)
+seen += [A.mxv(full, semiring.plus_times).new(), A.mxv(most, semiring.min_plus).new(mask=~mask.S)]
+seen += [A.mxv(last, semiring.any_pair).new(), A.reduce_scalar(monoid.plus).new()]
+""")
+    assert solvers == {"gpu_pull", "gpu_sweep"}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("plus_times", "INT32"), ("plus_times", "FP64"), ("min_plus", "FP32"), ("max_first", "INT8")]
+)
+def test_a_hub_is_pushed(monkeypatch, name, dtype):
+    monkeypatch.setattr("niello.engine.lazy.direction.switch_points.push_edge", 1e-3)
+    solvers = solvers_of(f"""{SKEWED}
+frontier = Vector.from_coo(np.arange(13), rng.integers(-9, 9, 13), "{dtype}", size=n)
+mask = Vector.from_coo(np.arange(0, n, 3), True, size=n)
+seen.append(frontier.vxm(A, semiring.{name}["{dtype}"]).new(mask=~mask.S))
+""")
+    assert solvers == {"gpu_push"}
+
+
+def test_pushes_that_all_meet_in_one_column_lose_no_term():
+    solvers = solvers_of("""
+n = 30_000
+A = Matrix.from_coo(np.arange(n), np.arange(n) % 2, np.arange(n) % 7 - 2.75, nrows=n, ncols=n)
+seen.append(Vector.from_coo(np.arange(3000), 0.5, size=n).vxm(A, semiring.plus_times).new())
+""")
+    assert solvers == {"gpu_push"}
+
+
+def test_two_hubs_are_multiplied_and_a_hub_is_filtered():
+    solvers = solvers_of(f"""{SKEWED}
+corner = Matrix.from_coo(*np.indices((13, 13)).reshape(2, -1), True, nrows=n, ncols=n)
+seen += [A.mxm(A.T, semiring.plus_times).new(mask=corner.S)]
+seen += [A.select(select.valuegt, Scalar.from_value(6, "FP32")).new()]
+""")
+    assert "gpu_mxm_pull_dots" in solvers
+    assert all(name.startswith("gpu_") for name in solvers)
+
+
+def test_a_hub_gathers_features():
+    solvers = solvers_of(f"""{SKEWED}
+seen.append(A.mxm(Matrix.from_dense(rng.integers(-9, 9, (n, 3)), dtype="FP32"), semiring.plus_times).new())
+""")
+    assert "gpu_spmm_pull" in solvers
+
+
+def test_only_the_patterns_of_unions_and_products_are_found_on_the_host():
+    solvers = solvers_of("""
+A = Matrix.from_coo([0, 0, 1, 3], [1, 2, 3, 0], [1.0, 2.0, 3.0, 4.0])
+seen += [A.mxm(A, semiring.min_plus).new(), A.ewise_add(A.T, binary.minus).new()]
+""")
+    assert {name for name in solvers if not name.startswith("gpu_")} == {"pattern", "mxm_push_pattern"}
+
+
+def test_without_64_bit_atomics_such_a_product_pulls(monkeypatch):
+    connection = devices.create("gpu").connection
+    monkeypatch.setattr(connection, "target", dataclasses.replace(connection.target, features=("int64", "float64")))
+    monkeypatch.setattr("niello.engine.lazy.queue._places", {})
+    source = """
+A = Matrix.from_coo(np.arange(999), np.arange(1, 1000), 2.0, "{0}", nrows=1000, ncols=1000)
+seen.append(Vector.from_coo([5], 3.0, "{0}", size=1000).vxm(A, semiring.min_plus).new())
+"""
+    assert solvers_of(source.format("FP32")) == {"gpu_push"}
+    assert "gpu_push" not in solvers_of(source.format("FP64"))
+
+
+@pytest.fixture
+def small_world(rng):
+    edges = scipy.sparse.random_array((3000, 3000), density=2e-3, rng=rng)
+    return io.from_scipy_sparse((edges + edges.T).tocsr())
+
+
+def test_a_search_pushes_then_pulls_and_pushes_again(small_world):
+    with niello.trace() as trace:
+        levels = algorithms.bfs(small_world, 0).to_dense(-1)
+    products = [launch for launch in trace.launches if launch.frontier is not None]
+    assert [launch.frontier for launch in products] == np.bincount(levels[levels >= 0]).tolist()
+    assert products[0].solver == products[-1].solver == "gpu_push"
+    assert max(products, key=lambda launch: launch.frontier).solver == "gpu_pull"
+
+
+@pytest.fixture
+def traffic(monkeypatch):
+    """The bytes of each read from the GPU and of each write to it, as wgpu sees them."""
+    from wgpu.backends.wgpu_native import GPUQueue
+
+    reads, writes, read, write = [], [], GPUQueue.read_buffer, GPUQueue.write_buffer
+
+    def counted_read(*arguments):
+        reads.append(len(contents := read(*arguments)))
+        return contents
+
+    def counted_write(queue, buffer, offset, contents):
+        writes.append(contents.nbytes)
+        write(queue, buffer, offset, contents)
+
+    monkeypatch.setattr(GPUQueue, "read_buffer", counted_read)
+    monkeypatch.setattr(GPUQueue, "write_buffer", counted_write)
+    return reads, writes
+
+
+@pytest.mark.parametrize("name", ["bfs", "sssp", "pagerank"])
+def test_only_counts_and_scalars_come_back_between_iterations(small_world, traffic, name):
+    def run():
+        return getattr(algorithms, name)(small_world, *[0] * (name != "pagerank"))
+
+    (reads, writes), vector_bytes = traffic, 4 * small_world.nrows
+    run().wait()  # The matrix goes to the GPU, and its transpose is made.
+    reads.clear(), writes.clear()
+    (result := run()).wait()
+    assert len(reads) > 5
+    assert max(reads) <= 64
+    assert sum(count >= vector_bytes for count in writes) <= 3  # The three parts of the vector that it starts from.
+    result.to_coo()
+    assert max(reads) >= vector_bytes
+
+
+def test_values_follow_the_device_and_can_be_edited():
+    A = Matrix.from_coo(np.arange(999), np.arange(1, 1000), np.arange(999) % 2 + 1.0, nrows=1000, ncols=1000)
+    v, everything = Vector.from_coo([0, 10], 1.0, size=1000), Vector.from_scalar(0.0, 1000)
+    for device in ["gpu", "cpu", "gpu", "reference", "gpu", "cpu"]:
+        with graphblas.use(device=device):
+            v << v.vxm(A, semiring.min_plus)
+            everything(binary.plus) << v
+            A << A.apply(binary.plus, right=1.0)
+    assert v.to_dict() == {6: 25.0, 16: 25.0}
+    v << v.vxm(A, semiring.min_plus)
+    earlier = v.dup()
+    v[3] = 0.5
+    assert (v[7].new().value, v[8].new().value, A[1, 2].new().value) == (32.0, None, 8.0)
+    assert (v.reduce(monoid.plus).new().value, earlier.nvals) == (64.5, 2)
+    assert everything.reduce(monoid.plus).new().value == 2 * (2 + 5 + 8 + 13 + 18 + 25)
+
+
+def test_a_vector_past_the_limit_of_a_buffer_is_refused_and_not_lost(gpu):
+    v = Vector.from_coo([3], 1.5, size=gpu.buffer_bytes // 8 + 1)
+    with pytest.raises(niello.DeviceError, match="limits a buffer"):
+        (v + v).new().wait()
+    assert v.to_dict() == {3: 1.5}
