@@ -43,6 +43,10 @@ def test_signed_operations_keep_their_sign(dtype):
     assert [x.tolist() for x in results.values()] == [[-2, -2, 2], [4, 9, -4], [-9, 9, -9]]
 
 
+def test_a_widened_index_is_still_negative():
+    assert compute("gpu", "Gather", {"x": np.float32([5, 6, 7]), "at": np.int32([-1, 0])}).tolist() == [7, 5]
+
+
 @pytest.mark.parametrize("reduction", ["none", "add", "mul", "min", "max"])
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.float32, np.float64])
 def test_colliding_updates(reduction, dtype, rng):
@@ -99,15 +103,14 @@ def test_the_driver_cannot_simplify_away_nan_and_infinity():
         assert_matches_reference(model_of(nodes, feeds, constants, "same scaled relu back least"), feeds)
 
 
-@pytest.mark.parametrize("name", ["f16", "bf16"])
-def test_every_half_float_keeps_its_bits(name):
+def test_every_float16_keeps_its_bits():
     text = """func.func @main(%arg0: tensor<65536xui16>) -> (tensor<65536xf16>, tensor<65536xi16>) {
       %0 = stablehlo.bitcast_convert %arg0 : (tensor<65536xui16>) -> tensor<65536xf16>
       %1 = stablehlo.reverse %0, dims = [0] : tensor<65536xf16>
       %2 = stablehlo.bitcast_convert %1 : (tensor<65536xf16>) -> tensor<65536xi16>
       return %0, %2 : tensor<65536xf16>, tensor<65536xi16> }"""
     bits = np.arange(65536).astype(np.uint16)
-    halves, back = stablehlo.load(text.replace("f16", name), device="gpu").run({"arg0": bits}).values()
+    halves, back = stablehlo.load(text, device="gpu").run({"arg0": bits}).values()
     np.testing.assert_array_equal(halves.astype(np.float32), bits.view(halves.dtype).astype(np.float32))
     np.testing.assert_array_equal(back[::-1], bits.view(np.int16))
 

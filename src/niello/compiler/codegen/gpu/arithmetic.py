@@ -59,6 +59,9 @@ class Gpu(Machine):
             return replace(value, dtype=self.carrier(value.dtype)).to(dtype)
         if value.dtype.kind == "f" and dtype.kind in "iu":
             return _saturated(value, dtype, self.carrier(dtype))
+        if value.dtype == INT32 and dtype.kind in "iu" and dtype.itemsize == 8:
+            # Mesa 22 concludes that a widened int32 is never below 0.
+            return value.cast_by("arith.extsi", dtype) | self.zero.cast_by("arith.extui", dtype)
         if self.carrier(dtype) == dtype:
             return None
         if dtype == FLOAT16:
