@@ -38,6 +38,7 @@ PUBLIC_MODULES = [
     ".graphblas.io",
     ".mlir",
     ".onnx",
+    ".ray",
     ".stablehlo",
     ".torch",
     ".tuning",

@@ -3,11 +3,7 @@
 import importlib
 import typing
 
-from niello.engine.model import Model, TensorInfo
 from niello.errors import CompileError, DeviceError, FormatError, NielloError, ShapeError, UnsupportedError
-from niello.loading import load
-from niello.reports.traces import trace
-from niello.runtime.devices import register_device
 
 __version__ = "0.1.0"
 
@@ -27,10 +23,28 @@ __all__ = [
 
 _SUBPACKAGES = ("algorithms", "graphblas", "mlir", "onnx", "ray", "stablehlo", "torch", "tuning", "webnn")
 
-if not typing.TYPE_CHECKING:  # A type checker would take any name for one of them.
+_HOMES = {
+    "Model": "engine.model",
+    "TensorInfo": "engine.model",
+    "load": "loading",
+    "register_device": "runtime.devices",
+    "trace": "reports.traces",
+}
+
+if typing.TYPE_CHECKING:
+    from niello.engine.model import Model, TensorInfo
+    from niello.loading import load
+    from niello.reports.traces import trace
+    from niello.runtime.devices import register_device
+else:  # A type checker would take any name for one of them.
 
     def __getattr__(name):
-        """They are slow to import, so that waits for their first use."""
+        """These are slow to import, so that waits for their first use."""
         if name in _SUBPACKAGES:
             return importlib.import_module(f"{__name__}.{name}")
+        if name in _HOMES:
+            return globals().setdefault(name, getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *_HOMES})

@@ -189,3 +189,10 @@ def test_a_terminal_shows_progress_while_compiling(empty_cache):
         assert b"Compiling" not in process.stdout.read()
     assert process.returncode == 0
     assert b"Compiling kernels" in shown and b"100%" in shown
+
+
+def test_a_perf_db_that_powershell_saved(command, empty_cache):
+    entry = '{"target": "t", "signature": "s", "bucket": "8", "solver": "elementwise", "config": ""}'
+    Path("db.txt").write_text(text := f"# Niello perf-db, version 1\n{entry}\n", "utf-16", newline="\r\n")
+    command("perfdb import db.txt")
+    assert command("perfdb export").strip() == text.strip()

@@ -201,5 +201,10 @@ def test_a_bad_archive_is_refused(tmp_path, changes, message):
         read_graph(tmp_path / "g.npz")
 
 
+def test_an_archive_from_another_machine_with_more_in_it(tmp_path):
+    np.savez_compressed(tmp_path / "g.npz", edges=np.array([[0, 2]], ">u2"), notes=np.array({"by": "hand"}))
+    assert edges_of(read_graph(tmp_path / "g.npz")) == {("0", "2"): 1}
+
+
 def test_an_array_of_edges(shared):
     assert read_graph(shared / "graphs" / "cora" / "cora.npz").adjacency().nnz == 10_556

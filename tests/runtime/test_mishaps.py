@@ -13,6 +13,7 @@ from onnx_models import assert_close, model_of, node
 from processes import TIMEOUT, environment, python, run_script
 
 import niello
+from niello.runtime import cache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and resource limits")
 
@@ -102,7 +103,7 @@ def test_a_kill_in_the_middle_of_a_write(path, empty_cache):
     assert python("-B", "-c", script(body), path).returncode == -signal.SIGXFSZ
     assert [entry.stat().st_size for entry in (empty_cache / "plans").iterdir()] == [100_000]
     assert [compiled_by(path), compiled_by(path)] == [0, 0]
-    niello.runtime.cache.clear()
+    cache.clear()
     assert not list((empty_cache / "plans").iterdir())
 
 

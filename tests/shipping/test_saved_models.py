@@ -18,6 +18,7 @@ from workloads import branching, convolutions, dense_layer
 import niello
 from niello.compiler import solvers, tiling
 from niello.compiler.solvers.nests import NestConfig
+from niello.engine.saved import SavedModel
 from niello.runtime import target
 from niello.tuning import PerfDb
 
@@ -32,13 +33,13 @@ def path(tmp_path):
 @pytest.fixture
 def become_another_release(monkeypatch):
     """Saved code stops counting. The kernel cache goes on working, which only saves time."""
-    read = niello.engine.saved.SavedModel.__init__
+    read = SavedModel.__init__
 
     def foreign(self, *arguments):
         read(self, *arguments)
         self._code = self._code and {**self._code, "build": "another", "table": None, "blobs": None}
 
-    return lambda: monkeypatch.setattr(niello.engine.saved.SavedModel, "__init__", foreign)
+    return lambda: monkeypatch.setattr(SavedModel, "__init__", foreign)
 
 
 def assert_same(model, proto, feed_sets):
@@ -94,6 +95,19 @@ def test_code_is_used_only_on_a_cpu_that_it_suits(path, monkeypatch):
     assert loaded_on("aarch64", "nehalem") == {"nehalem"}
     assert loaded_on("native", "nehalem") == {"nehalem"}
     assert loaded_on("nehalem", "x86-64-v2") == {"nehalem"}
+
+
+@pytest.mark.filterwarnings("ignore:.*software adapter")
+def test_a_file_moves_between_the_cpu_and_the_gpu(path, gpu, monkeypatch, tmp_path):
+    proto, feed_sets = dense_layer()
+    niello.load(proto).save(path)
+    assert_same(model := niello.load(path, device="gpu"), proto, feed_sets)
+    model.save(path)
+    assert_same(niello.load(path), proto, feed_sets)
+    monkeypatch.setenv("NIELLO_CACHE_DIR", str(tmp_path / "empty"))
+    with niello.trace() as trace:
+        assert_same(niello.load(path, device="gpu"), proto, feed_sets)
+    assert trace.compiled == 0
 
 
 def test_a_model_saved_from_the_reference_device_compiles_when_it_is_loaded(path):
@@ -294,6 +308,12 @@ def test_a_failed_save_leaves_the_old_file(path):
     for bad in (path.parent, path.parent / "absent" / "m.niello"):
         with pytest.raises(OSError, match=f"cannot write {bad}"):
             model.save(bad)
+
+
+def test_a_private_file_stays_private(path):
+    path.touch(0o600)
+    niello.load(dense_layer()[0]).save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 def test_the_commands(path, tmp_path):

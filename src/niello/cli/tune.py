@@ -46,10 +46,12 @@ def export() -> None:
 @perfdb_app.command("import")
 def import_(file: Annotated[Path, typer.Argument(help="What `niello perfdb export` printed.")]) -> None:
     """Merge an exported perf-db into this machine's."""
+    from niello.formats.text import read_text
     from niello.tuning import PerfDb
 
+    text = read_text(file).content  # PowerShell's `>` writes UTF-16.
     try:
-        count = PerfDb().import_text(file.read_text("utf-8-sig", errors="replace"))
+        count = PerfDb().import_text(text)
     except FormatError as error:
         raise FormatError(f"{file}: {error}") from None
     print(f"imported {count} entries into {settings.perf_db_path()}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import zipfile
+from collections.abc import Container
 from typing import IO
 
 import numpy as np
@@ -13,11 +14,14 @@ from niello.errors import FormatError
 MAGIC = b"PK\x03\x04"
 
 
-def read_arrays(name: str, file: IO[bytes], most_bytes: int) -> dict[str, np.ndarray]:
+def read_arrays(
+    name: str, file: IO[bytes], most_bytes: int, wanted: Container[str] | None = None
+) -> dict[str, np.ndarray]:
     """Nothing is unpickled, and no header is believed before its bytes have been seen."""
     try:
         with zipfile.ZipFile(file) as archive:
             members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+            members = [member for member in members if wanted is None or member.filename.removesuffix(".npy") in wanted]
             if (unpacked := sum(member.file_size for member in members)) > most_bytes:
                 raise FormatError(f"{name} unpacks to {unpacked} bytes, past the limit of {most_bytes}")
             return {member.filename.removesuffix(".npy"): _read_member(archive, member) for member in members}

@@ -13,9 +13,11 @@ from niello.errors import FormatError, UnsupportedError
 from niello.formats import archives, limits
 from niello.formats.matrix_market import MAX_SIZE
 
+_KEYS = {"edges", "edge_index", "format", "shape", "data", "coords", "row", "col", "offsets", "indices", "indptr"}
+
 
 def parse(name: str, data: bytes) -> scipy.sparse.coo_array:
-    arrays = archives.read_arrays(name, io.BytesIO(data), limits.most_unpacked_bytes(len(data)))
+    arrays = archives.read_arrays(name, io.BytesIO(data), limits.most_unpacked_bytes(len(data)), _KEYS)
     # SciPy takes only the machine's own byte order.
     arrays = {key: array.astype(array.dtype.newbyteorder("="), copy=False) for key, array in arrays.items()}
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,6 +28,8 @@ def replacing(path: Path, is_durable: bool = False) -> Iterator[BinaryIO]:
     draft = destination.with_name(DRAFT_PREFIX + os.urandom(8).hex())
     try:
         with draft.open("xb") as file:
+            with suppress(OSError):  # There may be no older file, or no permissions on this file system.
+                draft.chmod(destination.stat().st_mode)
             yield file
             if is_durable:
                 file.flush()
