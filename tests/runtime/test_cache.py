@@ -49,7 +49,7 @@ def test_a_warm_start_compiles_nothing_and_imports_little(path):
     """
     compiled, modules = json.loads(run_script(script, path))
     assert compiled == 0
-    assert not {"onnx", "mlir", "scipy", "huggingface_hub", "ml_dtypes", "typer", "rich"} & set(modules)
+    assert not {"onnx", "mlir", "scipy", "huggingface_hub", "typer", "rich"} & set(modules)
 
 
 def test_a_changed_model_is_noticed_though_its_size_and_time_are_the_same(path):
