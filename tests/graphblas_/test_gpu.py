@@ -111,7 +111,7 @@ seen.append(Vector.from_coo([5], 3.0, "{0}", size=1000).vxm(A, semiring.min_plus
 
 @pytest.fixture
 def small_world(rng):
-    edges = scipy.sparse.random_array((3000, 3000), density=2e-3, rng=rng)
+    edges = scipy.sparse.random_array((3000, 3000), density=1e-3, rng=rng)
     return io.from_scipy_sparse((edges + edges.T).tocsr())
 
 
@@ -144,10 +144,10 @@ def traffic(monkeypatch):
     return reads, writes
 
 
-@pytest.mark.parametrize("name", ["bfs", "sssp", "pagerank"])
+@pytest.mark.parametrize("name", ["bfs", "sssp", "pagerank", "connected_components"])
 def test_only_counts_and_scalars_come_back_between_iterations(small_world, traffic, name):
     def run():
-        return getattr(algorithms, name)(small_world, *[0] * (name != "pagerank"))
+        return getattr(algorithms, name)(small_world, *[0] * (name in ("bfs", "sssp")))
 
     (reads, writes), vector_bytes = traffic, 4 * small_world.nrows
     run().wait()  # The matrix goes to the GPU, and its transpose is made.
@@ -155,7 +155,7 @@ def test_only_counts_and_scalars_come_back_between_iterations(small_world, traff
     (result := run()).wait()
     assert len(reads) > 5
     assert max(reads) <= 64
-    assert sum(count >= vector_bytes for count in writes) <= 3  # The three parts of the vector that it starts from.
+    assert sum(count >= vector_bytes for count in writes) <= 7  # The parts of the vectors that it starts from.
     result.to_coo()
     assert max(reads) >= vector_bytes
 

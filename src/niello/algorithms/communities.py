@@ -28,12 +28,9 @@ def connected_components(graph: Graph) -> Vector:
         lowest(lowest.ewise_mult(label, binary.lt).new().V, replace=True) << lowest
         if not lowest.nvals:
             return label.dup(int)
-        # A root hooks on by taking the lower label. Any other vertex also passes it to its root.
-        passed = lowest.dup(mask=label.ewise_mult(itself, binary.ne).new().V)
-        roots = label.dup(mask=passed.S)
-        label(binary.min) << lowest
-        label(binary.min) << Vector.from_coo(roots.to_coo()[1], passed.to_coo()[1], size=A.nrows, dup_op=binary.min)
-        while not (grandparent := label[label.to_dense()].new()).isequal(label):
+        # A tree hooks on when its root takes the lowest label that any of its vertices has seen.
+        label(binary.min) << lowest.scatter(label, monoid.min)
+        while not (grandparent := label.gather(label).new()).isequal(label):
             label = grandparent
 
 

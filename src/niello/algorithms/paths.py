@@ -80,6 +80,6 @@ def _shows_negative_cycle(A: Matrix, distance: Vector) -> bool:
     is_better = Vector.from_scalar(False, n)
     is_better(binary.lor) << best.ewise_mult(distance, binary.lt)
     for _ in range(n.bit_length()):
-        parent << parent[parent.to_dense()].new()
+        parent << parent.gather(parent)
     # After n steps or more each walk has reached a cycle, and every vertex of a cycle is the end of one.
-    return bool(is_better[parent.to_dense()].new().reduce(monoid.lor).new().value)
+    return bool(is_better.gather(parent).new().reduce(monoid.lor).new().value)

@@ -10,11 +10,11 @@ import numpy as np
 from niello.engine import lazy
 from niello.graphblas.core import arrays, building
 from niello.graphblas.core.collection import Collection, offset_operand, shape_operand
-from niello.graphblas.core.expressions import PLUS_TIMES, Expression, expression, product_shape
+from niello.graphblas.core.expressions import PLUS_TIMES, Expression, ewise_shape, expression, product_shape
 from niello.graphblas.core.operand import Operand, collection_operand, number_of
 from niello.graphblas.core.operators import registry
 from niello.graphblas.core.operators.catalog import BINARY, MONOIDS
-from niello.graphblas.core.recipes import products, shapes
+from niello.graphblas.core.recipes import pointers, products, shapes
 from niello.graphblas.core.scalar import Scalar
 from niello.graphblas.dtypes import FP64, lookup_dtype
 from niello.graphblas.exceptions import DimensionMismatch, InvalidValue
@@ -59,6 +59,17 @@ class Vector(Collection):
     def reduce(self, op: Any = MONOIDS["plus"], *, allow_empty: bool = True) -> Expression:
         """Without entries, the result is an empty Scalar, or else the monoid's identity."""
         return self._reduce("reduce", op, allow_empty)
+
+    def gather(self, indices: Any) -> Expression:
+        """`self[indices[i]]` at each `i` where both have an entry. Unlike a list, `indices` may still be pending."""
+        indices = collection_operand(indices, "the indices of gather", 1)
+        return expression(pointers.gather(self.dtype, indices.dtype), (self, indices), indices.shape)
+
+    def scatter(self, indices: Any, op: Any = MONOIDS["plus"]) -> Expression:
+        """Move the entry at each `i` to `indices[i]`, if there is one. `op` combines those that meet."""
+        indices = collection_operand(indices, "the indices of scatter", 1)
+        recipe = pointers.scatter(registry.cacheable(op), self.dtype, indices.dtype)
+        return expression(recipe, (self, indices), ewise_shape("scatter", self, indices))
 
     def diag(self, k: Any = 0, *, name: str | None = None) -> Any:
         """The square matrix with these entries on its `k`th diagonal above the main one."""

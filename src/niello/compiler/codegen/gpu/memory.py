@@ -10,7 +10,7 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import spirv
 
-from niello.compiler.codegen.control import Local, repeat
+from niello.compiler.codegen.control import Local, repeat, when
 from niello.compiler.codegen.registers import Reg, constant, mlir_type, word
 from niello.ir import scalar
 from niello.ir.dtypes import BOOL, DType, Number
@@ -81,8 +81,9 @@ class Buffer:
         A thread takes the element out, leaving the identity, and puts the combination back. If that displaces
         another thread's, it goes round again with that. So the element means nothing until all have finished.
         """
-        pending = Local(value)
-        with repeat() as again:
+        pending, part = Local(value), self[offset]
+        # What leaves a part of the total as it is leaves the whole so. For a minimum, that is most values.
+        with when(self._encoded(function(part, value)).differs(self._encoded(part))), repeat() as again:
             displaced = self.exchange(offset, function(self.exchange(offset, identity), pending.get()))
             pending.set(displaced)
             again.set(self._encoded(displaced).differs(self._encoded(identity)))

@@ -83,7 +83,4 @@ def _fold(totals: Buffer, column: Reg, monoid: Monoid, term: Reg) -> None:
         case Node(Map(op), operands) if set(operands) == set(function.inputs) and memory.has_atomic(op, monoid.dtype):
             totals.fetch(op, column, term)
         case _:
-            # What leaves a part of the total as it is leaves the whole so. For a minimum, that is most terms.
-            part = totals[column]
-            with when(segments.call(function, part, term).differs(part)):
-                totals.combine(column, term, functools.partial(segments.call, function), monoid.identity)
+            totals.combine(column, term, functools.partial(segments.call, function), monoid.identity)
