@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import scipy.sparse
 from graphblas_.peers import assert_same
+from processes import run_script
 
 import niello
 from niello import algorithms, graphblas
+from niello.compiler import kernels
 from niello.graphblas import Matrix, Vector, binary, io, monoid, semiring
 from niello.runtime import devices
 
@@ -63,6 +65,26 @@ seen.append(frontier.vxm(A, semiring.{name}["{dtype}"]).new(mask=~mask.S))
     assert solvers == {"gpu_push"}
 
 
+def test_a_push_may_be_masked_by_a_hub_that_is_yet_to_be_pulled():
+    solvers = solvers_of(f"""{SKEWED}
+most, one = Vector.from_coo(np.arange(5, n), 2.5, "FP32", size=n), Vector.from_coo([1], 1, "FP32", size=n)
+sums = A.mxv(most, semiring.plus_times).new()
+pushed = one.vxm(A, semiring.plus_times).new(mask=sums.V)
+del sums
+seen.append(pushed)
+""")
+    assert "gpu_push" in solvers
+
+
+def test_a_segment_may_have_more_results_than_a_shader_has_bindings():
+    solvers_of("""
+few, many = Vector.from_coo([3, 70], [1.5, 2.0], size=99), Vector.from_coo(np.arange(90), np.arange(90.0), size=99)
+seen += [few.apply(binary.times, right=float(k)).new() for k in range(12)]
+seen[0].wait()
+seen += [many.apply(binary.plus, right=float(k)).new().reduce().new() for k in range(12)]
+""")
+
+
 def test_pushes_that_all_meet_in_one_column_lose_no_term():
     solvers = solvers_of("""
 n = 30_000
@@ -95,6 +117,14 @@ A = Matrix.from_coo([0, 0, 1, 3], [1, 2, 3, 0], [1.0, 2.0, 3.0, 4.0])
 seen += [A.mxm(A, semiring.min_plus).new(), A.ewise_add(A.T, binary.minus).new()]
 """)
     assert {name for name in solvers if not name.startswith("gpu_")} == {"pattern", "mxm_push_pattern"}
+
+
+def test_a_kernel_that_the_gpu_spells_otherwise_is_refused_by_name(gpu):
+    with graphblas.use(device="cpu"), niello.trace() as trace:
+        Matrix.from_coo([0, 1], [1, 0], [1, 2]).select(">", 1).new().wait()
+    (signature,) = (launch._step.kernel.signature for launch in trace.launches if launch.solver == "pattern")
+    with pytest.raises(niello.UnsupportedError, match=r"(?s)the gpu device has no kernel.*kept_?entries"):
+        kernels.default_kernels([signature], gpu)
 
 
 def test_without_64_bit_atomics_such_a_product_pulls(monkeypatch):
@@ -182,3 +212,23 @@ def test_a_vector_past_the_limit_of_a_buffer_is_refused_and_not_lost(gpu):
     with pytest.raises(niello.DeviceError, match="limits a buffer"):
         (v + v).new().wait()
     assert v.to_dict() == {3: 1.5}
+
+
+def test_a_lost_gpu_takes_its_values_with_it_and_is_opened_again():
+    script = """
+import niello, warnings
+from niello.graphblas import Matrix, Vector, use
+from niello.runtime.devices.gpu import adapter
+warnings.simplefilter("ignore")
+use(device="gpu")
+A = Matrix.from_coo([0, 1], [1, 0], [2.0, 3.0])
+(gone := A.mxv(Vector.from_dense([1.0, 1.0])).new()).wait()
+adapter.connect().device.destroy()
+for look in (gone.to_dense, lambda: (gone + gone).new().wait()):
+    try:
+        look()
+    except niello.DeviceError as error:
+        print("was lost" in str(error))
+print(A.mxv(Vector.from_dense([1.0, 2.0])).new().to_dense().tolist())
+"""
+    assert run_script(script) == "True\nTrue\n[4.0, 3.0]"

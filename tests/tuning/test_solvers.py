@@ -88,6 +88,8 @@ WORKLOADS = {
     "mxm_push_rows": square,
     "mxm_push_pattern": square,
     "pattern": sparse_workload(lambda a, one, full: a.ewise_add(a.T, binary.plus)),
+    "gpu_pull": sparse_workload(lambda a, one, full: Matrix.from_dense(floats(3, 70_001)).reduce_rowwise()),
+    "gpu_entry_rows": sparse_workload(lambda a, one, full: a.apply("rowindex")),
 }
 
 
