@@ -110,6 +110,7 @@ def test_names_are_text(read, content, expected):
         ('{"nodes": [1, 2]}', "JSON"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not a text file"),
         (gzip.compress(b"1 2\n" * 100, mtime=0)[:-9], "cut short"),
+        ("from to\n7\n", "line 2: expected 2 fields"),
         (b"PK\x03\x04 and no more", "not a sound .npz"),
     ],
 )
@@ -142,6 +143,11 @@ def test_what_networkx_writes(read):
     graph = networkx.DiGraph([(*edge, {"colour": "red", "weight": x}) for edge, x in NUMBERED.items()])
     assert edges_of(read("\n".join(networkx.generate_edgelist(graph)))) == NUMBERED
     assert set(edges_of(read("\n".join(networkx.generate_edgelist(networkx.DiGraph(list(NUMBERED))))))) == set(NUMBERED)
+
+
+def test_a_line_full_of_braces_takes_no_quadratic_time(read):
+    with pytest.raises(niello.FormatError):
+        read("1 2 {}\n" * 9 + "1 2" + " {" * 300_000 + "\n2 3 {}\n")
 
 
 def test_a_long_file_with_odd_lines_far_apart(read):

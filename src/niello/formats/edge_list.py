@@ -15,7 +15,9 @@ from niello.formats import vertices, weights
 from niello.formats.layout import Layout, Options, find_layout
 from niello.formats.text import BLANKS, Text, excerpt, in_parallel, parse_table
 
-_NETWORKX_ATTRIBUTES = re.compile(r"[ \t,]\{(?:.*?'weight': (?:np\.\w+\()?([^,})]+))?.*\}$", re.MULTILINE)
+# It looks at the line's end first, or a line full of braces would take quadratic time.
+_NETWORKX_LINE = re.compile(r"^(?=.*\}$)(.*?)([ \t,])\{(.*)", re.MULTILINE)
+_NETWORKX_WEIGHT = re.compile(r"'weight': (?:np\.\w+\()?([^,})]+)")
 
 _Block = tuple[pa.Array, pa.Array, np.ndarray]  # Sources, targets and weights.
 
@@ -109,5 +111,9 @@ def _weight(field: str, layout: Layout) -> float:
 
 def _without_attributes(text: Text) -> Text:
     """NetworkX ends each line with the edge's attributes, as in `1 2 {'weight': 4}`. Only the weight stays."""
-    content = _NETWORKX_ATTRIBUTES.sub(lambda match: match[0][0] + match[1] if match[1] else "", text.content)
-    return replace(text, content=content)
+
+    def shorten(line: re.Match[str]) -> str:
+        weight = _NETWORKX_WEIGHT.search(line[3])
+        return line[1] + line[2] + weight[1] if weight else line[1]
+
+    return replace(text, content=_NETWORKX_LINE.sub(shorten, text.content))

@@ -101,7 +101,7 @@ def find_layout(text: Text, options: Options, weighted: bool) -> Layout | None:
     header, rows = _split_preamble(rows, options)
     if not rows:
         return None
-    width = max(_usual_width(rows), 2) if header is None else _width_under(header, rows, dialect)
+    width = max(_usual_width(rows) if header is None else _width_under(header, rows, dialect), 2)
     source, target, weight = _find_columns(text, header, rows, width, options.columns)
     samples = [] if weight is None else _column(rows, weight)
     if (
