@@ -130,8 +130,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("device", ["cpu", "reference"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "device"), [*((x, device) for x in CASES for device in ("cpu", "reference")), ("batched scatter", "gpu")]
+)
 def test_matches_jax(name, device):
     function, *arguments = CASES[name]
     expected, tree = jax.tree.flatten(jax.jit(function)(*arguments))

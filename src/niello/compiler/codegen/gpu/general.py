@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from niello.compiler import hoisting, nest
 from niello.compiler.codegen import registers
 from niello.compiler.codegen.control import Local, each, when
+from niello.compiler.codegen.emitter import Scope
 from niello.compiler.codegen.gpu import memory, rows
 from niello.compiler.codegen.gpu.frame import Kernel, Shaders
 from niello.compiler.hoisting import RUN
@@ -26,6 +28,10 @@ def generate(signature: Signature, target: GpuTarget) -> Shaders:
     kernel, lowered, root = Kernel(signature, target), nest.lower(signature, keeps_rows=False), signature.outputs[0]
     if isinstance(root.op, Scan):
         _scan(kernel, root, root.op)
+    elif isinstance(root.op, Scatter) and root.op.combine and not root.op.combine.identity:
+        # The order of such updates matters, so one thread applies all that can collide.
+        with kernel.over([loop for loop in lowered.loops if loop not in lowered.ordered]) as shader:
+            _in_order(shader.scope, [loop for loop in lowered.loops if loop in lowered.ordered], lowered.body)
     elif isinstance(root.op, Scatter) and lowered.ordered:
         _colliding_scatter(kernel, root, root.op)
     else:
@@ -95,6 +101,14 @@ def _scan(kernel: Kernel, root: Node, op: Scan) -> None:
                 total.set(total.get().call(op.function, totals[at]))
                 totals[at] = total.get()
     scan_runs(True, has_totals)
+
+
+def _in_order(scope: Scope, loops: Sequence[Variable], body: Sequence[Term]) -> None:
+    if not loops:
+        scope.run(body)
+        return
+    for inner in scope.steps(loops[0], registers.SCALAR):
+        _in_order(inner, loops[1:], body)
 
 
 def _colliding_scatter(kernel: Kernel, root: Node, op: Scatter) -> None:
