@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -40,6 +41,7 @@ def _options(
 
 
 def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"niello: warning: {message}\n"
     try:
         sys.exit(app(prog_name="niello", standalone_mode=False))
     except typer.TyperException as error:
