@@ -89,6 +89,13 @@ def test_a_loop_that_the_driver_cuts_short_is_an_error(gpu):
         assert model.run(feeds)["y"].item() == 8300**2
 
 
+def test_a_count_beyond_32_bits_is_refused():
+    nodes, feeds = [node("Add", "a b", "s"), node("ReduceSum", "s")], {"a": floats(50_000, 1), "b": floats(1, 50_000)}
+    for inputs in (feeds, {"a": (np.float32, ["m", 1]), "b": (np.float32, [1, "n"])}):
+        with pytest.raises(niello.NielloError, match=r"2500000000.* 32 bits"):
+            load(nodes, inputs).run(feeds)
+
+
 def test_more_workgroups_than_one_dimension_has():
     x = np.arange(65_536 * 128 + 5, dtype=np.int32)
     np.testing.assert_array_equal(compute("gpu", "Neg", {"x": x}), -x)

@@ -30,9 +30,10 @@ from niello.compiler.codegen.gpu.arithmetic import Gpu
 from niello.compiler.codegen.gpu.memory import Buffer, cell, pointer_type
 from niello.compiler.codegen.registers import SCALAR, Reg, constant, mlir_type
 from niello.errors import UnsupportedError
-from niello.ir import dims
+from niello.ir import dims, dtypes
 from niello.ir.dims import Dim, Variable
 from niello.ir.dtypes import INT32, INT64, DType
+from niello.ir.primitives import Reduce, Reshape, Sizes
 from niello.ir.signature import Signature
 from niello.runtime.devices.gpu import abi
 from niello.runtime.devices.gpu.abi import Dispatch, Fault, Word
@@ -97,6 +98,8 @@ class Kernel:
             raise UnsupportedError(f"{self.target.name} has at most {self.target.threads} threads in a workgroup")
         shader = Shader(self.target, self._places, threads)
         with shader._body(self.signature.sizes, arguments):
+            for count in _counts(self.signature):
+                shader.size(count)  # Only to have it checked.
             yield shader
         if len(shader._bindings) > self.target.bindings:
             raise UnsupportedError(
@@ -186,6 +189,8 @@ class Shader:
     def size(self, dim: Dim) -> Reg:
         """An expression in the free sizes. The host works it out, and refuses one that does not fit a word."""
         if isinstance(dim, int):
+            if dim > dtypes.highest(INT32):
+                raise UnsupportedError(f"a kernel has a size of {dim}, and the GPU counts in 32 bits")
             return constant(dim)
         if dim not in self._sizes:
             with ir.InsertionPoint.after(self._machine.zero.value.owner):
@@ -251,6 +256,18 @@ class Shader:
             rounds.set(rounds.get() * 2 + 1)
         with when(rounds.get().differs(3)):
             self._report(abi.LOOP_LIMIT, zero, zero)
+
+
+def _counts(signature: Signature) -> Iterator[Dim]:
+    """What index arithmetic may count up to, even in a tensor that never reaches memory."""
+    for node in signature.nodes:
+        match node.op:
+            case Reshape():
+                yield node.size
+            case Reduce(_, axes):
+                yield dims.product(node.inputs[0].shape[axis] for axis in axes)
+            case Sizes(values):
+                yield from (value for value in values if not isinstance(value, int))
 
 
 def _as_word(index: ir.Value) -> Reg:
