@@ -20,12 +20,11 @@ def answers(adjacency, device):
         return [algorithms.triangle_count(A), *(vector.to_dict() for vector in exact)], ranks
 
 
-@pytest.mark.parametrize("number", range(20))
+@pytest.mark.parametrize("number", range(18))
 def test_collected_graphs(gpu, shared, number):
-    name, facts = list(json.loads((shared / "graphs" / "expected.json").read_text()).items())[number]
-    if "shape" in facts:
-        return  # It is not square.
-    adjacency = read_graph(shared / "graphs" / name).adjacency().tocsr()
+    facts = json.loads((shared / "graphs" / "expected.json").read_text())
+    square = [name for name in facts if "shape" not in facts[name]]
+    adjacency = read_graph(shared / "graphs" / square[number]).adjacency().tocsr()
     (exact, ranks), (expected, expected_ranks) = answers(adjacency, "gpu"), answers(adjacency, "cpu")
     assert exact == expected
     np.testing.assert_allclose(ranks, expected_ranks, rtol=1e-12)

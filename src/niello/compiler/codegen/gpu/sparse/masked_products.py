@@ -75,11 +75,17 @@ class _Dot:
                 column.set(elements.index(left_columns if on_the_left else right_columns, entry))
             return column.get()
 
-        found = Local(low)
+        found, sought = Local(low), Local(0)
+
+        def seek(key: Reg) -> Reg:
+            """Columns ascend without repeats, so it is no further from the last find than the keys are apart."""
+            reach = (high - found.get()).min(key - sought.get())
+            found.set(segments.first_not(found.get(), found.get() + reach, lambda x: column_at(~walks_left, x) < key))
+            sought.set(key)
+            return found.get()
+
         for entry in each(begin + skip, end, step):
-            inner = column_at(walks_left, entry)
-            other = segments.first_not(found.get(), high, lambda x, key=inner: column_at(~walks_left, x) < key)  # type: ignore[misc]
-            found.set(other)
+            other = seek(inner := column_at(walks_left, entry))
             with when(other < high), when(column_at(~walks_left, other).equals(inner)):
                 left = elements.read(left_values, walks_left.select(entry, other))
                 right = elements.read(right_values, walks_left.select(other, entry))
