@@ -59,7 +59,7 @@ def suitesparse_formulations(edges, source, threads):
                 for sort in (False, True)
             },
         },
-        "components": {"Niello's source": call(own_communities.connected_components, S), "FastSV": call(fast_sv, S)},
+        "components": {"Niello's method": call(hooking, S, own_communities._head_start), "FastSV": call(fast_sv, S)},
     }
 
 
@@ -124,6 +124,25 @@ def sandia(S, method, degree):
     left, right = (parts[name] for name in method)
     closed = left.mxm(right if left is right else right.T, semiring.plus_pair[int]).new(mask=left.S)
     return closed.reduce_scalar(monoid.plus).new().value or 0
+
+
+def hooking(S, head_start):
+    """`connected_components` without `gather` and `scatter`, which python-graphblas lacks."""
+    itself = Vector.from_dense(np.arange(S.nrows, dtype=np.int32))
+    label = itself.dup()
+    seed, settled = head_start(S, itself)
+    label(settled.S) << seed
+    while True:
+        lowest = S.mxv(label, semiring.min_second[label.dtype]).new(mask=~settled.S)
+        lowest(lowest.ewise_mult(label, binary.lt).new().V, replace=True) << lowest
+        if not lowest.nvals:
+            return label
+        passed = lowest.dup(mask=label.ewise_mult(itself, binary.ne).new().V)
+        roots = label.dup(mask=passed.S)
+        label(binary.min) << lowest
+        label(binary.min) << Vector.from_coo(roots.to_coo()[1], passed.to_coo()[1], size=S.nrows, dup_op=binary.min)
+        while not (grandparent := label[label.to_dense()].new()).isequal(label):
+            label = grandparent
 
 
 def fast_sv(S):

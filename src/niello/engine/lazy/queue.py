@@ -75,8 +75,10 @@ def use(device: str, threads: int | None) -> tuple[str, int | None]:
         return earlier
 
 
-def record(operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, ...], dtype: DType) -> Lazy:
-    """The result, not yet computed. It holds its operands until it is, and the caller's own holds are untouched."""
+def record(
+    operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, ...], dtype: DType, replaced: Lazy | None = None
+) -> Lazy:
+    """The result, not yet computed. It holds its operands until it is. The caller lets go of `replaced` alone."""
     result = _new(Lazy)
     result.operation = operation
     result.operands = operands
@@ -91,6 +93,11 @@ def record(operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, .
     if len(_pending) >= _MOST_PENDING:
         flush()
     _pending.append(result)
+    if replaced is not None:
+        if replaced.holders > 1:
+            replaced.holders -= 1
+        else:
+            release(replaced)
     return result
 
 

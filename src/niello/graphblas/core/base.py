@@ -23,7 +23,7 @@ from niello.graphblas.core.operators.catalog import BINARY, MONOIDS
 from niello.graphblas.core.operators.kinds import AnyOperator
 from niello.graphblas.core.operators.registry import cacheable
 from niello.graphblas.core.recipes import elementwise
-from niello.graphblas.core.recipes.base import Recipe, Style, style_of
+from niello.graphblas.core.recipes.base import PLAIN_STYLES, Recipe, Style, style_of
 from niello.graphblas.core.statements import InputMaskedUpdater, Updater
 from niello.graphblas.dtypes import ALL, DataType, lookup_dtype
 
@@ -87,8 +87,12 @@ class Readable(Operand):
             other, shape = self._partner(other, recipe_for.__name__)
         if type(op) is FunctionType:
             op = cacheable(op)
-        recipe = recipe_for(op, self.dtype, other.dtype, self._is_transposed, other._is_transposed)
-        return expression(recipe, (self, other), shape)
+        made = Expression()  # As `expression` does, less a call.
+        made._recipe = recipe_for(op, self.dtype, other.dtype, self._is_transposed, other._is_transposed)
+        made._operands = self, other
+        made.shape = shape
+        made._value = None
+        return made
 
     def ewise_union(self, other: Any, op: Any, left_default: Any, right_default: Any) -> Expression:
         """Over the union of the entries. A default stands in for the operand that lacks one."""
@@ -107,7 +111,9 @@ class Readable(Operand):
     @property
     def nvals(self) -> int:
         """The number of entries. Asking runs what is pending."""
-        return lazy.entry_count(self._lazy)
+        if (value := self._lazy).form is None:
+            lazy.wait(value)
+        return value.count
 
     def dup(
         self,
@@ -238,7 +244,11 @@ class Container(Readable):
         updater.update(source)
 
     def __lshift__(self, source: Any) -> None:
-        self._update(source)
+        updater = Updater()
+        updater._output = self
+        updater._mask = None
+        updater._style = PLAIN_STYLES[self.dtype]
+        updater.update(source)
 
     def update(self, source: Any) -> None:
         """Write an expression, a collection, or a scalar for every position. `<<` does the same."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,11 +15,12 @@ from niello.graphblas.core.operand import Operand, describe, require_bool
 from niello.graphblas.core.operators.catalog import BINARY
 from niello.graphblas.core.operators.kinds import AnyOperator, Typed
 from niello.graphblas.core.operators.registry import SEMIRINGS
-from niello.graphblas.core.recipes.base import Recipe
+from niello.graphblas.core.recipes.base import PLAIN_STYLES, Recipe
 from niello.graphblas.dtypes import DataType, lookup_dtype
 from niello.graphblas.exceptions import DimensionMismatch
 
 PLUS_TIMES = SEMIRINGS.attribute("plus_times")
+_lazy_of = operator.attrgetter("_lazy")
 
 
 class Deferred(Operand):
@@ -96,6 +98,17 @@ class Expression(Deferred):
     @property
     def op(self) -> Typed | None:
         return self._recipe.op
+
+    def new(self, dtype: Any = None, *, mask: Any = None, name: str | None = None, is_cscalar: bool = False) -> Any:
+        """The result as a new object."""
+        recipe, shape = self._recipe, self.shape
+        if not (dtype is mask is self._value is None) or recipe.takes_output:
+            return super().new(dtype, mask=mask, name=name)
+        # With nothing to cast or mask, there is no need for an empty object to write it to.
+        style = PLAIN_STYLES[recipe.dtype or self.dtype]
+        operation = recipe.operations.get(style) or recipe.operation(len(self._operands), style)
+        value = lazy.record(operation, tuple(map(_lazy_of, self._operands)), shape, style.dtype.np_type)
+        return self.kinds[len(shape)]._of(value, style.dtype, name)
 
     def _expression(self) -> Expression:
         return self

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from niello.engine.lazy import Lazy, empty, hold, record, release
+from niello.engine.lazy import Lazy, empty, hold, record
 from niello.errors import ArgumentError
 from niello.graphblas.core import arrays
 from niello.graphblas.core.expressions import Deferred, Expression
@@ -51,8 +51,7 @@ class Updater:
             if parent.shape != shape:
                 raise mask_mismatch(mask, shape)
             operands += (parent,)
-        output._lazy = record(operation, operands, shape, old.dtype)
-        release(old)
+        output._lazy = record(operation, operands, shape, old.dtype, old)
 
     update = __lshift__
 

@@ -12,7 +12,7 @@ from niello.engine.lazy import Operation, Product
 from niello.errors import ArgumentError
 from niello.graphblas.core.operators import registry
 from niello.graphblas.core.operators.kinds import Typed, TypedBinary
-from niello.graphblas.dtypes import DataType
+from niello.graphblas.dtypes import ALL, DataType
 from niello.ir import sparse
 from niello.ir.builder import Value
 from niello.ir.composites.elementwise import cast
@@ -46,6 +46,9 @@ def style_of(dtype: DataType, mask: type | None, accum: Any, replace: bool) -> S
     if typed is not None and typed.is_positional:
         raise ArgumentError(f"an accumulator may not be positional, as {typed} is")
     return Style(dtype, mask, typed, bool(replace), typed is not None or (mask is not None and not replace))
+
+
+PLAIN_STYLES = {dtype: style_of(dtype, None, None, False) for dtype in ALL}
 
 
 @dataclass(eq=False, slots=True)

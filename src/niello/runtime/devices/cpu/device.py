@@ -65,11 +65,13 @@ class CpuDevice(HostMemory):
         with team.lock:
             team.reserve(table.arena_bytes, table.scratch_bytes, table.argument_count)
 
+        start = team.prepare(stream)
+
         def launch() -> None:
             if team.is_orphaned:
                 return self._launch([table], stream, None)
             with team.lock:
-                if failed := team.launch(team.address, stream, 1, None):
+                if failed := start():
                     raise _fault(team, [table], failed)
             return None
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import functools
 import os
 import threading
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -71,6 +73,12 @@ class Team:
         if argument_count > self.argument_count:
             self._arguments = _zeros(argument_count)
             self.argument_count, self._words[abi.Team.ARGUMENTS] = argument_count, self._arguments.ctypes.data
+
+    def prepare(self, stream: bytes) -> Callable[[], int]:
+        """`launch` for one untimed job. With no declared types, ctypes converts no argument at each call."""
+        launch = ctypes.CFUNCTYPE(ctypes.c_int64)(self._library.address("launch"))
+        launch.argtypes = None  # type: ignore[assignment]
+        return functools.partial(launch, ctypes.c_void_p(self.address), stream, ctypes.c_int64(1), None)
 
     def fault(self) -> tuple[int, int, int]:
         """The check that failed in the last launch, the index that it met, and the extent that it allows."""
