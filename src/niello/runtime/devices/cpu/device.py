@@ -11,9 +11,9 @@ import numpy as np
 
 from niello import settings
 from niello.errors import ArgumentError, IndexRangeError
-from niello.ir.dtypes import Array
+from niello.ir.dtypes import Array, DType
 from niello.runtime import target
-from niello.runtime.devices.cpu import cores
+from niello.runtime.devices.cpu import cores, recycling
 from niello.runtime.devices.cpu.table import Table, TableTemplate
 from niello.runtime.devices.cpu.team import Team, team_of
 from niello.runtime.devices.host import HostMemory
@@ -37,6 +37,11 @@ class CpuDevice(HostMemory):
         self.threads = threads or default_threads()
         if self.threads > MOST_THREADS:
             raise ArgumentError(f"{self.threads} threads are too many; the limit is {MOST_THREADS}")
+        self._recycler = recycling.Recycler()
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        array = HostMemory.allocate(self, shape, dtype)
+        return array if array.nbytes < recycling.SMALLEST_BYTES else self._recycler.replace(array)
 
     def load(self, stage: Stage, constants: Sequence[Array]) -> TableTemplate:
         return TableTemplate(stage, constants)
