@@ -24,6 +24,8 @@ from niello.ir.signature import Signature
 from niello.runtime.devices.cpu.abi import Scratch
 from niello.runtime.target import Target
 
+_MOST_KEPT_PANELS = 8
+
 
 def generate(signature: Signature, target: Target, perf_config: ProductConfig | None = None) -> Generated:
     problem = product.lower(signature, target)
@@ -52,15 +54,20 @@ class _Generator:
         # A lone tile uses nothing twice, and its streams gain from being long. Two passes of a panel must fit L2.
         longest = max(config.block_depth, target.l2_bytes // 2 // (problem.width * problem.dtype.itemsize))
         self.lone_passes = dims.maximum(dims.ceil_div(problem.depth, longest), 1)
+        # Many short blocks of rows would each pack the same few panels again. The memo is free if no row is packed.
+        right_bytes = problem.depth * problem.columns * problem.dtype.itemsize
+        is_small = dims.at_most(problem.panel.extent, _MOST_KEPT_PANELS) and dims.at_most(right_bytes, target.l2_bytes)
+        self.keeps_right = is_small and problem.right.start is None and problem.left.start is not None
 
     def generate(self, signature: Signature) -> Generated:
         problem = self.problem
         tile_size, block_rows = self.config.tile_rows * problem.width, self.config.block_rows
+        packed_panels = problem.panel.extent if self.keeps_right else 1
         lengths: dict[str, Dim] = {
             "zeros": tile_size,
             "sums": tile_size,
             "partial": 0 if self.passes == 1 else block_rows * problem.width,
-            "right": 0 if problem.right.start else problem.depth * problem.width,
+            "right": 0 if problem.right.start else problem.depth * problem.width * packed_panels,
             "left": 0 if problem.left.start else dims.minimum(block_rows, problem.row.extent) * problem.depth,
         }
         with frame.kernel(signature, {name: (problem.dtype, n) for name, n in lengths.items()}, 0) as kernel:
@@ -84,7 +91,9 @@ class _Generator:
         passes = block.tile_count.equals(1).select(scope.index(self.lone_passes), passes)
         pass_depth = (depth + passes - 1) // passes
         # The tiles share out the prefetching of the next part of a constant, so that it overlaps all their work.
-        pace = ((problem.width if problem.right.start else 0) + block.tile_count - 1) // block.tile_count
+        pace = (
+            (problem.width if problem.right.start or self.keeps_right else 0) + block.tile_count - 1
+        ) // block.tile_count
         for number in each(0, passes):
             done = number * pass_depth
             steps = pass_depth.min(depth - done).max(0)
@@ -123,7 +132,21 @@ class _Generator:
         problem = self.problem
         if problem.right.start:
             return scope.pointer(problem.right.start)
-        packed, step = kernel.scratch["right"], problem.right.loops[0]
+        if not self.keeps_right:
+            self._pack_panel(scope, kernel.scratch["right"])
+            return kernel.scratch["right"]
+        # The memo holds the matrix, and a bit for each of its panels that this thread has packed.
+        matrix, panel = scope.index(problem.batch), scope.index(problem.panel)
+        memo, bit = kernel.head[Scratch.MEMO], constant(1) << panel
+        memo = (memo >> _MOST_KEPT_PANELS).equals(matrix).select(memo, matrix << _MOST_KEPT_PANELS)
+        packed = kernel.scratch["right"] + panel * scope.index(problem.depth * problem.width)
+        with when((memo & bit).equals(0)):
+            kernel.head[Scratch.MEMO] = memo | bit
+            self._pack_panel(scope.bind(right=packed), packed)
+        return packed
+
+    def _pack_panel(self, scope: Scope, packed: Pointer) -> None:
+        problem, step = self.problem, self.problem.right.loops[0]
         columns = self._columns(scope)
         # The unused columns are multiplied too, and stale subnormal numbers in them would be slow.
         with when(columns < problem.width):
@@ -131,7 +154,6 @@ class _Generator:
         for row in scope.steps(step, 0):
             for lanes in row.steps(problem.lane, problem.width, (0, columns), masked=self._is_ragged):
                 lanes.run(problem.right.pack)
-        return packed
 
     def _epilogue(self, scope: Scope, sums: Pointer, top: Reg, bottom: Reg) -> None:
         problem = self.problem
