@@ -5,8 +5,10 @@ import numpy as np
 import onnx
 import pytest
 from onnx_models import assert_close, floats, model_of, node, run_onnxruntime
+from signatures import operands_for
 
 import niello
+from niello.tuning import kernels_for
 
 CONSTANTS = {"root": np.float32(0.6), "eight": np.float32(8), "zero": np.float32(0), "never": np.float32(-np.inf)}
 TURN = node("Transpose", "k", "kt", perm=[0, 1, 3, 2])
@@ -174,12 +176,24 @@ def test_the_spelling_of_jax():
     assert [launch.solver for launch in trace.launches] == ["attention"]
 
 
-def test_weights_that_are_an_output_too_are_not_computed_twice():
-    proto, feeds = attention_model(SPELLINGS["plain"], outputs="y w"), feeds_of(1, 4, 9)
+@pytest.mark.parametrize("spelling", ["plain", "scaled on both sides", "causal"])
+def test_weights_that_are_an_output_too_are_not_computed_twice(spelling):
+    proto = attention_model(SPELLINGS[spelling], outputs="y w")
     model = niello.load(proto)
-    for actual, expected in zip(model.run(feeds).values(), run_onnxruntime(proto, feeds)):
-        assert_close(actual, expected)
-    assert "attention" not in [kernel.solver for kernel in model.explain().kernels]
+    for feeds in (feeds_of(1, 4, 9), feeds_of(2, 37, 53)):
+        for actual, expected in zip(model.run(feeds).values(), run_onnxruntime(proto, feeds)):
+            assert_close(actual, expected)
+    assert [kernel.solver for kernel in model.explain().kernels] == ["attention", "matmul"]
+
+
+def test_every_kernel_for_the_weights_alone_agrees():
+    (signature,) = niello.load(attention_model(SPELLINGS["scaled after"], outputs="w")).signatures
+    sizes, inputs, (blank,) = operands_for(signature, 5, np.random.default_rng(0))
+    *results, expected = (blank.copy() for _ in kernels_for(signature))
+    for kernel, result in zip(kernels_for(signature), [*results, expected]):
+        kernel.run(sizes, inputs, [result])
+    for result in results:
+        assert_close(result, expected)
 
 
 def test_softmax_across_the_queries_is_not_attention():

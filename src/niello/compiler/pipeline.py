@@ -54,6 +54,8 @@ def compile_graph(graph: Graph, target: AnyTarget | None) -> Plan:
 def optimize(graph: Graph, target: AnyTarget) -> Graph:
     graph = rewrite(graph, [*simplify.RULES, layout.transpose_last])
     graph = attention.fuse_attention(graph)
+    if target.device == "cpu":
+        graph = attention.fuse_weights(graph)
     if (narrowed := narrowing.narrow_to_used_rows(graph)) is not graph:
         graph = rewrite(narrowed, simplify.RULES)
     while unified := unify_measures(graph):

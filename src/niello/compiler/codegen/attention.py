@@ -24,10 +24,10 @@ from niello.ir import dims, scalar
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT32
 from niello.ir.node import Node
-from niello.ir.primitives import Attention
+from niello.ir.primitives import Attention, AttentionWeights
 from niello.ir.primitives.attention import formula_term
 from niello.ir.signature import Signature
-from niello.ir.terms import Load, Store
+from niello.ir.terms import Load, Store, Term
 from niello.runtime.devices.cpu.abi import Scratch
 from niello.runtime.target import Target
 
@@ -52,7 +52,7 @@ class _Generator:
         self.width = config.tile_vectors * self.lanes
         self.tile = Tile(FLOAT32, config.tile_rows, self.width, 4)
         self.block_rows = config.block_tiles * config.tile_rows
-        queries, keys, values, *_ = node.inputs
+        queries, keys, *_ = node.inputs
         *batch, rows, self.columns = node.shape
         self.depth, self.length = keys.shape[-2:]
         self.padded_length = dims.round_up(self.length, self.width)
@@ -65,7 +65,8 @@ class _Generator:
         matrix = dims.unflatten(self.head, batch)
         self.query_term = lowering(queries, (*matrix, self.row, self.step)) * node.op.scale
         self.key_term = lowering(keys, (*matrix, self.step, self.key))
-        self.value_term = lowering(values, (*matrix, self.key, self.column))
+        has_values = not isinstance(node.op, AttentionWeights)
+        self.value_term = lowering(node.inputs[2], (*matrix, self.key, self.column)) if has_values else None
         at = (*matrix, self.row, self.key)
         # The key's own place in these buffers is added where they are bound.
         self.score = formula_term(node.op.before, Load(FLOAT32, "raw", self.key), node, at, lowering)
@@ -82,7 +83,7 @@ class _Generator:
             "factor": 1,
             "queries": self.block_rows * self.depth,
             "keys": self.padded_length * self.depth,
-            "values": self.length * dims.round_up(self.columns, self.width),
+            "values": self.length * dims.round_up(self.columns, self.width) if self.value_term is not None else 0,
             "scores": self.block_rows * self.padded_length,
             "weights": self.block_rows * self.row_stride,
         }
@@ -95,10 +96,11 @@ class _Generator:
                 with when(kernel.head[Scratch.MEMO].differs(item // count + 1)):
                     kernel.head[Scratch.MEMO] = item // count + 1
                     self._pack_keys(scope.bind(), kernel.scratch["keys"])
-                    self._pack_values(scope.bind(), kernel.scratch["values"])
+                    if self.value_term is not None:
+                        self._pack_values(scope.bind(), kernel.scratch["values"], self.value_term)
                 self._block(kernel, scope, item % count * self.block_rows)
         scores = self.head.extent * self.row.extent * self.length
-        work = scores * ((self.depth + self.columns) // 4 + _WORK_PER_SCORE)
+        work = scores * ((self.depth + (self.columns if self.value_term is not None else 0)) // 4 + _WORK_PER_SCORE)
         items = self.head.extent * blocks
         return Generated(kernel.module, str(self.config), items, work, kernel.scratch_bytes, [self.tile])
 
@@ -122,11 +124,11 @@ class _Generator:
                     place = step + k if self.depth % self.lanes == 0 else (step + k).min(depth - 1)
                     (destination + place * self.width).store(vector)
 
-    def _pack_values(self, scope: Scope, packed: Pointer) -> None:
+    def _pack_values(self, scope: Scope, packed: Pointer, value: Term) -> None:
         length = scope.index(self.length)
         for key in each(0, length):
             for first, inner in self._panels(scope.bind({self.key: key})):
-                (packed + (first * length + key * self.width)).store(inner.value(self.value_term).spread(self.width))
+                (packed + (first * length + key * self.width)).store(inner.value(value).spread(self.width))
 
     def _block(self, kernel: Frame, scope: Scope, first_row: Reg) -> None:
         scratch, height = kernel.scratch, self.tile.rows
@@ -146,6 +148,11 @@ class _Generator:
         for row in each(0, rows):
             inner = scope.bind({self.row: first_row + row})
             self._softmax(kernel, inner, scratch["scores"] + row * self.width, scratch["weights"] + row * row_stride)
+            if self.value_term is None:
+                inner = inner.bind(result=scratch["weights"] + row * row_stride)
+                inner.nest([self.column], [self.epilogue], self.width)
+        if self.value_term is None:
+            return
         for row in each(rows, tiled_rows):
             clear(scratch["weights"] + row * row_stride, length, self.width)
         for column in each(0, scope.index(self.columns), self.width):

@@ -16,7 +16,19 @@ from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT32, DType
 from niello.ir.graph import Graph, in_order
 from niello.ir.node import MERGED_LABELS, Node
-from niello.ir.primitives import Attention, Broadcast, Cast, Contract, Map, Reduce, Reshape, Transpose, View
+from niello.ir.primitives import (
+    Attention,
+    AttentionWeights,
+    Broadcast,
+    Cast,
+    Constant,
+    Contract,
+    Map,
+    Reduce,
+    Reshape,
+    Transpose,
+    View,
+)
 from niello.ir.scalar import ScalarOp
 
 # Maps further than this from a product are left to other kernels. It bounds the size of this one.
@@ -27,11 +39,20 @@ Views = tuple[View, ...]
 
 
 def fuse_attention(graph: Graph) -> Graph:
+    return _fuse(graph, _match)
+
+
+def fuse_weights(graph: Graph) -> Graph:
+    """Where something else reads an attention's weights, its scores can still stay out of memory."""
+    return _fuse(graph, _match_softmax)
+
+
+def _fuse(graph: Graph, find: Callable[[Node], _Match | None]) -> Graph:
     stored = set(graph.stored)
 
     def is_worth_fusing(node: Node) -> bool:
         """Not if anything else reads the scores or the weights, which would then be computed twice."""
-        match = _match(node)
+        match = find(node)
         return match is not None and all(
             inner not in stored and all(user is node or user in match.interior for user in graph.users[inner])
             for inner in match.interior
@@ -39,7 +60,7 @@ def fuse_attention(graph: Graph) -> Graph:
 
     # The judgement is of the original nodes, whose users are known, and the rewrite is of their replacements.
     verdicts = iter(list(map(is_worth_fusing, graph.nodes)))
-    return graph.map_nodes(lambda node: match.result if next(verdicts) and (match := _match(node)) else node)
+    return graph.map_nodes(lambda node: match.result if next(verdicts) and (match := find(node)) else node)
 
 
 @dataclass(frozen=True)
@@ -55,7 +76,14 @@ def _match(product: Node) -> _Match | None:
     return _match_weights(product, left, right, ()) or _match_weights(product, right, left, (_swap(product.rank),))
 
 
-def _match_weights(product: Node, weights: Node, values: Node, views: Views) -> _Match | None:
+def _match_softmax(node: Node) -> _Match | None:
+    """Not after a dense layer, whose one matrix is packed ahead of time and shared out among the threads."""
+    match = _match_weights(node, node, None, ()) if node.dtype == FLOAT32 and _softmax_operand(node, ()) else None
+    products = [x for x in match.interior if isinstance(x.op, Contract)] if match else []
+    return match if all(x.rank > 2 and not isinstance(x.inputs[1].op, Broadcast | Constant) for x in products) else None
+
+
+def _match_weights(product: Node, weights: Node, values: Node | None, views: Views) -> _Match | None:
     extras: dict[tuple[Node, Views], int] = {}
     after = _Tracer(_softmax_operand, extras, weights, views)
     if after.argument is None:
@@ -65,7 +93,7 @@ def _match_weights(product: Node, weights: Node, values: Node, views: Views) -> 
         return None
     first, scale = _without_scale(before.argument[0])
     (queries, query_scale), (keys, key_scale) = map(_without_scale, _viewed_operands(first, before.argument[1]))
-    operands = [queries, keys, _viewed(values, views), *(_viewed(*extra) for extra in extras)]
+    operands = [queries, keys, *([_viewed(values, views)] if values else []), *(_viewed(*extra) for extra in extras)]
 
     between = in_order([weights], stop={first, *(node for node, _ in extras)})
     interior = {first}
@@ -73,9 +101,10 @@ def _match_weights(product: Node, weights: Node, values: Node, views: Views) -> 
         if interior.intersection(node.inputs):
             interior.add(node)
     labels = dict.fromkeys(node.label for node in (*between, product) if node in interior or node is product)
-    op = Attention(scale * query_scale * key_scale, tuple(before.steps), tuple(after.steps))
+    kind = Attention if values else AttentionWeights
+    op = kind(scale * query_scale * key_scale, tuple(before.steps), tuple(after.steps))
     fused = Node.of(op, *operands, label=MERGED_LABELS.join(filter(None, labels)))
-    return _Match(_viewed(fused, views), frozenset(interior))
+    return _Match(_viewed(fused, views), frozenset(interior - {product}))
 
 
 class _Tracer:

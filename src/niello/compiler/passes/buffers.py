@@ -7,14 +7,18 @@ from dataclasses import replace
 from niello.compiler.passes.fusion import is_in_memory
 from niello.ir.graph import Graph
 from niello.ir.node import Node
-from niello.ir.primitives import Broadcast, Copy, Input, Keep, Map, Region, Reshape, Scatter, While
+from niello.ir.primitives import Attention, Broadcast, Copy, Input, Keep, Map, Region, Reshape, Scatter, While
 
 
 def read_reshaped_results(graph: Graph) -> Graph:
-    """Where a result is only a map in another shape, the map's other readers read the result, and it is stored once."""
+    """Where a result is only a value in another shape, that value's readers read the result: it is stored once."""
     results = set(graph.results)
     reshaped = {x.inputs[0]: x for x in graph.outputs.values() if isinstance(x.op, Reshape)}
-    reshaped = {x: y for x, y in reshaped.items() if isinstance(x.op, Map) and x not in results and graph.users[x][1:]}
+    reshaped = {
+        x: y
+        for x, y in reshaped.items()
+        if isinstance(x.op, Map | Attention) and x not in results and graph.users[x][1:]
+    }
     originals = iter(graph.nodes)
 
     def visit(node: Node) -> Node:

@@ -1,6 +1,6 @@
 """The primitives. Every other operator is a composite of these."""
 
-from niello.ir.primitives.attention import Attention
+from niello.ir.primitives.attention import Attention, AttentionWeights
 from niello.ir.primitives.bfloat16 import Rounded, UnpackPairs
 from niello.ir.primitives.elementwise import Bitcast, Cast, Copy, Elementwise, Keep, Map
 from niello.ir.primitives.integers import UnpackIntegers, Widened
@@ -26,6 +26,7 @@ from niello.ir.primitives.views import Broadcast, Reshape, Slice, Transpose, Unp
 
 __all__ = [
     "Attention",
+    "AttentionWeights",
     "Bitcast",
     "Broadcast",
     "Cast",

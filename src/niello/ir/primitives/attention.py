@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -34,37 +34,67 @@ class Attention(Primitive):
     before: Formula
     after: Formula
     repeats = True
+    first_extra: ClassVar[int] = 3
 
     def infer(self, *operands: Node) -> Type:
         queries, _, values, *_ = operands
         return queries.dtype, (*queries.shape[:-1], values.shape[-1])
 
-    def reference(self, queries: Array, keys: Array, values: Array, *extras: Array) -> Array:
+    def reference(self, queries: Array, keys: Array, *others: Array) -> Array:
+        return np.asarray(self._weights(queries, keys, others[1:]) @ others[0])
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        *batch, _, column = index
+        weight_of, (key,) = self._weigher(node, index[:-1], read), read.variables(node.inputs[1].shape[-1:])
+        return terms.fold(scalar.ADD, (key,), weight_of(key) * read(node.inputs[2], (*batch, key, column)))
+
+    def _weights(self, queries: Array, keys: Array, extras: Sequence[Array]) -> Array:
         scores = _evaluate(self.before, (queries * self.scale) @ keys, extras, _on_arrays)
         weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
         weights *= 1 / weights.sum(-1, keepdims=True)
-        return np.asarray(_evaluate(self.after, weights, extras, _on_arrays) @ values)
+        return _evaluate(self.after, weights, extras, _on_arrays)
 
-    def element(self, node: Node, index: Shape, read: Reader) -> Term:
-        queries, keys, values, *_ = node.inputs
-        *batch, row, column = index
+    def _weigher(self, node: Node, row: Shape, read: Reader) -> Callable[[Dim], Term]:
+        """A function from a key to its weight in one row, which is an index of the batch and the queries."""
+        queries, keys, *_ = node.inputs
 
         def score(key: Dim) -> Term:
             (step,) = read.variables(queries.shape[-1:])
-            part = read(queries, (*batch, row, step)) * self.scale * read(keys, (*batch, step, key))
-            return formula_term(self.before, terms.fold(scalar.ADD, (step,), part), node, (*batch, row, key), read)
+            part = read(queries, (*row, step)) * self.scale * read(keys, (*row[:-1], step, key))
+            return formula_term(self.before, terms.fold(scalar.ADD, (step,), part), node, (*row, key), read)
 
-        first, second, third = read.variables(keys.shape[-1:] * 3)
+        def weight_of(key: Dim) -> Term:
+            weight = terms.apply(scalar.EXP, score(key) - largest) * (1 / total)
+            return formula_term(self.after, weight, node, (*row, key), read)
+
+        first, second = read.variables(keys.shape[-1:] * 2)
         largest = terms.fold(scalar.MAX, (first,), score(first))
         total = terms.fold(scalar.ADD, (second,), terms.apply(scalar.EXP, score(second) - largest))
-        weight = terms.apply(scalar.EXP, score(third) - largest) * (1 / total)
-        weight = formula_term(self.after, weight, node, (*batch, row, third), read)
-        return terms.fold(scalar.ADD, (third,), weight * read(values, (*batch, third, column)))
+        return weight_of
+
+
+@dataclass(frozen=True)
+class AttentionWeights(Attention):
+    """An attention without its values, for a model that returns the weights. They are [*batch, rows, length]."""
+
+    first_extra = 2
+
+    def infer(self, *operands: Node) -> Type:
+        queries, keys, *_ = operands
+        return queries.dtype, (*queries.shape[:-1], keys.shape[-1])
+
+    def reference(self, queries: Array, keys: Array, *others: Array) -> Array:
+        return self._weights(queries, keys, others)
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        return self._weigher(node, index[:-1], read)(index[-1])
 
 
 def formula_term(formula: Formula, argument: Term, attention: Node, index: Shape, read: Reader) -> Term:
     """One of the attention's formulas at one `index` of the scores."""
-    return _evaluate(formula, argument, [read(extra, index) for extra in attention.inputs[3:]], _on_terms)
+    assert isinstance(attention.op, Attention)
+    extras = attention.inputs[attention.op.first_extra :]
+    return _evaluate(formula, argument, [read(extra, index) for extra in extras], _on_terms)
 
 
 def _evaluate(
