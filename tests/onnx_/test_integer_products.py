@@ -106,6 +106,13 @@ def test_the_instruction_is_used(name, largest, instruction, monkeypatch):
     assert ("pmaddubsw" in assembly) == (largest == 64)
 
 
+@pytest.mark.parametrize("name", ["alderlake", "cascadelake"])
+def test_pairs_use_vnni_too(name, monkeypatch):
+    monkeypatch.setenv("NIELLO_CPU", name)
+    source = one_operator("MatMulInteger", dict.fromkeys("ab", (np.int8, [64, 64])))
+    assert "vpdpwssd" in niello.load(source).explain().ir("asm")
+
+
 @on_each_device
 @pytest.mark.parametrize("depth", [0, 1, 33])
 def test_batches_with_both_operands_as_inputs(device, depth):
