@@ -49,4 +49,4 @@ def check_shape(shape: Sequence[object]) -> None:
     if len(shape) > MOST_AXES:
         raise UnsupportedError(f"a tensor of {len(shape)} axes is past the limit of {MOST_AXES}")
     if math.prod(extent for extent in shape if isinstance(extent, int) and extent) > MOST_ELEMENTS:
-        raise ShapeError(f"a tensor of shape {list(shape)} is past the limit of 2^59 elements")
+        raise ShapeError(f"a tensor of shape {list(shape)} is over the limit of 2^59 elements")
