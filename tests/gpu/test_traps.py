@@ -96,6 +96,11 @@ def test_a_count_beyond_32_bits_is_refused():
             load(nodes, inputs).run(feeds)
 
 
+def test_a_slice_up_to_the_largest_int64():
+    feeds = {"x": floats(7), "start": np.int64([2]), "end": np.int64([2**63 - 1])}
+    assert_close(compute("gpu", "Slice", feeds), feeds["x"][2:])
+
+
 def test_more_workgroups_than_one_dimension_has():
     x = np.arange(65_536 * 128 + 5, dtype=np.int32)
     np.testing.assert_array_equal(compute("gpu", "Neg", {"x": x}), -x)

@@ -213,7 +213,7 @@ class Shader:
             self._words += arguments
             self.arguments = [self._word(Word.OTHERS + number) for number in range(len(arguments))]
             buffers = {name: self.buffer(name) for name in self._places}
-            self.scope = Scope({name: self.size(dims.size(name)) for name in sizes}, buffers, self._report, SCALAR)
+            self.scope = _Scope(self, sizes, buffers)
             x, y = gpu.Dimension.x, gpu.Dimension.y
             self.thread = _as_word(gpu.thread_id(x))
             self.group = _as_word(gpu.block_id(y)) * _as_word(gpu.grid_dim(x)) + _as_word(gpu.block_id(x))
@@ -256,6 +256,24 @@ class Shader:
             rounds.set(rounds.get() * 2 + 1)
         with when(rounds.get().differs(3)):
             self._report(abi.LOOP_LIMIT, zero, zero)
+
+
+class _Scope(Scope):
+    """It leaves arithmetic on the sizes to the host. A size that is only ever clamped may then be of any magnitude."""
+
+    def __init__(self, shader: Shader, sizes: Sequence[str], buffers: dict[str, Buffer]) -> None:
+        # The sizes are named so that terms can be lifted. Their registers are never read.
+        super().__init__(dict.fromkeys(sizes, shader._machine.zero), buffers, shader._report, SCALAR)
+        self._shader, self._sizes = shader, frozenset(sizes)
+
+    def index(self, dim: Dim, first_lane: bool = False) -> Reg:
+        is_of_sizes = not isinstance(dim, int) and dim.free <= self._sizes
+        return self._shader.size(dim) if is_of_sizes else super().index(dim)
+
+    def _atom(self, atom: dims.Atom, first_lane: bool) -> Reg:
+        if atom.free <= self._sizes:
+            return self._shader.size(dims.Expr({(atom,): 1}))
+        return super()._atom(atom, first_lane)
 
 
 def _counts(signature: Signature) -> Iterator[Dim]:

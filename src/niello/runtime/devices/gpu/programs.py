@@ -111,8 +111,8 @@ class Program:
         limits, start = connection.limits, len(self._words)
         groups = dims.evaluate(dispatch.groups, sizes)
         words = [0, serial, groups, *(dims.evaluate(word, sizes) for word in dispatch.words)]
-        if max(words) > _LARGEST_WORD:
-            raise DeviceError(f"{name_of(step)} has a size of {max(words)}, and the GPU counts in 32 bits")
+        if abs(largest := max(words, key=abs)) > _LARGEST_WORD:
+            raise DeviceError(f"{name_of(step)} has a size of {largest}, and the GPU counts in 32 bits")
         self._words += words + [0] * (-len(words) % max(limits["min-storage-buffer-offset-alignment"] // 4, 1))
         rows = -(-groups // limits["max-compute-workgroups-per-dimension"])
         places = [source if source < 0 else step.operands[source] for source, _ in dispatch.bindings]
