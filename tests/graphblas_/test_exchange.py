@@ -97,6 +97,18 @@ def test_matrix_market(tmp_path):
     assert io.mmread(tmp_path / "a.mtx").isequal(A, check_dtype=True) and io.mmread(file).isequal(A)
 
 
+@pytest.mark.parametrize(("row", "column"), [(0, 1), (1, 0)])
+def test_matrix_market_keeps_a_zero_that_breaks_the_symmetry(tmp_path, row, column):
+    A = Matrix.from_coo([0, 1, row], [0, 1, column], [2.0, 3.0, 0.0])
+    io.mmwrite(tmp_path / "a", A)
+    assert io.mmread(tmp_path / "a.mtx").to_dicts() == A.to_dicts()
+
+
+def test_matrix_market_file_that_cannot_be_written_is_an_error(tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent"):
+        io.mmwrite(tmp_path / "absent" / "a.mtx", Matrix.from_dense([[1.0]]))
+
+
 def test_arrays_are_copied_both_ways_whatever_their_strides():
     dense = np.arange(6).reshape(2, 3)
     A, v = Matrix.from_dense(dense.T[::-1]), Vector.from_dense(dense[0, ::-1].astype(">i4"))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 from typing import Any
 
 import numpy as np
@@ -84,7 +86,16 @@ def mmwrite(
     precision: int | None = None,
     symmetry: str | None = None,
 ) -> None:
-    """Write a Matrix Market file, to a path or an open binary file. The options are those of `scipy.io.mmwrite`."""
+    """Write a Matrix Market file, to an open binary file or a path, which gets ".mtx" if it lacks that.
+
+    The options are those of `scipy.io.mmwrite`.
+    """
     import scipy.io
 
-    scipy.io.mmwrite(target, to_scipy_sparse(matrix, "coo"), comment, field, precision, symmetry or "AUTO")
+    coo = to_scipy_sparse(matrix, "coo")
+    # SciPy's search for a symmetry overlooks stored zeros, which would then be dropped or mirrored.
+    symmetry = symmetry or ("AUTO" if coo.data.all() else "general")
+    with contextlib.ExitStack() as stack:
+        if isinstance(target, str | os.PathLike):  # SciPy says nothing when it cannot open a path.
+            target = stack.enter_context(open(os.fspath(target).removesuffix(".mtx") + ".mtx", "wb"))
+        scipy.io.mmwrite(target, coo, comment, field, precision, symmetry)
