@@ -197,6 +197,12 @@ assert not {{"mlir", "jax"}} & sys.modules.keys()"""
     subprocess.run([sys.executable, tmp_path / "mlir.py"], check=True)
 
 
+def test_file_with_a_byte_order_mark(rng, tmp_path):
+    path, (a, b, c) = tmp_path / "matmul.mlir", operands(rng)
+    path.write_text(SMALL, encoding="utf-8-sig", newline="\r\n")
+    np.testing.assert_allclose(jit(path, "")(a, b, c), c + a @ b, atol=1e-5)
+
+
 def test_wrong_arrays_are_refused(rng):
     a, b, c = operands(rng)
     for source in (SMALL, FREE):

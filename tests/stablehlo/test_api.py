@@ -115,6 +115,12 @@ def test_dynamic_sizes_compile_once(rng):
         model.run({"arg0": x, "arg1": y[:1]})
 
 
+def test_file_with_a_byte_order_mark(tmp_path):
+    path = tmp_path / "negate.mlir"
+    path.write_text(jax.jit(jnp.negative).lower(X).as_text(), encoding="utf-8-sig", newline="\r\n")
+    np.testing.assert_array_equal(niello.load(path, device="reference").run({"arg0": X})["result0"], -X)
+
+
 def test_file_on_the_command_line(tmp_path):
     path = tmp_path / "loop.mlir"
     path.write_text(jax.jit(lambda x: lax.fori_loop(0, 3, lambda _, y: jnp.sort(jnp.cos(y)), x)).lower(X).as_text())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import functools
 import re
 from collections.abc import Sequence
@@ -56,6 +57,7 @@ def parse_module(source: str | bytes) -> Any:
 
     source = source.encode(errors="replace") if isinstance(source, str) else source
     if not source.startswith(_BYTECODE):
+        source = source.removeprefix(codecs.BOM_UTF8)
         _check_brackets(source)
     with make_ir_context() as context:
         try:
