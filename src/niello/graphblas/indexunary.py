@@ -4,10 +4,8 @@ from niello.graphblas.core.operators.registry import INDEX_UNARY
 
 __all__ = ["from_string", "register_anonymous", "register_new"]
 
-from_string, register_anonymous, register_new = (
-    INDEX_UNARY.from_string,
-    INDEX_UNARY.register_anonymous,
-    INDEX_UNARY.register_new,
-)
+from_string = INDEX_UNARY.from_string
+register_anonymous = INDEX_UNARY.register_anonymous
+register_new = INDEX_UNARY.register_new
 __getattr__ = INDEX_UNARY.finder(globals())
 __dir__ = INDEX_UNARY.names

@@ -4,11 +4,9 @@ from niello.graphblas.core.operators.registry import SEMIRINGS, semiring_from
 
 __all__ = ["from_string", "get_semiring", "register_anonymous", "register_new"]
 
-from_string, register_anonymous, register_new = (
-    SEMIRINGS.from_string,
-    SEMIRINGS.register_anonymous,
-    SEMIRINGS.register_new,
-)
+from_string = SEMIRINGS.from_string
+register_anonymous = SEMIRINGS.register_anonymous
+register_new = SEMIRINGS.register_new
 get_semiring = semiring_from
 __getattr__ = SEMIRINGS.finder(globals())
 __dir__ = SEMIRINGS.names

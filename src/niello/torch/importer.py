@@ -165,8 +165,9 @@ class Importer:
 
 
 def _typed(result: Any, example: Any) -> Any:
-    is_tensor = isinstance(result, Value) and isinstance(example, torch.Tensor | Example)
-    return cast(result, tensors.NUMPY_TYPES[example.dtype]) if is_tensor else result
+    if isinstance(result, Value) and isinstance(example, torch.Tensor | Example):
+        return cast(result, tensors.NUMPY_TYPES[example.dtype])
+    return result
 
 
 def _completed(schema: Any, given: Sequence[Any], named: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:

@@ -15,7 +15,6 @@ from niello.ir.dtypes import FLOAT32, is_float
 from niello.ir.primitives import Copy
 from niello.onnx.call import Call, Table
 from niello.onnx.operators.windows import convolve
-from niello.onnx.tensors import element_type
 
 _LONGEST_SHORT_ROW = 127
 
@@ -45,12 +44,11 @@ def _spread(call: Call, parameter: Value) -> Value:
 @TABLE.converts("QuantizeLinear")
 def quantize_linear(call: Call) -> Value:
     x, scale, zero_point = call[0], call[1], call.optional(2)
-    declared = element_type(call.get("output_dtype")) if call.get("output_dtype") else None
     if zero_point is None:
-        zero_point = call.builder.constant(0, np.uint8 if declared is None else declared)
-    if zero_point.dtype.kind not in "iu" or (declared is not None and declared != zero_point.dtype):
-        raise DataTypeError(f"output_dtype is {declared}, but must be an integer type, and the zero point's")
-    precision = element_type(call.get("precision")) if call.get("precision") else scale.dtype
+        zero_point = call.builder.constant(0, call.dtype("output_dtype", np.dtype(np.uint8)))
+    dtype, precision = call.dtype("output_dtype", zero_point.dtype), call.dtype("precision", scale.dtype)
+    if dtype.kind not in "iu" or dtype != zero_point.dtype:
+        raise DataTypeError(f"output_dtype is {dtype}, but must be an integer type, and the zero point's")
     x, scale = (cast(value, precision if is_float(precision) else FLOAT32) for value in (x, scale))
     return quantize(x, _spread(call, scale), _spread(call, zero_point))
 
@@ -58,7 +56,7 @@ def quantize_linear(call: Call) -> Value:
 @TABLE.converts("DequantizeLinear")
 def dequantize_linear(call: Call) -> Value:
     scale, zero_point = call[1], call.optional(2)
-    dtype = element_type(call.get("output_dtype")) if call.get("output_dtype") else scale.dtype
+    dtype = call.dtype("output_dtype", scale.dtype)
     zero_point = None if zero_point is None else _spread(call, zero_point)
     return cast(dequantize(call[0], _spread(call, cast(scale, FLOAT32)), zero_point), dtype)
 

@@ -61,11 +61,12 @@ def scatter(call: Call, *operands: Value) -> Sequence[Value]:
     kept = [x for x in range(base.rank) if x not in (*call["inserted_window_dims"], *call["input_batching_dims"])]
     followed = dict(zip(kept, call["update_window_dims"]))
     batch_axes = [axis for axis in range(len(shape)) if axis not in call["update_window_dims"]]
+    batching = _batching(call, call["input_batching_dims"], call["scatter_indices_batching_dims"], batch_axes)
     columns = dict(
         zip(call["scattered_dims_to_operand_dims"], _columns(_vectors_last(indices, call["index_vector_dim"])))
     )
     if not columns:
-        return _scatter_at(call, bases, updates, followed | _scatter_batching(call, batch_axes), {})
+        return _scatter_at(call, bases, updates, followed | batching, {})
 
     extents = {axis: shape[followed[axis]] if axis in followed else 1 for axis in columns}
     room = {axis: builder.sizes(base.shape[axis] - extents[axis]) for axis in columns}
@@ -77,7 +78,7 @@ def scatter(call: Call, *operands: Value) -> Sequence[Value]:
         none = [0] * base.rank
         bases = tuple(shapes.pad(x, none, shapes.replaced(none, spare, extents[spare])) for x in bases)
     starts = {axis: spread(start, batch_axes, shape) for axis, start in columns.items()}
-    results = _scatter_at(call, bases, updates, followed | _scatter_batching(call, batch_axes), starts)
+    results = _scatter_at(call, bases, updates, followed | batching, starts)
     return [shapes.narrow(result, spare, 0, base.shape[spare]) for result in results]
 
 
@@ -98,10 +99,6 @@ def _scatter_at(
             raise UnsupportedError("a scatter with this computation is supported only with unique indices")
         updates = call.elementwise(call.body, *(x.then(Gather(), *index) for x in bases), *updates)
     return [base.then(Scatter(combine), update, *index) for base, update in zip(bases, updates)]
-
-
-def _scatter_batching(call: Call, batch_axes: Sequence[int]) -> dict[int, int]:
-    return _batching(call, call["input_batching_dims"], call["scatter_indices_batching_dims"], batch_axes)
 
 
 def _batching(
