@@ -74,6 +74,24 @@ def test_output_goes_through_links_and_pipes(command):
         assert stat.S_ISFIFO(os.stat("pipe").st_mode) and pipe.read(2) == b"PK"
 
 
+@pytest.mark.parametrize("line", ["run m.onnx --output=", "explain m.onnx --html=", "compile m.onnx --output="])
+@pytest.mark.parametrize("output", ["m.onnx", "~/m.onnx", "link"])
+def test_no_output_takes_the_place_of_the_model(command, monkeypatch, tmp_path, line, output):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    os.symlink("m.onnx", "link")
+    before = Path("m.onnx").read_bytes()
+    assert "the model itself" in command(line + output, status=2)
+    assert Path("m.onnx").read_bytes() == before
+
+
+def test_an_output_may_be_in_the_home_folder(command, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("edges.txt").write_text("1 2\n2 3\n")
+    command("compile m.onnx --output=~/m.niello")
+    command("graph bfs edges.txt --device reference --output=~/levels.csv")
+    assert Path("m.niello").is_file() and Path("levels.csv").is_file()
+
+
 @pytest.mark.parametrize("error", [1e-2, np.nan])
 def test_verify_fails_on_a_wrong_result(command, monkeypatch, error):
     run, errors = niello.Model.run, [0, error]

@@ -107,9 +107,9 @@ def _check_options(algorithm: Algorithm, file: Path, sources: list[str], output:
         return
     if algorithm == "triangles":
         raise ArgumentError("triangles has no value for each vertex to write to --output; clustering has")
-    if output.exists() and file.exists() and output.samefile(file):
+    if files.would_replace(output, file):
         raise ArgumentError(f"--output {output} would overwrite the graph")
-    if output.is_dir() or not output.parent.is_dir():
+    if (path := files.expanded(output)).is_dir() or not path.parent.is_dir():
         raise ArgumentError(f"--output {output} must name a file in a folder that exists")
 
 

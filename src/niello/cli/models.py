@@ -18,6 +18,7 @@ from niello.cli.console import milliseconds, print_table, progress_bars
 from niello.errors import ArgumentError
 from niello.ir.dtypes import HALF_FLOATS, Array
 from niello.loading import locate, saved
+from niello.runtime import files
 from niello.runtime.devices.cpu.device import default_threads
 
 ModelArgument = Annotated[
@@ -42,6 +43,7 @@ def run(
 ) -> None:
     """Run a model once."""
     with progress_bars():
+        _protect_model(source, output, "--output")
         model = niello.load(source, device=device, threads=threads)
         feeds = arrays.gather_feeds(model, inputs, shape or [])
         start = time.perf_counter()
@@ -69,9 +71,9 @@ def compile_(
     """Compile a model into one file that loads with no compiling."""
     with progress_bars():
         path = locate(source)
-        output = output or Path(f"{path.stem}.niello")
-        if output.exists() and path.exists() and output.samefile(path) and not saved.is_saved(path):
-            raise ArgumentError(f"{output} is the model itself; name another file with -o")
+        output = files.expanded(output or f"{path.stem}.niello")
+        if not saved.is_saved(path):
+            _protect_model(path, output, "-o")
         model = niello.load(path, device=device, precision=precision)
         if inputs or shape:
             model.run(arrays.gather_feeds(model, inputs, shape or []))  # These may need a plan of their own.
@@ -154,6 +156,7 @@ def explain(
 ) -> None:
     """Show a model's fused kernels and their times, or its IR."""
     with progress_bars():
+        _protect_model(source, html, "--html")
         model, note = niello.load(source, device=device, threads=threads), ""
         if ir is not None and html is None:
             explanation = model.explain()
@@ -169,6 +172,11 @@ def explain(
             explanation.title = source
             explanation.save_html(html)
     print(text)
+
+
+def _protect_model(source: str | Path, output: Path | None, option: str) -> None:
+    if output and files.would_replace(output, locate(source)):
+        raise ArgumentError(f"{output} is the model itself; name another file with {option}")
 
 
 def _summary(array: Array) -> str:

@@ -44,7 +44,20 @@ def replacing(path: Path, is_durable: bool = False) -> Iterator[BinaryIO]:
 def saving(path: str | os.PathLike[str], is_durable: bool = False) -> Iterator[BinaryIO]:
     """`replacing` for a file that the user asked for."""
     try:
-        with replacing(Path(os.path.expanduser(os.fsdecode(path))), is_durable) as file:
+        with replacing(expanded(path), is_durable) as file:
             yield file
     except OSError as error:
         raise WriteError(f"cannot write {os.fsdecode(path)}: {error.strerror or error}") from error
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """Where `saving` writes. A shell leaves the tilde of `--output=~/name` as it is."""
+    return Path(os.path.expanduser(os.fsdecode(path)))
+
+
+def would_replace(path: str | os.PathLike[str], other: Path) -> bool:
+    """Whether `saving` to `path` would take the place of the file `other`, under any of its names."""
+    try:
+        return expanded(path).samefile(other)
+    except OSError:
+        return False
