@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -62,6 +63,14 @@ def test_run_reads_and_writes_arrays(command):
 )
 def test_run_makes_up_inputs(command, options, shape):
     assert str(shape) in command(f"run m.onnx {options}")
+
+
+def test_run_reads_and_writes_bfloat16(command):
+    x = TABLE.astype(ml_dtypes.bfloat16)
+    onnx.save(model_of([node("Neg", "x")], {"x": x}), "half.onnx")
+    np.savez("half", x=x)
+    assert "verified" in command("run half.onnx --inputs half.npz --output out.npz --verify")
+    assert (np.load("out.npz")["y"].view(x.dtype) == -x).all()
 
 
 def test_output_goes_through_links_and_pipes(command):

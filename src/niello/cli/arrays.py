@@ -13,7 +13,7 @@ import numpy as np
 from niello import Model, TensorInfo
 from niello.errors import ArgumentError, FormatError, ShapeError
 from niello.formats import archives, limits
-from niello.ir.dtypes import Array, is_float
+from niello.ir.dtypes import BFLOAT16, Array, is_float
 from niello.runtime import files
 from niello.runtime.comparison import worst_difference as worst_difference
 
@@ -28,7 +28,9 @@ def gather_feeds(model: Model, file: Path | None, shape_options: Sequence[str]) 
         return make_up(model.inputs, dict(map(_parse_shape, shape_options)))
     if shape_options:
         raise ArgumentError("--shape is for made-up inputs, so it cannot go with --inputs")
-    return _read(file)
+    # An .npz file has no name for bfloat16, so NumPy reads it back as pairs of bytes.
+    halves = {info.name for info in model.inputs if info.dtype == BFLOAT16}
+    return {name: x.view(BFLOAT16) if name in halves and x.dtype == "V2" else x for name, x in _read(file).items()}
 
 
 def make_up(inputs: Sequence[TensorInfo], given: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
