@@ -65,6 +65,20 @@ def test_it_is_never_the_default_even_after_a_plan_with_it_was_stored(has_bfloat
         assert (error > 1e-3) == bool(options)
 
 
+def test_a_stablehlo_file_gets_it_too(has_bfloat16, tmp_path):
+    weights, x = floats(32, 32), floats(3, 32)
+    (path := tmp_path / "dense.mlir").write_text(f"""
+    func.func @main(%x: tensor<3x32xf32>) -> tensor<3x32xf32> {{
+      %w = stablehlo.constant dense<"0x{weights.tobytes().hex()}"> : tensor<32x32xf32>
+      %y = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0]
+        : (tensor<3x32xf32>, tensor<32x32xf32>) -> tensor<3x32xf32>
+      return %y : tensor<3x32xf32>
+    }}""")
+    model = niello.load(path, precision="bf16")
+    (result,) = model.run({model.inputs[0].name: x}).values()
+    assert_close(result, rounded(x) @ rounded(weights), atol=2e-4)
+
+
 def test_the_instruction_is_used_where_there_is_one_and_nothing_is_rounded_elsewhere(monkeypatch):
     monkeypatch.setenv("NIELLO_CPU", "znver4")
     assert "vdpbf16ps" in niello.load(dense(floats(64, 64)), precision="bf16").explain().ir("asm")

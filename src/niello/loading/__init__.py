@@ -44,7 +44,7 @@ def load(
         if path.suffix == ".mlir":
             from niello.loading import mlir
 
-            return mlir.load(path, device, threads)
+            return mlir.load(path, device, threads, precision == "bf16")
         return compile_model(lambda: _OnnxFile(path), device, threads, precision == "bf16")
     if isinstance(source, bytes | bytearray | memoryview) and source[: len(container.MAGIC)] == container.MAGIC:
         return saved.load(io.BytesIO(source), "the data", device, threads, precision)

@@ -13,8 +13,8 @@ _COMMENT = re.compile(r"//.*")
 _STABLEHLO_OPERATION = re.compile(r"""=\s*"?(stablehlo|chlo)\.\w""")
 
 
-def load(path: Path, device: str, threads: int | None) -> Model:
+def load(path: Path, device: str, threads: int | None, allows_bfloat16: bool) -> Model:
     text = read_text(path)
     if _STABLEHLO_OPERATION.search(_COMMENT.sub("", text)):
-        return compile_model(lambda: InFile(path), device, threads)
+        return compile_model(lambda: InFile(path), device, threads, allows_bfloat16)
     return ModuleModel(text, str(path), device)
