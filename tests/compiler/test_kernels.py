@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_models import assert_close
+from onnx_models import assert_close, floats, model_of, node
 from processes import python
 from signatures import operands_for
 from workloads import WORKLOADS, dense_layer
@@ -43,3 +43,10 @@ def test_no_kernel_touches_memory_beyond_its_buffers():
     process = python("-X", "faulthandler", "-m", "fenced_kernels")
     assert process.returncode == 0, process.stdout[-3000:] + process.stderr
     assert process.stdout.count("ran ") > 50
+
+
+def test_a_kernel_names_the_type_that_it_was_given():
+    (signature,) = niello.load(model_of([node("Neg", "x")], {"x": floats(3)}), device="reference").signatures
+    (kernel,) = kernels_for(signature, "reference")
+    with pytest.raises(niello.ShapeError, match=r"float32\[3\], not float64\[3\]"):
+        kernel.run([], [np.zeros(3)], [floats(3)])

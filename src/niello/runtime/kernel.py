@@ -92,7 +92,8 @@ class Kernel(abc.ABC):
         for node, array in zip((*signature.inputs, *signature.outputs), (*inputs, *outputs)):
             shape = tuple(dims.evaluate(dim, sizes) for dim in node.shape)
             if not isinstance(array, np.ndarray) or (array.dtype, array.shape) != (node.dtype, shape):
-                raise ShapeError(f"this kernel needs an array of {node.dtype}{list(shape)}, not {np.shape(array)}")
+                given = f"{array.dtype}{list(array.shape)}" if isinstance(array, np.ndarray) else type(array).__name__
+                raise ShapeError(f"this kernel needs an array of {node.dtype}{list(shape)}, not {given}")
         if any(outputs[output] is not inputs[source] for output, source in signature.updates):
             raise ArgumentError("an output that overwrites an input must be the same array as that input")
         if not all(array.flags.writeable for array in outputs):
