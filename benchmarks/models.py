@@ -9,13 +9,13 @@ import numpy as np
 import niello
 from benchmarks.exports import model_file
 from niello.cli import peers
-from niello.cli.arrays import worst_difference
 from niello.cli.console import print_table
 from niello.ir import dims
 from niello.ir.specs import bind_sizes
 from niello.onnx import reader
 from niello.reports import roofline
 from niello.runtime import target
+from niello.runtime.comparison import worst_difference
 from niello.runtime.devices.cpu import limits
 
 THREADS = 2

@@ -15,7 +15,6 @@ from niello.errors import ArgumentError, FormatError, ShapeError
 from niello.formats import archives, limits
 from niello.ir.dtypes import BFLOAT16, Array, is_float
 from niello.runtime import files
-from niello.runtime.comparison import worst_difference as worst_difference
 
 # A made-up free size is 1 on an input's first axis, which is usually the batch, and this on the others.
 _USUAL_SIZE = 32

@@ -19,6 +19,7 @@ from niello.errors import ArgumentError
 from niello.ir.dtypes import HALF_FLOATS, Array
 from niello.loading import locate, saved
 from niello.runtime import files
+from niello.runtime.comparison import worst_difference
 from niello.runtime.devices.cpu.device import default_threads
 
 ModelArgument = Annotated[
@@ -84,7 +85,7 @@ def compile_(
 def check(results: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
     """Say whether `results` match the reference's, and exit with status 1 if not."""
     tolerance = 1e-2 if any(array.dtype in HALF_FLOATS for array in expected.values()) else 1e-4
-    difference = arrays.worst_difference(results, expected)
+    difference = worst_difference(results, expected)
     verdict = (
         f"the reference: the largest error is {difference:.1e} of the largest value, and {tolerance:.0e} is allowed"
     )
@@ -124,7 +125,7 @@ def bench(
         try:
             peer = functools.partial(peers.PEERS[name](path, threads), feeds)
             theirs = peer()
-            differences[name] = arrays.worst_difference(results, {x: theirs[x] for x in results if x in theirs})
+            differences[name] = worst_difference(results, {x: theirs[x] for x in results if x in theirs})
         except Exception as error:  # A peer's errors have no common base.
             print(f"{name} cannot run this model: {' '.join(str(error).split())[:300]}")
         else:

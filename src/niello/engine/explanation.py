@@ -103,7 +103,7 @@ class Explanation(pages.Page):
         return {x: str(pipeline.optimize(graph, target) if x == "optimized" and target else graph) for x in stages}
 
     def _kernel_listings(self, stages: Sequence[str]) -> dict[Kernel, dict[str, str]]:
-        """A kernel that is not compiled is its signature at every stage that is asked for by itself."""
+        """`stages` is one stage, or starts with "signature". A kernel with no code shows its signature instead."""
         found: dict[Kernel, dict[str, str]] = {step.kernel: {} for step in self._plan.steps}
         wanted = []
         for kernel, texts in found.items():

@@ -1,6 +1,6 @@
 """Scalar operations: the types that each takes, its meaning in NumPy, and its MLIR instruction where it has one.
 
-An operation with no instruction for a type is expanded into others by `compiler.expansions`.
+An operation with no instruction for a type is expanded into others by `compiler.codegen.expansions`.
 """
 
 from __future__ import annotations
@@ -118,14 +118,14 @@ EQ = _comparison("eq", np.equal, f="oeq", biu="eq")
 NE = _comparison("ne", np.not_equal, f="une", biu="ne")
 LT = _comparison("lt", np.less, f="olt", i="slt", bu="ult")
 LE = _comparison("le", np.less_equal, f="ole", i="sle", bu="ule")
+FMA = ScalarOp("fma", FLOATS, lambda a, b, c: a * b + c, {"f": "math.fma"})
 SELECT = ScalarOp("select", ANY, np.where, {ANY: "arith.select"})
 
 AND = ScalarOp("and", BITS, np.bitwise_and, {BITS: "arith.andi"})
 OR = ScalarOp("or", BITS, np.bitwise_or, {BITS: "arith.ori"})
 XOR = ScalarOp("xor", BITS, np.bitwise_xor, {BITS: "arith.xori"})
 
-# The rest are for expansions, not for graphs: they are undefined for some operands.
-FMA = ScalarOp("fma", FLOATS, lambda a, b, c: a * b + c, {"f": "math.fma"})
+# The rest are undefined for some operands, so whoever uses one must know that its own are in range.
 SHL = ScalarOp("shl", INTEGERS, np.left_shift, {"iu": "arith.shli"})
 SHR = ScalarOp("shr", INTEGERS, np.right_shift, {"i": "arith.shrsi", "u": "arith.shrui"})
 RAW_DIV = ScalarOp("raw_div", INTEGERS, _divide, {"i": "arith.divsi", "u": "arith.divui"})

@@ -20,8 +20,13 @@ _HUES = {
     "conv": 192,
     "winograd": 265,
     "attention": 325,
+    "reduction": 165,
+    "elementwise": 38,
+    "push": 24,
+    "pull": 205,
+    "sweep": 150,
+    "general": 95,
 }
-_HUES |= {"reduction": 165, "elementwise": 38, "push": 24, "pull": 205, "sweep": 150, "general": 95}
 
 
 class Page(abc.ABC):

@@ -1,4 +1,4 @@
-"""Plans and kernels as JSON and blobs. Only the release that wrote them can read them."""
+"""Plans and kernels as JSON and blobs. Only the build that wrote them can read them."""
 
 from __future__ import annotations
 

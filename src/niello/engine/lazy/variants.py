@@ -196,10 +196,10 @@ class Binding:
         return left
 
 
-def remember(memory: dict[Any, Any], key: Any, value: Any, most: int = _MOST_REMEMBERED) -> None:
-    if len(memory) >= most:
-        memory.clear()
-    memory[key] = value
+def remember(table: dict[Any, Any], key: Any, value: Any, most: int = _MOST_REMEMBERED) -> None:
+    if len(table) >= most:
+        table.clear()
+    table[key] = value
 
 
 def _refusal(error: GuardError) -> ShapeError:

@@ -4,9 +4,10 @@ A function that a caller supplies maps Values to a Value element by element. It 
 one that is the same everywhere, and it also sees the undefined values of absent entries.
 """
 
+from niello.ir.primitives import Monoid
 from niello.ir.sparse.algebra import apply, fill, intersect, reduce, select, transpose, union, write
 from niello.ir.sparse.collections import Listing, Mask, Matrix, Pattern, Slab, SparseBuilder, Vector
-from niello.ir.sparse.functions import Monoid, any_of, monoid
+from niello.ir.sparse.functions import any_of, monoid
 from niello.ir.sparse.products import matmul, matvec, reduce_rows
 from niello.ir.sparse.restructuring import MOST_ENTRIES, build, by_rows, compact, entries
 

@@ -14,8 +14,6 @@ from niello.ir.dtypes import BOOL, INT64, DType, Number
 from niello.ir.primitives import Gather, Monoid
 from niello.ir.signature import Signature
 
-__all__ = ["Monoid"]
-
 
 def trace(function: Callable[..., Value], *types: DType) -> Signature:
     builder = Builder()

@@ -91,7 +91,7 @@ def product_pattern(a: Pattern, b: Pattern) -> Pattern:
 
 
 def full_pattern(builder: Builder, height: Dim, width: Dim) -> Pattern:
-    builder.require(height * width, "<=", MOST_ENTRIES, "the matrix would have too many entries")
+    _limit_entries(builder, height * width)
     offsets = builder.iota([height + 1]) * builder.sizes([width])
     columns = shapes.reshape(builder.iota([height, width], 1), [height * width])
     return Pattern(cast(offsets, INT32), cast(columns, INT32), height, width, "all")
@@ -121,17 +121,21 @@ def build(shape: tuple[Dim, ...], indices: tuple[Value, ...], values: Value) -> 
             for base, new in ((blank.values, values), (blank.present, yes))
         )
         return Vector(*scattered, shape[0])  # type: ignore[call-arg, arg-type]
-    builder.require(count, "<=", MOST_ENTRIES, "the matrix would have too many entries")
+    _limit_entries(builder, count)
     rows, columns = (cast(spread(index, count), INT32) for index in indices)
     offsets, order = counting_sort(columns, shape[1])
     unsorted = Pattern(offsets, take(rows, order), shape[1], shape[0])
     return reorient(Matrix(take(values, order), yes, unsorted, by_columns=True))
 
 
+def _limit_entries(builder: Builder, count: Dim) -> None:
+    builder.require(count, "<=", MOST_ENTRIES, "the matrix would have too many entries")
+
+
 def _offsets(lengths: Value) -> tuple[Value, Dim]:
     builder = lengths.builder
     count = builder.measure(shapes.reshape(reductions.reduce(cast(lengths, INT64), scalar.ADD, [0]), ()))
-    builder.require(count, "<=", MOST_ENTRIES, "the matrix would have too many entries")
+    _limit_entries(builder, count)
     return _starts(lengths), count
 
 
