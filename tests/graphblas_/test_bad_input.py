@@ -117,3 +117,13 @@ def test_an_unknown_device_leaves_the_setting(reference):
     with niello.trace() as trace:
         assert graphblas.Vector.from_dense([1, 2]).reduce().value == 3
     assert trace.compiled == 0
+
+
+def test_a_late_error_names_the_line_that_recorded_it():
+    column = graphblas.Matrix.from_scalar(1.0, 50_000, 1)
+    row = graphblas.Matrix.from_scalar(1.0, 1, 50_000)
+    beside_niello = compile("column.mxm(row).new()", f"{niello.__path__[0]}_app/job.py", "eval")
+    with graphblas.use("reference"):
+        product = eval(beside_niello, {"column": column, "row": row})
+        with pytest.raises(niello.NielloError, match=r"recorded at .*niello_app/job\.py, line 1"):
+            product.to_coo()

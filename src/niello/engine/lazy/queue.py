@@ -24,7 +24,7 @@ from niello.runtime.target import GpuTarget
 _MOST_PENDING = 24
 _MOST_VARIANTS = 2048
 _MOST_BINDINGS = 512
-_PACKAGE = str(Path(__file__).parents[2])
+_PACKAGE = f"{Path(__file__).parents[2]}{os.sep}"
 
 _pending: list[Lazy] = []
 _lock = threading.RLock()
