@@ -228,6 +228,33 @@ def test_slice_beyond_a_dynamic_size_is_refused_through_a_call():
         jit(source)(np.arange(8, dtype=np.float32))
 
 
+@pytest.mark.parametrize("writes", [False, True])
+def test_function_that_calls_itself_on_the_rest_of_its_argument(writes):
+    row = "memref<?xf32, strided<[1], offset: ?>>"
+    function = jit(f"""func.func @main(%x: {row}) -> f32 {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %n = memref.dim %x, %c0 : {row}
+      %first = memref.load %x[%c0] : {row}
+      %is_last = arith.cmpi eq, %n, %c1 : index
+      %total = scf.if %is_last -> f32 {{
+        scf.yield %first : f32
+      }} else {{
+        %m = arith.subi %n, %c1 : index
+        %rest = memref.subview %x[1] [%m] [1] : {row} to {row}
+        %others = func.call @main(%rest) : ({row}) -> f32
+        %sum = arith.addf %first, %others : f32
+        scf.yield %sum : f32
+      }}
+      {f"memref.store %total, %x[%c0] : {row}" if writes else ""}
+      return %total : f32
+    }}""")
+    x = np.array([1, 2, 3, 4], np.float32)
+    x.flags.writeable = writes
+    assert function(x) == 10
+    assert x.tolist() == ([10, 9, 7, 4] if writes else [1, 2, 3, 4])
+
+
 def test_failed_assertion_raises():
     function = jit('func.func @f(%ok: i1) -> i1 { cf.assert %ok, "it is not so" return %ok : i1 }')
     with pytest.raises(niello.NielloError, match="it is not so"):

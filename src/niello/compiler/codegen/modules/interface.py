@@ -53,7 +53,7 @@ def output_count(operation: Any) -> int:
 
 
 def describe(payload: ir.Module, name: str) -> Interface:
-    function, walker = ir.SymbolTable(payload.operation)[name], _Walker(payload)
+    function, walker = ir.SymbolTable(payload.operation)[name], _Walker(payload, name)
     for k, argument in enumerate(function.arguments):
         _check_type(function, argument.type)
         walker.shapes[argument] = tuple(
@@ -110,7 +110,7 @@ def _parameter(value: ir.Value, shape: Shape) -> Parameter:
     if not isinstance(kind, ir.MemRefType):
         is_tensor = isinstance(kind, ir.RankedTensorType)
         return Parameter("tensor", str(kind.element_type), shape) if is_tensor else Parameter("scalar", str(kind), ())
-    dense = Parameter("memref", str(kind.element_type), shape, is_written=_may_be_written(value))
+    dense = Parameter("memref", str(kind.element_type), shape, is_written=_may_be_written(value, set()))
     if not isinstance(kind.layout, ir.StridedLayoutAttr):
         return dense
     dynamic = ir.ShapedType.get_dynamic_stride_or_offset()
@@ -118,18 +118,23 @@ def _parameter(value: ir.Value, shape: Shape) -> Parameter:
     return dense._replace(strides=strides, offset=0 if kind.layout.offset == dynamic else kind.layout.offset)
 
 
-def _may_be_written(memref: ir.Value) -> bool:
+def _may_be_written(memref: ir.Value, followed: set[ir.Value]) -> bool:
+    """The uses of those in `followed` are judged elsewhere. That ends the search in a recursive function."""
+    if memref in followed:
+        return False
+    followed.add(memref)
+
     def only_reads(user: Any, position: int) -> bool:
         if user.name in _VIEWS:
-            return not _may_be_written(user.result)
+            return not _may_be_written(user.result, followed)
         if indexing_maps(user):
             return position < len(user.operands) - output_count(user)
         if user.name == "bufferization.to_tensor":
             return "writable" not in user.attributes
         if user.name == "func.call":
             callee = ir.SymbolTable(_module_around(user))[user.attributes["callee"].value]
-            is_simple = not callee.is_external and not any(x.operation.name == "func.call" for x in callee.entry_block)
-            return is_simple and not user.results and not _may_be_written(callee.arguments[position])
+            may_give_it_back = any(isinstance(x.type, ir.MemRefType | ir.UnrankedMemRefType) for x in user.results)
+            return not (callee.is_external or may_give_it_back or _may_be_written(callee.arguments[position], followed))
         return user.name in _READERS or (user.name == "memref.copy" and position == 0)
 
     return not all(only_reads(use.owner.operation, use.operand_number) for use in memref.uses)
@@ -154,12 +159,12 @@ def _evaluate(expression: ir.AffineExpr, values: Sequence[Dim], first_symbol: in
 class _Walker:
     """Interprets a function on sizes alone. What it cannot follow gets a new name."""
 
-    def __init__(self, payload: ir.Module) -> None:
+    def __init__(self, payload: ir.Module, entry: str) -> None:
         self.shapes: dict[ir.Value, Shape] = {}
         self.guards: list[tuple[Guard, str]] = []
         self._numbers: dict[ir.Value, Dim] = {}  # Indices, and bools as 0 or 1.
         self._functions = ir.SymbolTable(payload.operation)
-        self._open: list[str] = []
+        self._open = [entry]  # A call to one of these is not followed, as it would overwrite the caller's sizes.
         self._unknown = 0
 
     def run(self, block: ir.Block, is_certain: bool) -> list[ir.Value]:
