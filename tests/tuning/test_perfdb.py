@@ -10,7 +10,7 @@ from onnx_models import model_of, node
 import niello
 from niello.compiler import solvers
 from niello.compiler.solvers.nests import NestConfig
-from niello.tuning import PerfDb
+from niello.tuning import HEURISTIC_INIT_REQUEST, PerfDb
 
 SOLVER, CONFIG = solvers.named("elementwise"), NestConfig(2, 512)
 
@@ -50,7 +50,9 @@ def test_sizes_share_an_entry_within_a_power_of_two(database, signature):
 def test_what_is_not_valid_is_not_stored(database, signature):
     for solver, config, sizes in [
         (SOLVER, NestConfig(3, 1), [1]),
+        (SOLVER, NestConfig(1, 2**64), [1]),
         (solvers.named("conv"), CONFIG, [1]),
+        (solvers.named("gpu_general"), HEURISTIC_INIT_REQUEST, [1]),
         (SOLVER, CONFIG, []),
     ]:
         with pytest.raises(niello.NielloError):

@@ -57,7 +57,9 @@ class PerfDb:
     def store(self, signature: Signature, solver: Solver, config: PerformanceConfig, sizes: Sequence[int] = ()) -> None:
         """Choose this solver and config for `sizes`, the signature's free sizes, and the others in their bucket."""
         if not _fits(signature, self._target, solver, config):
-            raise ArgumentError(f"{solver.name} with {config} is not valid for this signature")
+            raise ArgumentError(
+                f"{solver.name} with {config} is not valid for this signature on the {self._target.device}"
+            )
         self._write([Entry(self._machine, _digest(signature), _bucket(signature, sizes), solver.name, str(config))])
 
     def load(self, signature: Signature, solver: Solver, sizes: Sequence[int] = ()) -> PerformanceConfig | None:
@@ -173,7 +175,8 @@ def _digest(signature: Signature) -> str:
 
 
 def _fits(signature: Signature, target: AnyTarget, solver: Solver, config: PerformanceConfig) -> bool:
-    return solver.is_applicable(signature, target) and solver.is_valid_config(signature, target, config)
+    is_applicable = solver.device == target.device and solver.is_applicable(signature, target)
+    return is_applicable and solver.is_valid_config(signature, target, config)
 
 
 def _identity(path: Path) -> int | None:

@@ -42,7 +42,7 @@ class _VectorSolver(Solver):
 
     def accepts(self, signature: Signature, target: Target, config: NestConfig) -> bool:
         step = config.vectors * target.lanes(4)
-        return config.vectors in (1, 2, 4, 8) and config.block > 0 and config.block % step == 0
+        return config.vectors in (1, 2, 4, 8) and 0 < config.block <= 1 << 30 and config.block % step == 0
 
     def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
         return itertools.starmap(NestConfig, itertools.product((1, 2, 4, 8), (512, 4096)))

@@ -60,7 +60,7 @@ class _SweepSolver(Solver):
         return sweep_kind(signature) == self.name
 
     def accepts(self, signature: Signature, target: Target, config: SweepConfig) -> bool:
-        return config.grain > 0
+        return 0 < config.grain <= 1 << 30
 
     def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
         return map(SweepConfig, (1024, 8192, 65536))
