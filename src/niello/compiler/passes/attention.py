@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from niello.compiler.lowering import Variables
+from niello.compiler.passes.rewrite import map_with_originals
 from niello.compiler.passes.simplify import splat_value
 from niello.ir import dims, scalar
 from niello.ir.dims import Dim
@@ -58,9 +59,10 @@ def _fuse(graph: Graph, find: Callable[[Node], _Match | None]) -> Graph:
             for inner in match.interior
         )
 
-    # The judgement is of the original nodes, whose users are known, and the rewrite is of their replacements.
-    verdicts = iter(list(map(is_worth_fusing, graph.nodes)))
-    return graph.map_nodes(lambda node: match.result if next(verdicts) and (match := find(node)) else node)
+    def visit(original: Node, node: Node) -> Node:
+        return match.result if is_worth_fusing(original) and (match := find(node)) else node
+
+    return map_with_originals(graph, visit)
 
 
 @dataclass(frozen=True)

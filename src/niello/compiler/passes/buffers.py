@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from niello.compiler.passes.fusion import is_in_memory
+from niello.compiler.passes.rewrite import map_with_originals
 from niello.ir.graph import Graph
 from niello.ir.node import Node
 from niello.ir.primitives import Attention, Broadcast, Copy, Input, Keep, Map, Region, Reshape, Scatter, While
@@ -19,16 +20,14 @@ def read_reshaped_results(graph: Graph) -> Graph:
         for x, y in reshaped.items()
         if isinstance(x.op, Map | Attention) and x not in results and graph.users[x][1:]
     }
-    originals = iter(graph.nodes)
 
-    def visit(node: Node) -> Node:
-        original = next(originals)
+    def visit(original: Node, node: Node) -> Node:
         if original in reshaped:
             return Node.of(Reshape(node.shape), reshaped[original].with_inputs([node]))
         is_result = bool(original.inputs) and reshaped.get(original.inputs[0]) is original
         return node.inputs[0].inputs[0] if is_result else node
 
-    return graph.map_nodes(visit) if reshaped else graph
+    return map_with_originals(graph, visit) if reshaped else graph
 
 
 def separate_results(graph: Graph) -> Graph:
@@ -75,11 +74,10 @@ def separate_overwritten(graph: Graph) -> Graph:
             or len(graph.users[base]) > 1
         )
     }
-    originals = iter(graph.nodes)
 
-    def copy_base(node: Node) -> Node:
-        if next(originals) not in shared:
+    def copy_base(original: Node, node: Node) -> Node:
+        if original not in shared:
             return node
         return node.with_inputs([Node.of(Copy(), node.inputs[0], label=node.label), *node.inputs[1:]])
 
-    return graph.map_nodes(copy_base)
+    return map_with_originals(graph, copy_base)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from niello.compiler.passes.rewrite import map_with_originals
 from niello.ir import dims
 from niello.ir.dtypes import is_float
 from niello.ir.graph import Graph, in_order
@@ -32,8 +33,7 @@ def keep_structure(graph: Graph) -> Graph:
             pending += node.inputs
         elif node.inputs and node.size != 1:
             frontier.add(node)
-    originals = iter(graph.nodes)
-    return graph.map_nodes(lambda node: Node.of(Keep(), node) if next(originals) in frontier else node)
+    return map_with_originals(graph, lambda original, node: Node.of(Keep(), node) if original in frontier else node)
 
 
 def kept_nodes(graph: Graph) -> set[Node]:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from niello.compiler.passes.rewrite import derive
+from niello.compiler.passes.rewrite import derive, map_with_originals
 from niello.ir import dims
 from niello.ir.dims import Dim, Shape
 from niello.ir.graph import Graph
@@ -34,11 +34,9 @@ def narrow_to_used_rows(graph: Graph) -> Graph:
     narrowed = _find_narrowed(graph)
     if not any(isinstance(node.op, Contract) for node in narrowed):
         return graph
-    originals = iter(graph.nodes)
     small: dict[Node, Node] = {}
 
-    def visit(node: Node) -> Node:
-        original = next(originals)
+    def visit(original: Node, node: Node) -> Node:
         if original in narrowed:
             rows, wanted = narrowed[original]
             operands = [small.get(old) or _cut(new, x) for old, new, x in zip(original.inputs, node.inputs, wanted)]
@@ -48,7 +46,7 @@ def narrow_to_used_rows(graph: Graph) -> Graph:
             return small[original.inputs[0]]  # It is the slice that asked for those rows.
         return node
 
-    return graph.map_nodes(visit)
+    return map_with_originals(graph, visit)
 
 
 def _find_narrowed(graph: Graph) -> dict[Node, tuple[_Rows, Sequence[_Rows | None]]]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from niello.compiler.passes.rewrite import derive
+from niello.compiler.passes.rewrite import derive, map_with_originals
 from niello.compiler.passes.simplify import splat_value
 from niello.ir import dims, scalar
 from niello.ir.graph import Graph
@@ -21,18 +21,16 @@ _DEEPEST = 8
 def project_before_aggregating(graph: Graph) -> Graph:
     if not any(isinstance(node.op, RowReduce) and node.rank == 2 for node in graph.nodes):
         return graph
-    originals = iter(graph.nodes)
     results = set(graph.results)
     shared: set[Node] = set()
 
-    def rewrite(node: Node) -> Node:
-        original = next(originals)
+    def visit(original: Node, node: Node) -> Node:
         new = (_Projection(node, shared).result() if _narrows(node) else None) or node
         if original in results or len(graph.users[original]) > 1:
             shared.add(new)
         return new
 
-    return graph.map_nodes(rewrite)
+    return map_with_originals(graph, visit)
 
 
 def _narrows(node: Node) -> bool:

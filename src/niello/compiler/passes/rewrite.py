@@ -38,6 +38,12 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
     return graph.map_nodes(settle)
 
 
+def map_with_originals(graph: Graph, visit: Callable[[Node, Node], Node]) -> Graph:
+    """Like `Graph.map_nodes`, but `visit` first gets the node as it was, by which the graph knows its users."""
+    originals = iter(graph.nodes)
+    return graph.map_nodes(lambda node: visit(next(originals), node))
+
+
 def derive(origin: Node, op: Primitive, *inputs: Node) -> Node:
     """A node that does part of the work of `origin`, and so keeps its label."""
     return Node.of(op, *inputs, label=origin.label)
