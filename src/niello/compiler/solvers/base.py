@@ -95,3 +95,15 @@ class Solver(abc.ABC):
 
     def get_solution(self, signature: Signature, target: Any, config: PerformanceConfig) -> Solution:
         return Solution(self.generator, signature, target, construct_build_options(config))
+
+
+class FixedSolver(Solver):
+    """One that has nothing to tune."""
+
+    config_type = PerformanceConfig
+
+    def accepts(self, signature: Signature, target: Any, config: PerformanceConfig) -> bool:
+        return False
+
+    def search_space(self, signature: Signature, target: Any) -> Iterator[PerformanceConfig]:
+        return iter(())

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from niello.compiler import tiling
-from niello.compiler.solvers.base import PerformanceConfig, Solver
+from niello.compiler.solvers.base import FixedSolver, PerformanceConfig, Solver
 from niello.ir.primitives import Attention, Contract, Conv, EntryRows, Reduce, RowReduce, Search, Sort, Traversal
 from niello.ir.signature import Signature
 from niello.runtime.target import Target
@@ -19,21 +19,14 @@ class NestConfig(PerformanceConfig):
     block: int  # How many elements of a long inner loop make one work item.
 
 
-class GeneralSolver(Solver):
+class GeneralSolver(FixedSolver):
     """Plain scalar loops. It applies to every nest, so the others may be narrow."""
 
     name = "general"
     generator = "niello.compiler.codegen.nests:generate_scalar"
-    config_type = PerformanceConfig
 
     def is_applicable(self, signature: Signature, target: Target) -> bool:
         return is_nest(signature)
-
-    def accepts(self, signature: Signature, target: Target, config: PerformanceConfig) -> bool:
-        return False
-
-    def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
-        return iter(())
 
 
 class _VectorSolver(Solver):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from niello.compiler.solvers.nests import GeneralSolver
+from niello.compiler.solvers.base import FixedSolver
 from niello.ir.primitives import Sort
 from niello.ir.signature import Signature
 from niello.runtime.target import Target
 
 
-class MergeSortSolver(GeneralSolver):
-    """A merge sort of each row, with the maps that make its keys fused in. It has nothing to tune."""
+class MergeSortSolver(FixedSolver):
+    """A merge sort of each row, with the maps that make its keys fused in."""
 
     name = "merge_sort"
     generator = "niello.compiler.codegen.sorting:generate"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from niello.compiler.solvers.base import PerformanceConfig, Solver
-from niello.compiler.solvers.nests import GeneralSolver, is_dense_nest, is_nest
+from niello.compiler.solvers.base import FixedSolver, PerformanceConfig, Solver
+from niello.compiler.solvers.nests import is_dense_nest, is_nest
 from niello.ir.primitives import (
     CountingOrder,
     EntryRows,
@@ -92,7 +92,7 @@ class RowSumsSolver(_SweepSolver):
     name = "mxm_push_rows"
 
 
-class _TraversalSolver(GeneralSolver):
+class _TraversalSolver(FixedSolver):
     primitives: ClassVar[tuple[type, ...]]
 
     def is_applicable(self, signature: Signature, target: Target) -> bool:
