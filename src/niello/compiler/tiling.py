@@ -37,7 +37,7 @@ def runs_on_tiles(node: Node) -> bool:
 
 
 def is_thin(node: Node) -> bool:
-    """With so few columns, as in a depthwise convolution, most of each vector would be padding."""
+    """With so few columns, as in a depthwise convolution, most of a tile would be padding."""
     return dims.at_most(node.shape[-1], _FEWEST_COLUMNS - 1)
 
 

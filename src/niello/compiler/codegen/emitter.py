@@ -84,7 +84,7 @@ class Scope:
     def given(self, term: Term, value: Reg) -> Scope:
         """A scope inside this one, in which `term` is not computed, but is `value`."""
         inner = self.bind()
-        inner._known[term] = value
+        inner.assume(term, value)
         return inner
 
     def steps(self, variable: Variable, width: int, span: Span | None = None, masked: bool = False) -> Iterator[Scope]:
@@ -120,8 +120,7 @@ class Scope:
 
     def where_active(self, value: Reg, otherwise: dtypes.Number) -> Reg:
         """`value` in the lanes that are not masked off."""
-        mask = self._lanes.mask if self._lanes else None
-        return value if mask is None else mask.select(value, otherwise)
+        return value if self.mask is None else self.mask.select(value, otherwise)
 
     def nest(self, variables: Sequence[Variable], body: Sequence[Term], width: int) -> None:
         """Run the statements of `body` under loops, the last of them vectorised."""

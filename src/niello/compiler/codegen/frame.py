@@ -23,7 +23,7 @@ from niello.runtime.plan import ALIGNMENT
 
 
 class Routine(Protocol):
-    """A function that kernels call: a `linalg` payload with its schedule. Equal routines are compiled once."""
+    """A function that kernels call: a payload with its schedule. Equal routines are compiled once."""
 
     def __hash__(self) -> int: ...
 

@@ -8,7 +8,7 @@ from niello.compiler.codegen import frame, rows
 from niello.compiler.codegen.control import Local, branches, each, repeat, when
 from niello.compiler.codegen.frame import Generated
 from niello.compiler.codegen.pointers import Pointer
-from niello.compiler.codegen.registers import Reg
+from niello.compiler.codegen.registers import SCALAR, Reg
 from niello.compiler.codegen.rows import Operands
 from niello.compiler.lowering import Lowering
 from niello.ir.dtypes import INT32, INT64
@@ -37,7 +37,7 @@ def generate(signature: Signature, target: Target) -> Generated:
     work = sum(x.size for x in (*node.inputs, signature.outputs[0]))
     items = rows.item_count(work)
     scratch = {"marks": (INT32, op.width)} if isinstance(op, ProductCounts | ProductColumns) else {}
-    with frame.kernel(signature, scratch, 0) as kernel:
+    with frame.kernel(signature, scratch, SCALAR) as kernel:
         operands = Operands(kernel, Lowering(signature))
         for name, (_, width) in scratch.items():
             operands.blank_marks(name, width)
@@ -132,7 +132,7 @@ def _shell_sort(keys: Pointer, count: Reg) -> None:
 
 def _counting_order(signature: Signature, node: Node) -> Generated:
     keys, starts = node.inputs
-    with frame.kernel(signature, {"cursors": (INT32, starts.size)}, 0) as kernel:
+    with frame.kernel(signature, {"cursors": (INT32, starts.size)}, SCALAR) as kernel:
         operands, cursors = Operands(kernel, Lowering(signature)), kernel.scratch["cursors"]
         for key in each(0, kernel.scope.index(starts.size)):
             cursors[key] = operands.read(starts, key)

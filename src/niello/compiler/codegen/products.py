@@ -14,7 +14,7 @@ from niello.compiler.codegen.dots import DotTile
 from niello.compiler.codegen.emitter import Scope
 from niello.compiler.codegen.frame import Frame, Generated
 from niello.compiler.codegen.pointers import Pointer
-from niello.compiler.codegen.registers import Reg, constant
+from niello.compiler.codegen.registers import SCALAR, Reg, constant
 from niello.compiler.codegen.tiles import LINE_BYTES, Tile
 from niello.compiler.product import Product
 from niello.compiler.solvers.products import ProductConfig
@@ -70,7 +70,7 @@ class _Generator:
             "right": 0 if problem.right.start else problem.depth * problem.width * packed_panels,
             "left": 0 if problem.left.start else dims.minimum(block_rows, problem.row.extent) * problem.depth,
         }
-        with frame.kernel(signature, {name: (problem.dtype, n) for name, n in lengths.items()}, 0) as kernel:
+        with frame.kernel(signature, {name: (problem.dtype, n) for name, n in lengths.items()}, SCALAR) as kernel:
             clear(kernel.scratch["zeros"], tile_size, problem.width)
             for item in each(kernel.begin, kernel.end):
                 self._item(kernel, item)
@@ -91,9 +91,8 @@ class _Generator:
         passes = block.tile_count.equals(1).select(scope.index(self.lone_passes), passes)
         pass_depth = (depth + passes - 1) // passes
         # The tiles share out the prefetching of the next part of a constant, so that it overlaps all their work.
-        pace = (
-            (problem.width if problem.right.start or self.keeps_right else 0) + block.tile_count - 1
-        ) // block.tile_count
+        prefetched = problem.width if problem.right.start or self.keeps_right else 0
+        pace = (prefetched + block.tile_count - 1) // block.tile_count
         for number in each(0, passes):
             done = number * pass_depth
             steps = pass_depth.min(depth - done).max(0)
@@ -151,7 +150,7 @@ class _Generator:
         # The unused columns are multiplied too, and stale subnormal numbers in them would be slow.
         with when(columns < problem.width):
             clear(packed, scope.bind().index(problem.depth * problem.width), problem.width)
-        for row in scope.steps(step, 0):
+        for row in scope.steps(step, SCALAR):
             for lanes in row.steps(problem.lane, problem.width, (0, columns), masked=self._is_ragged):
                 lanes.run(problem.right.pack)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from niello.compiler.codegen import frame, segments
 from niello.compiler.codegen.control import branches, each, when
 from niello.compiler.codegen.frame import Generated
+from niello.compiler.codegen.registers import SCALAR
 from niello.compiler.codegen.rows import ROWS_AHEAD, Operands, SlabWriter
 from niello.compiler.lowering import Lowering
 from niello.ir.dtypes import INT64
@@ -19,7 +20,7 @@ def generate(signature: Signature, target: Target) -> Generated:
     assert isinstance(node.op, Push)
     monoid = node.op.monoid
     offsets, columns, rows, count, keep, values, allowed = node.inputs[4:]
-    with frame.kernel(signature, {}, 0) as kernel:
+    with frame.kernel(signature, {}, SCALAR) as kernel:
         operands = Operands(kernel, Lowering(signature))
         slab = SlabWriter(operands, node.inputs, 0)
         used = operands.index(count, 0)

@@ -21,7 +21,7 @@ from niello.runtime.devices.cpu.abi import Scratch
 
 GRAIN = 8192
 MOST_ITEMS = 256
-ROWS_AHEAD = 16  # For prefetching. On a grid, 6 made a push nearly twice as slow.
+ROWS_AHEAD = 16  # For prefetching. Short rows, such as a grid's, need this many to hide a miss.
 _ROW_COST = 4  # In entries.
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from niello.compiler.codegen import machine, registers
 from niello.compiler.codegen.control import Local, each, repeat, when
-from niello.compiler.codegen.registers import Reg, constant, word
+from niello.compiler.codegen.registers import SCALAR, Reg, constant, word
 from niello.ir import terms
 from niello.ir.dtypes import FLOAT32
 from niello.ir.primitives import Bitcast, Cast, Constant, Map, Monoid
@@ -44,7 +44,7 @@ def call(function: Signature, *arguments: Reg) -> Reg:
     return values[function.outputs[0]]
 
 
-def identity(monoid: Monoid, width: int = 0) -> Reg:
+def identity(monoid: Monoid, width: int = SCALAR) -> Reg:
     return constant(monoid.identity, monoid.dtype, width)
 
 

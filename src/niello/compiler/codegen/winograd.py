@@ -165,8 +165,7 @@ class _Generator:
         self, scope: Scope, first_vector: Reg, done: Reg, turn: Reg, idle: Pointer
     ) -> tuple[Pointer, Reg]:
         """What a tile prefetches: the tiles take turns at the runs of weights that are to be transformed next."""
-        pace = dims.stride(self.weight.offset, self.channel) if isinstance(self.weight, Load) else None
-        if pace is None or not isinstance(self.weight, Load):
+        if not isinstance(self.weight, Load) or (pace := dims.stride(self.weight.offset, self.channel)) is None:
             return idle, constant(0)
         lines, is_last = math.ceil(self.width / _LINE), done + self.depth >= self.channels
         run = turn * (TAPS**2 * lines) // (self.side**2 * 2)

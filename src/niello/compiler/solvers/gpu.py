@@ -8,17 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from niello.compiler import hoisting, nest
+from niello.compiler import hoisting, nest, tiling
 from niello.compiler.product import find_product
 from niello.compiler.solvers.base import PerformanceConfig, Solver
 from niello.compiler.solvers.nests import GeneralSolver, is_dense_nest
 from niello.compiler.solvers.sorting import MergeSortSolver
-from niello.ir import dims
 from niello.ir.primitives import Attention, Contract, Conv, Reduce
 from niello.ir.signature import Signature
 from niello.runtime.target import GpuTarget
 
-_FEWEST_COLUMNS = 4  # With fewer, most of a tile would be padding.
 _MOST_SUMS = 64  # For one thread to keep in registers.
 
 
@@ -105,7 +103,7 @@ class _TileSolver(_TunableSolver):
         node = find_product(signature)
         if node is None or not isinstance(node.op, self.primitive) or node.dtype.itemsize < 4:
             return False
-        return self.primitive is Attention or not dims.at_most(node.shape[-1], _FEWEST_COLUMNS - 1)
+        return self.primitive is Attention or not tiling.is_thin(node)
 
     def accepts(self, signature: Signature, target: GpuTarget, config: Any) -> bool:
         node = find_product(signature)

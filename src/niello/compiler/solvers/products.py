@@ -33,17 +33,9 @@ class _TileSolver(Solver):
         return node is not None and isinstance(node.op, self.primitive) and tiling.runs_on_tiles(node)
 
     def accepts(self, signature: Signature, target: Target, config: ProductConfig) -> bool:
-        fits = (
-            1
-            <= config.tile_rows
-            <= min(tiling.most_tile_rows(target, self._vectors(signature, target)), config.block_rows)
-        )
-        return (
-            fits
-            and config.unroll in (1, 2, 4, 8)
-            and config.block_depth > 0
-            and max(config.block_depth, config.block_rows) <= 1 << 16
-        )
+        fits = 1 <= config.tile_rows <= tiling.most_tile_rows(target, self._vectors(signature, target))
+        has_blocks = config.tile_rows <= config.block_rows <= 1 << 16 and 0 < config.block_depth <= 1 << 16
+        return fits and has_blocks and config.unroll in (1, 2, 4, 8)
 
     def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
         heights = tiling.tile_heights(target, self._vectors(signature, target))

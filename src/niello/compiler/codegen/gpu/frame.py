@@ -28,6 +28,7 @@ from niello.compiler.codegen.control import Local, each, when
 from niello.compiler.codegen.emitter import Scope
 from niello.compiler.codegen.gpu.arithmetic import Gpu
 from niello.compiler.codegen.gpu.memory import Buffer, cell, pointer_type
+from niello.compiler.codegen.operations import walk
 from niello.compiler.codegen.registers import SCALAR, Reg, constant, mlir_type
 from niello.errors import UnsupportedError
 from niello.ir import dims, dtypes
@@ -127,7 +128,7 @@ class Kernel:
         self._condition = outer
 
     def again(self, arguments: Sequence[Dim], only_if: Dim = 1) -> None:
-        """Run the last shader once more with other arguments, unless `only_if` is 0 and not 1."""
+        """Run the last shader once more with other arguments, where the sizes make `only_if` 1 and not 0."""
         first = next(x for x in self._dispatches if x.shader == len(self._modules) - 1)
         words = (*arguments, *first.words[len(arguments) :])
         self._dispatches.append(replace(first, groups=first.groups * only_if, words=words))
@@ -293,10 +294,4 @@ def _as_word(index: ir.Value) -> Reg:
 
 
 def _has_loops(function: gpu.GPUFuncOp) -> bool:
-    def note(operation: ir.Operation) -> ir.WalkResult:
-        names.add(operation.name)
-        return ir.WalkResult.ADVANCE
-
-    names: set[str] = set()
-    function.operation.walk(note)
-    return not names.isdisjoint(["scf.for", "scf.while"])
+    return any(operation.name in ("scf.for", "scf.while") for operation in walk(function))

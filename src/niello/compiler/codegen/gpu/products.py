@@ -50,10 +50,7 @@ def generate(signature: Signature, target: GpuTarget, perf_config: TileConfig | 
 
     grid = split, batch, row_block, column_block = split, batch, blocks(row, height), blocks(column, width)
     with kernel.dispatch(dims.product(x.extent for x in grid), config.threads) as shader:
-        scope, tiles = (
-            shader.at(grid, shader.group),
-            Tiles(shader, node.dtype, config),
-        )
+        scope, tiles = shader.at(grid, shader.group), Tiles(shader, node.dtype, config)
         top, start = scope.index(row_block) * height, scope.index(column_block) * width
         share = shader.size(dims.round_up(dims.ceil_div(depth, split.extent), config.depth))
         begin, sums = scope.index(split) * share, tiles.zeros(config.tile_rows, config.tile_columns)

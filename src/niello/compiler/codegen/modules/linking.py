@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from mlir import ir
 from mlir.dialects import arith, func, llvm
 
@@ -16,7 +15,7 @@ from niello.compiler.codegen.pointers import BYTE, Pointer, pointer_type
 from niello.compiler.codegen.registers import Reg, constant, mlir_type
 from niello.compiler.modules import ENTRY_POINT, Parameter
 from niello.errors import CompileError
-from niello.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32
+from niello.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT16, INT32
 
 # A message's address, and then room for any C library's jmp_buf.
 _RESCUE, _RESCUE_WORDS = "niello_rescue", 128
@@ -109,7 +108,7 @@ def _define_roundings() -> None:
         x = Reg(value, FLOAT32)
         bits = x.bits_as(INT32)
         rounded = x.differs(x).select(bits | 1 << 22, bits + 0x7FFF + (bits >> 16 & 1))
-        return arith.bitcast(ir.BF16Type.get(), (rounded >> 16).to(np.dtype(np.int16)).value)
+        return arith.bitcast(ir.BF16Type.get(), (rounded >> 16).to(INT16).value)
 
     @func.func(mlir_type(FLOAT64), name="__truncdfhf2")
     def to_float16(value: ir.Value) -> ir.Value:
