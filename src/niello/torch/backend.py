@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch._dynamo
 from torch import fx
-from torch._decomp import core_aten_decompositions
+from torch._decomp import _core_aten_decompositions_post_autograd
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch._guards import TracingContext
@@ -26,7 +26,7 @@ from niello.runtime import devices
 from niello.runtime.devices import Device
 from niello.torch.importer import example_of, is_tensor
 from niello.torch.operators import without_converted
-from niello.torch.part import Part
+from niello.torch.part import Part, without_collections
 from niello.torch.partition import find_obstacles, partition
 
 # Otherwise Dynamo ends a graph at every boolean subscript. By the time that it calls a back end, it is too late.
@@ -37,6 +37,7 @@ _OPTIONS = ("device", "threads")
 _warned: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
 
 
+@without_collections()
 def compile_graph(
     module: fx.GraphModule,
     examples: Sequence[Any],
@@ -75,7 +76,8 @@ def compile_graph(
 
 @functools.cache
 def _decompositions() -> dict[Any, Any]:
-    return without_converted(core_aten_decompositions())
+    # The public table takes a second to list the composite operators too, which tracing takes apart anyway.
+    return without_converted(_core_aten_decompositions_post_autograd())
 
 
 def _needs_gradients(module: fx.GraphModule) -> bool:

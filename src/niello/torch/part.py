@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +30,18 @@ _MOST_CHANGES_IN_A_ROW = 3
 
 # For each parameter, by position: where its data is, and how often PyTorch has seen it change.
 Stamps = dict[int, tuple[int, int]]
+
+
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """Compiling makes many objects, and with PyTorch loaded each full collection takes a good part of a second."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Part:
@@ -98,6 +112,7 @@ class _Packed:
     Tensors go in and out with their axes in the order in which PyTorch has them in memory, so none is copied.
     """
 
+    @without_collections()
     def __init__(self, module: fx.GraphModule, arguments: Sequence[Any], fixed: list[int], device: Device) -> None:
         self.stamps = _stamps(arguments, fixed)
         self.watchers: list[weakref.ref[torch.Tensor]] = []  # They drop it along with the module.

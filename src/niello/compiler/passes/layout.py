@@ -29,6 +29,7 @@ from niello.ir.primitives import (
     Unpack,
     UnpackPairs,
 )
+from niello.runtime.devices.host import aligned_empty
 from niello.runtime.target import Target
 
 _SMALLEST_ROUNDED = 32
@@ -89,7 +90,7 @@ def packing_rules(target: Target, allows_bfloat16: bool = False) -> list[Rule]:
                 right = node.inputs[1]
                 if array.shape[-2:] != right.shape[-2:] or array.size <= 1:
                     return None
-                panels = Unpack.pack(array, tiling.panel_width(target, node.dtype, array.shape[-1]))
+                panels = Unpack.pack(array, tiling.panel_width(target, node.dtype, array.shape[-1]), aligned_empty)
                 packed = Node.of(Unpack(array.shape[-1]), folding.constant(panels))
                 right = right.with_inputs([packed]) if right.inputs else packed
                 return node.with_inputs([node.inputs[0], right])

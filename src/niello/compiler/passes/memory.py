@@ -10,9 +10,9 @@ from niello.ir.dims import Dim
 from niello.ir.dtypes import Array
 from niello.ir.graph import Graph
 from niello.ir.node import Node
-from niello.ir.primitives import Constant, Input
+from niello.ir.primitives import Constant, Input, Unpack
 from niello.ir.specs import TensorSpec
-from niello.runtime.devices.host import aligned_copy
+from niello.runtime.devices.host import aligned, aligned_copy
 from niello.runtime.plan import Place
 
 # Where two sizes cannot be compared, this stands in for every free size to tell which is likely the larger.
@@ -27,6 +27,7 @@ class MemoryPlan:
         self.carried: list[TensorSpec] = []
         self.slots: list[list[Dim]] = [[] for _ in range(stage_count)]
         self._input_numbers = {spec.name: number for number, spec in enumerate(graph.inputs)}
+        self._packed = {node.inputs[0] for node in graph.nodes if isinstance(node.op, Unpack)}
         self._first_carried = len(graph.inputs) + len(graph.outputs)
         # A buffer is known by the last node that is written into it.
         self._successors = {base: node for node, base in updates}
@@ -47,8 +48,8 @@ class MemoryPlan:
             return Place("tensor", self._input_numbers[node.op.name])
         if isinstance(node.op, Constant) and node not in self._places:
             self._places[node] = Place("constant", len(self.constants))
-            # The array may map the model's file, which its owner is free to overwrite.
-            self.constants.append(aligned_copy(node.op.array))
+            # Unless the compiler made it, the array may map the model's file, which its owner is free to overwrite.
+            self.constants.append((aligned if node in self._packed else aligned_copy)(node.op.array))
         return self._places[node]
 
     def _buffer(self, node: Node) -> Node:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from niello.ir import dims
 from niello.ir.dims import Dim, Shape, concrete
-from niello.ir.dtypes import Array
+from niello.ir.dtypes import Array, DType
 from niello.ir.node import Node, Primitive, Reader, Type
 from niello.ir.terms import Term
 
@@ -149,14 +150,15 @@ class Unpack(View):
     columns: int
 
     @staticmethod
-    def pack(matrix: Array, width: int) -> Array:
+    def pack(matrix: Array, width: int, allocate: Callable[[tuple[int, ...], DType], Array] = np.empty) -> Array:
         """The panels of `matrix`. The last is filled up with zeros."""
         *batch, rows, columns = matrix.shape
         whole, ragged = divmod(columns, width)
-        panels = np.zeros((*batch, whole + bool(ragged), rows, width), matrix.dtype)
+        panels = allocate((*batch, whole + bool(ragged), rows, width), matrix.dtype)
         panels[..., :whole, :, :] = matrix[..., : whole * width].reshape(*batch, rows, whole, width).swapaxes(-2, -3)
         if ragged:
             panels[..., whole, :, :ragged] = matrix[..., whole * width :]
+            panels[..., whole, :, ragged:] = 0
         return panels
 
     def result_shape(self, source: Shape) -> Shape:

@@ -1,6 +1,7 @@
 """Buffers in the host's memory, which are plain dense arrays."""
 
 import contextlib
+import math
 import mmap
 
 import numpy as np
@@ -59,7 +60,11 @@ def aligned(array: Array) -> Array:
     return array if array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0 else aligned_copy(array)
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
+    return aligned_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+
 def aligned_copy(array: Array) -> Array:
-    copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     return copy
