@@ -18,6 +18,10 @@ def test_functions_of_one_number(agree):
     agree(lambda x: [f(x) for f in functions] + [F.gelu(x, approximate="tanh"), (1 / x).isinf()], (x,), **REFERENCE)
 
 
+def test_logarithms_are_exact_at_the_powers_of_their_base(agree):
+    agree(lambda x, y: (x.log2().floor(), y.log10().floor()), (2.0 ** torch.arange(-30, 31), 10.0 ** torch.arange(11)))
+
+
 def test_arithmetic_promotes_as_pytorch_does(agree):
     def arithmetic(f, i, b, h):
         quotients = [torch.div(x, y, rounding_mode=m) for x, y in [(f, 0.1), (i, -2)] for m in (None, "floor", "trunc")]

@@ -15,7 +15,7 @@ Graph = Any  # A Matrix, an expression for one such as `A.T`, or a SciPy sparse 
 
 def adjacency(graph: Graph) -> Matrix:
     is_scipy = scipy.sparse.issparse(graph)
-    if not is_scipy and not type(graph).__module__.startswith("niello.graphblas"):
+    if not is_scipy and not (type(graph).__module__.startswith("niello.graphblas") and hasattr(graph, "shape")):
         kind = f"{type(graph).__module__}.{type(graph).__name__}"
         raise ArgumentError(f"a graph must be a niello.graphblas.Matrix or a SciPy sparse array, not a {kind}")
     if len(graph.shape) != 2 or graph.shape[0] != graph.shape[1]:

@@ -52,8 +52,10 @@ class InferenceSession:
     def get_outputs(self) -> list[NodeArg]:
         return list(map(_node_arg, self._model.outputs))
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Array]:
-        """The named outputs in that order, or all of them if none is named."""
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
+    ) -> list[Array]:
+        """The named outputs in that order, or all of them if none is named. `run_options` makes no difference."""
         if isinstance(output_names, str):
             raise ArgumentError(f"output_names must be a list or None, not the string {output_names!r}")
         outputs = self._model.run(input_feed)

@@ -154,3 +154,10 @@ def _log_of_double(x: Value) -> Value:
 
 def _with_sign_of(x: Value, size: Value) -> Value:
     return where(x < 0, -size, size)
+
+
+def logarithm(x: Value, base: int) -> Value:
+    """Exact at the powers of the base, since programs take its floor."""
+    estimate = unary(scalar.LOG, x) * (1 / math.log(base))
+    whole = unary(scalar.ROUND_EVEN, estimate)
+    return where(x.builder.map(scalar.POW, base, whole).equals(x), whole, estimate)

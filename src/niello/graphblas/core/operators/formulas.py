@@ -134,14 +134,7 @@ def exp2(x: Value) -> Value:
 
 
 def logarithm(base: int) -> Formula:
-    """Exact at the powers of the base, since programs take its floor."""
-
-    def formula(x: Value) -> Value:
-        estimate = unary(scalar.LOG, x) * (1 / math.log(base))
-        whole = unary(scalar.ROUND_EVEN, estimate)
-        return where(x.builder.map(scalar.POW, base, whole).equals(x), whole, estimate)
-
-    return formula
+    return lambda x: functions.logarithm(x, base)
 
 
 def cube_root(x: Value) -> Value:
