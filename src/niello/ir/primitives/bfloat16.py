@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from niello.ir import scalar, terms
 from niello.ir.dims import Shape
-from niello.ir.dtypes import FLOAT32, Array
+from niello.ir.dtypes import FLOAT32, Array, DType
 from niello.ir.node import Node, Reader, Type
 from niello.ir.primitives.views import Unpack, View
 from niello.ir.terms import Reinterpret, Term
@@ -42,11 +43,11 @@ class UnpackPairs(Unpack):
     rows: int
 
     @staticmethod
-    def pack(matrix: Array, width: int) -> Array:
+    def pack(matrix: Array, width: int, allocate: Callable[[tuple[int, ...], DType], Array] = np.empty) -> Array:
         bits = Rounded().reference(matrix).view(WORD)
         words = bits[..., ::2, :] >> 16
         words[..., : matrix.shape[-2] // 2, :] |= bits[..., 1::2, :]
-        return Unpack.pack(words, width)
+        return Unpack.pack(words, width, allocate)
 
     def infer(self, *operands: Node) -> Type:
         return FLOAT32, (*operands[0].shape[:-3], self.rows, self.columns)
