@@ -93,6 +93,12 @@ def test_no_output_takes_the_place_of_the_model(command, monkeypatch, tmp_path, 
     assert Path("m.onnx").read_bytes() == before
 
 
+def test_the_output_does_not_take_the_place_of_the_inputs(command):
+    Path("in.npz").write_bytes(b"kept")
+    assert "holds the inputs" in command("run m.onnx --inputs in.npz --output ./in.npz", status=2)
+    assert Path("in.npz").read_bytes() == b"kept"
+
+
 def test_an_output_may_be_in_the_home_folder(command, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     Path("edges.txt").write_text("1 2\n2 3\n")

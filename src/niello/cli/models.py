@@ -45,6 +45,8 @@ def run(
     """Run a model once."""
     with progress_bars():
         _protect_model(source, output, "--output")
+        if output and inputs and files.would_replace(output, inputs):
+            raise ArgumentError(f"{output} holds the inputs; name another file with --output")
         model = niello.load(source, device=device, threads=threads)
         feeds = arrays.gather_feeds(model, inputs, shape or [])
         start = time.perf_counter()

@@ -132,8 +132,8 @@ def _failure(task: Task | Errand, cause: str) -> CompileError:
         report = f"{solution.generator} {dict(solution.build_options)}\n{solution.target}\n\n{solution.signature}"
         report += f"\n\n{cause}\n"
     try:
-        with tempfile.NamedTemporaryFile("w", prefix="niello-reproducer-", suffix=".txt", delete=False) as file:
-            file.write(report)
+        with tempfile.NamedTemporaryFile("wb", prefix="niello-reproducer-", suffix=".txt", delete=False) as file:
+            file.write(report.encode(errors="replace"))
         where = f"\nA reproducer is in {file.name}"
     except OSError:
         where = ""
