@@ -53,7 +53,8 @@ def load(code: Code, *symbols: str) -> Library:
 def _jit(generation: int) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    # The older linker maps an object's code and constants apart, and aborts if they land over 2 GiB from each other.
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
 # A child forked in the middle of another thread's load would wait for ever.
