@@ -66,6 +66,21 @@ def test_a_narrowing_product_moves_before_a_sum_but_not_before_a_maximum(rng, re
     assert [x.output for x in model.explain().kernels if x.solver == "spmm_pull"] == [f"float32[n, {width}]"]
 
 
+@pytest.mark.parametrize("features", [0, 3])
+def test_heads_of_narrow_or_no_features(rng, features):
+    text = f"""{HEADER} g (float[n, 4, {features}] x, int64[e] source, int64[e, 1] target, float[e, 4, 1] w)
+        => (float[n, 4, {features}] y) {{
+        features = Gather(x, source)
+        messages = Mul(features, w)
+        y = ScatterND<reduction = "add">(x, target, messages) }}"""
+    x, w = rng.random((5, 4, features), np.float32), rng.random((9, 4, 1), np.float32)
+    source, target = rng.integers(0, 5, (2, 9))
+    feeds = {"x": x, "source": source, "target": target[:, None], "w": w}
+    actual, wanted = niello.load(onnx.parser.parse_model(text)).run(feeds)["y"], x.copy()
+    np.add.at(wanted, target, x[source] * w)
+    np.testing.assert_allclose(actual, wanted, rtol=1e-5, strict=True)
+
+
 def test_a_pattern_is_kept_while_the_edges_are_the_same_and_never_served_stale(rng):
     model, feeds = load(weighted("add")), feeds_for(rng, 40, 300, 8)
 

@@ -30,7 +30,7 @@ class Heads:
         if len(found) != 1 or len(nest.loops) < 2 or nest.ordered:
             return None
         (segment,), (head, feature) = found, nest.loops[-2:]
-        if not isinstance(head.extent, int) or not isinstance(feature.extent, int):
+        if not isinstance(head.extent, int) or not isinstance(feature.extent, int) or not feature.extent:
             return None
         if {head.name, feature.name} & (segment.begin.free | segment.end.free) or feature.name not in segment.free:
             return None
