@@ -9,7 +9,6 @@ it, and `release` when one lets go: a value that nobody holds is not stored, and
 
 from niello.engine.lazy.access import (
     empty,
-    entry_count,
     full_vector,
     get_element,
     matrix,
@@ -31,7 +30,6 @@ __all__ = [
     "Operation",
     "Product",
     "empty",
-    "entry_count",
     "flush",
     "full_vector",
     "get_element",
