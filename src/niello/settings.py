@@ -44,6 +44,11 @@ def cpu() -> str | None:
     return os.environ.get("NIELLO_CPU") or None
 
 
+def checks() -> bool:
+    """Whether NIELLO_CHECK asks for garbage in each buffer that is handed out, and for invariants to be checked."""
+    return bool(_whole_number("NIELLO_CHECK", default=0))
+
+
 def debug_level() -> int:
     return _whole_number("NIELLO_DEBUG", default=0)
 

@@ -58,7 +58,7 @@ class Planner:
     def plan(self, hints: Mapping[str, int]) -> Plan:
         identity = self._saved.digest if self._saved else self._source.path
         options = self._target, self._allows_bfloat16, sorted(hints.items())
-        key = cache.key(str(identity), *options) if identity and self._target else None
+        key = cache.key(cache.source_digest(), str(identity), *options) if identity and self._target else None
         plan = self._untuned_plan(hints, key)
         if self._target is None or not ((version := _perf_db_version()) or self.saved_tuning):
             return plan

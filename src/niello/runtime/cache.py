@@ -25,8 +25,8 @@ class Usage:
 
 
 def key(*parts: object) -> str:
-    """A name for whatever `parts` shape. Niello's own source is always one of them."""
-    return hashlib.sha256(repr((source_digest(), *parts)).encode()).hexdigest()[:40]
+    """A name for whatever `parts` shape. The source of the compiler and of what it rests on is always one of them."""
+    return hashlib.sha256(repr((source_digest("ir", "compiler", "runtime"), *parts)).encode()).hexdigest()[:40]
 
 
 def load(section: Section, name: str) -> Any | None:
@@ -97,11 +97,12 @@ def _entries(section: Section) -> list[tuple[str, os.stat_result]]:
 
 
 @functools.cache
-def source_digest() -> str:
-    """It differs between any two builds of Niello."""
+def source_digest(*packages: str) -> str:
+    """It differs between any two builds of these packages of Niello's. With none, it is of all the source."""
     import llvmlite
 
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
+    for package in packages or (".",):
+        for path in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
+            digest.update(path.read_bytes())
     return digest.hexdigest()
