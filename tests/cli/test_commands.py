@@ -89,13 +89,13 @@ def test_no_output_takes_the_place_of_the_model(command, monkeypatch, tmp_path, 
     monkeypatch.setenv("HOME", str(tmp_path))
     os.symlink("m.onnx", "link")
     before = Path("m.onnx").read_bytes()
-    assert "the model itself" in command(line + output, status=2)
+    assert "would overwrite" in command(line + output, status=2)
     assert Path("m.onnx").read_bytes() == before
 
 
 def test_the_output_does_not_take_the_place_of_the_inputs(command):
     Path("in.npz").write_bytes(b"kept")
-    assert "holds the inputs" in command("run m.onnx --inputs in.npz --output ./in.npz", status=2)
+    assert "would overwrite" in command("run m.onnx --inputs in.npz --output ./in.npz", status=2)
     assert Path("in.npz").read_bytes() == b"kept"
 
 

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from niello import Model, TensorInfo
+from niello import Model, TensorInfo, files
 from niello.errors import ArgumentError, FormatError, ShapeError
 from niello.formats import archives, limits
 from niello.ir.dtypes import BFLOAT16, Array, is_float
-from niello.runtime import files
 
 # A made-up free size is 1 on an input's first axis, which is usually the batch, and this on the others.
 _USUAL_SIZE = 32

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 import typer
 
+from niello import files
 from niello.cli.console import milliseconds, print_table, progress_bars
 from niello.cli.models import DeviceName, Threads
 from niello.errors import ArgumentError
-from niello.runtime import files
 
 if TYPE_CHECKING:
     from niello.formats.graph import Graph
@@ -107,8 +107,7 @@ def _check_options(algorithm: Algorithm, file: Path, sources: list[str], output:
         return
     if algorithm == "triangles":
         raise ArgumentError("triangles has no value for each vertex to write to --output; clustering has")
-    if files.would_replace(output, file):
-        raise ArgumentError(f"--output {output} would overwrite the graph")
+    files.check_output(output, [file])
     if (path := files.expanded(output)).is_dir() or not path.parent.is_dir():
         raise ArgumentError(f"--output {output} must name a file in a folder that exists")
 

@@ -13,12 +13,12 @@ from typing import Annotated
 import typer
 
 import niello
+from niello import files
 from niello.cli import arrays, peers
 from niello.cli.console import milliseconds, print_table, progress_bars
 from niello.errors import ArgumentError
 from niello.ir.dtypes import HALF_FLOATS, Array
 from niello.loading import locate, saved
-from niello.runtime import files
 from niello.runtime.comparison import worst_difference
 from niello.runtime.devices.cpu.device import default_threads
 
@@ -45,8 +45,8 @@ def run(
     """Run a model once."""
     with progress_bars():
         _protect_model(source, output, "--output")
-        if output and inputs and files.would_replace(output, inputs):
-            raise ArgumentError(f"{output} holds the inputs; name another file with --output")
+        if output and inputs:
+            files.check_output(output, [inputs])
         model = niello.load(source, device=device, threads=threads)
         feeds = arrays.gather_feeds(model, inputs, shape or [])
         start = time.perf_counter()
@@ -178,8 +178,8 @@ def explain(
 
 
 def _protect_model(source: str | Path, output: Path | None, option: str) -> None:
-    if output and files.would_replace(output, locate(source)):
-        raise ArgumentError(f"{output} is the model itself; name another file with {option}")
+    if output:
+        files.check_output(output, [locate(source)])
 
 
 def _summary(array: Array) -> str:

@@ -14,11 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from niello import files
 from niello.engine.weights import Store, read_tensor
-from niello.errors import ArgumentError, FormatError, NielloError
+from niello.errors import FormatError, NielloError
 from niello.ir.dtypes import Array
 from niello.ir.graph import Graph
-from niello.runtime import archive, cache, container, files
+from niello.runtime import archive, cache, container
 from niello.runtime.plan import Plan
 from niello.runtime.target import AnyTarget
 
@@ -62,8 +63,6 @@ def pieces(
 
 
 def write(path: str | os.PathLike[str], buffers: Sequence[Any]) -> None:
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
-        raise ArgumentError(f"a model is saved to a path, not to {path!r:.80}")
     with files.saving(path, is_durable=True) as file:
         file.writelines(buffers)
 

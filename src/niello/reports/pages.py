@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from niello.runtime import files
+from niello import files
 
 _WIDEST_OPS = 72
 _MOST_LEAVES = 4

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from niello import files
 from niello.ir.encoding import Decoder, Encoder
-from niello.runtime import container, files
+from niello.runtime import container
 from niello.runtime.container import Blob
 from niello.runtime.devices.gpu.abi import Dispatch
 from niello.runtime.kernel import Binary, ConcreteKernel, ReferenceKernel

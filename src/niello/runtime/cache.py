@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from niello import settings
+from niello import files, settings
 from niello.errors import FormatError
-from niello.runtime import archive, files
+from niello.runtime import archive
 
 Section = Literal["kernels", "plans", "downloads"]
 SECTIONS: tuple[Section, ...] = ("kernels", "plans", "downloads")
