@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+MINUTES ?= 5
+
+.PHONY: demo test fuzz lint bench
 
 demo: $(VENV)/.installed-core
 	$(BIN)/niello demo
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -q -n auto
+
+fuzz: $(VENV)/.installed-test
+	PYTHONPATH=tests $(BIN)/python -m differential --minutes $(MINUTES) $(OPTIONS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

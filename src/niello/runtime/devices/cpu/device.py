@@ -13,6 +13,7 @@ from niello import settings
 from niello.errors import ArgumentError, IndexRangeError
 from niello.ir.dtypes import Array, DType
 from niello.runtime import target
+from niello.runtime.devices import garbage
 from niello.runtime.devices.cpu import cores, recycling
 from niello.runtime.devices.cpu.table import Table, TableTemplate
 from niello.runtime.devices.cpu.team import Team, team_of
@@ -38,10 +39,13 @@ class CpuDevice(HostMemory):
         if self.threads > MOST_THREADS:
             raise ArgumentError(f"{self.threads} threads are too many; the limit is {MOST_THREADS}")
         self._recycler = recycling.Recycler()
+        self._checks = settings.checks()
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> Array:
         array = HostMemory.allocate(self, shape, dtype)
-        return array if array.nbytes < recycling.SMALLEST_BYTES else self._recycler.replace(array)
+        if array.nbytes >= recycling.SMALLEST_BYTES:
+            array = self._recycler.replace(array)
+        return garbage.spoil(array) if self._checks else array
 
     def load(self, stage: Stage, constants: Sequence[Array]) -> TableTemplate:
         return TableTemplate(stage, constants)

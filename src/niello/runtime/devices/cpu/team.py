@@ -12,8 +12,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from niello import settings
 from niello.errors import DeviceError
 from niello.ir.dtypes import Array
+from niello.runtime.devices import garbage
 from niello.runtime.devices.cpu import abi, loader
 from niello.runtime.devices.host import aligned_bytes
 from niello.runtime.plan import Code
@@ -36,7 +38,7 @@ class Team:
         self.is_orphaned = False  # By a fork.
         self._threads = threads
         self._library = loader.load(launcher, "launch", "serve")
-        self.launch = _LAUNCH(self._library.address("launch"))
+        self.launch = self._checked(_LAUNCH(self._library.address("launch")))
         self._words = _zeros(abi.Team.SHARES + threads * abi.SHARE_STRIDE)
         self.address = self._words.ctypes.data
         self._words[abi.Team.THREADS] = threads
@@ -78,7 +80,7 @@ class Team:
         """`launch` for one untimed job. With no declared types, ctypes converts no argument at each call."""
         launch = ctypes.CFUNCTYPE(ctypes.c_int64)(self._library.address("launch"))
         launch.argtypes = None  # type: ignore[assignment]
-        return functools.partial(launch, ctypes.c_void_p(self.address), stream, ctypes.c_int64(1), None)
+        return functools.partial(self._checked(launch), ctypes.c_void_p(self.address), stream, ctypes.c_int64(1), None)
 
     def fault(self) -> tuple[int, int, int]:
         """The check that failed in the last launch, the index that it met, and the extent that it allows."""
@@ -93,6 +95,14 @@ class Team:
         self._pthread("mutex_unlock", abi.Team.MUTEX)
         for worker in self._workers:
             worker.join()
+
+    def _checked(self, launch: Callable[..., int]) -> Callable[..., int]:
+        def on_garbage(*arguments: object) -> int:
+            garbage.spoil(self._arena)
+            garbage.spoil(self._scratch[:, abi.Scratch.PAYLOAD :])
+            return launch(*arguments)
+
+        return on_garbage if settings.checks() else launch
 
     def _pthread(self, function: str, word: int) -> None:
         getattr(_libc, f"pthread_{function}")(ctypes.c_void_p(self.address + word * _WORD), None)

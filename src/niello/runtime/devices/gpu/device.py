@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from niello import settings
 from niello.errors import DeviceError, IndexRangeError, NielloError
 from niello.ir.dtypes import Array, DType
+from niello.runtime.devices import garbage
 from niello.runtime.devices.gpu import abi, adapter
 from niello.runtime.devices.gpu.abi import Fault
 from niello.runtime.devices.gpu.buffers import Block, GpuBuffer
@@ -30,6 +32,7 @@ class GpuDevice:
         self.target = self.connection.target
         self._arena: dict[Place | int, GpuBuffer] = {}  # Its programs run one at a time, so they share this.
         self._constants: weakref.WeakValueDictionary[int, GpuBuffer] = weakref.WeakValueDictionary()
+        self._checks = settings.checks()
 
     def when_lost(self, method: Callable[[str], None]) -> None:
         """Have a method called with a message if the GPU is lost while the method's object lives."""
@@ -91,6 +94,8 @@ class GpuDevice:
                 for place, count in program.arena.items():
                     if place not in self._arena or self._arena[place].block.size < count:
                         self._arena[place] = self._take(count, (), _BYTE)
+                    elif self._checks:
+                        self._spoil(self._arena[place].block)
             steps: list[_Step] = []
             for program, buffers in jobs:
                 blocks = program.blocks(buffers, self._arena)
@@ -124,7 +129,13 @@ class GpuDevice:
 
     def _take(self, count: int, shape: tuple[int, ...], dtype: DType) -> GpuBuffer:
         with self.connection.use():
-            return GpuBuffer(self.connection.pool, self.connection.pool.take(count), shape, dtype)
+            buffer = GpuBuffer(self.connection.pool, self.connection.pool.take(count), shape, dtype)
+            if self._checks:
+                self._spoil(buffer.block)
+        return buffer
+
+    def _spoil(self, block: Block) -> None:
+        self.connection.queue.write_buffer(block.handle, 0, garbage.spoil(np.empty(block.size, _BYTE)))
 
     def _fault(self, jobs: Sequence[Job]) -> NielloError | None:
         queue, handle = self.connection.queue, self.connection.faults.handle
