@@ -141,7 +141,7 @@ class Scope:
         seen = set()
         while pending:
             term = pending.pop()
-            if term.free <= self._variables.keys():
+            if term.free <= self._variables.keys() and not (isinstance(term, Row) and self.width_of(term)):
                 self.value(term)
             elif term not in seen:
                 seen.add(term)
@@ -221,6 +221,9 @@ class Scope:
                 return self.value(operand).bits_as(dtype)
             case Load(_, buffer, offset):
                 return self._load(self._buffers[buffer], offset)
+            case At(_, row, offset) if self.width_of(row):
+                # Each lane is in another row, and the buffer holds only one.
+                return self._at(row.variable, self.index(offset), row.body)
             case At(_, row, offset):
                 return self._load(self.value(row), offset)
             case Store(_, buffer, offset, stored):
@@ -269,6 +272,7 @@ class Scope:
         return inner
 
     def _row(self, row: Row) -> Memory:
+        assert not self.width_of(row)
         store = Store(row.dtype, row.buffer, row.variable, row.body)
         self.lift([store])
         self._without_lanes().nest([row.variable], [store], self._width)
@@ -342,7 +346,7 @@ class Scope:
         position, extent = self.value(_before_widening(term.position)), self.index(term.variable.extent)
         position = position if position.dtype == INT64 else position.to(extent.dtype)
         if term.is_trusted:
-            return self._looked_up(term, position)
+            return self._at(term.variable, position, term.body)
         is_valid = (position >= 0) & (position < extent.to(position.dtype))
         if term.check is not None:
             with self._only_where(~is_valid) as faulty:
@@ -352,15 +356,16 @@ class Scope:
                 self._report(term.check, culprit, extent)
         result = Local(constant(0, term.dtype, self.width_of(term)))
         with self._only_where(is_valid) as valid:
-            if (value := valid._looked_up(term, position)) is not None:
+            if (value := valid._at(term.variable, position, term.body)) is not None:
                 result.set(is_valid.select(value, result.get()) if position.width else value)
         return result.get()
 
-    def _looked_up(self, term: Lookup, position: Reg) -> Any:
-        inner = self.bind({term.variable: position.to(machine.current().word)})
+    def _at(self, variable: Variable, position: Reg, body: Term) -> Any:
+        """`body` with `variable` set to a position, which may differ between lanes."""
+        inner = self.bind({variable: position.to(machine.current().word)})
         if position.width and inner._lanes:
-            inner._lanes = replace(inner._lanes, varying=inner._lanes.varying | {term.variable.name})
-        return inner._emit(term.body)
+            inner._lanes = replace(inner._lanes, varying=inner._lanes.varying | {variable.name})
+        return inner._emit(body)
 
 
 def _for_vectors(buffer: Memory) -> Pointer:
