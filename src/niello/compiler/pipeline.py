@@ -18,6 +18,7 @@ from niello.compiler.passes import (
     narrowing,
     parallel_patterns,
     projections,
+    scans,
     simplify,
     sweeps,
 )
@@ -64,7 +65,7 @@ def optimize(graph: Graph, target: AnyTarget) -> Graph:
         graph = projections.project_before_aggregating(rewrite(by_rows, simplify.RULES))
         graph = keeping.keep_structure(rewrite(graph, simplify.RULES))
     if isinstance(target, Target):  # A GPU reads its weights as they are.
-        graph = rewrite(graph, layout.packing_rules(target, graph.allows_bfloat16))
+        graph = rewrite(graph, [scans.sum_in_float64, *layout.packing_rules(target, graph.allows_bfloat16)])
     else:
         graph = rewrite(graph, [*parallel_patterns.RULES, *simplify.RULES])
     graph = buffers.separate_results(buffers.read_reshaped_results(graph))

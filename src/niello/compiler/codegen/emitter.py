@@ -15,6 +15,7 @@ from niello.compiler.codegen.control import Local, each, when
 from niello.compiler.codegen.machine import Memory
 from niello.compiler.codegen.pointers import Pointer
 from niello.compiler.codegen.registers import SCALAR, Reg, constant, lane_numbers, word
+from niello.compiler.codegen.sums import LONGEST_RUN
 from niello.ir import dims, dtypes, scalar
 from niello.ir.dims import Dim, Variable
 from niello.ir.dtypes import INT64
@@ -38,9 +39,6 @@ from niello.ir.terms import (
 
 Span = tuple[Reg | int, Reg | int]
 Report = Callable[[int, Reg, Reg], None]  # Takes the number of a check that failed, the index and the extent.
-
-# A long float sum is added up in runs of this many steps, and runs of runs, so that its rounding error grows slowly.
-_LONGEST_RUN = 256
 
 
 @dataclass(frozen=True)
@@ -297,8 +295,8 @@ class Scope:
         variable, *inner_variables = variables
         count, step = dims.product(x.extent for x in variables), 1 if inner_variables else width or 1
         may_drift = fold.op is scalar.ADD and fold.dtype.kind == "f"
-        may_drift = may_drift and not dims.at_most(count, _LONGEST_RUN * (width or 1))
-        runs = [step * _LONGEST_RUN**level for level in (2, 1) if may_drift]
+        may_drift = may_drift and not dims.at_most(count, LONGEST_RUN * (width or 1))
+        runs = [step * LONGEST_RUN**level for level in (2, 1) if may_drift]
         runs = [run for run in runs if not dims.at_most(variable.extent, run)]
         for span, subtotal in _in_runs((0, self.index(variable.extent)) if runs else None, runs, total):
             if not inner_variables:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from niello.compiler.codegen import segments
+from niello.compiler.codegen import segments, sums
 from niello.compiler.codegen.control import Local, each
 from niello.compiler.codegen.emitter import Scope
 from niello.compiler.codegen.registers import constant
@@ -50,7 +50,7 @@ class Heads:
             weights = [x for x in segments.scalar_parts(along[0], segment, segment.body) if self.head.name in x.free]
             across.lift(weights)
             totals = [Local(segments.identity(monoid, self.width)) for _ in along]
-            for entry in each(begin, end):
+            for entry in (entry for run in sums.in_runs(monoid, begin, end, totals) for entry in each(*run)):
                 segments.prefetch_features(across, segment, entry, *weights)
                 at_entry = across.bind({segment.variable: entry})
                 for k, (own, total) in enumerate(zip(along, totals)):

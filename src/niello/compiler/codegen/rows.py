@@ -100,14 +100,18 @@ class SlabWriter:
     """Empties a slab by walking its old listing, and then appends to it."""
 
     def __init__(self, operands: Operands, slab: Sequence[Node], first_output: int) -> None:
-        self.values, self.present, self._indices, self._used = (operands.output(first_output + k) for k in range(4))
+        self.values, self.present, self.indices, self._used = (operands.output(first_output + k) for k in range(4))
         for position in each(0, operands.index(slab[3], 0)):
-            self.present[self._indices[position].to(INT64)] = False
+            self.present[self.indices[position].to(INT64)] = False
         self._count = Local(0)
+
+    @property
+    def count(self) -> Reg:
+        return self._count.get()
 
     def append(self, index: Reg, value: Reg) -> None:
         self.values[index], self.present[index] = value, True
-        self._indices[self._count.get()] = index.to(self._indices.dtype)
+        self.indices[self._count.get()] = index.to(self.indices.dtype)
         self._count.set(self._count.get() + 1)
 
     def close(self) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from niello.compiler.codegen import machine, registers
+from niello.compiler.codegen import machine, registers, sums
 from niello.compiler.codegen.control import Local, each, repeat, when
 from niello.compiler.codegen.registers import SCALAR, Reg, constant, word
 from niello.ir import terms
@@ -50,6 +50,7 @@ def identity(monoid: Monoid, width: int = SCALAR) -> Reg:
 
 def accumulate(total: Local, monoid: Monoid, value: Reg, condition: Reg | None = None) -> None:
     """Without a branch, which would be mispredicted half the time."""
+    value = value.to(monoid.dtype)
     operand = value if condition is None else condition.select(value, identity(monoid))
     total.set(call(monoid.combine, total.get(), operand))
 
@@ -61,11 +62,13 @@ def reduce(scope: Scope, segment: Segment) -> Reg:
     if scope.width_of(segment) or (monoid.terminal is None and not monoid.takes_any):
         has_vectors = machine.current().has_vectors
         costly = [part for part in scalar_parts(scope, segment, segment.body) if has_vectors and _is_costly(part)]
+        spans: Iterable[tuple[Reg, Reg]] = sums.in_runs(monoid, begin, end, [total])
         if has_vectors and not scope.width_of(segment) and not costly:
-            begin = _reduce_in_lanes(scope, segment, begin, end, total)
-        for entry, inner in _entries(scope, segment, begin, end, costly):
-            prefetch_features(scope, segment, entry, segment.body)
-            accumulate(total, monoid, inner.value(segment.body), inner.value(segment.keep))
+            spans = [(_reduce_in_lanes(scope, segment, begin, end, total), end)]
+        for span in spans:
+            for entry, inner in _entries(scope, segment, *span, costly):
+                prefetch_features(scope, segment, entry, segment.body)
+                accumulate(total, monoid, inner.value(segment.body), inner.value(segment.keep))
         return total.get()
     position = Local(begin)
     with repeat() as again, when(position.get() < end):
@@ -160,7 +163,7 @@ def _reduce_in_lanes(scope: Scope, segment: Segment, begin: Reg, end: Reg, total
     Entries are loaded one by one, as hardware gathers are slower. The lanes then break the chain of dependent
     additions, and select without a branch.
     """
-    monoid, length = segment.monoid, end - begin
+    monoid, length = sums.widened(segment.monoid), end - begin
     rest = (length < 2 * _LANES).select(begin, end - length % _LANES)
     with when(begin < rest):
         totals = Local(identity(monoid, _LANES))
@@ -169,7 +172,7 @@ def _reduce_in_lanes(scope: Scope, segment: Segment, begin: Reg, end: Reg, total
             scopes = [scope.bind({segment.variable: first + lane}) for lane in range(_LANES)]
             values, keep = (registers.pack([x.value(term) for x in scopes]) for term in (segment.body, segment.keep))
             accumulate(totals, monoid, values, keep)
-        total.set(across_lanes(totals.get(), monoid))
+        total.set(across_lanes(totals.get(), monoid).to(segment.dtype))
     return rest
 
 

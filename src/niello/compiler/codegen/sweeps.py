@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from niello.compiler import sweep
-from niello.compiler.codegen import frame, masked_products, rows, segments
+from niello.compiler.codegen import frame, masked_products, rows, segments, sums
 from niello.compiler.codegen.control import Local, each, when
 from niello.compiler.codegen.emitter import Scope
 from niello.compiler.codegen.frame import Generated
@@ -45,6 +45,7 @@ class _Generator:
         self.index = index = sweep.new_index(lowering)
         self.row_stores = [] if self.listing or self.product else self._set_rows_aside()
         self.body = sweep.Body(lowering, index)
+        self.monoids = [sums.widened(monoid) for _, monoid in self.body.totals]
 
         is_serial = bool(self.listing or self.body.relists)
         is_irregular = any(isinstance(term, Segment | Bisect | Lookup) for term in terms.walk(*self.body.values))
@@ -82,7 +83,7 @@ class _Generator:
         scratch: dict[str, tuple[DType, Dim]] = {"totals": (INT64, len(self.body.totals)), "busy": (INT64, _BLOCK_ROWS)}
         scratch |= {store.buffer: (store.dtype, _BLOCK_ROWS) for store in self.row_stores}
         if self.product and isinstance(self.product.op, MaskedProduct):
-            scratch["marks"] = masked_products.mark_type(self.product, self.product.op), self.product.op.width
+            scratch |= masked_products.scratch(self.product, self.product.op)
         with frame.kernel(self.signature, scratch, SCALAR) as kernel:
             operands, common = Operands(kernel, self.lowering), Pointer.at(kernel.head[Scratch.COMMON])
             items = kernel.scope.index(self.items)
@@ -98,13 +99,13 @@ class _Generator:
         return Generated(kernel.module, str(self.config), self.items, 4 * self.work, kernel.scratch_bytes)
 
     def _item(self, operands: Operands, item: Reg, items: Reg) -> list[Reg]:
-        totals = [Local(segments.identity(monoid, self.width)) for _, monoid in self.body.totals]
+        totals = [Local(segments.identity(monoid, self.width)) for monoid in self.monoids]
         slabs = [SlabWriter(operands, node.inputs, number) for node, number in self.body.relists]
         for scope in self._indices(operands, item, items):
             for value in self.body.values:
                 scope.value(value)
             scope.run(self.body.stores)
-            for total, (_, monoid), addend in zip(totals, self.body.totals, self.body.addends):
+            for total, monoid, addend in zip(totals, self.monoids, self.body.addends):
                 segments.accumulate(total, monoid, scope.value(addend), scope.mask)
             for slab, (keep, value) in zip(slabs, self.body.kept):
                 position = scope.index(self.index)
@@ -112,7 +113,7 @@ class _Generator:
                     slab.append(position, scope.value(value))
         for slab in slabs:
             slab.close()
-        return [segments.across_lanes(total.get(), monoid) for total, (_, monoid) in zip(totals, self.body.totals)]
+        return [segments.across_lanes(total.get(), monoid) for total, monoid in zip(totals, self.monoids)]
 
     def _indices(self, operands: Operands, item: Reg, items: Reg) -> Iterator[Scope]:
         scope = operands.kernel.scope.bind()
@@ -161,17 +162,15 @@ class _Generator:
             yield scope.bind({self.index: busy[position]})
 
     def _partial(self, common: Pointer, item: Reg, number: int) -> Pointer:
-        return (common + (item * len(self.body.totals) + (Common.PARTIALS + number))).cast(
-            self.body.totals[number][1].dtype
-        )
+        return (common + (item * len(self.monoids) + (Common.PARTIALS + number))).cast(self.monoids[number].dtype)
 
     def _finish(self, kernel: frame.Frame, common: Pointer, items: Reg) -> None:
         buffers = {}
-        for number, (node, monoid) in enumerate(self.body.totals):
+        for number, ((node, _), monoid) in enumerate(zip(self.body.totals, self.monoids)):
             total = Local(segments.identity(monoid))
             for item in each(0, items):
                 segments.accumulate(total, monoid, self._partial(common, item, number).load())
-            buffers[f"total{number}"] = (kernel.scratch["totals"] + number).cast(monoid.dtype)
-            buffers[f"total{number}"].store(total.get())
+            buffers[f"total{number}"] = (kernel.scratch["totals"] + number).cast(node.dtype)
+            buffers[f"total{number}"].store(total.get().to(node.dtype))
             self.lowering.given[node] = Load(node.dtype, f"total{number}", 0)
         kernel.scope.bind({}, **buffers).run([self.lowering.store(number, [0]) for number in self.body.scalars])

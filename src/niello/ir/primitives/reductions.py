@@ -9,12 +9,17 @@ import numpy as np
 
 from niello.ir import dims, scalar, terms
 from niello.ir.dims import Shape, concrete
-from niello.ir.dtypes import Array
+from niello.ir.dtypes import FLOAT32, FLOAT64, Array, DType
 from niello.ir.node import Node, Primitive, Reader, Type
 from niello.ir.primitives.movement import Pad, read_padded
 from niello.ir.primitives.views import Windows
 from niello.ir.scalar import ScalarOp
 from niello.ir.terms import Term
+
+
+def _total_type(function: ScalarOp, x: Array) -> DType:
+    """NumPy adds one by one along every axis but the last, which drifts in float32."""
+    return FLOAT64 if function is scalar.ADD and x.dtype == FLOAT32 else x.dtype
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,10 @@ class Reduce(Primitive):
 
     def reference(self, x: Array) -> Array:
         ufunc: Any = self.function.reference
-        return np.asarray(ufunc.reduce(x, self.axes, x.dtype, keepdims=True, initial=self.function.start(x.dtype)))
+        start = self.function.start(x.dtype)
+        return np.asarray(
+            ufunc.reduce(x, self.axes, _total_type(self.function, x), keepdims=True, initial=start), x.dtype
+        )
 
     def element(self, node: Node, index: Shape, read: Reader) -> Term:
         (x,) = node.inputs
@@ -53,7 +61,7 @@ class Scan(Primitive):
 
     def reference(self, x: Array) -> Array:
         ufunc: Any = self.function.reference
-        return np.asarray(ufunc.accumulate(x, self.axis, x.dtype))
+        return np.asarray(ufunc.accumulate(x, self.axis, _total_type(self.function, x)), x.dtype)
 
 
 @dataclass(frozen=True)

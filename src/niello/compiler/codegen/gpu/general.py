@@ -11,6 +11,7 @@ from niello.compiler.codegen.control import Local, each, when
 from niello.compiler.codegen.emitter import Scope
 from niello.compiler.codegen.gpu import memory, rows
 from niello.compiler.codegen.gpu.frame import Kernel, Shaders
+from niello.compiler.codegen.sums import LONGEST_RUN
 from niello.compiler.hoisting import RUN
 from niello.compiler.lowering import Lowering
 from niello.compiler.solvers.gpu import RowConfig
@@ -79,15 +80,16 @@ def _scan(kernel: Kernel, root: Node, op: Scan) -> None:
 
     def scan_runs(is_final: bool, has_totals: bool) -> None:
         with kernel.over([outer, run, inner]) as shader:
-            scope, total = shader.scope, Local(registers.constant(identity, root.dtype))
-            first = scope.index(run) * RUN
+            # What came before stays apart, since each small element would be rounded as it met a large total.
+            total, earlier = (Local(registers.constant(identity, root.dtype)) for _ in range(2))
+            scope, first = shader.scope, shader.scope.index(run) * RUN
             if is_final and has_totals:
                 with when(first > 0):
-                    total.set(shader.buffer("totals")[scope.bind().index(total_place - inner.extent)])
+                    earlier.set(shader.buffer("totals")[scope.bind().index(total_place - inner.extent)])
             for at in scope.steps(step, registers.SCALAR, (first, (first + RUN).min(shader.size(length)))):
                 total.set(total.get().call(op.function, at.value(element)))
                 if is_final:
-                    shader.buffer("out0")[at.index(place)] = total.get()
+                    shader.buffer("out0")[at.index(place)] = earlier.get().call(op.function, total.get())
             if not is_final:
                 shader.buffer("totals")[scope.index(total_place)] = total.get()
 
@@ -95,11 +97,14 @@ def _scan(kernel: Kernel, root: Node, op: Scan) -> None:
         kernel.temporary("totals", root.dtype, outer.extent * run.extent * inner.extent)
         scan_runs(False, has_totals)
         with kernel.over([outer, inner]) as shader:
-            totals, total = shader.buffer("totals"), Local(registers.constant(identity, root.dtype))
-            for number in each(0, shader.size(run.extent)):
-                at = shader.scope.bind({run: number}).index(total_place)
-                total.set(total.get().call(op.function, totals[at]))
-                totals[at] = total.get()
+            totals, earlier = shader.buffer("totals"), Local(registers.constant(identity, root.dtype))
+            for first in each(0, count := shader.size(run.extent), LONGEST_RUN):
+                total = Local(registers.constant(identity, root.dtype))
+                for number in each(first, (first + LONGEST_RUN).min(count)):
+                    at = shader.scope.bind({run: number}).index(total_place)
+                    total.set(total.get().call(op.function, totals[at]))
+                    totals[at] = earlier.get().call(op.function, total.get())
+                earlier.set(earlier.get().call(op.function, total.get()))
     scan_runs(True, has_totals)
 
 
