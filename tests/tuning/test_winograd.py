@@ -46,6 +46,29 @@ def test_a_filter_that_is_an_input():
     assert_within(niello.load(proto).run(feeds)["y"], run_onnxruntime(proto, feeds)[0])
 
 
+def convolve(image, weights):
+    proto = model_of([node("Conv", "x w", pads=(1, 1, 1, 1))], {"x": image}, {"w": weights.astype(np.float32)})
+    model, feeds = niello.load(proto), {"x": image}
+    return model.run(feeds)["y"], run_onnxruntime(proto, feeds)[0], solvers_of(model)
+
+
+def test_counting_the_pixels_of_a_mask_is_exact(rng):
+    mask = np.broadcast_to(rng.random((32, 32)) < 0.1, (1, 32, 32, 32)).astype(np.float32)
+    actual, expected, solvers = convolve(mask, np.ones((32, 32, 3, 3)))
+    assert "winograd" in solvers
+    np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("seen_taps", [np.ones((3, 3)), np.eye(3), np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]])])
+def test_a_pixel_changes_only_the_outputs_that_see_it(rng, seen_taps):
+    weights, image = rng.uniform(0.5, 1, (32, 32, 3, 3)) * seen_taps, np.ones((1, 32, 32, 32), np.float32)
+    for place in [(3, 4, 4), (0, 11, 20), (31, 20, 11), (7, 27, 27)]:
+        image[0][place] = 1e9
+    actual, expected, solvers = convolve(image, weights)
+    assert ("winograd" in solvers) == seen_taps.all()
+    np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
+
 def test_what_is_not_finite_spreads_no_further_than_the_filter_reaches():
     proto, image = conv_model((1, 32, 16, 16), 32), floats(1, 32, 16, 16)
     image[0, 3, 1, 2], image[0, 5, 8, 8], image[0, 31, 15, 4] = np.nan, np.inf, -np.inf

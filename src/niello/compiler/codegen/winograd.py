@@ -2,7 +2,7 @@
 
 Once the inputs and the filter are transformed, each point of a patch is an independent matrix product over the
 channels. The filter is transformed here, a few channels at a time, and not when the model is built: that costs less
-than reading four times as many weights from memory would.
+than reading nearly twice as many weights from memory would.
 """
 
 from __future__ import annotations
@@ -10,9 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from niello.compiler import product, tiling, winograd
+from niello.compiler import product, tiling
 from niello.compiler.codegen import frame
 from niello.compiler.codegen.blocks import Block, RowBlocks
 from niello.compiler.codegen.control import clear, each, when
@@ -23,10 +21,10 @@ from niello.compiler.codegen.registers import SCALAR, Reg, constant
 from niello.compiler.codegen.tiles import Tile
 from niello.compiler.lowering import Lowering
 from niello.compiler.solvers.winograd import TILE_VECTORS, WinogradConfig
-from niello.compiler.winograd import TAPS
+from niello.compiler.winograd import PATCH, SIDE, TAPS
 from niello.ir import dims, terms
 from niello.ir.dims import Dim
-from niello.ir.dtypes import FLOAT32, Array
+from niello.ir.dtypes import FLOAT32
 from niello.ir.node import Node
 from niello.ir.primitives import Conv
 from niello.ir.primitives.movement import read_padded
@@ -41,13 +39,12 @@ _LINE = 16  # Elements in a cache line.
 def generate(signature: Signature, target: Target, perf_config: WinogradConfig | None = None) -> Generated:
     node = product.find_product(signature)
     assert node is not None
-    return _Generator(signature, node, perf_config or _heuristic(node, target), target).generate()
+    return _Generator(signature, node, perf_config or _heuristic(target), target).generate()
 
 
-def _heuristic(node: Node, target: Target) -> WinogradConfig:
-    patch = min(winograd.POINTS, key=lambda patch: winograd.relative_time(node, patch))
+def _heuristic(target: Target) -> WinogradConfig:
     tile_rows = tiling.usual_tile_rows(target, TILE_VECTORS)
-    return WinogradConfig(patch, tile_rows, block_tiles=math.ceil(54 / tile_rows), block_depth=64)
+    return WinogradConfig(tile_rows, block_tiles=math.ceil(54 / tile_rows), block_depth=64)
 
 
 class _Generator:
@@ -55,12 +52,11 @@ class _Generator:
         assert isinstance(node.op, Conv)
         image, filter_ = node.inputs
         self.signature, self.config, self.lanes = signature, config, target.lanes(4)
-        self.side, self.width = config.patch + TAPS - 1, TILE_VECTORS * self.lanes
-        self.transforms = winograd.transforms(config.patch)
+        self.width = TILE_VECTORS * self.lanes
         self.channels, self.outputs = dims.concrete((image.shape[-1], node.shape[-1]))
         self.depth = min(config.block_depth, self.channels)
         images, height, width = node.shape[:3]
-        self.grid = dims.ceil_div(height, config.patch), dims.ceil_div(width, config.patch)
+        self.grid = dims.ceil_div(height, PATCH), dims.ceil_div(width, PATCH)
         patches, block_rows = images * dims.product(self.grid), config.block_tiles * config.tile_rows
         self.blocks = RowBlocks(patches, Tile(FLOAT32, config.tile_rows, self.width, 4), block_rows)
         # Each buffer has a plane for each point. The odd line keeps the planes out of each other's cache sets.
@@ -73,11 +69,11 @@ class _Generator:
         self.image, self.y, self.x, self.channel, self.vector, self.lane = map(lowering.fresh.one, extents)
         column = self.vector * self.lanes + self.lane
         # The last patches may hang over the edge, so there are bounds to check there even with no padding.
-        self.wide_x = lowering.fresh.one(width + self.side)
+        self.wide_x = lowering.fresh.one(width + SIDE)
         before, after, zero = (0, *node.op.before, 0), (0, 1, 1, 0), terms.literal(0, FLOAT32)
         self.pixels = [
             read_padded(lowering, image, (self.image, self.y + k, self.wide_x, self.channel), before, after, zero)
-            for k in range(self.side)
+            for k in range(SIDE)
         ]
         self.tap = lowering.fresh.one(TAPS**2)
         self.weight = lowering(filter_, (0, self.tap * self.channels + self.channel, column))
@@ -87,7 +83,7 @@ class _Generator:
         self.epilogue = lowering.store(0, product.index_in_output(signature, node, index))
 
     def generate(self) -> Generated:
-        points, panels = self.side**2, math.ceil(self.outputs / self.width)
+        points, panels = SIDE**2, math.ceil(self.outputs / self.width)
         lengths: dict[str, Dim] = {name: points * plane for name, plane in self.planes.items()}
         lengths["inputs"] *= math.ceil(self.channels / self.depth)
         lengths |= {"zeros": self.config.tile_rows * self.width, "patch": points * self.width}
@@ -111,32 +107,32 @@ class _Generator:
         """The image that a patch is in, and its first row and column there."""
         down, across = map(scope.index, self.grid)
         strip = patch // across
-        return strip // down, strip % down * self.config.patch, patch % across * self.config.patch
+        return strip // down, strip % down * PATCH, patch % across * PATCH
 
     def _transform_inputs(self, kernel: Frame, scope: Scope, block: Block) -> None:
         """Into [channels // depth, point, patch, depth]: down each column first, and then along each row in place."""
-        side, matrix, plane = self.side, self.transforms.of_inputs, scope.index(self.planes["inputs"])
+        plane = scope.index(self.planes["inputs"])
         for patch in each(block.begin, block.end):
             image, top, left = self._corner(scope.bind(), patch)
             for done in each(0, self.channels, self.depth):
                 start = kernel.scratch["inputs"] + (
-                    done // self.depth * side**2 * plane + (patch - block.begin) * self.depth
+                    done // self.depth * SIDE**2 * plane + (patch - block.begin) * self.depth
                 )
                 steps = (self.channels - done).min(self.depth)
-                for across in each(0, side):
+                for across in each(0, SIDE):
                     column = scope.bind({self.image: image, self.y: top, self.wide_x: left + across})
                     for step in each(0, steps, self.lanes):
                         inner = column.vector(self.channel, done + step, self.lanes, is_whole=True)
                         pixels = [inner.value(pixel).spread(self.lanes) for pixel in self.pixels]
-                        _store(start + (across * plane + step), side * plane, _combine(matrix, pixels))
-                for down in each(0, side):
+                        _store(start + (across * plane + step), SIDE * plane, _of_inputs(pixels))
+                for down in each(0, SIDE):
                     for step in each(0, steps, self.lanes):
-                        row = start + (down * side * plane + step)
-                        _store(row, plane, _combine(matrix, self._load(row, plane)))
+                        row = start + (down * SIDE * plane + step)
+                        _store(row, plane, _of_inputs(self._load(row, plane)))
 
     def _transform_filter(self, kernel: Frame, scope: Scope, first_vector: Reg, done: Reg) -> None:
         """Into [point, depth, width]. A ragged panel repeats its last vector, so that nothing stale is multiplied."""
-        matrix, plane = self.transforms.of_filter, scope.index(self.planes["filter"])
+        plane = scope.index(self.planes["filter"])
         for step in each(0, (self.channels - done).min(self.depth)):
             for number in each(0, TILE_VECTORS):
                 vector = (first_vector + number).min(self.outputs // self.lanes - 1)
@@ -145,14 +141,14 @@ class _Generator:
                     inner.bind({self.tap: constant(k)}).value(self.weight).spread(self.lanes) for k in range(TAPS**2)
                 ]
                 start = kernel.scratch["filter"] + (step * self.width + number * self.lanes)
-                for down, row in enumerate(zip(*(_combine(matrix, taps[across::TAPS]) for across in range(TAPS)))):
-                    _store(start + down * self.side * plane, plane, _combine(matrix, row))
+                for down, row in enumerate(zip(*(_of_filter(taps[across::TAPS]) for across in range(TAPS)))):
+                    _store(start + down * SIDE * plane, plane, _of_filter(row))
 
     def _multiply(self, kernel: Frame, scope: Scope, block: Block, first_vector: Reg, done: Reg) -> None:
         inputs, filter_, products = (scope.index(self.planes[name]) for name in ("inputs", "filter", "products"))
         steps, scratch = (self.channels - done).min(self.depth), kernel.scratch
-        for point in each(0, self.side**2):
-            left = scratch["inputs"] + (done // self.depth * self.side**2 + point) * inputs
+        for point in each(0, SIDE**2):
+            left = scratch["inputs"] + (done // self.depth * SIDE**2 + point) * inputs
             right = scratch["filter"] + point * filter_
             for number, top, bottom in block.tiles():
                 sums = scratch["products"] + (point * products + (top - block.begin) * self.width)
@@ -168,7 +164,7 @@ class _Generator:
         if not isinstance(self.weight, Load) or (pace := dims.stride(self.weight.offset, self.channel)) is None:
             return idle, constant(0)
         lines, is_last = math.ceil(self.width / _LINE), done + self.depth >= self.channels
-        run = turn * (TAPS**2 * lines) // (self.side**2 * 2)
+        run = turn * (TAPS**2 * lines) // (SIDE**2 * 2)
         positions = {
             self.tap: (run // lines).min(TAPS**2 - 1),
             self.channel: is_last.select(0, done + self.depth),
@@ -179,27 +175,27 @@ class _Generator:
         return inner.pointer(self.weight), inner.index(pace)
 
     def _transform_products(self, kernel: Frame, scope: Scope, block: Block, first_vector: Reg) -> None:
-        side, matrix, plane = self.side, self.transforms.of_products, scope.index(self.planes["products"])
+        plane = scope.index(self.planes["products"])
         vectors = (self.outputs // self.lanes - first_vector).min(TILE_VECTORS)
         height, width, patch_buffer = scope.index(self.y.extent), scope.index(self.x.extent), kernel.scratch["patch"]
         for patch in each(block.begin, block.end):
             image, top, left = self._corner(scope.bind(), patch)
             start = kernel.scratch["products"] + (patch - block.begin) * self.width
-            for across in each(0, side):
+            for across in each(0, SIDE):
                 for lane in each(0, self.width, self.lanes):
-                    column = self._load(start + (across * plane + lane), side * plane)
-                    _store(patch_buffer + (across * self.width + lane), side * self.width, _combine(matrix, column))
-            for down in each(0, (height - top).min(self.config.patch)):
+                    column = self._load(start + (across * plane + lane), SIDE * plane)
+                    _store(patch_buffer + (across * self.width + lane), SIDE * self.width, _of_products(column))
+            for down in each(0, (height - top).min(PATCH)):
                 for number in each(0, vectors):
-                    row = patch_buffer + (down * side * self.width + number * self.lanes)
-                    _store(row, self.width, _combine(matrix, self._load(row, self.width)))
+                    row = patch_buffer + (down * SIDE * self.width + number * self.lanes)
+                    _store(row, self.width, _of_products(self._load(row, self.width)))
                     inner = scope.bind({self.image: image, self.y: top + down})
-                    for across in each(0, (width - left).min(self.config.patch)):
+                    for across in each(0, (width - left).min(PATCH)):
                         pixel = self._lanes(inner.bind({self.x: left + across}), first_vector + number)
                         self._finish(pixel, row + across * self.width)
 
     def _finish(self, scope: Scope, sums: Pointer) -> None:
-        """The transforms spread an infinity or a NaN over a patch, so whatever they reach is computed directly."""
+        """The transforms turn an infinity into NaN, so whatever is not finite is computed again directly."""
         with when((~(abs(sums.load(self.lanes)) < math.inf)).any()):
             sums.store(scope.bind().value(self.direct).spread(self.lanes))
         scope.bind(sums=sums).run([self.epilogue])
@@ -208,7 +204,7 @@ class _Generator:
         return scope.bind({self.vector: vector}).vector(self.lane, constant(0), self.lanes, is_whole=True)
 
     def _load(self, start: Pointer, stride: Reg | int) -> list[Reg]:
-        return [(start + k * stride).load(self.lanes) for k in range(self.side)]
+        return [(start + k * stride).load(self.lanes) for k in range(SIDE)]
 
 
 def _store(start: Pointer, stride: Reg | int, vectors: Sequence[Reg]) -> None:
@@ -216,22 +212,18 @@ def _store(start: Pointer, stride: Reg | int, vectors: Sequence[Reg]) -> None:
         (start + k * stride).store(vector)
 
 
-def _combine(matrix: Array, vectors: Sequence[Reg]) -> list[Reg]:
-    """`matrix @ vectors`. The points come as pairs ±p, whose rows, or whose columns, share their even and odd parts."""
-    if len(matrix) < len(vectors):
-        pairs = list(zip(vectors[1:-1:2], vectors[2:-1:2]))
-        parts = [[vectors[0], *(a - b if is_odd else a + b for a, b in pairs), vectors[-1]] for is_odd in (False, True)]
-        return [_dot(np.append(row[0], row[1::2]), parts[k % 2]) for k, row in enumerate(matrix)]
-    results = [_dot(matrix[0], vectors)]
-    for row in matrix[1:-1:2]:
-        even, odd = (_dot(row[k::2], vectors[k::2]) for k in (0, 1))
-        results += [even + odd, even - odd]
-    return [*results, _dot(matrix[-1], vectors)]
+def _of_inputs(pixels: Sequence[Reg]) -> list[Reg]:
+    a, b, c, d = pixels
+    return [a - c, b + c, c - b, d - b]
 
 
-def _dot(weights: Array, vectors: Sequence[Reg]) -> Reg:
-    (weight, total), *rest = sorted(((float(w), x) for w, x in zip(weights, vectors) if w), key=lambda x: x[0] != 1)
-    total = total if weight == 1 else total * weight
-    for weight, vector in rest:
-        total = vector.fma(weight, total)
-    return total
+def _of_filter(taps: Sequence[Reg]) -> list[Reg]:
+    a, b, c = taps
+    ends = a + c
+    return [a, ends + b, ends - b, c]
+
+
+def _of_products(products: Sequence[Reg]) -> list[Reg]:
+    """The halves belong to the filter's transform, but this one is done least often."""
+    a, b, c, d = products
+    return [(b + c).fma(0.5, a), (b - c).fma(0.5, d)]

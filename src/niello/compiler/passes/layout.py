@@ -20,6 +20,7 @@ from niello.ir.primitives import (
     Constant,
     Contract,
     Conv,
+    DirectConv,
     Elementwise,
     Pad,
     Reduce,
@@ -71,6 +72,17 @@ def _follows(operand: Node, transpose: Transpose) -> bool:
 
 
 def packing_rules(target: Target, allows_bfloat16: bool = False) -> list[Rule]:
+    def rule_out_winograd(node: Node) -> Node | None:
+        """A solver does not see the filter's values. Those that arrive as data may be anything."""
+        if not winograd.pays(node, target):
+            return None
+        match node.inputs[1].op:
+            case Unpack():
+                return None
+            case Constant(array) if not winograd.has_blind_taps(array):
+                return None
+        return derive(node, DirectConv(**vars(node.op)), *node.inputs)
+
     def pack_as_bfloat16(node: Node) -> Node | None:
         """Not for a small matrix, or where Winograd's method gains as much without rounding."""
         match node:
@@ -116,4 +128,5 @@ def packing_rules(target: Target, allows_bfloat16: bool = False) -> list[Rule]:
         return None
 
     rounding = [pack_as_bfloat16] if allows_bfloat16 and tiling.multiplies_bfloat16(target) else []
-    return [pad_thin_image, integers.narrowing_rule(target), *rounding, pack_constant_matrix, put_groups_last_in_filter]
+    narrowing = [integers.narrowing_rule(target), *rounding]
+    return [pad_thin_image, rule_out_winograd, *narrowing, pack_constant_matrix, put_groups_last_in_filter]

@@ -17,7 +17,6 @@ TILE_VECTORS = 2  # Wider tiles would push the transformed filter out of the cac
 
 @dataclass(frozen=True)
 class WinogradConfig(PerformanceConfig):
-    patch: int  # The side of the squares that the output is computed in.
     tile_rows: int
     block_tiles: int  # At most this many tiles of patches share one transformation of the filter.
     block_depth: int  # How many channels of the filter are transformed at a time.
@@ -37,8 +36,8 @@ class WinogradSolver(Solver):
     def accepts(self, signature: Signature, target: Target, config: WinogradConfig) -> bool:
         fits = 1 <= config.tile_rows <= tiling.most_tile_rows(target, TILE_VECTORS) and 1 <= config.block_tiles <= 64
         is_whole = 0 < config.block_depth <= 1024 and config.block_depth % target.lanes(4) == 0
-        return config.patch in winograd.POINTS and fits and is_whole
+        return fits and is_whole
 
     def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
-        choices = winograd.POINTS, tiling.tile_heights(target, TILE_VECTORS), (2, 4, 7, 10, 16), (32, 64, 128)
+        choices = tiling.tile_heights(target, TILE_VECTORS), (4, 7, 10, 16, 24, 36), (32, 64, 128)
         return itertools.starmap(WinogradConfig, itertools.product(*choices))

@@ -15,7 +15,7 @@ from niello.ir.primitives.patterns import (
     UnionCounts,
     UnionEntries,
 )
-from niello.ir.primitives.reductions import Contract, Conv, Reduce, Scan
+from niello.ir.primitives.reductions import Contract, Conv, DirectConv, Reduce, Scan
 from niello.ir.primitives.regions import Region, Result, Switch, While
 from niello.ir.primitives.semirings import MaskedProduct, Push, RowReduce
 from niello.ir.primitives.sorting import Sort
@@ -36,6 +36,7 @@ __all__ = [
     "Conv",
     "Copy",
     "CountingOrder",
+    "DirectConv",
     "Elementwise",
     "EntryRows",
     "Gather",

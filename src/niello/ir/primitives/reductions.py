@@ -139,3 +139,8 @@ class Conv(Primitive):
         value = self.patch(node, tuple(pixel), group, reduced[:-1], reduced[-1], read)
         weight = read(node.inputs[1], (group, dims.flatten(reduced, extents), output))
         return terms.fold(scalar.ADD, reduced, value * weight)
+
+
+@dataclass(frozen=True)
+class DirectConv(Conv):
+    """One that must multiply each tap with its own pixel, so that a tap of 0 leaves no trace of that pixel."""
