@@ -3,12 +3,21 @@
 import importlib
 import typing
 
-from niello.errors import CompileError, DeviceError, FormatError, NielloError, ShapeError, UnsupportedError
+from niello.errors import (
+    CompileError,
+    ConvergenceError,
+    DeviceError,
+    FormatError,
+    NielloError,
+    ShapeError,
+    UnsupportedError,
+)
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CompileError",
+    "ConvergenceError",
     "DeviceError",
     "FormatError",
     "Model",

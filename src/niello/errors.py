@@ -58,6 +58,10 @@ class VerificationError(NielloError, AssertionError):
     """A function's results differ from those that it is checked against, or one of its own assertions failed."""
 
 
+class ConvergenceError(NielloError, RuntimeError):
+    """An iteration ran out of rounds before it reached its tolerance."""
+
+
 class DeviceError(NielloError, RuntimeError):
     """A device is absent or cannot run the work."""
 
