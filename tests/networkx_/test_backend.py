@@ -4,6 +4,7 @@ import random
 from fractions import Fraction
 
 import networkx as nx
+import numpy as np
 import pytest
 from processes import run_script
 
@@ -139,6 +140,55 @@ def test_a_change_shows_in_the_graph_and_in_its_views():
     assert [nx.triangles(each, 0, backend="niello") for each in graphs] == [0, 0]
     G.add_edge(0, 2)
     assert [nx.triangles(each, 0, backend="niello") for each in graphs] == [1, 1]
+
+
+def edge_data(G, u, v):
+    return G[u][v][0] if G.is_multigraph() else G[u][v]
+
+
+def add_edges_until_one_fails(G):
+    with pytest.raises(nx.NetworkXError):
+        G.add_edges_from([(2, 3, {"weight": 4}), (0,)])
+
+
+def move_an_edge_through_the_dicts(G):
+    rows = dict(G.adjacency())
+    rows[0][3] = data = rows[0].pop(1)
+    others = G._pred if G.is_directed() else rows
+    del others[1][0]
+    others[3][0] = data
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda G: edge_data(G, 0, 1).update(weight=50),
+        lambda G: edge_data(G, 0, 1).update(weight=1.0),
+        lambda G: edge_data(G, 0, 2).clear(),
+        add_edges_until_one_fails,
+        move_an_edge_through_the_dicts,
+    ],
+)
+def test_a_change_that_networkx_does_not_notice_shows(kind, change):
+    G = kind()
+    G.add_weighted_edges_from([(0, 1, 1), (1, 2, 1), (0, 2, 9), (3, 3, 1)])
+    calls = {
+        "single_source_dijkstra_path_length": {"source": 0},
+        "shortest_path_length": {"target": 2, "weight": "weight"},
+        "pagerank": {},
+        "clustering": {"weight": "weight"},
+        "descendants": {"source": 0},
+    }
+    for prepare in (len, change):
+        prepare(G)
+        for name, arguments in calls.items():
+            assert_same(outcome(name, G, **arguments, backend="niello"), outcome(name, G, **arguments), False)
+
+
+def test_parallel_edges_of_a_narrow_type_add_up():
+    narrow, wide = (nx.MultiDiGraph([(0, v, {"weight": kind(100)}) for v in (1, 1, 2)]) for kind in (np.int8, int))
+    assert nx.pagerank(narrow, backend="niello") == pytest.approx(nx.pagerank(wide))
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda G: pickle.loads(pickle.dumps(G))], ids=["copy", "pickle"])

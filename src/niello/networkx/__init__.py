@@ -8,19 +8,16 @@ from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-import networkx as nx
-
 from niello.networkx import centrality, components, hops, triangles, weighted
-from niello.networkx.graph import Graph
+from niello.networkx.graph import Conversion
 
 __all__: list[str] = []
 
 
 def _dispatched(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
-    def call(G: Graph, *args: Any, **kwargs: Any) -> Any:
-        # A view, which is frozen, changes with the graph under it, and yet NetworkX keeps its conversion.
-        return function(Graph(G.original) if nx.is_frozen(G.original) else G, *args, **kwargs)
+    def call(G: Conversion, *args: Any, **kwargs: Any) -> Any:
+        return function(G.read(), *args, **kwargs)
 
     return call
 
@@ -45,12 +42,12 @@ def _can_run(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool 
     return True
 
 
-def _convert_from_nx(graph: Any, *_: Any, **__: Any) -> Graph:
-    return Graph(graph)
+def _convert_from_nx(graph: Any, *_: Any, **__: Any) -> Conversion:
+    return Conversion(graph)
 
 
 def _convert_to_nx(result: Any, *, name: str | None = None) -> Any:
-    return result.original if isinstance(result, Graph) else result
+    return result.original if isinstance(result, Conversion) else result
 
 
 # NetworkX takes any attribute that is named like one of its functions for that function, so this is not the module.

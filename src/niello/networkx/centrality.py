@@ -12,7 +12,7 @@ import numpy as np
 from niello import algorithms
 from niello.graphblas import Matrix, Vector, binary, monoid, semiring, unary
 from niello.ir.dtypes import Array
-from niello.networkx.graph import Graph, Node, remembered
+from niello.networkx.graph import Graph, Node, Weights, remembered
 
 __all__ = ["betweenness_centrality", "pagerank"]
 
@@ -32,8 +32,9 @@ def pagerank(
     """Unlike `algorithms.pagerank`, it takes weights and preferences, and fails if it does not converge."""
     if not (n := len(G)):
         return {}
-    A, per_weight, is_sink = _transitions(G, weight)
-    if personalization is not None and not sum(personalization.get(node, 0) for node in G.original):
+    is_plain = weight is None and not G.is_multigraph()
+    A, per_weight, is_sink = _transitions(G if is_plain else G.weights(weight))
+    if personalization is not None and not sum(personalization.get(node, 0) for node in G.nodes()):
         raise ZeroDivisionError("the personalization adds up to zero")
     preferred = _distribution(G, personalization)
     restart = Vector.from_dense((1 - alpha) * preferred)
@@ -78,14 +79,13 @@ def betweenness_centrality(
 
 
 @remembered
-def _transitions(G: Graph, weight: Hashable) -> tuple[Matrix, Array, Vector]:
+def _transitions(edges: Graph | Weights) -> tuple[Matrix, Array, Vector]:
     """The weights, the reciprocal of each node's sum of them or else 0, and 1 for each node where it is 0."""
-    is_plain = weight is None and not G.is_multigraph()
-    A = G.pattern() if is_plain else G.matrix(G.weights(weight, sum).astype(np.float64))
+    A = edges.pattern() if isinstance(edges, Graph) else edges.graph.matrix(edges.array(sum).astype(np.float64))
     sums = A.reduce_rowwise(monoid.plus[float]).new().to_dense(0)
     return A, np.divide(1, sums, out=np.zeros_like(sums), where=sums != 0), Vector.from_dense((sums == 0) * 1.0)
 
 
 def _distribution(G: Graph, shares: Shares) -> Array:
-    values = np.ones(len(G)) if shares is None else np.array([shares.get(node, 0) for node in G.original], np.float64)
+    values = np.ones(len(G)) if shares is None else np.array([shares.get(node, 0) for node in G.nodes()], np.float64)
     return values / values.sum()

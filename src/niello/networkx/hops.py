@@ -49,7 +49,7 @@ def single_target_shortest_path_length(G: Graph, target: Node, cutoff: float | N
 
 
 def all_pairs_shortest_path_length(G: Graph, cutoff: float | None = None) -> Iterator[tuple[Node, dict[Node, int]]]:
-    return ((node, single_source_shortest_path_length(G, node, cutoff)) for node in G.original)
+    return ((node, single_source_shortest_path_length(G, node, cutoff)) for node in G.nodes())
 
 
 def descendants_at_distance(G: Graph, source: Node, distance: int) -> set[Node]:

@@ -11,7 +11,7 @@ import numpy as np
 from niello.errors import UnsupportedError
 from niello.graphblas import Matrix, binary, monoid, select, semiring
 from niello.ir.dtypes import Array
-from niello.networkx.graph import Graph, Node, remembered
+from niello.networkx.graph import Graph, Node, Weights, remembered
 
 __all__ = ["average_clustering", "clustering", "transitivity", "triangles"]
 
@@ -62,7 +62,7 @@ def _rows(G: Graph, chosen: list[Node]) -> Array:
 
 def _closed_walks(G: Graph, chosen: list[Node], weight: Hashable) -> Array:
     """For each chosen node, its entry of the diagonal of S cubed."""
-    S, rows = _symmetric(G, weight), _rows(G, chosen)
+    S, rows = _symmetric(G if weight is None else G.weights(weight)), _rows(G, chosen)
     first = S if np.array_equal(rows, np.arange(len(G))) else S[rows, :].new()
     second = first.mxm(S.T, semiring.plus_times[float]).new(mask=first.S)
     return _row_sums(second.ewise_mult(first, binary.times).new())
@@ -71,15 +71,16 @@ def _closed_walks(G: Graph, chosen: list[Node], weight: Hashable) -> Array:
 @remembered
 def _possible_walks(G: Graph) -> Array:
     """What `_closed_walks` would be without weights if all of a node's neighbours were joined."""
-    S = _symmetric(G, None)
+    S = _symmetric(G)
     pairs = _row_sums(S) ** 2 - _row_sums(S.ewise_mult(S, binary.times).new())
     return 2 * pairs if G.is_directed() else pairs
 
 
 @remembered
-def _symmetric(G: Graph, weight: Hashable) -> Matrix:
+def _symmetric(edges: Graph | Weights) -> Matrix:
     """The edges of both directions added, each as the cube root of its share of the largest weight."""
-    weights = np.ones(len(G.structure()[1])) if weight is None else G.weights(weight, sum)
+    G = edges if isinstance(edges, Graph) else edges.graph
+    weights = np.ones(len(G.structure()[1])) if isinstance(edges, Graph) else edges.array(sum)
     largest = weights.max() if len(weights) else 1
     if not largest:
         raise UnsupportedError("the largest weight must not be zero")

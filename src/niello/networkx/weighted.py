@@ -12,7 +12,7 @@ from niello import algorithms
 from niello.errors import ArgumentError, UnsupportedError
 from niello.graphblas import Matrix
 from niello.networkx import hops
-from niello.networkx.graph import Graph, Node, remembered
+from niello.networkx.graph import Graph, Node, Weights, remembered
 
 __all__ = [
     "all_pairs_bellman_ford_path_length",
@@ -32,25 +32,25 @@ def single_source_dijkstra_path_length(
 ) -> Lengths:
     if source not in G:
         raise nx.NodeNotFound(f"Node {source} not found in graph")
-    return _lengths(G, _matrix(G, weight, False), source, cutoff)
+    return _lengths(G, _matrix(G.weights(weight), False), source, cutoff)
 
 
 def single_source_bellman_ford_path_length(G: Graph, source: Node, weight: Hashable = "weight") -> Lengths:
     if source not in G:
         raise nx.NodeNotFound(f"Source {source} not in G")
-    return _lengths(G, _matrix(G, weight, True), source)
+    return _lengths(G, _matrix(G.weights(weight), True), source)
 
 
 def all_pairs_dijkstra_path_length(
     G: Graph, cutoff: float | None = None, weight: Hashable = "weight"
 ) -> Iterator[tuple[Node, Lengths]]:
-    A = _matrix(G, weight, False)  # Now, while declining still lets NetworkX take over.
-    return ((node, _lengths(G, A, node, cutoff)) for node in G.original)
+    A = _matrix(G.weights(weight), False)  # Now, while declining still lets NetworkX take over.
+    return ((node, _lengths(G, A, node, cutoff)) for node in G.nodes())
 
 
 def all_pairs_bellman_ford_path_length(G: Graph, weight: Hashable = "weight") -> Iterator[tuple[Node, Lengths]]:
-    A = _matrix(G, weight, True)
-    return ((node, _lengths(G, A, node)) for node in G.original)
+    A = _matrix(G.weights(weight), True)
+    return ((node, _lengths(G, A, node)) for node in G.nodes())
 
 
 def dijkstra_path_length(G: Graph, source: Node, target: Node, weight: Hashable = "weight") -> float:
@@ -101,8 +101,8 @@ _METHODS: dict[str, Any] = {
 
 
 @remembered
-def _matrix(G: Graph, weight: Hashable, allows_negative: bool) -> Matrix:
-    weights = G.weights(weight, min)
+def _matrix(edges: Weights, allows_negative: bool) -> Matrix:
+    G, weights = edges.graph, edges.array(min)
     lowest, highest = weights.min(initial=0).item(), weights.max(initial=0).item()
     if lowest < 0 and not allows_negative:
         raise UnsupportedError("what Dijkstra's method makes of negative weights depends on its order")
