@@ -6,19 +6,24 @@ import math
 from collections.abc import Iterable
 
 from niello.algorithms.arguments import Graph, adjacency, rounds, vertex
-from niello.errors import ArgumentError, UnsupportedError
+from niello.errors import ArgumentError, ConvergenceError, UnsupportedError
 from niello.graphblas import Matrix, Vector, binary, dtypes, monoid, semiring, unary
 
+_FIXED_ROUNDS, _MOST_ROUNDS = 100, 100_000
+_ERROR_PER_TOLERANCE = 10  # A change under `tol` says as much by itself, up to a damping of 0.9.
 
-def pagerank(graph: Graph, damping: float = 0.85, tol: float = 1e-6, max_iter: int = 100) -> Vector:
+
+def pagerank(graph: Graph, damping: float = 0.85, tol: float = 1e-6, max_iter: int | None = None) -> Vector:
     """Ranks that add up to 1. Weights are ignored, and the rank of a vertex with no way out is spread over all.
 
-    It stops when a round changes the ranks by less than `tol` in total, or after `max_iter` rounds.
+    It stops when a round changes the ranks by less than `tol` in total, and they are within ten times that of their
+    limit. If `max_iter` rounds do not get there, that is an error. With `tol=0` it just runs that many, by default 100.
     The ranks are float32 if the matrix is, and float64 otherwise.
     """
     A = adjacency(graph)
     if not (0 <= damping <= 1 and tol >= 0):
         raise ArgumentError(f"damping must be from 0 to 1 and tol at least 0, but they are {damping} and {tol}")
+    steps = rounds((_MOST_ROUNDS if tol else _FIXED_ROUNDS) if max_iter is None else max_iter)
     n, dtype = A.nrows, dtypes.FP32 if A.dtype == dtypes.FP32 else dtypes.FP64
     rank = Vector.from_scalar(1 / max(n, 1), n, dtype)
     if not n:
@@ -31,7 +36,10 @@ def pagerank(graph: Graph, damping: float = 0.85, tol: float = 1e-6, max_iter: i
     per_vertex(degree.S) << 0
 
     sent, spread = (rank * per_edge).new(), rank.inner(per_vertex).new()
-    for _ in rounds(max_iter):
+    # Each change is at most `damping` times the one before, which bounds the sum of all those still to come.
+    to_come = damping / (1 - damping) if damping < 1 else 1
+    small_enough, last_change = tol / max(1, to_come / _ERROR_PER_TOLERANCE), 2.0
+    for _ in steps:
         previous, rank = rank, Vector(dtype, n)
         rank << (spread + (1 - damping) / n).new(dtype)
         rank(binary.plus) << sent.vxm(A, semiring.plus_first[dtype])
@@ -39,8 +47,15 @@ def pagerank(graph: Graph, damping: float = 0.85, tol: float = 1e-6, max_iter: i
         sent, spread = (rank * per_edge).new(), rank.inner(per_vertex).new()
         change = rank.ewise_mult(previous, binary.minus).new().apply(unary.abs).new().reduce(monoid.plus).new()
         del previous
-        if change.value < tol:
-            break
+        # A change that shrinks less than it must is rounding, which no further round would end.
+        last_change = min(change.value, damping * last_change)
+        if last_change < small_enough:
+            return rank
+    if tol:
+        raise ConvergenceError(
+            f"pagerank with the damping {damping} did not converge in {len(steps)} rounds; "
+            "lower the damping, allow more with max_iter, or pass tol=0 to run a fixed number (--rounds)"
+        )
     return rank
 
 

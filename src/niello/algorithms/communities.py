@@ -51,6 +51,7 @@ def label_propagation(graph: Graph, max_iter: int = 10) -> Vector:
     """Each round, all vertices at once take the commonest label among their neighbours, or the lowest of several.
 
     A vertex starts with its own number. A neighbour in both directions counts twice, and self-loops do not count.
+    The result is defined as that of `max_iter` rounds, since the labels need not settle: a lone pair swaps for ever.
     """
     A = adjacency(graph)
     n = A.nrows

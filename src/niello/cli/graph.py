@@ -24,8 +24,9 @@ if TYPE_CHECKING:
     from niello.formats.graph import Graph
 
 _SHOWN = 10
-# Tighter than the library's defaults: a file of ranks should not depend on where the rounds happened to stop.
-_PAGERANK_TOLERANCE, _PAGERANK_ROUNDS, _LABEL_ROUNDS = 1e-10, 1000, 10
+# Tighter than the library's default: a file of ranks should not depend on where the rounds happened to stop.
+_PAGERANK_TOLERANCE = 1e-10
+_LABEL_ROUNDS = 10
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?!\d+(\.\d+)?\Z)")
 
 
@@ -123,7 +124,7 @@ def _run(algorithm: Algorithm, matrix: Any, sources: list[int], damping: float, 
         case "sssp":
             return algorithms.sssp(matrix, sources[0])
         case "pagerank" if rounds is None:
-            return algorithms.pagerank(matrix, damping, _PAGERANK_TOLERANCE, _PAGERANK_ROUNDS)
+            return algorithms.pagerank(matrix, damping, _PAGERANK_TOLERANCE)
         case "pagerank" if rounds is not None:
             return algorithms.pagerank(matrix, damping, 0, rounds)
         case "triangles":
