@@ -42,6 +42,10 @@ class WriteError(NielloError, OSError):
     """A file cannot be written."""
 
 
+class MissingFolderError(WriteError, FileNotFoundError):
+    """The folder of a file that is to be written does not exist."""
+
+
 class CompileError(NielloError, RuntimeError):
     """A kernel could not be generated."""
 

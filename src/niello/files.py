@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from niello.errors import ArgumentError, WriteError
+from niello.errors import ArgumentError, MissingFolderError, WriteError
 
 DRAFT_PREFIX = ".niello-draft-"
 
@@ -28,7 +28,8 @@ def saving(path: AnyPath, inputs: Collection[AnyPath] = (), is_durable: bool = F
         with replacing(expanded(path), is_private, is_durable) as file:
             yield file
     except OSError as error:
-        raise WriteError(f"cannot write {os.fsdecode(path)}: {error.strerror or error}") from error
+        kind = MissingFolderError if isinstance(error, FileNotFoundError) else WriteError
+        raise kind(f"cannot write {os.fsdecode(path)}: {error.strerror or error}") from error
 
 
 def check_output(path: AnyPath, inputs: Collection[AnyPath]) -> None:

@@ -4,6 +4,7 @@ import networkx
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.sparse.csgraph
 
 import niello
 from niello import algorithms
@@ -39,6 +40,37 @@ def test_pagerank(graphs):
     matrix, graph = graphs
     expected = networkx.pagerank(graph, alpha=0.7, weight=None, tol=1e-14, max_iter=500)
     assert entries(algorithms.pagerank(matrix, damping=0.7, tol=1e-12)) == pytest.approx(expected, rel=1e-9)
+
+
+def lasso(length, dtype=float):
+    """A path that runs into a cycle, round which the rank goes on swinging."""
+    return matrix_of(2 * length, [*((k, k + 1, 1) for k in range(2 * length - 1)), (2 * length - 1, length, 1)], dtype)
+
+
+@pytest.mark.parametrize(("dtype", "tol"), [(np.float64, 1e-6), (np.float32, 1e-6), (np.float32, 1e-12)])
+def test_pagerank_runs_until_it_has_converged(dtype, tol):
+    matrix = lasso(200, dtype)
+    exact = np.linalg.solve(np.eye(400) - 0.99 * matrix.toarray().T.astype(float), np.full(400, 0.01 / 400))
+    assert np.abs(algorithms.pagerank(matrix, damping=0.99, tol=tol).to_dense() - exact).sum() < 1e-5
+
+
+def test_pagerank_does_not_take_a_slow_leak_for_its_limit():
+    leaky = np.kron(np.eye(2), np.ones((30, 30)))
+    leaky[0, 30] = 1
+    steps = (leaky / leaky.sum(1, keepdims=True)).T
+    exact = np.linalg.solve(np.eye(60) - 0.999 * steps, np.full(60, 0.001 / 60))
+    ranks = algorithms.pagerank(scipy.sparse.csr_array(leaky), damping=0.999, tol=2e-3)
+    assert np.abs(ranks.to_dense() - exact).sum() < 2e-2
+
+
+@pytest.mark.parametrize("damping", [0.99, 1])
+def test_pagerank_that_runs_out_of_rounds_is_an_error_unless_they_were_asked_for(damping):
+    matrix, expected = lasso(5), np.full(10, 0.1)
+    with pytest.raises(niello.ConvergenceError, match=r"in 3 rounds.*tol=0"):
+        algorithms.pagerank(matrix, damping, max_iter=3)
+    for _ in range(3):
+        expected = damping * (matrix.T @ expected) + (1 - damping) / 10
+    assert algorithms.pagerank(matrix, damping, tol=0, max_iter=3).to_dense() == pytest.approx(expected)
 
 
 def test_components(graphs):
@@ -99,6 +131,22 @@ def test_repeated_entries_mean_their_sum_as_in_scipy_and_the_array_is_left_alone
     assert matrix.nnz == 3
 
 
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "bsr"])
+@pytest.mark.parametrize(
+    ("dtype", "weight"), [(np.int8, 100), (np.uint8, 128), (np.int32, 2**30), (np.int64, 2**53 + 1), (np.uint64, 2**63)]
+)
+def test_the_sum_of_repeated_entries_does_not_wrap_round(form, dtype, weight):
+    matrix = scipy.sparse.csr_array((np.full(2, weight, dtype), [1, 1], [0, 2, 2]), (2, 2))
+    matrix = matrix.tobsr((1, 1)) if form == "bsr" else matrix.asformat(form)
+    assert entries(algorithms.sssp(matrix, 0)) == {0: 0, 1: 2 * weight}
+
+
+@pytest.mark.parametrize("form", ["csr", "coo"])
+def test_repeated_truth_values_weigh_what_they_do_in_scipy(form):
+    matrix = scipy.sparse.csr_array(([True, True], [1, 1], [0, 2, 2]), (2, 2)).asformat(form)
+    assert algorithms.sssp(matrix, 0).to_dense().tolist() == scipy.sparse.csgraph.dijkstra(matrix, indices=0).tolist()
+
+
 @pytest.mark.parametrize(("dtype", "weight"), [(np.int8, 127), (np.int64, 2**53 + 1), (np.int64, 2**62), (bool, True)])
 def test_distances_do_not_overflow(dtype, weight):
     matrix = matrix_of(4, [(k, k + 1, weight) for k in range(3)], dtype)
@@ -146,7 +194,7 @@ def test_a_transposed_matrix_reverses_the_edges():
 
 def test_a_round_of_pagerank_is_one_look_and_at_most_two_launches(rng):
     A = io.from_scipy_sparse(scipy.sparse.random_array((500, 500), density=0.01, rng=rng))
-    algorithms.pagerank(A, max_iter=1)
+    algorithms.pagerank(A, tol=0, max_iter=1)
     with niello.trace() as few:
         algorithms.pagerank(A, tol=0, max_iter=5)
     with niello.trace() as many:

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+from processes import run_script
 
 import niello
 from niello.formats import matrix_market
+from niello.graphblas import Matrix
+from niello.graphblas.io import mmread, mmwrite
 
 
 def read(kind, body):
@@ -97,3 +100,59 @@ def test_a_bad_file_is_refused_with_its_cause(kind, body, message):
 def test_lines_are_counted_through_a_long_file():
     with pytest.raises(niello.FormatError, match="line 200003: 'x'"):
         read("coordinate pattern general", "9 9 200001\n" + "1 2\n" * 200_000 + "1 x\n")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "upper", "lower", "symmetry"),
+    [
+        (np.uint8, 1, 255, "general"),
+        (np.uint32, 1, 2**32 - 1, "general"),
+        (np.uint64, 2**64 - 1, 1, "general"),
+        (np.int8, -128, -128, "symmetric"),
+        (np.int8, -5, 5, "skew-symmetric"),
+        (np.int64, 2**62 + 1, 2**62, "general"),
+        (bool, True, False, "general"),
+        (float, 0, 0, "symmetric"),
+    ],
+)
+def test_a_symmetry_is_written_only_where_it_holds(tmp_path, dtype, upper, lower, symmetry):
+    mmwrite(tmp_path / "a", Matrix.from_coo([0, 1], [1, 0], [upper, lower], dtype), comment="one\rtwo")
+    assert scipy.io.mminfo(tmp_path / "a.mtx")[-1] == symmetry
+    assert mmread(tmp_path / "a.mtx").to_dicts() == {0: {1: upper}, 1: {0: lower}}
+
+
+def test_a_pattern_is_not_skew(tmp_path):
+    mmwrite(tmp_path / "a", Matrix.from_coo([0, 1], [1, 0], [2, -2]), field="pattern")
+    assert mmread(tmp_path / "a.mtx").to_dicts() == {0: {1: 1}, 1: {0: 1}}
+
+
+def test_a_lower_triangle_can_stand_for_a_symmetric_matrix(tmp_path):
+    mmwrite(tmp_path / "a", Matrix.from_coo([1], [0], [2], ncols=2), symmetry="symmetric")
+    assert mmread(tmp_path / "a.mtx").to_dicts() == {0: {1: 2}, 1: {0: 2}}
+
+
+@pytest.mark.parametrize(
+    "options", [{"field": "odd"}, *({"symmetry": x} for x in ("odd", "symmetric", "skew-symmetric"))]
+)
+def test_a_failed_write_leaves_the_older_file_whole(tmp_path, options):
+    (path := tmp_path / "a.mtx").write_text("older")
+    with pytest.raises(ValueError, match=r"field|symmetr"):
+        mmwrite(path, Matrix.from_dense([[0, 1], [2, 0]]), **options)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "older")
+
+
+def test_a_full_disk_leaves_the_older_file_whole(tmp_path):
+    (path := tmp_path / "a.mtx").write_text("older")
+    script = f"""
+        import resource, numpy as np
+        from niello.graphblas import Matrix, io
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
+        for size in (20, 300):
+            try:
+                io.mmwrite({str(path)!r}, Matrix.from_dense(np.arange(size * size).reshape(size, size)))
+            except OSError as error:
+                print(type(error).__name__)
+    """
+    assert run_script(script).split() == ["WriteError"] * 2
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "older")

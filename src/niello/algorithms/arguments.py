@@ -5,15 +5,17 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
+import numpy as np
 import scipy.sparse
 
 from niello.errors import ArgumentError, IndexRangeError, ShapeError
+from niello.formats import sparse_arrays
 from niello.graphblas import Matrix, io
 
 Graph = Any  # A Matrix, an expression for one such as `A.T`, or a SciPy sparse array.
 
 
-def adjacency(graph: Graph) -> Matrix:
+def adjacency(graph: Graph, is_weighted: bool = False) -> Matrix:
     is_scipy = scipy.sparse.issparse(graph)
     if not is_scipy and not (type(graph).__module__.startswith("niello.graphblas") and hasattr(graph, "shape")):
         kind = f"{type(graph).__module__}.{type(graph).__name__}"
@@ -22,12 +24,27 @@ def adjacency(graph: Graph) -> Matrix:
         raise ShapeError(f"the matrix of a graph must be square, but this one has the shape {graph.shape}")
     if not is_scipy:
         return graph if isinstance(graph, Matrix) else graph.new()
-    rows = graph.tocsr()
+    array = sparse_arrays.checked(graph)
+    rows = array.tocsr()
+    if array.dtype == bool:
+        array = rows  # As in SciPy's searches, where converting from COO has made one True of several.
     if not rows.has_canonical_format:
-        # To SciPy, repeated entries mean their sum.
         rows = rows.copy()
         rows.sum_duplicates()
-    return io.from_scipy_sparse(rows)
+    has_sums = is_weighted and rows.nnz < array.nnz and array.dtype.kind != "c"
+    return io.from_scipy_sparse(_wide_sums(array.tocoo()) if has_sums else rows)
+
+
+def _wide_sums(entries: Any) -> Any:
+    """Repeated entries mean their sum, which need not fit the type of its terms."""
+
+    def sums(dtype: type) -> Any:
+        return scipy.sparse.coo_array((entries.data.astype(dtype), entries.coords), entries.shape).tocsr()
+
+    rounded = sums(np.float64)
+    if entries.dtype.kind == "f":
+        return rounded.astype(entries.dtype, copy=False)
+    return sums(np.int64) if np.abs(rounded.data).max() < 2**62 else rounded
 
 
 def vertex(A: Matrix, source: Any) -> int:

@@ -29,7 +29,7 @@ def sssp(graph: Graph, source: int) -> Vector:
 
     This is Bellman and Ford's method, so weights may be negative, but a negative cycle within reach is an error.
     """
-    A = adjacency(graph)
+    A = adjacency(graph, is_weighted=True)
     source, dtype = vertex(A, source), _distance_type(A)
     distance = Vector(dtype, A.nrows)
     distance[source] = 0

@@ -9,9 +9,8 @@ import numpy as np
 import scipy.sparse
 
 from niello.errors import FormatError, UnsupportedError
+from niello.formats.sparse_arrays import MAX_SIZE
 from niello.formats.text import Source, Text, excerpt, in_parallel, parse_table, read_text
-
-MAX_SIZE = 2**31 - 1  # Of rows, and of columns.
 
 _BANNER = re.compile(r"\s*%+\s*MatrixMarket\b(.*)", re.IGNORECASE)
 _VALUE_TYPES: dict[str, type[np.number]] = {

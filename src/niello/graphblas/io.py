@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from typing import Any
 
 import numpy as np
 
+from niello import files
 from niello.errors import ArgumentError
 from niello.graphblas.core.matrix import Matrix
 from niello.graphblas.core.operand import collection_operand
@@ -16,15 +16,22 @@ from niello.graphblas.dtypes import lookup_dtype
 __all__ = ["from_networkx", "from_scipy_sparse", "mmread", "mmwrite", "to_networkx", "to_scipy_sparse"]
 
 _SCIPY_FORMATS = ("csr", "csc", "coo", "bsr", "dia", "dok", "lil")
+_SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
+_SIZE_FOR_SYMMETRY = 100  # From here on, as in SciPy, none is looked for.
 
 
 def from_scipy_sparse(A: Any, *, dup_op: Any = None, name: str | None = None) -> Matrix:
     """A copy, in which a stored zero is an entry. A position may repeat only if `dup_op` says how to merge."""
-    if not hasattr(A, "tocoo") or len(A.shape) != 2:
+    import scipy.sparse
+
+    from niello.formats import sparse_arrays
+
+    if not scipy.sparse.issparse(A) or len(A.shape) != 2:
         raise ArgumentError(f"from_scipy_sparse takes a sparse array or matrix with two axes, not {type(A).__name__}")
+    A = sparse_arrays.checked(A)
     nrows, ncols = A.shape
     if A.format == "csr" and dup_op is None:
-        return Matrix.from_csr(A.indptr, A.indices[: A.nnz], A.data[: A.nnz], ncols=ncols, name=name)
+        return Matrix.from_csr(A.indptr, A.indices, A.data, ncols=ncols, name=name)
     coo = A.tocoo()
     return Matrix.from_coo(coo.row, coo.col, coo.data, nrows=nrows, ncols=ncols, dup_op=dup_op, name=name)
 
@@ -88,14 +95,49 @@ def mmwrite(
 ) -> None:
     """Write a Matrix Market file, to an open binary file or a path, which gets ".mtx" if it lacks that.
 
-    The options are those of `scipy.io.mmwrite`.
+    The options are those of `scipy.io.mmwrite`. An older file stays whole until the new one is.
     """
     import scipy.io
 
     coo = to_scipy_sparse(matrix, "coo")
-    # SciPy's search for a symmetry overlooks stored zeros, which would then be dropped or mirrored.
-    symmetry = symmetry or ("AUTO" if coo.data.all() else "general")
-    with contextlib.ExitStack() as stack:
-        if isinstance(target, str | os.PathLike):  # SciPy says nothing when it cannot open a path.
-            target = stack.enter_context(open(os.fspath(target).removesuffix(".mtx") + ".mtx", "wb"))
+    symmetry = _symmetry(coo, field, symmetry)
+    comment = "\n".join((comment or "").splitlines())  # SciPy marks a new line as a comment only after a line feed.
+    if not isinstance(target, str | os.PathLike):
         scipy.io.mmwrite(target, coo, comment, field, precision, symmetry)
+        return
+    with files.saving(os.fsdecode(target).removesuffix(".mtx") + ".mtx") as file:
+        scipy.io.mmwrite(file, coo, comment, field, precision, symmetry)
+
+
+def _symmetry(coo: Any, field: str | None, asked: str | None) -> str:
+    """SciPy drops the upper triangle unseen, and its own search wraps integers round and overlooks stored zeros."""
+    if asked in (None, "AUTO"):
+        is_small = max(coo.shape) < _SIZE_FOR_SYMMETRY
+        is_balanced = is_small and (coo.row < coo.col).sum() == (coo.row > coo.col).sum()
+        kinds = ("symmetric", "skew-symmetric") if is_balanced else ()
+        return next((kind for kind in kinds if _is_restored(coo, field, kind)), "general")
+    kind = str(asked).lower()
+    if kind not in _SYMMETRIES:
+        raise ArgumentError(f"symmetry must be one of {', '.join(_SYMMETRIES)}, not {asked!r}")
+    if kind != "general" and not _is_restored(coo, field, kind):
+        raise ArgumentError(f"the matrix is not {kind}, so entries would be lost or changed; leave out `symmetry`")
+    return kind
+
+
+def _is_restored(coo: Any, field: str | None, symmetry: str) -> bool:
+    """Whether a reader that mirrors the lower triangle gets back all that lies above it."""
+    if coo.shape[0] != coo.shape[1]:
+        return False
+    values = mirrored = coo.data
+    if symmetry == "skew-symmetric":
+        is_signed = values.dtype.kind in "if" and field not in ("pattern", "unsigned-integer")
+        if not is_signed or values[coo.row == coo.col].any():
+            return False
+        if values.dtype.kind == "i" and (values == np.iinfo(values.dtype).min).any():
+            return False
+        mirrored = -values
+    size, is_upper = np.int64(coo.shape[0]), coo.row < coo.col
+    places = coo.row[is_upper] * size + coo.col[is_upper], coo.col * size + coo.row
+    _, upper, lower = np.intersect1d(*places, assume_unique=True, return_indices=True)
+    is_equal = field == "pattern" or np.array_equal(values[is_upper][upper], mirrored[lower], equal_nan=True)
+    return bool(len(upper) == is_upper.sum() and is_equal)
