@@ -20,12 +20,14 @@ from niello.ir.primitives import (
     Conv,
     Copy,
     Elementwise,
+    Gather,
     Iota,
     Map,
     Pad,
     Reduce,
     Reshape,
     Scan,
+    Scatter,
     Slice,
     Transpose,
     View,
@@ -97,6 +99,16 @@ def drop_identity(node: Node) -> Node | None:
             return x
         case Node(Map(scalar.SELECT), [condition, a, b]) if splat_value(condition) is not None:
             return a if splat_value(condition) else b
+    return None
+
+
+def drop_empty_lookups(node: Node) -> Node | None:
+    """Their check of the indices could be lifted out of a loop that never runs."""
+    match node:
+        case Node(Gather()) if node.size == 0:
+            return splat(0, node)
+        case Node(Scatter(), [base, updates, *_]) if updates.size == 0:
+            return base
     return None
 
 
@@ -181,6 +193,7 @@ RULES: list[Rule] = [
     splat_uniform_constant,
     fold_constants,
     fold_map_of_constant,
+    drop_empty_lookups,
     merge_views,
     merge_casts,
     merge_padding,

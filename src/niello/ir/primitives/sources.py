@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from niello.ir import terms
-from niello.ir.dims import Shape, concrete, flatten
+from niello.ir.dims import Dim, Shape, concrete, flatten
 from niello.ir.dtypes import INT64, Array, DType
 from niello.ir.node import Node, Primitive, Reader, Type
 from niello.ir.terms import Term
@@ -64,11 +64,15 @@ class Sizes(Primitive):
         return np.array(self.values, INT64).reshape(self.shape)
 
     def element(self, node: Node, index: Shape, read: Reader) -> Term:
-        offset = flatten(index, self.shape)
-        chosen: Term = terms.position(self.values[0])
-        for start, value in enumerate(self.values[1:], 1):
-            chosen = terms.within([offset - start], terms.position(value), chosen)
-        return chosen
+        """By bisection, since Mesa's software driver miscompiles branches that nest more than 80 deep."""
+
+        def search(values: Shape, offset: Dim) -> Term:
+            if len(set(values)) == 1:
+                return terms.position(values[0])
+            half = len(values) // 2
+            return terms.within([offset - half], search(values[half:], offset - half), search(values[:half], offset))
+
+        return search(self.values, flatten(index, self.shape))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,27 @@
+"""Programs on which the IR generator once found a wrong answer, shrunk."""
+
+import pytest
+
+from differential import RUNS, ir
+
+PROGRAMS = {
+    "an arg-reduction across the rows of a gather": """
+        x = gather_elements(feed(0, 'float32', [2, 2, 5]), positions(feed(1, 'int64', [2, 2, 5]), 2), 0)
+        out(arg_extreme(reshape(x, [4, 5]), MAX, 1))
+    """,
+    "many symbolic sizes in one tensor": """
+        out(builder.sizes([c * k % 7 + k for k in range(160)]) + feed(0, 'int64', [160]))
+    """,
+    "a sum over no gathered rows": """
+        out(reduce(gather(feed(0, 'float32', [0, a, c]), weights(1, 'int64', [0]), 0), ADD, [0]))
+    """,
+}
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_it_agrees_with_the_reference(name, device):
+    lines = [line.strip() for line in PROGRAMS[name].splitlines()]
+    compiled, oracle = ir.compiled(lines, device), ir.oracle(lines)
+    for run in range(RUNS):
+        ir.assert_same(compiled(run), oracle(run))
