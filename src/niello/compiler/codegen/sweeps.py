@@ -43,7 +43,8 @@ class _Generator:
         self.lowering = lowering = Lowering(signature)
         self.listing, self.product = sweep.listing_of(signature), sweep.product_of(signature)
         self.index = index = sweep.new_index(lowering)
-        self.row_stores = [] if self.listing or self.product else self._set_rows_aside()
+        # What has one element, such as the reduction of a single row, is computed last and outside the loop.
+        self.row_stores = [] if self.listing or self.product or index.extent == 1 else self._set_rows_aside()
         self.body = sweep.Body(lowering, index)
         self.monoids = [sums.widened(monoid) for _, monoid in self.body.totals]
 
