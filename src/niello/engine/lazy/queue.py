@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from niello import locks
 from niello.engine.lazy import direction
 from niello.engine.lazy.memory import HOST, Memory, memory_of
-from niello.engine.lazy.segment import BY_COLUMNS, EDGES_FROM, RELIST, Statement
+from niello.engine.lazy.segment import BY_COLUMNS, EDGES_FROM, RELIST, Statement, build
 from niello.engine.lazy.storage import Form, MatrixStore, VectorStore
-from niello.engine.lazy.values import Lazy, Operation, Product
+from niello.engine.lazy.values import Lazy, Operation, Product, empty_form
 from niello.engine.lazy.variants import Binding, Variant, remember
 from niello.errors import NielloError
 from niello.ir.dtypes import INT32, DType
@@ -27,7 +27,7 @@ _MOST_BINDINGS = 512
 _PACKAGE = f"{Path(__file__).parents[2]}{os.sep}"
 
 _pending: list[Lazy] = []
-_lock = threading.RLock()
+_lock = locks.new()
 _new = object.__new__
 _running: list[object] = []  # Not empty while a segment has let go of operands that it still reads.
 
@@ -79,6 +79,11 @@ def record(
     operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, ...], dtype: DType, replaced: Lazy | None = None
 ) -> Lazy:
     """The result, not yet computed. It holds its operands until it is. The caller lets go of `replaced` alone."""
+    if 0 in shape:
+        # Plans do not depend on sizes, so to them even this could be full, and give a product of it entries.
+        if replaced is not None:
+            release(replaced)
+        return Lazy(shape, dtype, empty_form(shape, dtype), 0, None)
     result = _new(Lazy)
     result.operation = operation
     result.operands = operands
@@ -203,7 +208,7 @@ def _run(place: _Place, statements: Sequence[Statement]) -> None:
     try:
         for value in numbers:
             key.append(not value.holders)
-        binding = place.bindings.get(found := tuple(key)) or _bind(place, found, statements, inputs)
+        binding = place.bindings.get(found := tuple(key)) or _bind(place, found, statements, inputs, list(numbers))
         binding.run(inputs, statements)
     except BaseException:
         for result, _ in statements:
@@ -220,7 +225,9 @@ def _run(place: _Place, statements: Sequence[Statement]) -> None:
         result.operation, result.operands = None, ()
 
 
-def _bind(place: _Place, key: tuple[Any, ...], statements: Sequence[Statement], inputs: Sequence[Lazy]) -> Binding:
+def _bind(
+    place: _Place, key: tuple[Any, ...], statements: Sequence[Statement], inputs: Sequence[Lazy], values: Sequence[Lazy]
+) -> Binding:
     """A plan depends on layouts, types and which matrices share a pattern, but not on sizes.
 
     A vector in another memory has another Form, so no binding is ever found for it, and it is moved here.
@@ -238,7 +245,10 @@ def _bind(place: _Place, key: tuple[Any, ...], statements: Sequence[Statement], 
     layouts = ((x.layout, len(x.shape), x.dtype, x.is_uniform, x.fullness) if isinstance(x, Form) else x for x in key)
     general = (*layouts, tuple(map(patterns.index, patterns)))
     if general not in place.variants:
-        remember(place.variants, general, Variant(statements, inputs, place.device, place.memory), _MOST_VARIANTS)
+        # The plan must be the key's, though the garbage collector or another thread may since have dropped a value.
+        held = {value for value, is_dropped in zip(values, key[-len(values) :]) if not is_dropped}
+        variant = Variant(build(statements, inputs, held), place.device, place.memory)
+        remember(place.variants, general, variant, _MOST_VARIANTS)
     remember(place.bindings, key, Binding(place.variants[general], inputs), _MOST_BINDINGS)
     return place.bindings[key]
 
@@ -299,11 +309,3 @@ def _calling_line() -> tuple[str, int]:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)

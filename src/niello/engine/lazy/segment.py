@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -58,20 +58,25 @@ class Spare:
 
 @dataclass
 class Segment:
-    """Inputs are named "in{number}.{field}", and sizes "in{number}.{axis}" or "in{number}.entries"."""
+    """Inputs are named "in{number}.{field}", and sizes "in{number}.{axis}" or "in{number}.entries".
+
+    A push, a relisting and an update in place write only some elements, and count on what their buffer held before.
+    So each must write to the output that is bound to the very store that it overwrites: that of a slab or of a result
+    "in place". Any other result with the same values needs a copy, since a spare holds whatever it was last used for.
+    """
 
     graph: Graph
     outcomes: list[Outcome] = field(default_factory=list)
     spares: list[Spare] = field(default_factory=list)
 
 
-def build(statements: Sequence[Statement], inputs: Sequence[Lazy]) -> Segment:
-    """The statements have already let go of their operands, so `holders` says who else needs a value."""
-    segment = _Builder(inputs, updates_in_place=True).build(statements)
+def build(statements: Sequence[Statement], inputs: Sequence[Lazy], held: Container[Lazy]) -> Segment:
+    """`held` has those operands and results that are still needed afterwards."""
+    segment = _Builder(inputs, held, updates_in_place=True).build(statements)
     nodes = segment.graph.nodes
     can_fail = segment.graph.measures or any(isinstance(x.op, Scatter) or x.op == Gather() for x in nodes)
     if can_fail and any(outcome.kind == "in place" for outcome in segment.outcomes):
-        return _Builder(inputs, updates_in_place=False).build(statements)
+        return _Builder(inputs, held, updates_in_place=False).build(statements)
     return segment
 
 
@@ -96,8 +101,8 @@ def _labels(statements: Sequence[Statement]) -> Iterator[str]:
 
 
 class _Builder:
-    def __init__(self, inputs: Sequence[Lazy], updates_in_place: bool) -> None:
-        self._builder = SparseBuilder()
+    def __init__(self, inputs: Sequence[Lazy], held: Container[Lazy], updates_in_place: bool) -> None:
+        self._builder, self._held = SparseBuilder(), held
         self._outputs: dict[str, Value] = {}
         self._spares: list[Spare] = []
         self._adopted: dict[Slab, int] = {}
@@ -107,7 +112,7 @@ class _Builder:
         self._overwritable = {
             self._symbols[x].base: number
             for number, x in enumerate(inputs)
-            if updates_in_place and not x.holders and len(x.shape) == 1 and x.count
+            if updates_in_place and x not in held and len(x.shape) == 1 and x.count
         }
 
     def build(self, statements: Sequence[Statement]) -> Segment:
@@ -118,12 +123,12 @@ class _Builder:
             with self._builder.labelled(label):
                 symbol = operation.build(*map(self._symbols.__getitem__, operands))
                 assert symbol.dtype == result.dtype, f"{operation.name} gives {symbol.dtype}, not {result.dtype}"
-                if result.holders:
+                if result in self._held:
                     outcome, symbol = self._store(number, symbol, result)
                     outcomes.append(outcome)
             self._symbols[result] = symbol
         # A slab that only passes a value on must still come back with its count, to be cleared later.
-        needed = set(in_order(value.node for value in self._outputs.values()))
+        needed = set(in_order([*self._builder.measured, *(value.node for value in self._outputs.values())]))
         for _, filled in self._builder.slabs:
             if filled not in self._adopted and filled.values.node.inputs[0] in needed:
                 self._adopt(filled)

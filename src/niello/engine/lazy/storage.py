@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from niello import settings
 from niello.engine.lazy.memory import HOST, Frozen, Memory
 from niello.ir.dtypes import BOOL, INT32, Array, DType
 from niello.ir.sparse.collections import Fullness
+from niello.runtime.devices import garbage
 
 if TYPE_CHECKING:
     from niello.engine.lazy.values import Lazy
@@ -38,7 +40,7 @@ class Form:
 class VectorStore:
     """If it is `listed`, the first `used` indices name exactly the bits that are set. Untouched pages cost nothing.
 
-    Its buffers are in its pool's memory.
+    That holds while it is a spare too, and is all that a pool promises. Its buffers are in its pool's memory.
     """
 
     __slots__ = ("indices", "listed", "pool", "present", "serial", "used", "values")
@@ -101,12 +103,29 @@ class Pool:
         return store
 
 
+class _SpoilingPool(Pool):
+    """For NIELLO_CHECK. All is garbage, but for the bitmap of a listed store and the listing that clears it."""
+
+    def take(self, listed: bool) -> VectorStore:
+        store = super().take(listed)
+        values, indices = (garbage.spoil(np.empty(self.size, dtype)) for dtype in (self.dtype, INT32))
+        if listed:
+            indices[: store.used] = self.memory.download(store.indices)[: store.used]
+        else:
+            self.memory.write(store.present, np.ones(self.size, BOOL))
+        # Even the value of an absent entry is read, and only 0 and 1 are bools.
+        self.memory.write(store.values, values.view(np.uint8) > 1 if self.dtype == BOOL else values)
+        self.memory.write(store.indices, indices)
+        return store
+
+
 _pools: weakref.WeakValueDictionary[tuple[DType, int, Memory], Pool] = weakref.WeakValueDictionary()
 _stocked: dict[Pool, None] = {}
 
 
 def pool_of(dtype: DType, size: int, memory: Memory = HOST) -> Pool:
-    return _pools.get(key := (dtype, size, memory)) or _pools.setdefault(key, Pool(*key))
+    key = dtype, size, memory
+    return _pools.get(key) or _pools.setdefault(key, (_SpoilingPool if settings.checks() else Pool)(*key))
 
 
 def _note_allocation(pool: Pool) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from niello.engine.lazy import segment
+from niello import settings
+from niello.engine.lazy import checks, segment
 from niello.engine.lazy.memory import HOST, Frozen, Memory
 from niello.engine.lazy.segment import Outcome, Statement
 from niello.engine.lazy.storage import Form, MatrixStore, PatternStore, VectorStore, pool_of
@@ -29,11 +30,13 @@ _Left = tuple[list[Any], Mapping[str, int]]  # A run's buffers and sizes.
 class Variant:
     """Its tensors are named as `segment` says. Those that are single numbers live here, and are set for each run."""
 
-    def __init__(self, statements: Sequence[Statement], inputs: Sequence[Lazy], device: Device, memory: Memory) -> None:
+    def __init__(self, built: segment.Segment, device: Device, memory: Memory) -> None:
         from niello.compiler.pipeline import compile_graph
 
-        self.segment, self.memory = segment.build(statements, inputs), memory
+        self.segment, self.memory = built, memory
         self.plan = plan = compile_graph(self.segment.graph, device.target)
+        if settings.checks():
+            checks.check_plan(built, plan)
         self._executable = Executable(plan, device)
         self._calls: dict[tuple[int, ...], Call] = {}
         self._spare_of = {f"slab{x.slab}": k for k, x in enumerate(self.segment.spares) if x.slab is not None}
@@ -128,6 +131,7 @@ class Binding:
             (pool_of(spare.dtype, dims.evaluate(spare.size, self._call.sizes), variant.memory), spare.slab is not None)
             for spare in variant.segment.spares
         ]
+        self._checks = settings.checks()
         sources = {outcome.source for outcome in variant.segment.outcomes if outcome.kind == "spare"}
         self._passing = [number for number in range(len(self._pools)) if number not in sources]
         self._vectors = [number for number, x in enumerate(inputs) if type(x.store) is VectorStore]
@@ -180,6 +184,8 @@ class Binding:
                 result.count, result.store, result.form = 1, scalar[0], scalar_form(result.dtype)
             if result.form is None:
                 result.count, result.form = 0, empty_form(result.shape, result.dtype)
+        if self._checks:
+            checks.check_run(spares, [statements[outcome.statement][0] for outcome, _, _ in variant.outcomes])
 
     def _run_unprepared(self, inputs: Sequence[Lazy], spares: Sequence[VectorStore], key: tuple[int, ...]) -> _Left:
         buffers = self._variant.buffers(inputs, spares)

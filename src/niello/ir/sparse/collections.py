@@ -13,6 +13,7 @@ from niello.ir.builder import Builder, Value
 from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
 from niello.ir.dtypes import BOOL, INT32, INT64, DType
+from niello.ir.node import Node
 from niello.ir.primitives import EntryRows, Part, Traversal
 from niello.ir.sparse.functions import both, spread, truth
 
@@ -40,6 +41,11 @@ class SparseBuilder(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.slabs: list[tuple[Slab, Slab]] = []  # Each as it arrives, and as it is left.
+
+    @property
+    def measured(self) -> list[Node]:
+        """These are computed even if no result needs them."""
+        return list(self._measures.values())
 
     def fill_slab(self, op: Traversal, dtype: DType, size: Dim, *operands: Value) -> Vector:
         types = (dtype, size), (BOOL, size), (INT32, size), (INT32, 1)
