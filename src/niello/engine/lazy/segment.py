@@ -132,7 +132,10 @@ class _Builder:
         for _, filled in self._builder.slabs:
             if filled not in self._adopted and filled.values.node.inputs[0] in needed:
                 self._adopt(filled)
-        return Segment(self._builder.finish(self._outputs), outcomes, self._spares)
+        # Of several outputs with the same values, the first is computed and the others are copied from it.
+        own = tuple(f"result{outcome.statement}." for outcome in outcomes if outcome.kind == "in place")
+        first = {name: value for name, value in self._outputs.items() if name.startswith(("slab", *own))}
+        return Segment(self._builder.finish(first | self._outputs), outcomes, self._spares)
 
     def _declare(self, number: int, value: Lazy) -> Vector | Matrix:
         builder, form = self._builder, value.form
