@@ -1,12 +1,16 @@
 """Statements run when a result is looked at, and fused."""
 
 import numpy as np
+import pytest
 import scipy.sparse
+from processes import run_script
 from scipy.sparse import csgraph
 
 import niello
 from niello.cli.demo import rmat
+from niello.engine.lazy import flush, queue
 from niello.graphblas import Matrix, Scalar, Vector, binary, io, monoid, semiring, use
+from niello.graphblas.exceptions import EmptyObject
 
 
 def test_bfs_compiles_nothing_for_a_new_depth_or_source(rng):
@@ -62,9 +66,95 @@ def test_arithmetic_on_scalars_waits_with_the_rest():
         assert v.to_dense().tolist() == [-99] * 10 + list(range(11 - 99, 2))
 
 
-def test_a_pending_scalar_that_turns_out_empty_gives_no_entries(device):
-    v = Vector.from_dense([1, 2, 3])
-    assert (v * v.select(">", 5).reduce()).nvals == 0
+def test_a_scalar_that_is_sure_to_have_a_value_is_not_waited_for(reference):
+    v, few = Vector.from_dense([1.0, 2, 3, 4]), Vector.from_coo([1], [2.0], size=4)
+    A = Matrix.from_coo([0], [1], [3.0], nrows=4, ncols=4)
+    with niello.trace() as trace:
+        v(few.S) << 8
+        v(binary.plus) << few.select(">", 5)
+        v << v / (v * few).reduce()
+        v << v - (A @ v).reduce() * v.inner(few)
+        v << v + v.select(">", 5).reduce(allow_empty=False)
+        assert not trace.launches
+    assert v.to_dense().tolist() == [x / 16 - 1.5 for x in (1, 8, 3, 4)]
+
+
+@pytest.mark.parametrize("is_pending", [False, True])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "v << v * s",
+        "v << s - v",
+        "v += s",
+        "v << v.select('>', s)",
+        "v << v.apply('rowindex', s)",
+        "v << v.ewise_union(v, binary.plus, 0, s)",
+        "A << A.apply(binary.plus, left=s)",
+        "t = Scalar.from_value(1); later = v * t; t << s; v << later",
+    ],
+)
+def test_an_empty_scalar_is_refused_at_the_call_and_changes_nothing(reference, statement, is_pending):
+    v, A = Vector.from_dense([1, 2, 3]), Matrix.from_dense([[1, 2]])
+    s = v.select(">", 5).reduce().new()
+    with pytest.raises(EmptyObject):
+        exec(statement, globals(), {"v": v, "A": A, "s": s if is_pending else s.wait()})
+    assert (v.to_dense().tolist(), A.to_dense().tolist()) == ([1, 2, 3], [[1, 2]])
+
+
+def test_a_pending_empty_scalar_clears_a_matrix_that_could_not_be_filled(reference):
+    A = Matrix.from_coo([0, 99_999], [0, 99_999], 1)
+    A[1:, 1:] = Vector(int, 3).reduce()
+    assert A.to_dicts() == {0: {0: 1}}
+    A << Vector(int, 3).reduce()
+    assert A.nvals == 0
+
+
+def test_a_value_that_is_dropped_while_its_plan_is_made_is_not_dropped_from_later_runs(reference, monkeypatch):
+    def run():
+        doomed.append(Vector.from_dense([1, 2]).apply(binary.bxor, np.int8(3)).new("INT16"))
+        flush()
+
+    def build_after_collecting(*arguments, build=queue.build):
+        doomed.clear()
+        return build(*arguments)
+
+    doomed = []
+    with monkeypatch.context() as patch:
+        patch.setattr(queue, "build", build_after_collecting)
+        run()
+    run()
+    assert doomed[0].to_dict() == {0: 2, 1: 1}
+
+
+def test_a_fork_while_another_thread_is_at_work_leaves_the_child_whole():
+    source = """
+        import os, threading
+        from niello.graphblas import Vector, binary
+
+        def count_up(rounds):
+            total, step = Vector.from_dense([0] * 5000), Vector.from_coo([1, 7], [1, 2], size=5000)
+            for _ in range(rounds):
+                total(binary.plus) << step
+                total.wait()
+            return total.reduce().value == 3 * rounds
+
+        def work():
+            while not is_done.is_set():
+                assert count_up(50)
+
+        is_done = threading.Event()
+        count_up(50)
+        (worker := threading.Thread(target=work)).start()
+        statuses = set()
+        for _ in range(150):
+            if not (child := os.fork()):
+                os._exit(not count_up(2))
+            statuses.add(os.waitpid(child, 0)[1])
+        is_done.set()
+        worker.join()
+        print(statuses)
+    """
+    assert run_script(source) == "{0}"
 
 
 def test_elements_set_one_by_one_cost_no_launch_each(rng):

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from graphblas_.peers import assert_same
 
 from niello.graphblas import Matrix, Vector, binary, dtypes, semiring
 
@@ -71,3 +72,46 @@ def test_a_stored_zero_is_an_edge_and_repeats_merge_as_asked():
     assert distances.to_dense().tolist() == [0, 0, 3]
     with pytest.raises(ValueError, match=r"\(1, 2\) is given more than once.*dup_op"):
         Matrix.from_coo(*entries)
+
+
+@pytest.mark.parametrize("size", [6, 1000])
+def test_a_result_does_not_depend_on_what_ran_before(size):
+    for _ in range(5):
+        u, none = Vector.from_dense(np.arange(1.0, size + 1)), Vector(float, size)
+        w = Vector.from_coo([1, 2], [1.0, 2], size=size)
+        B = Matrix.from_coo([4, 1], [3, 0], [2.0, 7], nrows=size, ncols=size)
+        u(~none.S) << B[4, :]
+        w(~u.V) << u.select(">", 0)
+        assert (u.to_dict(), w.to_dict()) == ({3: 2.0}, {})
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "A[0, :] = row",
+        "A[:, 1] = row[:2]",
+        "A[1, [2, 0, 1]] = row",
+        "A(binary.plus)[1, :] << row",
+        "A(~row.S)[0, :] << 5",
+        "A[0, :] = none",
+        "A[0, 1:] = 7",
+        "A << A.ewise_add(row)",
+        "A << row[:2].new().outer(none)",
+    ],
+)
+def test_writing_to_an_empty_matrix(statement):
+    operands = "A, row, none = Matrix(int, 2, 3), Vector.from_coo([0, 2], [3, 4]), Vector(int, 3)"
+    assert_same(f"{operands}; {statement}; seen.append(A)")
+
+
+def test_a_product_over_an_axis_of_size_0_has_no_entries():
+    A, B = Matrix(float, 2, 0), Matrix(float, 0, 3)
+    A << 1.0
+    B << 1.0
+    assert (A @ B).nvals == 0
+
+
+def test_a_push_whose_result_only_decides_a_size():
+    A = Matrix.from_coo([4, 4], [3, 0], [2.0, 7], nrows=6, ncols=6)
+    count = A[4, :].new().apply("one").new().diag().kronecker(A, binary.pair[int]).new().reduce_scalar().new()
+    assert count.value == 4

@@ -21,18 +21,20 @@ from niello.engine.lazy.access import (
     set_element,
     vector,
 )
-from niello.engine.lazy.queue import flush, record, release, setting, use, wait
-from niello.engine.lazy.values import LARGEST_SIZE, Lazy, Operation, Product, hold
+from niello.engine.lazy.queue import flush, has_entries, record, release, setting, use, wait
+from niello.engine.lazy.values import LARGEST_SIZE, Lazy, Operation, Product, Sure, hold
 
 __all__ = [
     "LARGEST_SIZE",
     "Lazy",
     "Operation",
     "Product",
+    "Sure",
     "empty",
     "flush",
     "full_vector",
     "get_element",
+    "has_entries",
     "hold",
     "matrix",
     "read_full_vector",

@@ -13,7 +13,7 @@ from niello.engine.lazy import direction
 from niello.engine.lazy.memory import HOST, Memory, memory_of
 from niello.engine.lazy.segment import BY_COLUMNS, EDGES_FROM, RELIST, Statement, build
 from niello.engine.lazy.storage import Form, MatrixStore, VectorStore
-from niello.engine.lazy.values import Lazy, Operation, Product, empty_form
+from niello.engine.lazy.values import Lazy, Operation, Product, empty_form, sure_entries
 from niello.engine.lazy.variants import Binding, Variant, remember
 from niello.errors import NielloError
 from niello.ir.dtypes import INT32, DType
@@ -118,6 +118,16 @@ def wait(value: Lazy) -> None:
     flush()
     if value.form is None:
         raise value.error
+
+
+def has_entries(value: Lazy) -> bool:
+    """It runs what is pending only if the answer depends on that."""
+    if value.form is None:
+        with _lock:
+            if sure_entries(value, {}):
+                return True
+        wait(value)
+    return value.count > 0
 
 
 def flush() -> None:

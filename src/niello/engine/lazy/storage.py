@@ -144,6 +144,7 @@ class PatternStore:
     def __init__(self, offsets: Frozen, columns: Frozen) -> None:
         self.offsets, self.columns = offsets, columns
 
+    # Before Python 3.12 these share a lock, which a fork could leave taken. So they are for use under the queue's.
     @cached_property
     def degrees(self) -> Array:
         return np.diff(self.offsets.array)
@@ -161,7 +162,7 @@ class PatternStore:
             return None
         if self.columns.length == (self.offsets.length - 1) * width:
             return "all"
-        return "rows" if np.count_nonzero(self.degrees) * width == self.columns.length else None
+        return "rows" if np.count_nonzero(np.diff(self.offsets.array)) * width == self.columns.length else None
 
 
 class MatrixStore:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 from niello.engine.lazy.storage import Form
@@ -21,6 +23,14 @@ def scalar_form(dtype: DType) -> Form:
 @functools.lru_cache(maxsize=1024)
 def empty_form(shape: tuple[int, ...], dtype: DType) -> Form:
     return Form("empty", shape, dtype)
+
+
+class Sure(IntEnum):
+    """Which entries a value is sure to have. A scalar that has one has all."""
+
+    NONE = 0
+    SOME = 1
+    ALL = 2
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,8 @@ class Operation:
     by_columns: tuple[int, ...] = ()
     # Whether dense operands give a dense result: true without a mask or a selection. It spares a look at the count.
     keeps_dense: bool = False
+    # The entries that the result is sure to have, given those of the operands. It spares a look at a scalar.
+    sure: Callable[..., Sure] | None = None
 
 
 class Lazy:
@@ -67,6 +79,18 @@ class Lazy:
     def __init__(self, shape: tuple[int, ...], dtype: DType, form: Form | None, count: int, store: Any) -> None:
         self.shape, self.dtype, self.form, self.count, self.store = shape, dtype, form, count, store
         self.holders, self.operation = 1, None
+
+
+def sure_entries(value: Lazy, known: dict[Lazy, Sure]) -> Sure:
+    """Without running anything. `known` has the pending values that were met on another path."""
+    if (operation := value.operation) is None:
+        if value.form is None or not value.count:
+            return Sure.NONE
+        return Sure.ALL if value.count == math.prod(value.shape) else Sure.SOME
+    if value not in known:
+        operands = (sure_entries(operand, known) for operand in value.operands)
+        known[value] = operation.sure(*operands) if operation.sure else Sure.NONE
+    return known[value]
 
 
 def hold(value: Lazy) -> Lazy:

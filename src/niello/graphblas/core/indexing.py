@@ -207,7 +207,7 @@ class Selection(Deferred):
             origins = lazy.vector(output.size, targets, (len(listed) - 1 - from_end).astype(np.int32))
             operands = (source, type(output)._of(origins, INT32), output)[: 2 + overwrites]
             return expression(indexing.assign_to_vector(overwrites), operands, output.shape)
-        if not source.shape and (source._lazy.form is None or source._lazy.count):
+        if not source.shape and lazy.has_entries(source._lazy):
             arrays.require_room(math.prod(self.shape))
         is_transposed = isinstance(keys[1], int) if source.ndim == 1 else source._is_transposed
         recipe = indexing.assign_to_matrix(source.ndim, is_transposed, overwrites)

@@ -33,6 +33,32 @@ class Given:
         return "..." if self._lazy.shape else repr(lazy.read_scalar(self._lazy))
 
 
+class Needed:
+    """A Scalar that may not be empty. Like any operand it is read at `<<`, and may have changed by then."""
+
+    __slots__ = ("_checked", "_role", "_scalar", "dtype")
+    _is_transposed = False
+    shape, ndim = (), 0
+
+    def __init__(self, scalar: Any, role: str) -> None:
+        self._scalar, self._role, self.dtype = scalar, role, scalar.dtype
+        self._checked = self._check(scalar._lazy)
+
+    @property
+    def name(self) -> str:
+        return str(self._scalar.name)
+
+    @property
+    def _lazy(self) -> lazy.Lazy:
+        value = self._scalar._lazy
+        return self._checked if value is self._checked else self._check(value)
+
+    def _check(self, value: lazy.Lazy) -> lazy.Lazy:
+        if not lazy.has_entries(value):
+            raise EmptyObject(f"{self._role} is an empty Scalar")
+        return value
+
+
 def given(value: lazy.Lazy, dtype: DataType = INT64) -> Given:
     operand = Given()
     operand._lazy = value
@@ -57,19 +83,16 @@ def number_of(value: Any, role: str) -> tuple[Number, DataType]:
 
 
 def scalar_operand(value: Any, role: str, *, may_be_empty: bool = False) -> Any:
-    """A Scalar that is still pending is not looked at. If it turns out empty, so does what is computed from it."""
     if type(value) in LITERALS and -(2**63) <= value < 2**63:
         make, dtype = LITERALS[type(value)]
         return given(make(value), dtype)
-    if type(value) is Given:
+    if type(value) in (Given, Needed):
         return value
     if not isinstance(value, Operand) or value.shape:
         number, dtype = number_of(value, role)
         return given(lazy.scalar(number, dtype.np_type), dtype)
     scalar = value._as_operand()
-    if not may_be_empty and scalar._lazy.form is not None and not scalar._lazy.count:
-        raise EmptyObject(f"{role} is an empty Scalar")
-    return scalar
+    return scalar if may_be_empty else Needed(scalar, role)
 
 
 def collection_operand(value: Any, role: str, *ranks: int) -> Any:

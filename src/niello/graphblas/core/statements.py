@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from niello.engine.lazy import Lazy, empty, hold, record
+from niello.engine.lazy import Lazy, empty, has_entries, hold, record
 from niello.errors import ArgumentError
 from niello.graphblas.core import arrays
 from niello.graphblas.core.expressions import Deferred, Expression
@@ -70,7 +70,7 @@ class Updater:
             error = DimensionMismatch if source.ndim == output.ndim else ArgumentError
             raise error(f"{describe(source)} cannot be written to {describe(output)}")
         scalar = scalar_operand(source, "what is written", may_be_empty=True)
-        if output.ndim == 2 and (mask is None or mask.complement) and (scalar._lazy.form is None or scalar._lazy.count):
+        if output.ndim == 2 and (mask is None or mask.complement) and has_entries(scalar._lazy):
             arrays.require_room(math.prod(output.shape))
         return FILL, scalar
 

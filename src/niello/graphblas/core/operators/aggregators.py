@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from niello.graphblas.core.operators import formulas
 from niello.graphblas.core.operators.catalog import MONOIDS
@@ -12,10 +12,19 @@ from niello.graphblas.core.operators.kinds import EVERY_TYPE, Domain, Monoid, Op
 from niello.graphblas.dtypes import BOOL, FP32, FP64, INT64
 from niello.ir import dtypes, scalar
 from niello.ir.builder import Value
-from niello.ir.composites.elementwise import cast, maximum, unary
+from niello.ir.composites import functions
+from niello.ir.composites.elementwise import cast, unary, where
 
-Total = Callable[[Monoid, Value], Value]  # Reduces something that is computed for each entry.
-Aggregate = Callable[[Value, Total], Value]
+
+class Groups(NamedTuple):
+    """The sets of entries that each give one result: the rows of a matrix, or all of a collection."""
+
+    total: Callable[[Monoid, Value], Value]  # Reduces something that is computed for each entry.
+    at_entries: Callable[[Value], Value]  # Hands each entry something that is computed for its group.
+    stored: Value  # The entries, before they were cast to the aggregator's type.
+
+
+Aggregate = Callable[[Value, Groups], Value]
 
 _PLUS, _TIMES, _MIN, _MAX = (MONOIDS[name] for name in ("plus", "times", "min", "max"))
 _NUMBERS: Domain = {**EVERY_TYPE, BOOL: INT64}
@@ -32,60 +41,128 @@ class Aggregator(Operator[TypedAggregator]):
 
     def __init__(self, name: str, aggregate: Aggregate, domain: Domain) -> None:
         # A reduction keeps its type, so leaving the reductions out gives the type of the result.
-        super().__init__(name, lambda x: aggregate(x, lambda _, values: values), domain)
+        super().__init__(
+            name, lambda x: aggregate(x, Groups(lambda _, values: values, lambda totals: totals, x)), domain
+        )
         self.aggregate = aggregate
 
 
-def _count(x: Value, total: Total) -> Value:
-    return total(_PLUS, cast(formulas.one(x), dtypes.INT64))
+def _count(x: Value, groups: Groups) -> Value:
+    return groups.total(_PLUS, cast(formulas.one(x), dtypes.INT64))
 
 
-def _mean(x: Value, total: Total) -> Value:
-    return total(_PLUS, x) / cast(_count(x, total), x.dtype)
+def _size(x: Value, groups: Groups) -> Value:
+    return cast(_count(x, groups), dtypes.FLOAT64)
 
 
-def _variance(lost_degrees: int) -> Aggregate:
-    def aggregate(x: Value, total: Total) -> Value:
-        count, whole = cast(_count(x, total), x.dtype), total(_PLUS, x)
-        return maximum(total(_PLUS, x * x) - whole * whole / count, 0) / (count - lost_degrees)
+def _scale_for(magnitude: Value) -> Value:
+    """A power of two that brings it to where squares, and their sums, neither overflow nor underflow."""
+    large, small = (magnitude.builder.constant([2.0**power]) for power in (600, -600))
+    return where(magnitude > 2.0**400, small, where(magnitude < 2.0**-400, large, 1))
+
+
+def _exact_parts(x: Value, stored: Value) -> tuple[Value, Value]:
+    """`x` as the sum of two float64s, since one cannot hold every integer of 64 bits."""
+    if stored.dtype.kind == "f" or stored.dtype.itemsize < 8:
+        return cast(x, dtypes.FLOAT64), x.builder.constant(0.0)
+    low = x.builder.map(scalar.REM, stored, 2 ** (64 - 53))
+    return cast(stored - low, dtypes.FLOAT64), cast(low, dtypes.FLOAT64)
+
+
+def _scaled_mean(high: Value, low: Value | float, groups: Groups) -> tuple[Value, Value]:
+    """The mean of `high + low` times a scale, and that scale. The sum has twice the precision, as terms may cancel.
+
+    Adding and subtracting a large enough number rounds each term to a grid on which sums are exact.
+    """
+    largest, size = groups.total(_MAX, abs(high + low)), _size(high, groups)
+    scale = _scale_for(largest)
+    high, low = (groups.at_entries(scale) * part for part in (high, low))
+    offset = groups.at_entries(largest * scale * size * 4)
+    coarse = where(formulas.is_finite(offset), (high + offset) - offset, 0)
+    return (groups.total(_PLUS, coarse) + groups.total(_PLUS, high - coarse + low)) / size, scale
+
+
+def _mean(x: Value, groups: Groups) -> Value:
+    mean, scale = _scaled_mean(*_exact_parts(x, groups.stored), groups)
+    return cast(mean / scale, x.dtype)
+
+
+def _dispersion(lost_degrees: int, is_root: bool) -> Aggregate:
+    """From the distances to the rounded mean. Their own mean takes that rounding out."""
+
+    def aggregate(x: Value, groups: Groups) -> Value:
+        (high, low), size = _exact_parts(x, groups.stored), _size(x, groups)
+        centre, scale = _scaled_mean(high, low, groups)
+        distance = high * groups.at_entries(scale) - groups.at_entries(centre) + low * groups.at_entries(scale)
+        distance -= groups.at_entries(groups.total(_PLUS, distance) / size)
+        variance = groups.total(_PLUS, distance * distance) / (size - lost_degrees)
+        return (unary(scalar.SQRT, variance) if is_root else variance / scale) / scale
 
     return aggregate
 
 
-def _root(aggregate: Aggregate) -> Aggregate:
-    return lambda x, total: unary(scalar.SQRT, aggregate(x, total))
+def _root_of_squares(is_mean: bool) -> Aggregate:
+    def aggregate(x: Value, groups: Groups) -> Value:
+        scale = _scale_for(groups.total(_MAX, abs(x)))
+        scaled = x * groups.at_entries(scale)
+        squares = groups.total(_PLUS, scaled * scaled)
+        return unary(scalar.SQRT, squares / _size(x, groups) if is_mean else squares) / scale
+
+    return aggregate
 
 
 def _log_add_exp(base: float) -> Aggregate:
-    scale = math.log(base)
-    return lambda x, total: unary(scalar.LOG, total(_PLUS, unary(scalar.EXP, x * scale))) / scale
+    def aggregate(x: Value, groups: Groups) -> Value:
+        largest = groups.total(_MAX, x)
+        peak = groups.at_entries(largest)
+        ties = groups.total(_PLUS, cast(x.equals(peak), x.dtype))
+        rest = groups.total(_PLUS, where(x.equals(peak), 0, unary(scalar.EXP, (x - peak) * math.log(base))))
+        return largest + functions.log1p(rest + (ties - 1)) / math.log(base)
+
+    return aggregate
 
 
-def _geometric_mean(x: Value, total: Total) -> Value:
-    return formulas.power(total(_TIMES, x), 1 / cast(_count(x, total), x.dtype))
+def _geometric_mean(x: Value, groups: Groups) -> Value:
+    """The root of the product is the more exact, but logarithms take over where a part of it could leave the range."""
+    wide, size = cast(x, dtypes.FLOAT64), _size(x, groups)
+    logarithm = unary(scalar.LOG, abs(wide))
+    is_in_range = groups.total(_PLUS, abs(logarithm)) < 700
+    signs = where(wide < 0, -1, formulas.one(wide))
+    root = formulas.power(groups.total(_TIMES, where(groups.at_entries(is_in_range), wide, signs)), 1 / size)
+    return cast(where(is_in_range, root, root * unary(scalar.EXP, groups.total(_PLUS, logarithm) / size)), x.dtype)
+
+
+def _harmonic_mean(x: Value, groups: Groups) -> Value:
+    scale = _scale_for(groups.total(_MIN, abs(x)))
+    mean, own_scale = _scaled_mean(1 / (x * groups.at_entries(scale)), 0.0, groups)
+    return own_scale / mean / scale
+
+
+def _sum_of(term: Callable[[Value], Value]) -> Aggregate:
+    return lambda x, groups: groups.total(_PLUS, term(x))
 
 
 _TABLE: dict[str, tuple[Aggregate, Domain]] = {
     "count": (_count, always(INT64)),
-    "count_nonzero": (lambda x, total: total(_PLUS, cast(x.differs(0), x.dtype)), _SUMS),
-    "count_zero": (lambda x, total: total(_PLUS, cast(x.equals(0), x.dtype)), _SUMS),
-    "exists": (lambda x, total: total(MONOIDS["any"], formulas.one(x)), always(INT64)),
-    "sum_of_squares": (lambda x, total: total(_PLUS, x * x), _SUMS),
-    "sum_of_inverses": (lambda x, total: total(_PLUS, 1 / x), always(FP64)),
-    "hypot": (_root(lambda x, total: total(_PLUS, x * x)), always(FP64)),
+    "count_nonzero": (_sum_of(lambda x: cast(x.differs(0), x.dtype)), _SUMS),
+    "count_zero": (_sum_of(lambda x: cast(x.equals(0), x.dtype)), _SUMS),
+    "exists": (lambda x, groups: groups.total(MONOIDS["any"], formulas.one(x)), always(INT64)),
+    "sum_of_squares": (_sum_of(lambda x: x * x), _SUMS),
+    "sum_of_inverses": (_sum_of(lambda x: 1 / x), always(FP64)),
+    "hypot": (_root_of_squares(is_mean=False), always(FP64)),
     "logaddexp": (_log_add_exp(math.e), always(FP64)),
     "logaddexp2": (_log_add_exp(2), always(FP64)),
-    "L1norm": (lambda x, total: total(_PLUS, abs(x)), _SUMS),
-    "Linfnorm": (lambda x, total: total(_MAX, abs(x)), _SUMS),
-    "peak_to_peak": (lambda x, total: total(_MAX, x) - total(_MIN, x), _NUMBERS),
+    "L1norm": (_sum_of(abs), _SUMS),
+    "Linfnorm": (lambda x, groups: groups.total(_MAX, abs(x)), _SUMS),
+    "peak_to_peak": (lambda x, groups: groups.total(_MAX, x) - groups.total(_MIN, x), _NUMBERS),
     "mean": (_mean, _FLOATS),
-    "varp": (_variance(0), always(FP64)),
-    "vars": (_variance(1), always(FP64)),
-    "stdp": (_root(_variance(0)), always(FP64)),
-    "stds": (_root(_variance(1)), always(FP64)),
+    "varp": (_dispersion(0, is_root=False), always(FP64)),
+    "vars": (_dispersion(1, is_root=False), always(FP64)),
+    "stdp": (_dispersion(0, is_root=True), always(FP64)),
+    "stds": (_dispersion(1, is_root=True), always(FP64)),
     "geometric_mean": (_geometric_mean, _FLOATS),
-    "harmonic_mean": (lambda x, total: 1 / _mean(1 / x, total), always(FP64)),
-    "root_mean_square": (_root(lambda x, total: _mean(x * x, total)), always(FP64)),
+    "harmonic_mean": (_harmonic_mean, always(FP64)),
+    "root_mean_square": (_root_of_squares(is_mean=True), always(FP64)),
 }
 _PLAIN = {"sum": "plus", "prod": "times", "all": "land", "any": "lor", "min": "min", "max": "max"}
 _PLAIN |= {"any_value": "any", "bitwise_all": "band", "bitwise_any": "bor"}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from niello.engine.lazy import Operation, Product
+from niello.engine.lazy import Operation, Product, Sure
 from niello.errors import ArgumentError
 from niello.graphblas.core.operators import registry
 from niello.graphblas.core.operators.kinds import Typed, TypedBinary
@@ -18,7 +18,6 @@ from niello.ir.builder import Value
 from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
 from niello.ir.dtypes import INT64, DType
-from niello.ir.sparse.functions import both
 
 Maker = TypeVar("Maker", bound=Callable[..., Any])
 
@@ -63,6 +62,7 @@ class Recipe:
     takes_mask: bool = False  # Whether `compute` takes the keyword `mask`, to skip what that forbids.
     takes_output: bool = False  # Whether the last operand of `compute` is the output, or at least has its shape.
     keeps_dense: bool = False
+    sure: Callable[..., Sure] = lambda *_: Sure.NONE  # As an Operation's, from the operands of `compute`.
     is_reversed: bool = False  # Whether the user wrote the two operands the other way round.
     product: Product | None = None
     # Which transposed operands are best left as they are stored, with and without a mask that names the entries.
@@ -82,13 +82,18 @@ class Recipe:
             old = given[count] if has_output else blank(new, style.dtype.np_type, new.shape)
             return sparse.write(old, new, allowed, accum.compute if accum else None, style.replace)
 
+        def sure(*given: Sure) -> Sure:
+            new = self.sure(*given[: count + self.takes_output])
+            keeps_old = style.reads_output and not style.replace and (accum is not None or new is Sure.ALL)
+            return max(Sure.NONE if mask else new, given[count] if keeps_old else Sure.NONE)
+
         product, as_stored = self.product, self.as_stored
         if product and mask:
             product = dataclasses.replace(product, mask=count + has_output, is_complemented=mask.complement)
         if mask and not mask.complement:
             as_stored = (*as_stored, *self.as_stored_under_mask)
         by_columns = tuple(k for k in self.transposed if k not in as_stored)
-        operation = Operation(self.name, build, product, by_columns, self.keeps_dense and not mask)
+        operation = Operation(self.name, build, product, by_columns, self.keeps_dense and not mask, sure)
         return self.operations.setdefault(style, operation)
 
 
@@ -112,9 +117,16 @@ def coordinates(x: Any) -> tuple[Value, Value]:
     return indices[0], indices[1]
 
 
-def provided(x: Any, *scalars: sparse.Vector) -> Any:
-    """`x`, or nothing if one of the scalars that it was computed from turns out to be empty."""
-    return x.with_entries(x.values, functools.reduce(both, (scalar.present for scalar in scalars), x.present))
+def as_first(first: Sure, *_: Sure) -> Sure:
+    return first
+
+
+def in_either(a: Sure, b: Sure, *_: Sure) -> Sure:
+    return max(a, b)
+
+
+def in_both(a: Sure, b: Sure) -> Sure:
+    return min(a, b) if Sure.ALL in (a, b) else Sure.NONE
 
 
 def at_position(op: Typed, index: Value) -> Value:
@@ -126,7 +138,7 @@ def at_position(op: Typed, index: Value) -> Value:
 @interned
 def copy(is_transposed: bool) -> Recipe:
     name = "transpose" if is_transposed else "assign"
-    return Recipe(name, None, lambda x: x, transposed=transposed_among(is_transposed), keeps_dense=True)
+    return Recipe(name, None, lambda x: x, transposed=transposed_among(is_transposed), keeps_dense=True, sure=as_first)
 
 
 FILL = Recipe(
@@ -136,4 +148,5 @@ FILL = Recipe(
     takes_mask=True,
     takes_output=True,
     keeps_dense=True,
+    sure=as_first,
 )

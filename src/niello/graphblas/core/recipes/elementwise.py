@@ -11,12 +11,14 @@ from niello.graphblas.core.operators.kinds import Typed
 from niello.graphblas.core.recipes import shapes
 from niello.graphblas.core.recipes.base import (
     Recipe,
+    as_first,
     at_position,
     blank,
     converted,
     coordinates,
+    in_both,
+    in_either,
     interned,
-    provided,
     transposed_among,
 )
 from niello.graphblas.dtypes import BOOL, DataType, unify
@@ -55,10 +57,12 @@ def apply(op: Any, dtype: DataType, is_transposed: bool, scalar_type: DataType |
         if takes_thunk:
             bound = [*coordinates(x), *(bound or [x.builder.constant([False])])]
         values = (*bound, x.values) if is_on_left else (x.values, *bound)
-        return provided(sparse.apply(x, lambda x: _at_entries(typed, x, *values)), *scalar)
+        return sparse.apply(x, lambda x: _at_entries(typed, x, *values))
 
     transposed = transposed_among(is_transposed)
-    return Recipe("apply", typed.return_type, compute, typed, transposed, keeps_dense=True, is_reversed=is_on_left)
+    return Recipe(
+        "apply", typed.return_type, compute, typed, transposed, keeps_dense=True, sure=as_first, is_reversed=is_on_left
+    )
 
 
 @interned
@@ -68,7 +72,7 @@ def select(op: Any, dtype: DataType, is_transposed: bool, thunk_type: DataType) 
 
     def compute(x: Any, thunk: sparse.Vector) -> Any:
         keep = typed.compute(x.values, *coordinates(x), thunk.values)
-        return provided(sparse.select(x, lambda _: cast(keep, BOOL.np_type)), thunk)
+        return sparse.select(x, lambda _: cast(keep, BOOL.np_type))
 
     return Recipe("select", dtype, compute, typed, transposed_among(is_transposed))
 
@@ -90,7 +94,8 @@ def ewise_mult(op: Any, left: DataType, right: DataType, *are_transposed: bool) 
             a, b = (a, shapes.at_entries_of(a, b, 1)) if len(a.shape) == 2 else (shapes.at_entries_of(b, a, 0), b)
         return sparse.intersect(a, b, _pairwise(typed))
 
-    return Recipe("ewise_mult", typed.return_type, compute, typed, transposed_among(*are_transposed), keeps_dense=True)
+    transposed = transposed_among(*are_transposed)
+    return Recipe("ewise_mult", typed.return_type, compute, typed, transposed, keeps_dense=True, sure=in_both)
 
 
 @interned
@@ -100,7 +105,8 @@ def ewise_add(op: Any, left: DataType, right: DataType, *are_transposed: bool) -
     def compute(a: Any, b: Any) -> Any:
         return sparse.union(*_broadcast(a, b), _pairwise(typed))
 
-    return Recipe("ewise_add", typed.return_type, compute, typed, transposed_among(*are_transposed), keeps_dense=True)
+    transposed = transposed_among(*are_transposed)
+    return Recipe("ewise_add", typed.return_type, compute, typed, transposed, keeps_dense=True, sure=in_either)
 
 
 @interned
@@ -114,10 +120,10 @@ def ewise_union(op: Any, types: tuple[DataType, ...], *are_transposed: bool) -> 
 
     def compute(*operands: Any) -> Any:
         a, b, *defaults = map(converted, operands, (typed.type, typed.type2) * 2)
-        united = sparse.union(*_broadcast(a, b), _pairwise(typed), (defaults[0].values, defaults[1].values))
-        return provided(united, *defaults)
+        return sparse.union(*_broadcast(a, b), _pairwise(typed), (defaults[0].values, defaults[1].values))
 
-    return Recipe("ewise_union", typed.return_type, compute, typed, transposed_among(*are_transposed), keeps_dense=True)
+    transposed = transposed_among(*are_transposed)
+    return Recipe("ewise_union", typed.return_type, compute, typed, transposed, keeps_dense=True, sure=in_either)
 
 
 def _broadcast(a: Any, b: Any) -> tuple[Any, Any]:

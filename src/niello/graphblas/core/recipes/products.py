@@ -7,20 +7,20 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from niello.engine.lazy import Product
+from niello.engine.lazy import Product, Sure
 from niello.errors import ArgumentError
 from niello.graphblas.core.operators import catalog, registry
-from niello.graphblas.core.operators.aggregators import AGGREGATORS, Aggregator, TypedAggregator
+from niello.graphblas.core.operators.aggregators import AGGREGATORS, Aggregator, Groups, TypedAggregator
 from niello.graphblas.core.operators.kinds import Monoid, Typed, TypedMonoid
 from niello.graphblas.core.recipes import shapes
-from niello.graphblas.core.recipes.base import Recipe, at_position, blank, interned, transposed_among
+from niello.graphblas.core.recipes.base import Recipe, at_position, blank, in_both, interned, transposed_among
 from niello.graphblas.dtypes import BOOL, DataType
 from niello.ir import sparse
 from niello.ir.builder import Value
 from niello.ir.composites import shapes as dense
 from niello.ir.composites.elementwise import cast
 from niello.ir.dtypes import INT64
-from niello.ir.sparse.functions import both, choose, is_uniform
+from niello.ir.sparse.functions import both, choose, is_uniform, take
 
 _MIN, _MAX, _ANY = (catalog.MONOIDS[name] for name in ("min", "max", "any"))
 
@@ -61,6 +61,7 @@ def matvec(name: str, op: Any, left: DataType, right: DataType, is_transposed: b
         0, 1, flips, exits_early=exits_early, folded_bytes=0 if monoid.takes_any else monoid.dtype.itemsize
     )
     options: dict[str, Any] = {"takes_mask": True, "keeps_dense": True, "product": product, "as_stored": (0,)}
+    options["sure"] = lambda matrix, vector: min(in_both(matrix, vector), Sure.SOME)
     return Recipe(name, typed.return_type, compute, typed, transposed_among(flips), is_reversed=is_vxm, **options)
 
 
@@ -86,7 +87,7 @@ def inner(op: Any, left: DataType, right: DataType) -> Recipe:
     def compute(u: sparse.Vector, v: sparse.Vector) -> sparse.Vector:
         return sparse.reduce(sparse.intersect(u, v, multiply), reducer(typed.monoid))
 
-    return Recipe("inner", typed.return_type, compute, typed)
+    return Recipe("inner", typed.return_type, compute, typed, sure=lambda u, v: _of_total(in_both(u, v)))
 
 
 @interned
@@ -141,7 +142,12 @@ def reduce_rows(name: str, op: Any, dtype: DataType, is_transposed: bool) -> Rec
     typed = _reduction(name, op, dtype)
 
     def compute(matrix: sparse.Matrix, mask: sparse.Mask | None) -> sparse.Vector:
-        return _reduced(typed, matrix, lambda x, monoid: sparse.reduce_rows(x, reducer(monoid), mask))
+        def total(x: sparse.Matrix, monoid: TypedMonoid) -> sparse.Vector:
+            return sparse.reduce_rows(x, reducer(monoid), mask)
+
+        if matrix.is_empty:
+            return sparse.Vector.empty(matrix.builder, typed.return_type.np_type, matrix.shape[0])
+        return _reduced(typed, matrix, total, lambda totals: take(totals, matrix.indices[0]))
 
     transposed = transposed_among(is_transposed)
     return Recipe(name, typed.return_type, compute, typed, transposed, takes_mask=True, keeps_dense=True)
@@ -157,7 +163,7 @@ def reduce(name: str, op: Any, dtype: DataType, allow_empty: bool) -> Recipe:
         return sparse.reduce(x, reducer(monoid))
 
     def compute(x: sparse.Vector | sparse.Matrix) -> sparse.Vector:
-        result = _reduced(typed, x, total)
+        result = _reduced(typed, x, total, lambda totals: totals)
         if allow_empty:
             return result
         if reducer(typed).identity == typed.identity:
@@ -165,7 +171,11 @@ def reduce(name: str, op: Any, dtype: DataType, allow_empty: bool) -> Recipe:
         identity = x.builder.constant([typed.identity], result.dtype)
         return sparse.Vector.full(choose(result.present, result.values, identity), 1)
 
-    return Recipe(name, typed.return_type, compute, typed)
+    return Recipe(name, typed.return_type, compute, typed, sure=_of_total if allow_empty else lambda _: Sure.ALL)
+
+
+def _of_total(entries: Sure) -> Sure:
+    return Sure.ALL if entries else Sure.NONE
 
 
 def _reduction(name: str, op: Any, dtype: DataType) -> Any:
@@ -175,7 +185,9 @@ def _reduction(name: str, op: Any, dtype: DataType) -> Any:
     return registry.typed_monoid(found, f"the operator of {name}", dtype)
 
 
-def _reduced(op: Any, x: Any, reduce_by: Callable[[Any, TypedMonoid], sparse.Vector]) -> sparse.Vector:
+def _reduced(
+    op: Any, x: Any, reduce_by: Callable[[Any, TypedMonoid], sparse.Vector], at_entries: Callable[[Value], Value]
+) -> sparse.Vector:
     if isinstance(op, TypedMonoid):
         return reduce_by(x, op)
     totals: list[sparse.Vector] = []
@@ -184,5 +196,5 @@ def _reduced(op: Any, x: Any, reduce_by: Callable[[Any, TypedMonoid], sparse.Vec
         totals.append(reduce_by(x.with_entries(values, x.present), monoid[values.dtype]))
         return totals[-1].values
 
-    values = op.parent.aggregate(cast(x.values, op.type.np_type), total)
+    values = op.parent.aggregate(cast(x.values, op.type.np_type), Groups(total, at_entries, x.values))
     return totals[0].with_entries(values, totals[0].present)
