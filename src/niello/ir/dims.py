@@ -8,12 +8,14 @@ Every symbol is non-negative; a loop variable is a symbol that also knows its ex
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
+
+_MOST_PROOF_STEPS = 256
 
 
 class Atom:
@@ -396,11 +398,15 @@ def _is_below(a: Dim, limit: Dim) -> bool:
     return a == 0 or (_is_nonnegative(a) and _is_nonnegative(limit - 1 - a))
 
 
-def _is_nonnegative(dim: Dim) -> bool:
+def _is_nonnegative(dim: Dim, steps: Iterator[int] | None = None) -> bool:
+    """Each min or max doubles the cases, so a proof is given up when its `steps` run out."""
     if not isinstance(dim, Expr):
         return dim >= 0
     if all(c >= 0 and all(map(_is_nonnegative_atom, monomial)) for monomial, c in dim.terms.items()):
         return True
+    steps = steps or iter(range(_MOST_PROOF_STEPS))
+    if next(steps, None) is None:
+        return False
     # Replace one atom by the end of its range that makes the whole smallest, loop variables first.
     for atom in sorted(set(atoms(dim)), key=lambda atom: (not atom.has_variable, atom.text)):
         if isinstance(atom, Symbol) and not atom.has_variable:
@@ -409,14 +415,14 @@ def _is_nonnegative(dim: Dim) -> bool:
             return False
         slope = _from_terms({_without(m, (atom,)) or (): c for m, c in dim.terms.items() if atom in m})
         rest = _from_terms({m: c for m, c in dim.terms.items() if atom not in m})
-        rising = _is_nonnegative(slope)
-        if not rising and not _is_nonnegative(-slope):
+        rising = _is_nonnegative(slope, steps)
+        if not rising and not _is_nonnegative(-slope, steps):
             return False
         if isinstance(atom, Call) and atom.function in ("min", "max"):
-            cases = (_is_nonnegative(rest + slope * side) for side in (atom.a, atom.b))
+            cases = (_is_nonnegative(rest + slope * side, steps) for side in (atom.a, atom.b))
             return all(cases) if rising == (atom.function == "min") else any(cases)
         bound = (0 if _is_nonnegative_atom(atom) else None) if rising else _upper_bound(atom)
-        return bound is not None and _is_nonnegative(rest + slope * bound)
+        return bound is not None and _is_nonnegative(rest + slope * bound, steps)
     return False
 
 

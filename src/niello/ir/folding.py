@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from niello.errors import IndexRangeError
-from niello.ir import dims, scalar
+from niello.ir import dims, limits, scalar
 from niello.ir.dims import Dim
 from niello.ir.dtypes import INT64, Array
 from niello.ir.guards import Guard, Relation
@@ -19,6 +19,10 @@ from niello.ir.reference import evaluate_node
 
 # A result may outgrow its operands up to this many elements; beyond that, computing it beats storing it.
 _FREE_GROWTH = 1024
+# Symbolic sizes are for shapes. A kernel spells out each one that it reads, and a proof takes each apart, so what is
+# longer or more intricate than this is computed like any other tensor.
+_MOST_SYMBOLIC = 2 * limits.MOST_AXES  # As in the amounts of a padding.
+_MOST_ATOMS = 64
 
 
 def constant(array: Array, label: str = "") -> Node:
@@ -43,6 +47,15 @@ def known_values(node: Node) -> Array | None:
     return None
 
 
+def is_plain(size: Dim) -> bool:
+    """Whether a size is simple enough to go on computing with."""
+    return _atom_count(size) <= _MOST_ATOMS and all(abs(factor) < 2**63 for factor in dims.terms(size).values())
+
+
+def _atom_count(size: Dim) -> int:
+    return sum(1 + _atom_count(x.a) + _atom_count(x.b) if isinstance(x, dims.Call) else 1 for x in dims.atoms(size))
+
+
 def fold(node: Node) -> Node | None:
     if isinstance(node.op, Sizes) and dims.is_static(node.op.values):
         return constant(node.op.reference(), node.label)
@@ -57,14 +70,14 @@ def fold(node: Node) -> Node | None:
         return None
     try:
         if any(operand.dtype == object for operand in operands):
-            return _fold_symbolic(node, operands)
+            return _fold_symbolic(node, operands) if dims.at_most(node.size, _MOST_SYMBOLIC) else None
         return constant(evaluate_node(node, operands, {}), node.label)
     except IndexRangeError:
         return None  # It is reported if the node ever runs.
 
 
 class _UndecidedError(Exception):
-    """The answer depends on the sizes in a way that a Dim cannot say."""
+    """The answer depends on the sizes in a way that a plain Dim cannot say."""
 
 
 def _decide(relation: Relation, offset: int = 0) -> Callable[[Dim, Dim], bool]:
@@ -108,15 +121,24 @@ _SYMBOLIC: dict[scalar.ScalarOp, Callable[..., Any]] = {
 }
 
 
+def _kept_plain(function: Callable[..., Dim]) -> Callable[..., Dim]:
+    def apply(*operands: Dim) -> Dim:
+        if not is_plain(result := function(*operands)):
+            raise _UndecidedError
+        return result
+
+    return apply
+
+
 def _fold_symbolic(node: Node, operands: list[Array]) -> Node | None:
     objects = [operand.astype(object) for operand in operands]
     result: Any
     try:
         match node.op:
             case Map(function) if function in _SYMBOLIC:
-                result = np.frompyfunc(_SYMBOLIC[function], len(objects), 1)(*objects)
+                result = np.frompyfunc(_kept_plain(_SYMBOLIC[function]), len(objects), 1)(*objects)
             case Reduce(function, axes) if function in _SYMBOLIC:
-                pairwise = np.frompyfunc(_SYMBOLIC[function], 2, 1)
+                pairwise = np.frompyfunc(_kept_plain(_SYMBOLIC[function]), 2, 1)
                 result = objects[0]
                 for axis in axes:
                     result = pairwise.reduce(result, axis, keepdims=True)

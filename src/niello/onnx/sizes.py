@@ -17,7 +17,7 @@ from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast, where
 from niello.ir.dims import Dim
 from niello.ir.dtypes import BOOL, INT64, Array, is_float
-from niello.ir.folding import known_values
+from niello.ir.folding import is_plain, known_values
 from niello.ir.graph import in_order
 from niello.ir.node import Node
 from niello.ir.primitives import Cast, Concat, Gather, Input, Map, Reduce, View
@@ -93,6 +93,10 @@ class _Ratio:
 
     top: Dim
     bottom: int = 1
+
+    def __post_init__(self) -> None:
+        if isinstance(self.top, dims.Expr) and not is_plain(self.top):
+            raise _NoClosedFormError
 
     @staticmethod
     def of(number: Any) -> _Ratio:
