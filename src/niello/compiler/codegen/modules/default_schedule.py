@@ -72,7 +72,7 @@ class _Op:
 
     @property
     def element_bytes(self) -> int | None:
-        """Of its widest operand, if all can be vectors. In memory a vector of i1 is bits, but an array is bytes."""
+        """Of its widest operand, if all are numbers of the widths that a register's lanes have."""
         types = [argument.type for argument in self.operation.regions[0].blocks[0].arguments]
         widths = [x.width if isinstance(x, ir.IntegerType | ir.FloatType) else 0 for x in types]
         return max(widths) // 8 if self.is_plain and set(widths) <= {8, 16, 32, 64} else None

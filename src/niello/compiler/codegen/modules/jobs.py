@@ -16,7 +16,7 @@ from mlir._mlir_libs._mlir import globals as mlir_globals
 
 from niello import errors
 from niello.compiler.codegen import backend, schedules
-from niello.compiler.codegen.modules import default_schedule, interface, linking, lowering, reading
+from niello.compiler.codegen.modules import default_schedule, interface, linking, lowering, narrow_types, reading
 from niello.compiler.codegen.modules.reading import stage
 from niello.compiler.codegen.operations import walk
 from niello.compiler.modules import Compiled, Pickled, Request
@@ -91,6 +91,7 @@ class _Job:
             else:
                 yield "bufferized", "// The pipeline is the user's own, and runs as a whole."
                 lowering.run_passes(payload, request.pipeline)
+            narrow_types.widen_in_memory(payload)
             yield "lowered", payload
             self._has_assertions = linking.add_entry_point(payload, self._name, *self._interface[:2])
             code = backend.optimize(backend.translate(payload), request.target, vectorize=self._is_default)

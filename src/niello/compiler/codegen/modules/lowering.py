@@ -15,7 +15,7 @@ from niello.compiler.codegen.modules.reading import apply_schedule
 from niello.compiler.codegen.operations import walk
 from niello.compiler.codegen.registers import Reg, mlir_type
 from niello.ir import scalar
-from niello.ir.dtypes import BOOL, FLOAT32
+from niello.ir.dtypes import FLOAT32
 
 _BUFFERIZE = """
     func.func(convert-elementwise-to-linalg, lower-vector-mask, canonicalize, cse), eliminate-empty-tensors,
@@ -76,17 +76,18 @@ def bufferize(payload: ir.Module, expand_math: bool) -> None:
 
 def to_llvm_dialect(payload: ir.Module) -> None:
     run_passes(payload, _TO_LOOPS)
-    _access_bools_as_vectors(payload)
+    _access_bits_as_vectors(payload)
     run_passes(payload, _TO_LLVM)
 
 
-def _access_bools_as_vectors(payload: ir.Module) -> None:
-    """This build of MLIR aborts on lowering a load or store of an i1. A vector of one is the same byte."""
-    single = ir.VectorType.get([], mlir_type(BOOL))
+def _access_bits_as_vectors(payload: ir.Module) -> None:
+    """This build of MLIR aborts on lowering a load or store of less than a byte. A vector of one is the same byte."""
     for operation in [x.opview for x in walk(payload) if x.name in ("memref.load", "memref.store")]:
-        if operation.memref.type.element_type != single.element_type:
+        element = operation.memref.type.element_type
+        if not isinstance(element, ir.IntegerType | ir.FloatType) or element.width >= 8:
             continue
         with ir.InsertionPoint(operation), operation.location:
+            single = ir.VectorType.get([], element)
             if operation.results:
                 loaded = vector.load(single, operation.memref, operation.indices)
                 operation.result.replace_all_uses_with(vector.extract(loaded, [], []))
