@@ -111,7 +111,7 @@ def test_dynamic_sizes_compile_once(rng):
         for found, wanted in zip(results.values(), jax.jit(function)(x, y)):
             np.testing.assert_allclose(found, wanted, atol=1e-5)
         assert (trace.compiled, trace.submissions) == (0, 1)
-    with pytest.raises(niello.ShapeError, match="must be equal"):
+    with pytest.raises(niello.ShapeError, match="inconsistency between dimension size"):
         model.run({"arg0": x, "arg1": y[:1]})
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from niello.errors import UnsupportedError
@@ -30,18 +30,36 @@ def converts(*names: str) -> Callable[[Converter], Converter]:
 
 @dataclass(frozen=True)
 class Call:
-    """One use of an operation. Indexing it gives an attribute, and `inline` converts a block at this point."""
+    """One use of an operation. Indexing it gives an attribute, and `inline` converts a block at this point.
+
+    It notes which attributes the converter reads, and `convert` refuses the others, so that none is ever overlooked.
+    """
 
     operation: Operation
     program: Program
     builder: Builder
     inline: Callable[[Block, Sequence[Value]], list[Value]]
+    hints: Mapping[str, int]  # The sizes of the run that the graph is built for, if there is one.
+    _read: set[str] = field(default_factory=set, init=False)
+
+    def convert(self, operands: Sequence[Value]) -> Sequence[Value]:
+        results = CONVERTERS[self.operation.name](self, *operands)
+        for name, value in self.operation.attributes.items():
+            # An empty list of axes asks for nothing.
+            if name not in self._read and not (isinstance(value, tuple | list) and not value):
+                raise UnsupportedError(f"the attribute {name!r} is not supported with the value {value!s:.200}")
+        return [results] if isinstance(results, Value) else results
+
+    def disregard(self, *names: str) -> None:
+        """Accept attributes on which, by the operation's definition, the result does not depend."""
+        self._read.update(names)
 
     def __getitem__(self, name: str) -> Any:
+        self._read.add(name)
         return self.operation.attributes[name]
 
     def get(self, name: str, default: Any) -> Any:
-        return self.operation.attributes.get(name, default)
+        return self[name] if name in self.operation.attributes else default
 
     @property
     def dtype(self) -> DType:

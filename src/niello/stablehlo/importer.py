@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 
@@ -23,7 +24,7 @@ from niello.stablehlo.program import Block, Operation, Program, Tensor
 _ON_SIZES = {"add", "subtract", "multiply", "divide", "remainder", "maximum", "minimum", "negate", "compare", "select"}
 _ON_SIZES |= {"reshape", "concatenate", "broadcast_in_dim", "slice", "convert"}
 _TAKES_SIZES = {"func.call", "dynamic_reshape", "dynamic_broadcast_in_dim", "dynamic_iota", "real_dynamic_slice"}
-_TAKES_SIZES |= {"dynamic_pad", "dynamic_gather"}
+_TAKES_SIZES |= {"dynamic_pad", "dynamic_gather", "custom_call"}
 
 
 def to_graph(program: Program, hints: Mapping[str, int]) -> Graph:
@@ -33,13 +34,13 @@ def to_graph(program: Program, hints: Mapping[str, int]) -> Graph:
         builder.input(f"arg{k}", x.dtype, [f"arg{k}_{axis}" if n is None else n for axis, n in enumerate(x.shape)])
         for k, x in enumerate(main.arguments)
     ]
-    results = _Importer(program, builder).inline(main, inputs, ChainMap())
+    results = _Importer(program, builder, hints).inline(main, inputs, ChainMap())
     return builder.finish({f"result{k}": cast(x, main.results[k].dtype) for k, x in enumerate(results)})
 
 
 class _Importer:
-    def __init__(self, program: Program, builder: Builder) -> None:
-        self._program, self._builder = program, builder
+    def __init__(self, program: Program, builder: Builder, hints: Mapping[str, int]) -> None:
+        self._program, self._builder, self._hints = program, builder, hints
         self._open: set[Block] = set()
 
     def inline(self, block: Block, arguments: Sequence[Value], outer: ChainMap[Tensor, Value]) -> list[Value]:
@@ -61,7 +62,6 @@ class _Importer:
             raise UnsupportedError("this operation is not supported")
         if operation.results and all(0 in x.shape and None not in x.shape for x in operation.results):
             return [self._builder.constant(np.empty([n or 0 for n in x.shape], x.dtype)) for x in operation.results]
-        call = Call(operation, self._program, self._builder, lambda block, values: self.inline(block, values, scope))
         operands = [scope[operand] for operand in operation.operands]
         is_on_sizes = _works_on_sizes(operation, operands)
         if is_on_sizes and operation.name == "convert":
@@ -70,8 +70,8 @@ class _Importer:
             operands = [cast(x, INT64) if x.dtype.kind == "i" else x for x in operands]
         elif operation.name not in _TAKES_SIZES:
             operands = [cast(x, declared.dtype) for x, declared in zip(operands, operation.operands)]
-        results = CONVERTERS[operation.name](call, *operands)
-        return [results] if isinstance(results, Value) else results
+        inline = functools.partial(self.inline, outer=scope)
+        return Call(operation, self._program, self._builder, inline, self._hints).convert(operands)
 
 
 def _works_on_sizes(operation: Operation, operands: Sequence[Value]) -> bool:

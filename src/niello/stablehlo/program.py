@@ -20,7 +20,7 @@ class Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """`name` lacks the prefix "stablehlo.". The fields of a dimension-numbers attribute count as attributes."""
+    """`name` lacks the prefix "stablehlo.". The fields of a structured attribute count as attributes."""
 
     name: str
     operands: tuple[Tensor, ...]
@@ -46,9 +46,10 @@ class Block:
             return names.get(value, value)
         operation = self.producers[value]
         operands = [self.formula(operand, names) for operand in operation.operands]
+        options = dict(operation.attributes)
         match operation.name:
-            case "compare" if operation.attributes.get("compare_type") != "TOTALORDER":
-                return operation.attributes["comparison_direction"], *operands
+            case "compare" if options.pop("compare_type", None) != "TOTALORDER":
+                return options.pop("comparison_direction"), *operands, *map(repr, options.values())
             case "constant":
                 return "constant", value.dtype, operation.attributes["value"].tobytes()
         return operation.name, *operands, *map(repr, operation.attributes.values())

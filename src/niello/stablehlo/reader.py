@@ -14,12 +14,13 @@ from niello.errors import FormatError, ParseError, UnsupportedError
 from niello.ir import dtypes, limits
 from niello.stablehlo.program import Block, Operation, Program, Tensor
 
-_ELEMENTS = {
+ELEMENTS = {
     "i1": dtypes.BOOL,
     **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
     **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
 }
+_STRUCTURES = [*(f"{kind}DimensionNumbers" for kind in ("Conv", "Dot", "Gather", "Scatter")), "DotAlgorithm"]
 DETACHED = "niello.tensor"  # In a saved model, the attribute of a constant whose value is kept apart.
 _BYTECODE = b"ML\xefR"
 _DEEPEST_BRACKETS = 200
@@ -39,14 +40,7 @@ def require_jax() -> Any:
 
 
 def parse(source: str | bytes, detached: Sequence[dtypes.Array] = ()) -> Program:
-    program = read(parse_module(source))
-    blocks = list(program.functions.values()) if detached else []
-    while blocks:
-        for operation in blocks.pop().operations:
-            blocks += operation.bodies
-            if DETACHED in operation.attributes:
-                operation.attributes["value"] = detached[operation.attributes[DETACHED]]  # type: ignore[index]
-    return program
+    return read(parse_module(source), detached)
 
 
 def parse_module(source: str | bytes) -> Any:
@@ -86,7 +80,7 @@ def spell_out_chlo(module: Any) -> None:
         raise UnsupportedError(f"a chlo operation is not supported: {error}") from None
 
 
-def read(module: Any) -> Program:
+def read(module: Any, detached: Sequence[dtypes.Array] = ()) -> Program:
     """Changes `module`."""
     from jaxlib.mlir import ir
 
@@ -94,14 +88,14 @@ def read(module: Any) -> Program:
         spell_out_chlo(module)
         defined = [x for x in module.body if x.operation.name == "func.func" and x.regions[0].blocks]
         # Callees come last, and an unsupported type is best blamed on the operation that makes it.
-        functions = {x.name.value: _block(x, x.regions[0], {}) for x in reversed(defined)}
+        functions = {x.name.value: _block(x, x.regions[0], {}, detached) for x in reversed(defined)}
         public = [x.name.value for x in defined if x.sym_visibility is None or x.sym_visibility.value == "public"]
     if "main" not in functions and len(public) != 1:
         raise FormatError(f"the module needs a function 'main' or one public function, but has {public or 'none'}")
     return Program(functions, "main" if "main" in functions else public[0])
 
 
-def _block(owner: Any, region: Any, tensors: dict[Any, Tensor]) -> Block:
+def _block(owner: Any, region: Any, tensors: dict[Any, Tensor], detached: Sequence[dtypes.Array]) -> Block:
     def define(operation: Any, values: Any) -> tuple[Tensor, ...]:
         return tuple(tensors.setdefault(value, _tensor(operation, value.type)) for value in values)
 
@@ -117,8 +111,8 @@ def _block(owner: Any, region: Any, tensors: dict[Any, Tensor]) -> Block:
                 operation.operation.name.removeprefix("stablehlo."),
                 tuple(tensors[operand] for operand in operation.operands),
                 results,
-                _attributes(operation),
-                tuple(_block(operation, inner, tensors) for inner in operation.regions),
+                _attributes(operation, detached),
+                tuple(_block(operation, inner, tensors, detached) for inner in operation.regions),
                 _describe(operation),
             )
         )
@@ -136,38 +130,48 @@ def _describe(operation: Any) -> str:
 def _tensor(owner: Any, kind: Any) -> Tensor:
     from jaxlib.mlir import ir
 
-    if not isinstance(kind, ir.RankedTensorType) or str(kind.element_type) not in _ELEMENTS:
+    if not isinstance(kind, ir.RankedTensorType) or str(kind.element_type) not in ELEMENTS:
         raise UnsupportedError(f"{_describe(owner)}: the type {kind} is not supported")
     limits.check_shape([max(extent, 0) for extent in kind.shape])
-    return Tensor(_ELEMENTS[str(kind.element_type)], tuple(None if extent < 0 else extent for extent in kind.shape))
+    return Tensor(ELEMENTS[str(kind.element_type)], tuple(None if extent < 0 else extent for extent in kind.shape))
 
 
-def _attributes(operation: Any) -> dict[str, Any]:
-    from jaxlib.mlir import ir
-    from jaxlib.mlir.dialects import stablehlo
-
-    structures = [getattr(stablehlo, f"{kind}DimensionNumbers") for kind in ("Conv", "Dot", "Gather", "Scatter")]
-    enumerations = stablehlo.ComparisonDirectionAttr, stablehlo.ComparisonTypeAttr
+def _attributes(operation: Any, detached: Sequence[dtypes.Array]) -> dict[str, Any]:
+    """A name with a dialect's prefix marks a note, such as a sharding, which by MLIR's rules may be discarded."""
+    if DETACHED in operation.attributes and detached:
+        return {"value": detached[operation.attributes[DETACHED].value]}
     found: dict[str, Any] = {}
     for name in operation.attributes:
-        match attribute := operation.attributes[name]:
-            case ir.DenseI64ArrayAttr() | ir.DenseBoolArrayAttr():
-                found[name] = tuple(attribute)
-            case ir.DenseElementsAttr():
-                found[name] = array_of(operation, attribute)
-            case ir.BoolAttr() | ir.IntegerAttr() | ir.FloatAttr() | ir.StringAttr() | ir.FlatSymbolRefAttr():
-                found[name] = attribute.value
-            case _ if name == "value":
-                raise UnsupportedError(f"{_describe(operation)}: only a dense constant is supported")
-            case _:
-                found.update((name, kind(attribute).value) for kind in enumerations if kind.isinstance(attribute))
-                for numbers in (kind(attribute) for kind in structures if kind.isinstance(attribute)):
-                    found.update({field: getattr(numbers, field) for field in dir(numbers) if _is_axes(field)})
+        if "." not in name:
+            found.update(_decoded(operation, name, operation.attributes[name]))
     return found
 
 
-def _is_axes(field: str) -> bool:
-    return field.endswith(("_dim", "_dims", "_dimension", "_dimensions", "_map"))
+def _decoded(operation: Any, name: str, attribute: Any) -> dict[str, Any]:
+    """A structure gives its fields, and what has no plainer form gives its text."""
+    from jaxlib.mlir import ir
+    from jaxlib.mlir.dialects import stablehlo
+
+    match attribute:
+        case ir.DenseI64ArrayAttr() | ir.DenseBoolArrayAttr():
+            return {name: tuple(attribute)}
+        case ir.DenseElementsAttr():
+            return {name: array_of(operation, attribute)}
+        case ir.BoolAttr() | ir.IntegerAttr() | ir.FloatAttr() | ir.StringAttr() | ir.FlatSymbolRefAttr():
+            return {name: attribute.value}
+        case _ if name == "value":
+            raise UnsupportedError(f"{_describe(operation)}: only a dense constant is supported")
+        case ir.ArrayAttr():
+            return {name: tuple(map(str, attribute))}
+    for kind in (stablehlo.ComparisonDirectionAttr, stablehlo.ComparisonTypeAttr):
+        if kind.isinstance(attribute):
+            return {name: kind(attribute).value}
+    for kind in (getattr(stablehlo, structure) for structure in _STRUCTURES):
+        if kind.isinstance(attribute):
+            fields = (field for field, member in vars(kind).items() if isinstance(member, property))
+            values = {field: getattr(kind(attribute), field) for field in fields}
+            return {field: str(x) if isinstance(x, ir.Type) else x for field, x in values.items()}
+    return {name: str(attribute)}
 
 
 def array_of(owner: Any, attribute: Any) -> dtypes.Array:

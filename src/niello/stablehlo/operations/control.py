@@ -10,11 +10,14 @@ from niello.ir.builder import Value
 from niello.ir.composites import control
 from niello.ir.composites.elementwise import cast
 from niello.stablehlo.call import Call, converts
+from niello.stablehlo.operations.assertions import assert_shapes
 from niello.stablehlo.program import Block
 
 
 @converts("func.call", "composite")
 def call_function(call: Call, *operands: Value) -> Sequence[Value]:
+    # A composite means what its decomposition does, and the others are hints for a compiler.
+    call.disregard("name", "version", "composite_attributes", "no_inline", "arg_attrs", "res_attrs")
     name = call.get("callee", None) or call["decomposition"]
     if name not in call.program.functions:
         raise UnsupportedError(f"the function {name!r} has no body")
@@ -23,22 +26,26 @@ def call_function(call: Call, *operands: Value) -> Sequence[Value]:
 
 @converts("optimization_barrier", "sdy.sharding_constraint")
 def identity(call: Call, *operands: Value) -> Sequence[Value]:
+    call.disregard("sharding")
     return operands
 
 
 @converts("custom_call")
 def custom_call(call: Call, *operands: Value) -> Sequence[Value]:
+    call.disregard("api_version", "has_side_effect", "backend_config")  # They are for calling a native target.
     match call["call_target_name"]:
         case "Sharding":
             return operands
         case "shape_assertion":
-            return []  # Each operation checks the sizes that it relies on.
+            assert_shapes(call, *operands)
+            return []
         case target:
             raise UnsupportedError(f"the custom call {target!r} is not supported")
 
 
 @converts("map")
 def map_(call: Call, *operands: Value) -> Sequence[Value]:
+    call.disregard("dimensions")  # They must be all of them.
     return call.elementwise(call.body, *operands)
 
 

@@ -70,6 +70,7 @@ def total_order_key(x: Value) -> Value:
 def apply_scalar_op(call: Call, *operands: Value) -> Value:
     op = scalar_op(call.operation.name, call.dtype)
     assert op is not None
+    _check_accuracy(call)
     return call.builder.map(op, *_alike(operands))
 
 
@@ -114,6 +115,12 @@ def reduce_precision(call: Call, x: Value) -> Value:
         limit = 2.0 ** (2 ** (call["exponent_bits"] - 1))
         result = where(abs(result) >= limit, result * math.inf, where(abs(result) < 4 / limit, result * 0, result))
     return where(is_nan(x), x, result)
+
+
+def _check_accuracy(call: Call) -> None:
+    """Each function has one implementation, which is so both the default and the most accurate."""
+    if "TOLERANCE" in call.get("result_accuracy", ""):
+        raise UnsupportedError("a result_accuracy that sets a tolerance is not supported")
 
 
 def _alike(operands: tuple[Value, ...] | list[Value]) -> list[Value]:
@@ -212,4 +219,5 @@ _COMPOSITES: dict[str, Callable[..., Value]] = {
 
 @converts(*_COMPOSITES)
 def apply_composite(call: Call, *operands: Value) -> Value:
+    _check_accuracy(call)
     return _COMPOSITES[call.operation.name](*_alike(operands))

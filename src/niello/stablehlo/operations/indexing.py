@@ -31,6 +31,7 @@ def dynamic_update_slice(call: Call, x: Value, update: Value, *starts: Value) ->
 
 @converts("gather", "dynamic_gather")
 def gather(call: Call, x: Value, indices: Value, sizes: Value | None = None) -> Value:
+    call.disregard("indices_are_sorted")
     extents = call.sizes(sizes) if sizes else call["slice_sizes"]
     indices = _vectors_last(indices, call["index_vector_dim"])
     kept = [
@@ -55,6 +56,7 @@ def gather(call: Call, x: Value, indices: Value, sizes: Value | None = None) -> 
 
 @converts("scatter")
 def scatter(call: Call, *operands: Value) -> Sequence[Value]:
+    call.disregard("indices_are_sorted", "unique_indices")  # They are promises.
     count = len(operands) // 2
     bases, indices, updates = operands[:count], operands[count], operands[count + 1 :]
     builder, base, shape = call.builder, bases[0], updates[0].shape

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from niello.errors import UnsupportedError
 from niello.ir import dims
 from niello.ir.builder import Value
 from niello.ir.composites import products, reductions, shapes
@@ -12,6 +13,7 @@ from niello.ir.composites.windows import Window
 from niello.ir.dtypes import BOOL, INT32
 from niello.stablehlo.call import Call, converts
 from niello.stablehlo.operations.shapes import padded
+from niello.stablehlo.reader import ELEMENTS
 
 
 @converts("dot_general")
@@ -21,7 +23,7 @@ def dot_general(call: Call, lhs: Value, rhs: Value) -> Value:
         batch, summed = call[f"{side}_batching_dimensions"], call[f"{side}_contracting_dimensions"]
         free = [axis for axis in range(x.rank) if axis not in (*batch, *summed)]
         groups = [*([axis] for axis in batch), *((free, summed) if side == "lhs" else (summed, free))]
-        ordered = shapes.transpose(_widen(call, x), [axis for group in groups for axis in group])
+        ordered = shapes.transpose(_widen(call, x, side), [axis for group in groups for axis in group])
         merged = [dims.product(x.shape[axis] for axis in group) for group in groups]
         return shapes.reshape(ordered, merged), tuple(x.shape[axis] for axis in free)
 
@@ -32,7 +34,7 @@ def dot_general(call: Call, lhs: Value, rhs: Value) -> Value:
 
 @converts("dot")
 def dot(call: Call, lhs: Value, rhs: Value) -> Value:
-    return cast(products.matmul(_widen(call, lhs), _widen(call, rhs)), call.dtype)
+    return cast(products.matmul(_widen(call, lhs, "lhs"), _widen(call, rhs, "rhs")), call.dtype)
 
 
 @converts("convolution")
@@ -42,8 +44,8 @@ def convolution(call: Call, lhs: Value, rhs: Value) -> Value:
 
     space = lhs.rank - 2
     channel_axes = call["kernel_input_feature_dimension"], call["kernel_output_feature_dimension"]
-    image = shapes.transpose(_widen(call, lhs), axes("input"))
-    filter_ = shapes.transpose(_widen(call, rhs), [*call["kernel_spatial_dimensions"], *channel_axes])
+    image = shapes.transpose(_widen(call, lhs, "lhs"), axes("input"))
+    filter_ = shapes.transpose(_widen(call, rhs, "rhs"), [*call["kernel_spatial_dimensions"], *channel_axes])
     filter_ = shapes.reverse(filter_, [axis for axis, flips in enumerate(call.get("window_reversal", ())) if flips])
     if (batch_groups := call["batch_group_count"]) > 1:
         # Each part of the batch meets its own part of the filter, just as a group of channels does.
@@ -70,8 +72,21 @@ def batch_norm_inference(call: Call, x: Value, scale: Value, offset: Value, mean
     return reductions.batch_norm(x, call["feature_index"], mean, variance, call["epsilon"], scale, offset)
 
 
-def _widen(call: Call, x: Value) -> Value:
+def _widen(call: Call, x: Value, side: str) -> Value:
     """Sums are taken in the result's type, unless that would lose some of an operand."""
+    call.disregard("precision_config")  # Each of its levels is served by the highest.
+    if call.get("accumulation_type", None):
+        return _as_the_algorithm_asks(call, x, side)
     widest = max(call.operation.operands, key=lambda operand: operand.dtype.itemsize).dtype
     dtype = widest if widest.kind == "f" and not np.can_cast(widest, call.dtype) else call.dtype
     return cast(x, INT32 if dtype == BOOL else dtype)
+
+
+def _as_the_algorithm_asks(call: Call, x: Value, side: str) -> Value:
+    call.disregard("allow_imprecise_accumulation")
+    rounded, summed = call[f"{side}_precision_type"], call["accumulation_type"]
+    if {rounded, summed} - ELEMENTS.keys() or {call[f"{side}_component_count"], call["num_primitive_operations"]} != {
+        1
+    }:
+        raise UnsupportedError(f"an algorithm that rounds to {rounded} and sums in {summed} is not supported")
+    return cast(cast(x, ELEMENTS[rounded]), ELEMENTS[summed])

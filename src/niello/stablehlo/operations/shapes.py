@@ -37,6 +37,7 @@ def reshape(call: Call, x: Value, shape: Value | None = None) -> Value:
 
 @converts("broadcast_in_dim", "dynamic_broadcast_in_dim")
 def broadcast_in_dim(call: Call, x: Value, shape: Value | None = None) -> Value:
+    call.disregard("known_expanding_dimensions", "known_nonexpanding_dimensions")
     if _keeps_scalar(call):
         return x
     return spread(x, call["broadcast_dimensions"], call.sizes(shape) if shape else call.shape)

@@ -15,6 +15,7 @@ from niello.stablehlo.program import Block, Operation, Tensor
 
 @converts("sort")
 def sort(call: Call, *operands: Value) -> Sequence[Value]:
+    call.disregard("is_stable")  # It always is.
     body, axis = call.body, call.get("dimension", -1) % operands[0].rank
     comparisons = _comparisons(body, body.results[0])
     compared = replace(body, results=tuple(comparison.operands[0] for comparison in comparisons))
