@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import AttributeProto, helper
 from onnx_models import assert_matches_onnxruntime, floats, model_of, node
+from onnxruntime.capi._pybind_state import get_all_operator_schema
 
 import niello
 
@@ -18,6 +19,7 @@ QKV = [floats(2, 5, 32, seed=k) for k in range(3)]
 WEIGHTS = [floats(32, 96) / 8, floats(96)]
 TABLES = [floats(9, 32), floats(7, 32), floats(2, 32), V, -V]
 GROUPED = {"num_heads": 4, "kv_num_heads": 2}
+PROMPT = [floats(2, 5, 64), *QKV[1:], None, None]
 
 
 def packed(*shape):
@@ -65,6 +67,16 @@ CASES = [
     ),
     ("GroupQueryAttention", [floats(2, 1, 128), None, None, *PAST, *lengths(4, 2)], "y k v", GROUPED),
     ("GroupQueryAttention", [floats(2, 1, 128), None, None, *PAST, *lengths(2, 2)], "y k v", GROUPED),
+    ("GroupQueryAttention", [*PROMPT, *lengths(5, 5)], "y k v", GROUPED | {"causal": 0}),
+    ("GroupQueryAttention", [floats(2, 1, 128), None, None, *PAST, *lengths(4, 2)], "y k v", GROUPED | {"causal": 0}),
+    (
+        "GroupQueryAttention",
+        [floats(1, 3, 128), None, None, *(x[:1] for x in PAST), *lengths(6), *ANGLES],
+        "y k v",
+        GROUPED | {"causal": 0, "do_rotary": 1},
+    ),
+    ("GroupQueryAttention", [*PROMPT, *lengths(5, 5)], "y k v", GROUPED | {"smooth_softmax": 1}),
+    ("GroupQueryAttention", [*PROMPT, *lengths(5, 5), *ANGLES], "y k v", GROUPED | {"rotary_interleaved": 1}),
 ]
 
 IMAGE, FILTER = floats(2, 3, 6, 6), floats(5, 3, 3, 3)
@@ -122,6 +134,21 @@ def test_matches_onnxruntime(case):
     assert_matches_onnxruntime(model, "reference", feeds)
 
 
+@pytest.mark.parametrize("case", {case[0]: case for case in CASES}.values(), ids=lambda case: case[0])
+def test_defaults_may_be_spelled_out_and_nothing_else_added(case):
+    model, feeds = fused(*case)
+    (operator,) = model.graph.node
+    (schema,) = (x for x in get_all_operator_schema() if (x.name, x.domain) == (operator.op_type, operator.domain))
+    defaults = [
+        AttributeProto.FromString(x._default_value) for name, x in schema.attributes.items() if name not in case[3]
+    ]
+    operator.attribute.extend(default for default in defaults if default.type)
+    assert_matches_onnxruntime(model, "reference", feeds)
+    operator.attribute.append(helper.make_attribute("novel", 0))
+    with pytest.raises(niello.UnsupportedError, match="novel"):
+        niello.load(model, device="reference")
+
+
 @pytest.mark.parametrize("case", [CASES[12], CASES[23]], ids=lambda case: case[0])
 def test_those_that_unpack_or_scatter_match_when_compiled(case):
     model, feeds = fused(*case)
@@ -133,6 +160,17 @@ def test_those_that_unpack_or_scatter_match_when_compiled(case):
     [
         (("Attention", [X, *WEIGHTS], "y", {"num_heads": 2, "do_rotary": 1}), niello.UnsupportedError, "do_rotary"),
         (("Attention", [X, *WEIGHTS], "y", {}), niello.FormatError, "num_heads"),
+        (("FusedMatMul", QKV[:2], "y", {"transB": 1, "transBatchA": 1}), niello.UnsupportedError, "transBatchA"),
+        (
+            ("GroupQueryAttention", [*PROMPT, *lengths(5, 5)], "y", GROUPED | {"causal": 0, "local_window_size": 2}),
+            niello.UnsupportedError,
+            "local_window_size",
+        ),
+        (
+            ("MultiHeadAttention", [*QKV, *[None] * 4, PAST[1]], "y", {"num_heads": 2}),
+            niello.UnsupportedError,
+            "input 7",
+        ),
         (("Gelu", [X, V], "y", {}), niello.UnsupportedError, "input 1"),
         (("QuickGelu", [X], "y", {"alpha": "one"}), niello.FormatError, "alpha"),
         (("BeamSearch", [X], "y", {}), niello.UnsupportedError, "com.microsoft.BeamSearch"),

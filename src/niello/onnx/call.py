@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from niello.errors import DataTypeError, FormatError, ShapeError, UnsupportedError
@@ -22,16 +22,35 @@ Path = tuple[str | Value, ...]  # The function calls, and the numbers of the loo
 
 @dataclass(frozen=True)
 class Call:
-    """Inputs and attributes already fit the operator's schema, and attributes include its defaults."""
+    """Inputs and attributes already fit the operator's schema.
+
+    It notes which of them the converter reads, and `convert` refuses the others, so that none is ever overlooked.
+    """
 
     builder: Builder
     opset: int
     inputs: Sequence[Item | None]
-    attributes: Mapping[str, Any]
+    attributes: Mapping[str, Any]  # Those that the model spells out.
+    defaults: Mapping[str, Any]
     outputs: Sequence[str]
     run_subgraph: Callable[[Body, Sequence[Item], Value | None], list[Item]]  # The last is the number of a round.
     path: Path
     entropy: Value | None  # A uint64 that is new in each run, if the model has a random operator with no seed.
+    _read: set[int | str] = field(default_factory=set, init=False)
+
+    def convert(self, converter: Converter) -> Sequence[Item | None]:
+        results = converter(self)
+        for position, item in enumerate(self.inputs):
+            if item is not None and position not in self._read:
+                raise UnsupportedError(f"its input {position} is not supported")
+        for name, value in self.attributes.items():
+            if name not in self._read and not (name in self.defaults and value == self.defaults[name]):
+                raise UnsupportedError(f"the attribute {name!r} is not supported with the value {value!r:.60}")
+        return [results] if isinstance(results, Value) else results
+
+    def disregard(self, *arguments: int | str) -> None:
+        """Accept inputs and attributes on which, by the operator's definition, this result does not depend."""
+        self._read.update(arguments)
 
     def __getitem__(self, position: int) -> Value:
         return as_tensor(self.item(position))
@@ -39,6 +58,7 @@ class Call:
     def item(self, position: int) -> Item:
         if position >= len(self.inputs) or (item := self.inputs[position]) is None:
             raise FormatError(f"input {position} is missing")
+        self._read.add(position)
         return item
 
     def sequence(self, position: int) -> tuple[Value, ...]:
@@ -59,14 +79,20 @@ class Call:
         return position < len(self.outputs) and bool(self.outputs[position])
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self.attributes.get(name, default)
+        self._read.add(name)
+        return self.attributes.get(name, self.defaults.get(name, default))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """All attributes, for a function that takes each by its name."""
+        return {name: self.get(name) for name in {**self.defaults, **self.attributes}}
 
     def dtype(self, name: str, default: DType) -> DType:
         """The element type that an attribute names."""
         return element_type(self.get(name)) if self.get(name) else default
 
-    def choice(self, name: str, options: Mapping[str, T], default: str = "") -> T:
-        """What `options` gives for a string attribute."""
+    def choice(self, name: str, options: Mapping[Any, T], default: str = "") -> T:
+        """What `options` gives for an attribute's value."""
         chosen = self.get(name, default)
         if chosen not in options:
             raise UnsupportedError(f"{name} {chosen!r} is not supported, only {', '.join(map(repr, options))}")
@@ -87,8 +113,8 @@ class Call:
 
     def sizes(self, position: int, name: str = "") -> list[Dim] | None:
         """Integers that come as an input, or in older opsets as the attribute `name`."""
-        if name in self.attributes:
-            return list(self.attributes[name])
+        if (listed := self.get(name)) is not None:
+            return list(listed)
         value = self.optional(position)
         return None if value is None else sizes.as_sizes(value)
 

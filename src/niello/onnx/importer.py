@@ -9,11 +9,11 @@ from typing import Any
 
 from niello.errors import FormatError, UnsupportedError
 from niello.ir.builder import Builder, Value
-from niello.onnx.call import Call, Converter, Item, Path
+from niello.onnx.call import Call, Item, Path
 from niello.onnx.fused import FUSED
 from niello.onnx.operators import CONVERTERS
 from niello.onnx.schemas import NEWEST_OPSET, find_schema
-from niello.onnx.structure import Attribute, Body, Function, Operation, Opsets, blaming
+from niello.onnx.structure import Attribute, Body, Function, Operation, Opsets, blaming, plain
 
 FunctionKey = tuple[str, str, str]  # Domain, name and overload.
 
@@ -91,7 +91,8 @@ class Scope:
             callee = replace(self, callers=(*self.callers, key))
             return callee._inline(self.functions[key], operation, inputs, attributes)
         if fused := FUSED.get((operation.domain, operation.op_type)):
-            return self._call(fused.convert, operation, inputs, fused.completed(inputs, _plain(attributes)))
+            fused.check(plain(attributes))
+            return self._call(operation, inputs, attributes, fused.defaults).convert(fused.convert)
         if "" not in self.opsets:
             raise FormatError("the model names no opset for the default domain")
         opset = self.opsets[""]
@@ -99,19 +100,21 @@ class Scope:
         if schema is None or not (operation.op_type in CONVERTERS or schema.has_body):
             raise UnsupportedError(f"the operator is not supported in opset {opset}")
         schema.check_values(inputs, len(operation.outputs))
-        attributes = schema.completed(attributes)
-        if operation.op_type not in CONVERTERS:
-            callee = replace(self, functions={}, label=self._label_for(operation))
-            return callee._inline(schema.body(operation, attributes, inputs, opset), operation, inputs, attributes)
-        return self._call(CONVERTERS[operation.op_type], operation, inputs, _plain(attributes))
+        schema.check_attributes(attributes)
+        if converter := CONVERTERS.get(operation.op_type):
+            return self._call(operation, inputs, attributes, plain(schema.defaults)).convert(converter)
+        callee, attributes = replace(self, functions={}, label=self._label_for(operation)), schema.defaults | attributes
+        return callee._inline(schema.body(operation, attributes, inputs, opset), operation, inputs, attributes)
 
     def _call(
-        self, convert: Converter, operation: Operation, inputs: Sequence[Item | None], attributes: Mapping[str, Any]
-    ) -> Sequence[Item | None]:
-        opset = self.opsets.get("", NEWEST_OPSET)
-        call = Call(self.builder, opset, inputs, attributes, operation.outputs, self.run, self.path, self.entropy)
-        results = convert(call)
-        return [results] if isinstance(results, Value) else results
+        self,
+        operation: Operation,
+        inputs: Sequence[Item | None],
+        attributes: Mapping[str, Attribute],
+        defaults: Mapping[str, Any],
+    ) -> Call:
+        opset, given = self.opsets.get("", NEWEST_OPSET), plain(attributes)
+        return Call(self.builder, opset, inputs, given, defaults, operation.outputs, self.run, self.path, self.entropy)
 
     def _inline(
         self,
@@ -125,7 +128,3 @@ class Scope:
         inner = replace(outside, path=(*self.path, repr(operation.outputs)))._entered(function.body, inputs)
         wanted = zip(function.body.outputs, operation.outputs)
         return [inner._output(formal) if actual else None for formal, actual in wanted]
-
-
-def _plain(attributes: Mapping[str, Attribute]) -> dict[str, Any]:
-    return {name: attribute.value for name, attribute in attributes.items()}

@@ -34,7 +34,7 @@ class Schema:
         attributes: Mapping[str, Any] = schema.attributes
         self._kinds = {name: int(attribute.type) for name, attribute in attributes.items()}
         self._required = [name for name, attribute in attributes.items() if attribute.required]
-        self._defaults = {
+        self.defaults = {
             name: read_attribute(default, TensorReader())
             for name, attribute in attributes.items()
             if (default := attribute.default_value).type
@@ -71,10 +71,10 @@ class Schema:
             if dtype != value.dtype:
                 raise DataTypeError(f"inputs {other!r} and {name!r} must have one type, not {dtype} and {value.dtype}")
 
-    def completed(self, attributes: Mapping[str, Attribute]) -> dict[str, Attribute]:
-        """The attributes, checked and with the defaults added."""
-        # Two underscores mark the private notes of tools.
-        given = {name: attribute for name, attribute in attributes.items() if name[:2] != "__"}
+    def has_attribute(self, name: str) -> bool:
+        return name in self._kinds
+
+    def check_attributes(self, given: Mapping[str, Attribute]) -> None:
         for name, attribute in given.items():
             if name not in self._kinds:
                 raise FormatError(f"it has no attribute {name!r} in this opset")
@@ -84,12 +84,6 @@ class Schema:
         for name in self._required:
             if name not in given:
                 raise FormatError(f"the required attribute {name!r} is missing")
-        return self._defaults | given
-
-    def known_among(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Those values that are for its attributes, with the defaults added."""
-        defaults = {name: attribute.value for name, attribute in self._defaults.items()}
-        return defaults | {name: value for name, value in values.items() if name in self._kinds}
 
     def body(
         self, operation: Operation, attributes: Mapping[str, Attribute], inputs: Sequence[Item | None], opset: int

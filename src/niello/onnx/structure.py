@@ -81,6 +81,10 @@ def blaming(culprit: object) -> Iterator[None]:
         raise type(error)(f"{culprit}: {error}") from None
 
 
+def plain(attributes: Mapping[str, Attribute]) -> dict[str, Any]:
+    return {name: attribute.value for name, attribute in attributes.items()}
+
+
 def domain_name(domain: str) -> str:
     """The default domain has two spellings."""
     return "" if domain == "ai.onnx" else domain
@@ -144,7 +148,8 @@ def _title(op_type: str, name: str) -> str:
 
 def _read_node(node: onnx.NodeProto, tensors: TensorReader) -> Operation:
     with blaming(_title(node.op_type, node.name)):
-        attributes = {attribute.name: read_attribute(attribute, tensors) for attribute in node.attribute}
+        # Two underscores mark the private notes of tools.
+        attributes = {x.name: read_attribute(x, tensors) for x in node.attribute if x.name[:2] != "__"}
     inputs, outputs = tuple(node.input), tuple(node.output)
     return Operation(str(node.name), node.op_type, domain_name(node.domain), node.overload, inputs, outputs, attributes)
 

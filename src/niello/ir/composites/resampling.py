@@ -44,10 +44,6 @@ def round_half_down(x: Value) -> Value:
     return unary(scalar.CEIL, x - 0.5)
 
 
-def round_half_up(x: Value) -> Value:
-    return unary(scalar.FLOOR, x + 0.5)
-
-
 def half_pixel(x: Value, axis: int, size: Dim) -> Value:
     """The coordinates of `size` pixels that cover the same stretch as `axis` does."""
     old, new = (cast(x.builder.sizes(count), FLOAT64) for count in (x.shape[axis], size))

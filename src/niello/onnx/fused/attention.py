@@ -21,15 +21,17 @@ from niello.onnx.sizes import as_count
 TABLE = FusedTable()
 
 _MASKING: dict[str, Any] = {"num_heads": 0, "scale": 0.0, "unidirectional": 0, "mask_filter_value": -10000.0}
+_PACKED = _MASKING | {"do_rotary": 0, "past_present_share_buffer": 0}
 
 
-@TABLE.converts("Attention", inputs=6, qkv_hidden_sizes=(), **_MASKING)
+@TABLE.converts("Attention", qkv_hidden_sizes=(), rotary_embedding_dim=0, **_PACKED)
 def attention(call: Call) -> list[Value]:
+    call.disregard("rotary_embedding_dim")  # It is for do_rotary.
     projected = biased(products.matmul(call.ranked(0, 3, 3), call.ranked(1, 2, 2)), call.optional(2))
     return _attend_packed(call, projected, call.optional(3), call.optional(4), call.optional(5))
 
 
-@TABLE.converts("QAttention", inputs=9, **_MASKING)
+@TABLE.converts("QAttention", **_PACKED)
 def quantized_attention(call: Call) -> list[Value]:
     x = dequantize(call.ranked(0, 3, 3), call[3], call.optional(6))
     projected = biased(products.matmul(x, dequantize(call.ranked(1, 2, 2), call[4], call.optional(7))), call[2])
@@ -51,7 +53,7 @@ def _attend_packed(
     return [result, shapes.stack([keys, values], 0)] if call.wants(1) else [result]
 
 
-@TABLE.converts("MultiHeadAttention", inputs=8, **_MASKING)
+@TABLE.converts("MultiHeadAttention", **_MASKING)
 def multi_head_attention(call: Call) -> list[Value]:
     if call.optional(1) is None or call.optional(2) is None:
         raise UnsupportedError("packed queries, keys and values are not supported")
@@ -71,7 +73,6 @@ def multi_head_attention(call: Call) -> list[Value]:
 
 @TABLE.converts(
     "GroupQueryAttention",
-    inputs=9,
     num_heads=0,
     kv_num_heads=0,
     scale=0.0,
@@ -79,9 +80,17 @@ def multi_head_attention(call: Call) -> list[Value]:
     local_window_size=-1,
     do_rotary=0,
     rotary_interleaved=0,
+    causal=1,
+    smooth_softmax=-1,
+    qk_output=0,
+    sliding_window_cache=0,
+    k_quant_type="NONE",
+    v_quant_type="NONE",
+    kv_cache_bit_width=0,
 )
 def group_query_attention(call: Call) -> list[Value]:
     builder, heads, shared = call.builder, _heads(call), _heads(call, "kv_num_heads")
+    call.disregard("qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon")  # They are for the inputs 14 and 15.
     if heads % shared:
         raise ShapeError(f"{heads} heads cannot share {shared} keys evenly")
     if call.optional(1) is None:
@@ -97,6 +106,8 @@ def group_query_attention(call: Call) -> list[Value]:
     if call.get("do_rotary"):
         cosines, sines = (_angles(call.ranked(k, 2, 2), positions) for k in (7, 8))
         query, keys = (_rotate(x, cosines, sines, call.get("rotary_interleaved")) for x in (query, keys))
+    else:
+        call.disregard(7, 8, "rotary_interleaved")
     room = as_count(total)
 
     def cached(new: Value, position: int) -> Value:
@@ -109,20 +120,25 @@ def group_query_attention(call: Call) -> list[Value]:
     scores = _scores(call, query, shapes.repeat(keys, 1, heads // shared))
     if cap := call.get("softcap"):
         scores = activations.tanh(scores / cap) * cap
-    seen = builder.iota([1, 1, 1, keys.shape[2]], 3)
-    visible = seen <= positions
-    if (window := call.get("local_window_size")) >= 0:
-        visible = visible & (seen > positions - window)
-    return [_mix(where(visible, scores, -math.inf), shapes.repeat(values, 1, heads // shared)), keys, values]
+    scores = where(_visible(call, builder.iota([1, 1, 1, keys.shape[2]], 3), positions, last), scores, -math.inf)
+    mixed = _mix(scores, shapes.repeat(values, 1, heads // shared), is_smooth=call.get("smooth_softmax") == 1)
+    return [mixed, keys, values]
 
 
-@TABLE.converts("RotaryEmbedding", inputs=4, interleaved=0, num_heads=0, rotary_embedding_dim=0, scale=1.0)
+def _visible(call: Call, seen: Value, positions: Value, last: Value) -> Value:
+    """Whether the queries at `positions` may see the keys at `seen`, in rows that end at `last`."""
+    if not call.choice("causal", {0: False, 1: True}):
+        return seen <= last
+    window = call.get("local_window_size")
+    return seen <= positions if window < 0 else (seen <= positions) & (seen > positions - window)
+
+
+@TABLE.converts("RotaryEmbedding", interleaved=0, num_heads=0, rotary_embedding_dim=0, scale=1.0, is_packed_batching=0)
 def rotary_embedding(call: Call) -> Value:
     x, given, half = call.ranked(0, 3, 4), cast(call.ranked(1, 0, 2), INT64), call.ranked(2, 2, 2).shape[1]
-    if call.get("scale") != 1:
-        raise UnsupportedError("a scale other than 1 is not supported")
+    heads = call.get("num_heads")  # An input of rank 4 shows them itself.
     if x.rank == 3:
-        x = _split_heads(x, call.get("num_heads") or call.fixed(dims.floor_div(x.shape[2], 2 * half)))
+        x = _split_heads(x, heads or call.fixed(dims.floor_div(x.shape[2], 2 * half)))
     if given.rank == 2:
         positions = shapes.unsqueeze(given, [1, 3])
     else:
@@ -156,7 +172,9 @@ def _scores(call: Call, query: Value, keys: Value) -> Value:
     return products.gemm(query, shapes.transpose(keys, [0, 1, 3, 2]), alpha=scale)
 
 
-def _mix(scores: Value, values: Value) -> Value:
+def _mix(scores: Value, values: Value, is_smooth: bool = False) -> Value:
+    if is_smooth:  # One more key, whose score and value are 0.
+        scores, values = shapes.pad(scores, [0] * 4, [0, 0, 0, 1]), shapes.pad(values, [0] * 4, [0, 0, 1, 0])
     return _join_heads(products.matmul(reductions.softmax(scores, [3]), values))
 
 
@@ -166,13 +184,13 @@ def _attend_masked(
     """`mask` is each row's length, or is not zero at the keys that a row, or each of its queries, may see."""
     builder, scores = call.builder, biased(_scores(call, query, keys), bias)
     batch, _, length, total = scores.shape
-    seen = builder.iota([1, 1, 1, total], 3)
+    seen, penalty = builder.iota([1, 1, 1, total], 3), call.get("mask_filter_value")
     if mask is not None:
         if not 1 <= mask.rank <= 3 or (mask.rank == 1 and not builder.decide(mask.shape[0], "==", batch)):
             raise UnsupportedError(f"a mask of shape {list(mask.shape)} is not supported")
         spread = shapes.unsqueeze(cast(mask, INT64), range(1, 5 - mask.rank))
         visible = builder.broadcast(seen < spread if mask.rank == 1 else spread > 0, scores.shape)
-        scores = where(visible, scores, scores + call.get("mask_filter_value"))
+        scores = where(visible, scores, scores + penalty)
     if call.get("unidirectional"):
         scores = where(seen <= builder.iota([1, 1, length, 1], 2) + builder.sizes(total - length), scores, -math.inf)
     return _mix(scores, values)

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from niello.errors import UnsupportedError
+from niello.errors import FormatError, UnsupportedError
 from niello.ir import scalar
 from niello.ir.builder import Value
 from niello.ir.composites import elementwise, indexing, products, reductions, shapes
@@ -15,7 +15,9 @@ from niello.ir.dtypes import INT32
 from niello.onnx.call import Call
 from niello.onnx.fused.table import FusedTable
 from niello.onnx.operators import CONVERTERS
+from niello.onnx.operators.reductions import rms_normalization
 from niello.onnx.schemas import find_schema
+from niello.onnx.structure import plain
 
 WINDOW_DEFAULTS: dict[str, Any] = {"auto_pad": "NOTSET", "dilations": (), "kernel_shape": (), "pads": (), "strides": ()}
 
@@ -31,13 +33,16 @@ _ACTIVATIONS: dict[str, tuple[str, ...]] = {
 TABLE = FusedTable()
 
 
-def as_standard(call: Call, op_type: str, *operands: Value | None, **overrides: Any) -> Value:
+def as_standard(call: Call, op_type: str, *operands: Value | None, opset: int | None = None, **overrides: Any) -> Value:
     """The standard's operator, with those of the call's attributes that it has."""
-    schema = find_schema(op_type, call.opset)
+    opset = opset or call.opset
+    schema = find_schema(op_type, opset)
     assert schema is not None
-    attributes = schema.known_among(call.attributes) | overrides
     schema.check_values(operands, 1)
-    result = CONVERTERS[op_type](replace(call, inputs=operands, attributes=attributes))
+    attributes = {name: call.get(name) for name in {**call.defaults, **call.attributes} if schema.has_attribute(name)}
+    attributes, defaults = attributes | overrides, plain(schema.defaults)
+    standard = replace(call, opset=opset, inputs=operands, attributes=attributes, defaults=defaults)
+    (result,) = standard.convert(CONVERTERS[op_type])
     assert isinstance(result, Value)
     return result
 
@@ -46,23 +51,27 @@ def biased(x: Value, bias: Value | None) -> Value:
     return x if bias is None else x + x.builder.broadcast(bias, x.shape)
 
 
-@TABLE.converts("Gelu", inputs=1)
-@TABLE.converts("BiasGelu", inputs=2)
+@TABLE.converts("Gelu")
 def gelu(call: Call) -> Value:
+    return elementwise.gelu(call[0])
+
+
+@TABLE.converts("BiasGelu")
+def bias_gelu(call: Call) -> Value:
     return elementwise.gelu(biased(call[0], call.optional(1)))
 
 
-@TABLE.converts("FastGelu", inputs=2)
+@TABLE.converts("FastGelu")
 def fast_gelu(call: Call) -> Value:
     return elementwise.gelu_tanh(biased(call[0], call.optional(1)))
 
 
-@TABLE.converts("QuickGelu", inputs=1, alpha=1.702)
+@TABLE.converts("QuickGelu", alpha=1.702)
 def quick_gelu(call: Call) -> Value:
     return call[0] * elementwise.sigmoid(call[0] * float(call.get("alpha")))
 
 
-@TABLE.converts("FusedMatMul", inputs=2, alpha=1.0, transA=0, transB=0)
+@TABLE.converts("FusedMatMul", alpha=1.0, transA=0, transB=0, transBatchA=0, transBatchB=0)
 def fused_matmul(call: Call) -> Value:
     a, b = (
         shapes.move_axis(x, x.rank - 1, x.rank - 2) if call.get(flag) and x.rank > 1 else x
@@ -71,15 +80,17 @@ def fused_matmul(call: Call) -> Value:
     return products.gemm(a, b, alpha=call.get("alpha"))
 
 
-@TABLE.converts("FusedConv", inputs=4, activation="", activation_params=(), group=1, **WINDOW_DEFAULTS)
+@TABLE.converts("FusedConv", activation="", activation_params=(), group=1, **WINDOW_DEFAULTS)
 def fused_conv(call: Call) -> Value:
     total = biased(as_standard(call, "Conv", call[0], call[1], call.optional(2)), call.optional(3))
-    return _activated(call, total, dict(zip(call.choice("activation", _ACTIVATIONS), call.get("activation_params"))))
+    names, parameters = call.choice("activation", _ACTIVATIONS), call.get("activation_params")
+    if len(parameters) > len(names):
+        raise FormatError(f"{call.get('activation')} takes {len(names)} activation_params, not {len(parameters)}")
+    return _activated(call, total, dict(zip(names, parameters)))
 
 
 @TABLE.converts(
     "FusedGemm",
-    inputs=3,
     activation="",
     alpha=1.0,
     beta=1.0,
@@ -96,32 +107,31 @@ def fused_gemm(call: Call) -> Value:
 
 
 def _activated(call: Call, x: Value, parameters: dict[str, float]) -> Value:
-    return as_standard(replace(call, attributes={}), call.get("activation"), x, **parameters)
+    return as_standard(replace(call, attributes={}, defaults={}), call.get("activation"), x, **parameters)
 
 
-@TABLE.converts("SimplifiedLayerNormalization", inputs=2, domain="", axis=-1, epsilon=1e-5, stash_type=1)
+@TABLE.converts("SimplifiedLayerNormalization", domain="", axis=-1, epsilon=1e-5, stash_type=1)
 def simplified_layer_normalization(call: Call) -> Value:
-    x, scale = call[0], call[1]
-    normal = reductions.rms_normalize(x, range(call.axis(x.rank), x.rank), call.get("epsilon"))
-    return cast(normal, scale.dtype) * call.builder.broadcast(scale, x.shape)
+    return rms_normalization(call)
 
 
-@TABLE.converts("SkipLayerNormalization", inputs=5, epsilon=1e-12)
+@TABLE.converts("SkipLayerNormalization", epsilon=1e-12)
 def skip_layer_normalization(call: Call) -> list[Value | None]:
     total = biased(biased(call.ranked(0, 1), call[1]), call.optional(4))
     return _with_sum(call, _normalize(call, total, call[2], call.optional(3)), total)
 
 
-@TABLE.converts("SkipSimplifiedLayerNormalization", inputs=4, epsilon=1e-12)
+@TABLE.converts("SkipSimplifiedLayerNormalization", epsilon=1e-12)
 def skip_simplified_layer_normalization(call: Call) -> list[Value | None]:
     total = biased(biased(call.ranked(0, 1), call[1]), call.optional(3))
     normal = reductions.rms_normalize(total, [total.rank - 1], call.get("epsilon"))
     return _with_sum(call, normal * call.builder.broadcast(call[2], total.shape), total)
 
 
-@TABLE.converts("EmbedLayerNormalization", inputs=9, epsilon=1e-12, mask_index_type=1)
+@TABLE.converts("EmbedLayerNormalization", epsilon=1e-12, mask_index_type=1)
 def embed_layer_normalization(call: Call) -> list[Value]:
     builder, ids, positions, mask = call.builder, call.ranked(0, 2, 2), call.optional(8), call.optional(7)
+    call.disregard("mask_index_type")  # It only tells shape inference whether the second output is wanted.
     total = indexing.gather(call.ranked(2, 2, 2), ids, 0)
     positions = builder.iota(ids.shape[1:]) if positions is None else positions
     total = biased(total, indexing.gather(call.ranked(3, 2, 2), positions, 0))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from niello.errors import FormatError
@@ -17,11 +16,9 @@ from niello.onnx.fused.table import FusedTable
 from niello.onnx.operators import CONVERTERS
 from niello.onnx.operators.windows import channels_first, channels_last
 
-_MOST_INPUTS = 2**31 - 1
-
 TABLE = FusedTable()
-TABLE.converts("QuantizeLinear", inputs=3, axis=1)(CONVERTERS["QuantizeLinear"])
-TABLE.converts("DequantizeLinear", inputs=3, axis=1)(CONVERTERS["DequantizeLinear"])
+TABLE.converts("QuantizeLinear", axis=1)(CONVERTERS["QuantizeLinear"])
+TABLE.converts("DequantizeLinear", axis=1)(CONVERTERS["DequantizeLinear"])
 
 
 def _operand(call: Call, first: int) -> Value:
@@ -37,12 +34,12 @@ def _result(call: Call, x: Value, first: int, dtype: DType) -> Value:
 
 
 def _like(op_type: str, operand_count: int, **defaults: Any) -> None:
-    @TABLE.converts(f"QLinear{op_type}", 3 * operand_count + 2, **defaults)
+    @TABLE.converts(f"QLinear{op_type}", **defaults)
     def convert(call: Call) -> Value:
         operands = [_operand(call, 3 * k) for k in range(operand_count)]
-        is_turned = call.get("channels_last")
+        is_turned = "channels_last" in defaults and call.get("channels_last")
         operands = list(map(channels_first, operands)) if is_turned else operands
-        result = as_standard(replace(call, opset=call.get("opset", call.opset)), op_type, *operands)
+        result = as_standard(call, op_type, *operands, opset=call.get("opset") if "opset" in defaults else None)
         return _result(call, channels_last(result) if is_turned else result, 3 * operand_count, call[0].dtype)
 
 
@@ -55,7 +52,7 @@ _like("GlobalAveragePool", 1, channels_last=0)
 _like("AveragePool", 1, channels_last=0, ceil_mode=0, count_include_pad=0, **WINDOW_DEFAULTS)
 
 
-@TABLE.converts("QLinearConcat", inputs=_MOST_INPUTS, axis=0)
+@TABLE.converts("QLinearConcat", axis=0)
 def qlinear_concat(call: Call) -> Value:
     if len(call.inputs) < 5 or len(call.inputs) % 3 != 2:
         raise FormatError("it needs a scale and a zero point for its result and for each of its parts")
@@ -63,12 +60,12 @@ def qlinear_concat(call: Call) -> Value:
     return _result(call, as_standard(call, "Concat", *parts), 0, call[2].dtype)
 
 
-@TABLE.converts("QLinearWhere", inputs=9)
+@TABLE.converts("QLinearWhere")
 def qlinear_where(call: Call) -> Value:
     return _result(call, as_standard(call, "Where", call[0], _operand(call, 1), _operand(call, 4)), 7, call[1].dtype)
 
 
-@TABLE.converts("QGemm", inputs=9, alpha=1.0, transA=0, transB=0)
+@TABLE.converts("QGemm", alpha=1.0, transA=0, transB=0)
 def qgemm(call: Call) -> Value:
     """The bias is an integer at the scale of the product. Without a scale for it, the result stays float32."""
     axis = 0 if call.get("transB") else 1

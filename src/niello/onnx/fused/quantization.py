@@ -18,28 +18,29 @@ from niello.onnx.operators.quantization import integer_product, quantize_dynamic
 TABLE = FusedTable()
 
 
-@TABLE.converts("DynamicQuantizeMatMul", inputs=5)
+@TABLE.converts("DynamicQuantizeMatMul")
 def dynamic_quantize_matmul(call: Call) -> Value:
     a, scale, zero_point = quantize_dynamically(call[0])
     total = integer_product(a, zero_point, _bytes(call[1]), call.optional(3))
     return biased(cast(total, FLOAT32) * (scale * call[2]), call.optional(4))
 
 
-@TABLE.converts("MatMulIntegerToFloat", inputs=7)
+@TABLE.converts("MatMulIntegerToFloat")
 def matmul_integer_to_float(call: Call) -> Value:
     total = integer_product(_bytes(call[0]), call.optional(4), _bytes(call[1]), call.optional(5))
     scale = cast(call[2], FLOAT32) * cast(call[3], FLOAT32)
     return biased(cast(cast(total, FLOAT32) * scale, call[2].dtype), call.optional(6))
 
 
-@TABLE.converts("MatMulNBits", inputs=6, K=0, N=0, bits=4, block_size=0, accuracy_level=0)
+@TABLE.converts("MatMulNBits", K=0, N=0, bits=4, block_size=0, accuracy_level=0, weight_prepacked=0)
 def matmul_n_bits(call: Call) -> Value:
-    """The weights are expanded to floats. `accuracy_level` only permits rounding, so it can be ignored."""
+    """The weights are expanded to floats."""
+    call.disregard("accuracy_level")  # It only permits rounding.
     depth, width, bits, block = map(call.get, ("K", "N", "bits", "block_size"))
     if min(depth, width, block) < 1:
         raise FormatError(f"K, N and block_size must be positive, not {depth}, {width} and {block}")
-    if bits not in (2, 4, 8) or call.optional(4) is not None:
-        raise UnsupportedError("only weights of 2, 4 or 8 bits, without g_idx, are supported")
+    if bits not in (2, 4, 8):
+        raise UnsupportedError(f"only weights of 2, 4 or 8 bits are supported, not of {bits}")
     blocks, zero_points = dims.ceil_div(depth, block), call.optional(3)
     steps = _unpacked(call[1], bits, [width, blocks, block])
     if zero_points is None:

@@ -12,7 +12,7 @@ from niello.ir import scalar
 from niello.ir.builder import Value
 from niello.ir.composites import activations, functions
 from niello.ir.composites import elementwise as maps
-from niello.ir.dtypes import BOOL, FLOAT64, is_float
+from niello.ir.dtypes import BOOL, FLOAT64, DType, is_float
 from niello.ir.primitives import Bitcast
 from niello.onnx.call import Call, Converter, Table
 from niello.onnx.tensors import element_type
@@ -20,7 +20,7 @@ from niello.onnx.tensors import element_type
 
 def _plain(function: Callable[..., Value]) -> Converter:
     """For a composite whose parameters are the operator's inputs, and then its attributes by name."""
-    return lambda call: function(*call.operands, **call.attributes)
+    return lambda call: function(*call.operands, **call.options)
 
 
 def _scalar(op: scalar.ScalarOp) -> Converter:
@@ -29,6 +29,11 @@ def _scalar(op: scalar.ScalarOp) -> Converter:
 
 def _variadic(function: Callable[[Value, Value], Value]) -> Converter:
     return lambda call: functools.reduce(function, call.operands)
+
+
+def _cast(call: Call, dtype: DType) -> Value:
+    call.disregard("saturate", "round_mode")  # They are for 8-bit floats.
+    return maps.cast(call[0], dtype)
 
 
 TABLE = Table(
@@ -45,8 +50,8 @@ TABLE = Table(
     BitwiseNot=_plain(functions.bitwise_not),
     BitwiseOr=_scalar(scalar.OR),
     BitwiseXor=_scalar(scalar.XOR),
-    Cast=lambda call: maps.cast(call[0], element_type(call.get("to"))),
-    CastLike=lambda call: maps.cast(call[0], call[1].dtype),
+    Cast=lambda call: _cast(call, element_type(call.get("to"))),
+    CastLike=lambda call: _cast(call, call[1].dtype),
     Ceil=_scalar(scalar.CEIL),
     Celu=_plain(activations.celu),
     Cos=_scalar(scalar.COS),

@@ -31,6 +31,7 @@ def _spread(call: Call, parameter: Value) -> Value:
     if block < 0:
         raise FormatError(f"block_size may not be negative, but is {block}")
     if dims.product(parameter.shape) == 1:
+        call.disregard("axis")
         return shapes.reshape(parameter, ())
     axis = call.axis(x.rank, default=1)
     if not block:
@@ -43,6 +44,7 @@ def _spread(call: Call, parameter: Value) -> Value:
 
 @TABLE.converts("QuantizeLinear")
 def quantize_linear(call: Call) -> Value:
+    call.disregard("saturate")  # It is for 8-bit floats.
     x, scale, zero_point = call[0], call[1], call.optional(2)
     if zero_point is None:
         zero_point = call.builder.constant(0, call.dtype("output_dtype", np.dtype(np.uint8)))

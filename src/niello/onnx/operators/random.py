@@ -71,6 +71,7 @@ def multinomial(call: Call) -> Value:
 def dropout(call: Call) -> list[Value]:
     x, builder, ratio, training = call[0], call.builder, call.scalar(1), call.scalar(2)
     if training is None or sizes.truth(training) is False:
+        call.disregard("ratio", "seed")  # They are for training.
         return [x, builder.broadcast(builder.constant(True, bool if call.opset >= 10 else x.dtype), x.shape)]
     ratio = where(training, builder.constant(0.5, FLOAT32) if ratio is None else cast(ratio, FLOAT32), 0)
     kept = random.uniform(_key(call), x.shape, FLOAT32) >= ratio

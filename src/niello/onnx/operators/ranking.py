@@ -17,6 +17,7 @@ TABLE = Table()
 @TABLE.converts("TopK")
 def top_k(call: Call) -> list[Value]:
     x, axis = call[0], call.axis(call[0].rank)
+    call.disregard("sorted")  # Without it, any order will do.
     count = call.get("k") if call.opset < 10 else as_sizes(shapes.reshape(call[1], ()))[0]
     positions = sorting.top_positions(x if call.get("largest", 1) else sorting.descending(x), count, axis)
     return [sorting.reorder(x, positions, axis), positions]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from typing import Any
 
 from niello.errors import FormatError, UnsupportedError
 from niello.ir import dims, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import functions, reductions, shapes, windows
 from niello.ir.composites.elementwise import cast, unary, where, widened
-from niello.ir.dtypes import FLOAT64, INT64, is_float
+from niello.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from niello.onnx.call import Call, Converter, Table
 from niello.onnx.sizes import as_sizes
 from niello.onnx.tensors import element_type
@@ -34,7 +35,8 @@ def _mean(x: Value, axes: Collection[int]) -> Value:
 def _reduction(reducer: Reducer) -> Converter:
     def convert(call: Call) -> Value:
         x = call[0]
-        axes = call.axes(1, x.rank) or ([] if call.get("noop_with_empty_axes") else range(x.rank))
+        unless_given = [] if call.get("noop_with_empty_axes") else range(x.rank)
+        axes = call.axes(1, x.rank) or unless_given
         result = reducer(x, axes)
         return result if call.get("keepdims") else shapes.squeeze(result, axes)
 
@@ -100,11 +102,18 @@ TABLE = Table(
 )
 
 
+def _stashed(call: Call, *operands: Value | None) -> list[Any]:
+    """In the type that `stash_type` asks for. A normalisation never works in less than float32 anyway."""
+    is_wide = call.dtype("stash_type", FLOAT32) == FLOAT64
+    return [cast(x, FLOAT64) if x is not None and is_wide else x for x in operands]
+
+
 @TABLE.converts("LayerNormalization")
 def layer_normalization(call: Call) -> list[Value]:
     x, epsilon = call[0], call.get("epsilon")
     axes = range(call.axis(x.rank), x.rank)
-    result = reductions.normalize(x, axes, epsilon, call[1], call.optional(2))
+    wide, scale, bias = _stashed(call, x, call[1], call.optional(2))
+    result = cast(reductions.normalize(wide, axes, epsilon, scale, bias), x.dtype)
     if not call.wants(1) and not call.wants(2):
         return [result]
     centre, variance = _moments(cast(x, element_type(call.get("stash_type"))), axes)
@@ -113,7 +122,7 @@ def layer_normalization(call: Call) -> list[Value]:
 
 @TABLE.converts("RMSNormalization")
 def rms_normalization(call: Call) -> Value:
-    x, scale = call.operands
+    (x,), scale = _stashed(call, call[0]), call[1]
     result = reductions.rms_normalize(x, range(call.axis(x.rank), x.rank), call.get("epsilon"))
     return cast(result, scale.dtype) * call.builder.broadcast(scale, x.shape)
 
@@ -135,20 +144,20 @@ def group_normalization(call: Call) -> Value:
     grouped = shapes.reshape(x, [batch, groups, channels // groups, dims.product(space)])
     # Before opset 21 there is one scale and bias for each group, and since then one for each channel.
     each = [groups, channels // groups if call.opset >= 21 else 1, 1]
-    scale, bias = (shapes.reshape(call[position], each) for position in (1, 2))
-    return shapes.reshape(reductions.normalize(grouped, [2, 3], call.get("epsilon"), scale, bias), x.shape)
+    wide, scale, bias = _stashed(call, grouped, *(shapes.reshape(call[position], each) for position in (1, 2)))
+    return cast(shapes.reshape(reductions.normalize(wide, [2, 3], call.get("epsilon"), scale, bias), x.shape), x.dtype)
 
 
 @TABLE.converts("BatchNormalization")
 def batch_normalization(call: Call) -> list[Value]:
-    x, epsilon = call.ranked(0, 1), call.get("epsilon")
-    if x.rank == 1 or not call.get("spatial", 1):
+    x, epsilon, kept = call.ranked(0, 1), call.get("epsilon"), call.get("momentum")
+    if not call.get("spatial", 1) or x.rank == 1:
         x = shapes.reshape(x, [x.shape[0], dims.product(x.shape[1:])])
     scale, bias, centre, variance = (shapes.reshape(value, [x.shape[1]]) for value in call.operands[1:])
     running = []
     if call.get("training_mode"):
         moments = _moments(x, [axis for axis in range(x.rank) if axis != 1])
-        old, kept = (centre, variance), call.get("momentum")
+        old = centre, variance
         centre, variance = (shapes.reshape(moment, [x.shape[1]]) for moment in moments)
         running = [a * kept + cast(b, a.dtype) * (1 - kept) for a, b in zip(old, (centre, variance))]
     scale, bias, centre, variance = (cast(value, x.dtype) for value in (scale, bias, centre, variance))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from niello.errors import FormatError, ShapeError
@@ -16,48 +16,55 @@ from niello.ir.composites.elementwise import cast, clamp, maximum, minimum, unar
 from niello.ir.composites.padding import reflected
 from niello.ir.composites.resampling import Filter, Rounding
 from niello.ir.dims import Dim
-from niello.ir.dtypes import FLOAT32, FLOAT64, INT64
+from niello.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from niello.onnx.call import Call, Table
 from niello.onnx.sizes import as_sizes
 
 TABLE = Table()
 
+_TIE = 1e-6  # ONNX Runtime takes what is this near to a half for one.
+
 
 @dataclass(frozen=True)
 class _Stretch:
-    """How one axis is resized. The scale is `top / bottom`; dividing last keeps ties between two pixels exact."""
+    """How one axis is resized.
+
+    Which pixel a coordinate picks turns on its last bit. So each formula takes the steps that ONNX Runtime takes, in
+    float32: 4 / 0.8 is 5 there, as in PyTorch, but 4.99999993 in float64.
+    """
 
     axis: int
     size: Dim
     old: Value
-    top: Value
-    bottom: Value
+    scale: Value
     region: tuple[Value, Value] | None
 
     @property
     def new(self) -> Value:
-        return _real(self.old, self.size)
+        return cast(self.old.builder.sizes(self.size), self.old.dtype)
 
     @property
     def positions(self) -> Value:
-        return cast(self.old.builder.iota([self.size]), FLOAT64)
+        return cast(self.old.builder.iota([self.size]), self.old.dtype)
 
     @property
     def whole_factor(self) -> int | None:
-        known = (self.top / self.bottom).known
+        known = self.scale.known
         return int(known) if known is not None and known.item().is_integer() else None
 
     def asymmetric(self) -> Value:
-        return self.positions * self.bottom / self.top
+        return self.positions / self.scale
 
     def tf_half_pixel_for_nn(self) -> Value:
-        return (self.positions + 0.5) * self.bottom / self.top
+        return (self.positions + 0.5) / self.scale
 
     def half_pixel(self) -> Value:
         return self.tf_half_pixel_for_nn() - 0.5
 
     def half_pixel_symmetric(self) -> Value:
-        return (self.old - self.new * self.bottom / self.top) / 2 + self.half_pixel()
+        offset = self.old / 2 * (1 - self.new / (self.scale * self.old))
+        offset, positions, scale = (cast(x, FLOAT64) for x in (offset, self.positions, self.scale))
+        return cast(offset + (positions + 0.5) / scale - 0.5, self.old.dtype)
 
     def pytorch_half_pixel(self) -> Value:
         return where(self.new > 1, self.half_pixel(), 0)
@@ -66,11 +73,16 @@ class _Stretch:
         return self.positions * (self.old - 1) / maximum(self.new - 1, 1)
 
     def tf_crop_and_resize(self) -> Value:
-        if self.region is None:
-            return where(self.new > 1, self.align_corners(), (self.old - 1) / 2)
-        start, end = self.region
-        spread = start * (self.old - 1) + self.align_corners() * (end - start)
-        return where(self.new > 1, spread, (start + end) * (self.old - 1) / 2)
+        start, end = self.region or (self.old.builder.constant(bound, self.old.dtype) for bound in (0, 1))
+        last = self.old - 1
+        spread = start * last + self.positions * (end - start) * last / maximum(self.new - 1, 1)
+        return where(self.new > 1, spread, (start + end) / 2 * last)
+
+
+def _rounded_to_nearest(at_a_tie: scalar.ScalarOp, x: Value) -> Value:
+    fraction = x - unary(scalar.FLOOR, x)
+    nearest = where(fraction > 0.5, unary(scalar.CEIL, x), unary(scalar.FLOOR, x))
+    return where(abs(fraction - 0.5) <= _TIE, unary(at_a_tie, x), nearest)
 
 
 _COORDINATES: dict[str, Callable[[_Stretch], Value]] = {
@@ -88,13 +100,9 @@ _COORDINATES: dict[str, Callable[[_Stretch], Value]] = {
 _ROUNDINGS: dict[str, Rounding] = {
     "ceil": functools.partial(unary, scalar.CEIL),
     "floor": functools.partial(unary, scalar.FLOOR),
-    "round_prefer_ceil": resampling.round_half_up,
-    "round_prefer_floor": resampling.round_half_down,
+    "round_prefer_ceil": functools.partial(_rounded_to_nearest, scalar.CEIL),
+    "round_prefer_floor": functools.partial(_rounded_to_nearest, scalar.FLOOR),
 }
-
-
-def _real(like: Value, size: Dim) -> Value:
-    return cast(like.builder.sizes(size), FLOAT64)
 
 
 def _transformation(call: Call) -> Callable[[_Stretch], Value]:
@@ -112,83 +120,102 @@ def _entries(vector: Value, count: int, name: str) -> list[Value]:
     return shapes.unstack(vector.builder.conform(vector, (count,), problem), count)
 
 
-def _stretches(call: Call) -> list[_Stretch]:
+def _stretches(call: Call, dtype: DType) -> list[_Stretch]:
+    """Those of the axes that may change, with coordinates of that type."""
     x, builder = call[0], call.builder
     axes = call.fixed_axes(call.get("axes") or range(x.rank), x.rank)
     scales, sizes = _given(call, 2 if call.opset >= 11 else 1), _given(call, 3)
     if "scales" in call.attributes:
         scales = builder.constant(call.get("scales"), FLOAT32)
-    olds = [_real(x, x.shape[axis]) for axis in axes]
+    extents = [builder.resolve(x.shape[axis]) for axis in axes]
+    olds = [cast(builder.sizes(extent), dtype) for extent in extents]
+    policies = {"stretch": None, "not_larger": minimum, "not_smaller": maximum}
+    choose = call.choice("keep_aspect_ratio_policy", policies, "stretch")
     if scales is not None and sizes is None:
         if scales.known is not None and not (scales.known > 0).all():
             raise FormatError(f"scales must be positive, not {scales.known.tolist()}")
         factors = _entries(scales, len(axes), "scales")
-        ratios = [(cast(factor, FLOAT64), _real(x, 1)) for factor in factors]
-        counts = [cast(old, FLOAT32) * factor for old, factor in zip(olds, factors)]
+        news = [as_sizes(cast(old, FLOAT32) * factor)[0] for old, factor in zip(olds, factors)]
     elif sizes is not None and scales is None:
-        counts = [builder.sizes(size) for size in as_sizes(sizes)]
-        if len(counts) != len(axes):
-            raise ShapeError(f"sizes must have {len(axes)} entries, not {len(counts)}")
-        ratios = [(cast(count, FLOAT64), old) for count, old in zip(counts, olds)]
-        policies = {"stretch": None, "not_larger": minimum, "not_smaller": maximum}
-        if choose := call.choice("keep_aspect_ratio_policy", policies, "stretch"):
-            common = functools.reduce(choose, [top / bottom for top, bottom in ratios])
-            ratios, counts = [(common, _real(x, 1))] * len(axes), [old * common + 0.5 for old in olds]
+        if len(news := as_sizes(sizes)) != len(axes):
+            raise ShapeError(f"sizes must have {len(axes)} entries, not {len(news)}")
+        factors = list(map(_ratio, news, extents, olds))
+        if choose:
+            factors = [functools.reduce(choose, factors)] * len(axes)
+            news = [as_sizes(cast(old * factors[0], FLOAT64) + 0.5)[0] for old in olds]
     else:
         raise FormatError("it needs either scales or sizes, and not both")
     regions: list[tuple[Value, Value] | None] = [None] * len(axes)
-    if _transformation(call) is _Stretch.tf_crop_and_resize and (roi := _given(call, 1)) is not None:
-        bounds = _entries(cast(roi, FLOAT64), 2 * len(axes), "roi")
+    if (roi := _given(call, 1)) is not None and _transformation(call) is _Stretch.tf_crop_and_resize:
+        bounds = _entries(cast(roi, dtype), 2 * len(axes), "roi")
         regions = list(zip(bounds, bounds[len(axes) :]))
     stretches = []
-    for axis, count, old, ratio, region in zip(axes, counts, olds, ratios, regions):
-        (size,) = as_sizes(count)
-        builder.require(0, "<=", size, f"axis {axis} cannot have a negative size")
-        stretch = _Stretch(axis, size, old, *ratio, region)
-        scale_follows_size = sizes is not None and call.get("keep_aspect_ratio_policy", "stretch") == "stretch"
-        is_unchanged = size == builder.resolve(x.shape[axis]) and (scale_follows_size or stretch.whole_factor == 1)
-        if region is not None or not is_unchanged:
+    for axis, new, extent, old, factor, region in zip(axes, news, extents, olds, factors, regions):
+        builder.require(0, "<=", new, f"axis {axis} cannot have a negative size")
+        stretch = _Stretch(axis, new, old, cast(factor, dtype), region)
+        if region is not None or new != extent or stretch.whole_factor != 1:
             stretches.append(stretch)
     return stretches
 
 
+def _ratio(new: Dim, extent: Dim, old: Value) -> Value:
+    return old.builder.constant(1, old.dtype) if new == extent else cast(old.builder.sizes(new), old.dtype) / old
+
+
+def _coordinates(call: Call, stretches: Sequence[_Stretch]) -> list[Value]:
+    """Where each result lies in the source. Nothing moves if no size changes, nor along an axis whose scale is 1."""
+    is_copy = functools.reduce(operator.and_, [x.new.equals(x.old) for x in stretches], call.builder.constant(True))
+    transform, found = _transformation(call), []
+    for stretch in stretches:
+        stays = is_copy | stretch.scale.equals(1)
+        found.append(transform(stretch) if stretch.region else where(stays, stretch.positions, transform(stretch)))
+    return found
+
+
 @TABLE.converts("Resize", "Upsample")
 def resize(call: Call) -> Value:
-    x, stretches = call[0], _stretches(call)
-    cubic = resampling.cubic(call.get("cubic_coeff_a", -0.75))
+    # Each is for some modes only, and exporters write them for all.
+    call.disregard("nearest_mode", "exclude_outside", "antialias", "extrapolation_value")
+    x, cubic = call[0], resampling.cubic(call.get("cubic_coeff_a", -0.75))
     filters = {"nearest": None, "linear": resampling.LINEAR, "bilinear": resampling.LINEAR, "cubic": cubic}
-    if filter_ := call.choice("mode", filters):
-        along_axis = functools.partial(_interpolated, call, filter_)
-        x = resampling.in_floats(x, lambda wide: functools.reduce(along_axis, stretches, wide))
-    else:
-        x = functools.reduce(functools.partial(_nearest, call), stretches, x)
+    filter_ = call.choice("mode", filters)
+    stretches = _stretches(call, FLOAT64 if filter_ and x.dtype == FLOAT64 else FLOAT32)
+    moves = list(zip(stretches, _coordinates(call, stretches)))
+
+    def resized(image: Value) -> Value:
+        for move in moves:
+            image = _interpolated(call, filter_, image, *move) if filter_ else _nearest(call, image, *move)
+        return image
+
+    x = resampling.in_floats(x, resized) if filter_ else resized(x)
     if _transformation(call) is _Stretch.tf_crop_and_resize:
         outside = cast(call.builder.constant(call.get("extrapolation_value")), x.dtype)
-        for stretch in stretches:
-            coordinates = shapes.along(stretch.tf_crop_and_resize(), stretch.axis, x.rank)
-            x = where((coordinates < 0) | (coordinates > stretch.old - 1), outside, x)
+        for stretch, coordinates in moves:
+            is_outside = (coordinates < 0) | (coordinates > stretch.old - 1)
+            x = where(shapes.along(is_outside, stretch.axis, x.rank), outside, x)
     return x
 
 
-def _nearest(call: Call, x: Value, stretch: _Stretch) -> Value:
+def _nearest(call: Call, x: Value, stretch: _Stretch, coordinates: Value) -> Value:
     transform, mode = _transformation(call), call.get("nearest_mode", "floor")
+    rounding = call.choice("nearest_mode", _ROUNDINGS, "floor")
     only_repeats = transform is (_Stretch.asymmetric if mode == "floor" else _Stretch.half_pixel) and mode != "ceil"
     factor = stretch.whole_factor
     if factor and only_repeats and stretch.size == factor * x.shape[stretch.axis]:
         return shapes.repeat(x, stretch.axis, factor)
-    coordinates = transform(stretch)
     if call.opset < 11:
         # These opsets leave rounding open. ONNX Runtime rounds up when it shrinks and down when it enlarges.
-        coordinates = where(stretch.top < stretch.bottom, unary(scalar.CEIL, coordinates), coordinates)
-    return resampling.nearest(x, stretch.axis, coordinates, call.choice("nearest_mode", _ROUNDINGS, "floor"))
+        coordinates = where(stretch.scale < 1, unary(scalar.CEIL, coordinates), coordinates)
+    return resampling.nearest(x, stretch.axis, coordinates, rounding)
 
 
-def _interpolated(call: Call, filter_: Filter, x: Value, stretch: _Stretch) -> Value:
+def _interpolated(call: Call, filter_: Filter, x: Value, stretch: _Stretch, coordinates: Value) -> Value:
     if call.get("antialias") and stretch.size != 0:
-        narrow, shrinkage = filter_, minimum(stretch.top / stretch.bottom, 1)
-        (radius,) = as_sizes(unary(scalar.CEIL, minimum(_real(x, narrow.radius) / shrinkage, 2**31)))
+        narrow, shrinkage = filter_, cast(minimum(stretch.scale, 1), FLOAT64)
+        reach = cast(call.builder.sizes(narrow.radius), FLOAT64) / shrinkage
+        (radius,) = as_sizes(unary(scalar.CEIL, minimum(reach, 2**31)))
         filter_ = Filter(dims.maximum(radius, 1), lambda distance: narrow.weight(distance * shrinkage))
-    coordinates = _transformation(call)(stretch)
+    coordinates = cast(coordinates, FLOAT64)
     return resampling.interpolate(x, stretch.axis, coordinates, filter_, bool(call.get("exclude_outside")))
 
 

@@ -13,12 +13,9 @@ from niello.onnx.sizes import as_sizes
 
 TABLE = Table(
     Identity=lambda call: [call.item(0)],
-    Optional=lambda call: [call.item(0)],
     OptionalGetElement=lambda call: [call.item(0)],
-    OptionalHasElement=lambda call: call.builder.constant(any(item is not None for item in call.inputs)),
     SequenceAt=lambda call: call.sequence(0)[_position(call, 1, len(call.sequence(0)) - 1)],
     SequenceConstruct=lambda call: [tuple(call.operands)],
-    SequenceEmpty=lambda _: [()],
     SequenceLength=lambda call: call.builder.constant(len(call.sequence(0)), INT64),
 )
 
@@ -30,6 +27,24 @@ def _position(call: Call, number: int, last: int) -> int:
     if not -length <= position <= last:
         raise ShapeError(f"position {position} is out of range for a sequence of {length} tensors")
     return position + length if position < 0 else position
+
+
+@TABLE.converts("Optional")
+def optional(call: Call) -> list[Item]:
+    call.disregard("type")  # The input has it too.
+    return [call.item(0)]
+
+
+@TABLE.converts("OptionalHasElement")
+def optional_has_element(call: Call) -> Value:
+    call.disregard(0)  # All that matters is whether it is there.
+    return call.builder.constant(any(item is not None for item in call.inputs))
+
+
+@TABLE.converts("SequenceEmpty")
+def sequence_empty(call: Call) -> list[Item]:
+    call.disregard("dtype")  # Each tensor that is inserted has its own.
+    return [()]
 
 
 @TABLE.converts("SequenceInsert")
@@ -50,7 +65,7 @@ def sequence_erase(call: Call) -> list[Item]:
 def split_to_sequence(call: Call) -> list[Item]:
     x, split = call[0], call.optional(1)
     axis = call.axis(x.rank)
-    if split is None and not call.get("keepdims"):
+    if not call.get("keepdims") and split is None:
         return [tuple(shapes.unstack(x, call.fixed(x.shape[axis]), axis))]
     if split is not None and split.rank:
         return [tuple(shapes.split(x, axis, as_sizes(split)))]

@@ -174,6 +174,7 @@ def pad(call: Call) -> Value:
 
     modes = {"constant": None, "edge": padding.pad_edge, "reflect": padding.pad_reflect, "wrap": padding.pad_wrap}
     if pad_from_inside := call.choice("mode", modes):
+        call.disregard(2, "value")
         return pad_from_inside(cropped(x), before, after)
     fill = call.optional(2)
     return cropped(shapes.pad(x, before, after, call.get("value", 0) if fill is None or 0 in fill.shape else fill))

@@ -25,7 +25,7 @@ TABLE = Table(
 def constant(call: Call) -> Value:
     if len(call.attributes) != 1:
         raise FormatError(f"it needs exactly one attribute with its value, but has {len(call.attributes)}")
-    ((name, value),) = call.attributes.items()
+    ((name, value),) = call.options.items()
     if name.startswith("value_string"):
         raise UnsupportedError("the element type string is not supported")
     return call.builder.constant(value, None if name == "value" else INT64 if "int" in name else FLOAT32)
@@ -52,8 +52,9 @@ def range_(call: Call) -> Value:
     start, limit, delta = (shapes.reshape(value, ()) for value in call.operands)
     if delta.known is not None and delta.known.item() == 0:
         raise FormatError("delta may not be 0")
+    is_wide = call.dtype("stash_type", FLOAT32) == FLOAT64  # Narrow floats are widened to float32 anyway.
     if is_float(start.dtype):
-        return _float_range(start, limit, delta)
+        return cast(_float_range(*(cast(x, FLOAT64) if is_wide else x for x in (start, limit, delta))), start.dtype)
     step = delta.known.item() if delta.known is not None else None
     if isinstance(step, int):
         (distance,) = sizes.as_sizes((cast(limit, INT64) - cast(start, INT64)) * (1 if step > 0 else -1))

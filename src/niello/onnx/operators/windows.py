@@ -44,7 +44,8 @@ def _over_space(call: Call, reducer: Reducer) -> Value:
 def declared_window(call: Call, image: Value, taps: Shape = ()) -> Window:
     spatial = image.rank - 2
     ones = (1,) * spatial
-    pads = (call.get("pads") if call.get("auto_pad") != "VALID" else None) or (0,) * 2 * spatial
+    pads = call.get("pads")
+    pads = pads if pads and call.get("auto_pad") != "VALID" else (0,) * 2 * spatial
     shape = call.get("kernel_shape") or taps
     window = Window(shape, call.get("strides") or ones, call.get("dilations") or ones, pads[:spatial], pads[spatial:])
     window.check_steps(image)
@@ -167,7 +168,7 @@ def max_pool(call: Call) -> list[Value]:
     image = channels_last(call[0])
     window = _window(call, image)
     positions = _positions(call, image, window)
-    largest = windows.pool(image, scalar.MAX, window, positions)
+    largest, is_column_major = windows.pool(image, scalar.MAX, window, positions), call.get("storage_order")
     if not call.wants(1):
         return [channels_first(largest)]
     builder, shape, taps = call.builder, call[0].shape, range(image.rank - 1, 2 * image.rank - 3)
@@ -177,7 +178,7 @@ def max_pool(call: Call) -> list[Value]:
     is_largest = values.equals(shapes.unsqueeze(largest, taps)) | is_nan(values)
     candidates = where(is_largest, windows.patches(channels_last(offsets), window, positions, nowhere), nowhere)
     first = shapes.squeeze(reductions.reduce(candidates, scalar.MIN, taps), taps)
-    if call.get("storage_order"):
+    if is_column_major:
         mirrored = shapes.reshape(offsets, [*shape[:2], *shape[:1:-1]])
         column_major = shapes.transpose(mirrored, [0, 1, *range(image.rank - 1, 1, -1)])
         first = indexing.take(shapes.reshape(column_major, [dims.product(shape)]), first, 0)
