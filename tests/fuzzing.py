@@ -243,7 +243,7 @@ def damaged_files(draw):
     place = draw.randrange(32)
     data = draw.choice([mutate(original, draw), original[:place] + draw.randbytes(1) + original[place + 1 :]])
     if data == original or draw.random() < 0.03:
-        niello.load(original, device="reference")
+        niello.load(original, device="reference", trusted=True)
     else:
         (path := Path("m.niello")).write_bytes(data)
         draw.choice([niello.load, archive.read])(path)
@@ -265,7 +265,7 @@ def resealed_files(draw):
         blobs[text] = json.dumps(graph).encode()
     else:
         blobs[text] = mutate(blobs[text].tobytes(), draw)
-    niello.load(b"".join(container.pieces(contents, blobs)), device="reference")
+    niello.load(b"".join(container.pieces(contents, blobs)), device="reference", trusted=True)
 
 
 def perf_db(draw):

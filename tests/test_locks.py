@@ -33,3 +33,23 @@ os._exit(0)
 
 def test_a_child_finds_each_lock_free_and_what_it_guards_whole():
     subprocess.run([sys.executable, "-W", "ignore", "-c", FORKS], check=True, timeout=120)
+
+
+def test_a_fork_does_not_wait_for_a_property_that_is_being_computed():
+    script = """
+import os, signal, threading
+from niello import locks
+
+class Slow:
+    def __init__(self, work): self.work = work
+    value = locks.cached_property(lambda self: self.work())
+
+has_begun = threading.Event()
+threading.Thread(target=lambda: Slow(lambda: (has_begun.set(), threading.Event().wait())).value, daemon=True).start()
+has_begun.wait()
+if not os.fork():
+    signal.alarm(60)
+    os._exit(Slow(int).value)
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-W", "ignore", "-c", script], check=True, timeout=120)

@@ -34,22 +34,26 @@ def saving(path: AnyPath, inputs: Collection[AnyPath] = (), is_durable: bool = F
 
 def check_output(path: AnyPath, inputs: Collection[AnyPath]) -> None:
     """Raise what `saving` would for this name. A command calls it first, so as not to fail after all its work."""
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
-        raise ArgumentError(f"a file is written to a path, not to {path!r:.80}")
-    if not (older := _regular_file(expanded(path))):
-        return
     for source in inputs:
-        if (status := _regular_file(source)) and os.path.samestat(older, status):
+        if is_same(path, source):
             raise ArgumentError(
                 f"writing {os.fsdecode(path)} would overwrite the input {os.fsdecode(source)}; name another file"
             )
     # Renaming needs only the folder's permission, so it would replace a file that is protected from writing.
-    if not os.access(expanded(path), os.W_OK):
+    if _regular_file(expanded(path)) and not os.access(expanded(path), os.W_OK):
         raise WriteError(f"cannot write {os.fsdecode(path)}: it is read-only")
+
+
+def is_same(output: AnyPath, source: AnyPath) -> bool:
+    """Whether they are one file, under any of its names."""
+    older, status = _regular_file(expanded(output)), _regular_file(source)
+    return bool(older and status and os.path.samestat(older, status))
 
 
 def expanded(path: AnyPath) -> Path:
     """Where `saving` writes. A shell leaves the tilde of `--output=~/name` as it is."""
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise ArgumentError(f"a file is written to a path, not to {path!r:.80}")
     return Path(os.path.expanduser(os.fsdecode(path)))
 
 

@@ -9,24 +9,40 @@ from __future__ import annotations
 # Hooks run before a fork in the reverse order of their imports. This module's and `logging`'s take locks that a thread
 # inside one of ours may need in order to leave it, so they must run after ours.
 import concurrent.futures.thread  # noqa: F401
+import functools
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import ExitStack
+from typing import Any, TypeVar
 
 _PATIENCE_SECONDS = 0.05
 
 _registering = threading.RLock()
-_all: weakref.WeakSet[threading.RLock] = weakref.WeakSet()
+_awaited: weakref.WeakSet[threading.RLock] = weakref.WeakSet()
+_unawaited: weakref.WeakSet[threading.RLock] = weakref.WeakSet()
 _forking = threading.local()
+T = TypeVar("T")
 
 
-def new() -> threading.RLock:
-    """A reentrant lock. It is Python's own, so it costs no more to take."""
+def new(is_awaited: bool = True) -> threading.RLock:
+    """A reentrant lock. It is Python's own, so it costs no more to take.
+
+    A fork need not wait for one that guards what is whole at every moment, or of no use to a child. It frees it there.
+    """
     lock = threading.RLock()
     with _registering:
-        _all.add(lock)
+        (_awaited if is_awaited else _unawaited).add(lock)
     return lock
+
+
+class cached_property(functools.cached_property[T]):
+    """In Python 3.11, that of `functools` computes under one lock for all instances."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        super().__init__(function)
+        self.lock = new(is_awaited=False)
 
 
 def _take_all() -> None:
@@ -35,7 +51,7 @@ def _take_all() -> None:
     while busy:
         with ExitStack() as held:
             held.enter_context(busy)
-            busy = _first_busy([_registering], held) or _first_busy(list(_all), held)
+            busy = _first_busy([_registering], held) or _first_busy(list(_awaited), held)
             if not busy:
                 _forking.held = held.pop_all()
 
@@ -53,4 +69,13 @@ def _release_all() -> None:
     _forking.held.close()
 
 
-os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)
+def _free_all() -> None:
+    for lock in list(_unawaited):
+        if lock.acquire(blocking=False):
+            lock.release()
+        else:
+            lock._at_fork_reinit()  # type: ignore[attr-defined]
+    _release_all()
+
+
+os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_free_all)

@@ -14,7 +14,7 @@ from onnx_models import assert_close, floats, model_of, node
 from processes import environment
 
 import niello
-from niello.cli import main
+from niello.cli import main, peers
 
 TABLE = floats(9, 4)
 
@@ -93,10 +93,20 @@ def test_no_output_takes_the_place_of_the_model(command, monkeypatch, tmp_path, 
     assert Path("m.onnx").read_bytes() == before
 
 
-def test_the_output_does_not_take_the_place_of_the_inputs(command):
-    Path("in.npz").write_bytes(b"kept")
-    assert "would overwrite" in command("run m.onnx --inputs in.npz --output ./in.npz", status=2)
-    assert Path("in.npz").read_bytes() == b"kept"
+@pytest.mark.parametrize("line", ["run {} --output=", "explain {} --html=", "compile {} --output="])
+@pytest.mark.parametrize("output", ["./in.npz", "data.niello", "hard"])
+def test_no_output_takes_the_place_of_external_data_or_inputs(command, line, output):
+    onnx.save(onnx.load("m.onnx"), "e.onnx", save_as_external_data=True, location="data.niello", size_threshold=0)
+    os.link("data.niello", "hard")
+    before = Path(output).read_bytes()
+    assert "would overwrite" in command(line.format("e.onnx --inputs in.npz") + output, status=2)
+    assert Path(output).read_bytes() == before
+
+
+def test_a_saved_model_gives_way_only_to_its_new_form(command):
+    command("compile m.onnx")
+    command("compile m.niello")
+    assert "would overwrite" in command("run m.niello --output m.niello", status=2)
 
 
 def test_an_output_may_be_in_the_home_folder(command, monkeypatch, tmp_path):
@@ -118,6 +128,13 @@ def test_bench(command):
     rows = command("bench m.onnx --against onnxruntime --rounds 1 --threads 1").splitlines()
     assert [row.split()[0] for row in rows] == ["1", "runtime", "niello", "onnxruntime"]
     assert float(rows[-1].split()[-1]) == 0
+
+
+@pytest.mark.parametrize("answer", [{"out/0": np.full((1, 32, 4), 9, np.float32)}, {"out/0": TABLE}, {}])
+def test_bench_gives_no_ratio_for_other_outputs(command, monkeypatch, answer):
+    monkeypatch.setitem(peers.PEERS, "onnxruntime", lambda *_: lambda feeds: answer)
+    *_, row, verdict = command("bench m.onnx --against onnxruntime --rounds 1").splitlines()
+    assert row.split()[-2] == "none" and "disagree with those of onnxruntime" in verdict
 
 
 def test_version_and_help(command):

@@ -125,6 +125,37 @@ print("was lost" in context.lost.result(0).message, load().run(feeds)["y"].tolis
     assert (process.returncode, process.stdout) == (0, "True\nTrue\nTrue [0.0, 2.0]\n"), process.stderr
 
 
+def test_a_device_that_is_lost_after_any_step_of_a_run():
+    script = """
+import itertools, wgpu.backends.wgpu_native._api as api
+from niello.runtime.devices.gpu import adapter
+
+def losing(step):
+    def wrapped(*arguments, **options):
+        result = step(*arguments, **options)
+        if next(countdown) == 0:
+            adapter.connect().device.destroy()
+        return result
+    return wrapped
+
+steps = {api.GPUCommandEncoder: ["finish"], api.GPUQueue: ["submit"], api.GPUBuffer: ["map_async", "map_sync"]}
+for kind, names in steps.items():
+    for name in names:
+        setattr(kind, name, losing(getattr(kind, name)))
+for turn in itertools.count():
+    countdown = itertools.repeat(1)
+    model = load()
+    countdown = itertools.count(turn, -1)
+    try:
+        print(turn > 4, model.run(feeds)["y"].tolist())
+        break
+    except niello.DeviceError as error:
+        assert "was lost" in str(error), error
+"""
+    process = python("-c", PRELUDE + script)
+    assert (process.returncode, process.stdout) == (0, "True [0.0, 2.0]\n"), process.stderr
+
+
 def test_a_device_that_is_lost_while_dispatches_wait():
     script = """
 from niello.runtime.devices.gpu import adapter

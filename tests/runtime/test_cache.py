@@ -1,7 +1,9 @@
 import json
 import os
 import shutil
+import threading
 import time
+import types
 
 import numpy as np
 import onnx
@@ -77,6 +79,57 @@ def test_a_link_that_moves_to_another_model_is_followed(path):
         compiled_by(path, expected)
 
 
+EXTERNAL = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+
+
+def test_snapshots_that_share_a_graph_keep_their_own_weights(path):
+    store, current, loaded = path.with_name("models--a--b"), path.with_name("current"), []
+    (store / "blobs").mkdir(parents=True)
+    for seed in (0, 1):
+        (snapshot := store / "snapshots" / str(seed)).mkdir(parents=True)
+        loaded.append([snapshot, save(snapshot / path.name, seed, **EXTERNAL)])
+        (snapshot / path.name).replace(store / "blobs/graph")
+        (snapshot / path.name).symlink_to("../../blobs/graph")
+    for snapshot, expected in loaded * 2:
+        current.unlink(missing_ok=True)
+        current.symlink_to(snapshot)
+        compiled_by(current / path.name, expected)
+
+
+def test_weights_that_are_replaced_while_the_model_is_read(path, monkeypatch):
+    from niello.onnx import reader
+
+    save(path, **EXTERNAL)
+    path.with_name("ones").write_bytes(np.ones((3, 40), np.float32).tobytes())
+
+    def read_and_replace(source, read=reader.read):
+        monkeypatch.setattr(reader, "read", read)
+        model = read(source)
+        path.with_name("ones").replace(path.with_name("weights"))
+        return model
+
+    monkeypatch.setattr(reader, "read", read_and_replace)
+    for _ in range(2):
+        compiled_by(path, FEEDS["x"])
+
+
+def test_an_image_whose_files_all_have_one_time(path, monkeypatch):
+    def status(name):
+        return types.SimpleNamespace(st_ino=1, st_size=os.stat(name).st_size, st_mtime_ns=0, st_ctime_ns=0)
+
+    monkeypatch.setattr("niello.engine.fingerprints.os", types.SimpleNamespace(stat=status))
+    for seed in (0, 1):
+        compiled_by(path, save(path, seed))
+
+
+def test_a_pipe_is_read_each_time(path):
+    os.mkfifo(pipe := path.with_name("pipe"))
+    for seed in (0, 1):
+        expected = save(path, seed)
+        threading.Thread(target=pipe.write_bytes, args=[path.read_bytes()], daemon=True).start()
+        compiled_by(pipe, expected)
+
+
 DAMAGE = {
     "emptied": lambda data: b"",
     "cut short": lambda data: data[: len(data) // 2],
@@ -116,6 +169,23 @@ def test_entries_are_as_readable_as_any_new_file(path, empty_cache):
     """A cache that is filled while an image is built is then read by another user."""
     compiled_by(path, save(path))
     assert {entry.stat().st_mode for entry in entries(empty_cache)} == {path.stat().st_mode}
+
+
+@pytest.mark.parametrize("private", ["model.onnx", "weights", ".", "in memory", "saved"])
+def test_nothing_from_a_private_model_is_readable_by_others(tmp_path, empty_cache, private):
+    (folder := tmp_path / "models").mkdir()
+    expected = save(source := folder / "model.onnx", **EXTERNAL)
+    for name in ("model.onnx", "weights"):
+        (folder / name).chmod(0o644)
+    if private == "in memory":
+        source = onnx.load(source)
+    elif private == "saved":
+        niello.load(source, device="reference").save(source := folder / "model.niello")
+        source.chmod(0o600)
+    else:
+        (folder / private).chmod(0o700)
+    compiled_by(source, expected)
+    assert {entry.stat().st_mode & 0o077 for entry in entries(empty_cache)} == {0}
 
 
 def test_the_entries_used_longest_ago_make_room(path, empty_cache, monkeypatch):

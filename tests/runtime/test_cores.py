@@ -1,10 +1,19 @@
 import os
 
 import pytest
+from processes import run_script
 
+from niello import cgroups
 from niello.runtime.devices.cpu import cores
 
 V2, V1 = "sys/fs/cgroup", "sys/fs/cgroup/cpu,cpuacct"
+
+
+def system(root, membership, files):
+    for name, text in {"proc/self/cgroup": membership, **files}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(os.fsencode(text + "\n"))
+    return root
 
 
 def v1_quota(folder, quota):
@@ -32,7 +41,55 @@ def v1_quota(folder, quota):
 )
 def test_the_cores_within_the_affinity_mask_and_quotas(tmp_path, monkeypatch, membership, files, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
-    for name, text in {"proc/self/cgroup": membership, **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_bytes(os.fsencode(text + "\n"))
-    assert cores.available(tmp_path) == expected
+    assert cores.available(system(tmp_path, membership, files)) == expected
+
+
+MEMORY, LIMIT = "sys/fs/cgroup/memory", "memory.limit_in_bytes"
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("", {}, None),
+        ("0::/", {f"{V2}/memory.max": "max"}, None),
+        ("0::/", {f"{V2}/memory.max": "4096"}, 4096),
+        ("0::/a/b/c", {f"{V2}/a/memory.max": "5", f"{V2}/a/b/memory.max": "9", f"{V2}/a/b/c/memory.max": "max"}, 5),
+        ("4:memory:/job\n0::/", {f"{MEMORY}/job/{LIMIT}": "9223372036854771712"}, None),
+        ("4:memory:/a/b\n0::/", {f"{MEMORY}/a/{LIMIT}": "7", f"{MEMORY}/a/b/{LIMIT}": "9223372036854771712"}, 7),
+        ("4:memory:/docker/1f2e", {f"{MEMORY}/{LIMIT}": "7"}, 7),
+        (
+            "4:memory:/docker/1f2e/inner",
+            {
+                "proc/self/mountinfo": f"40 36 0:36 /docker/1f2e /{MEMORY} ro master:7 - cgroup cgroup rw,memory",
+                f"{MEMORY}/{LIMIT}": "7",
+                f"{MEMORY}/inner/{LIMIT}": "3",
+            },
+            3,
+        ),
+    ],
+)
+def test_the_memory_within_limits(tmp_path, membership, files, expected):
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    assert cgroups.memory_bytes(system(tmp_path, membership, files)) == (expected or physical)
+
+
+def test_what_exceeds_a_container_is_refused(tmp_path):
+    script = """
+        import functools, pathlib, sys
+        import numpy as np
+        from niello import cgroups
+
+        cgroups.memory_bytes = functools.partial(cgroups.memory_bytes, pathlib.Path(sys.argv[1]))
+        import niello, pytest
+        from niello.cli import arrays
+        from niello.formats import limits
+        from onnx_models import model_of, node
+
+        model = niello.load(model_of([node("Neg", "x")], {"x": (np.float32, ["n"])}))
+        with pytest.raises(MemoryError, match="may use 50,000,000"):
+            model.run({"x": np.zeros(20_000_000, np.float32)})
+        with pytest.raises(niello.ShapeError, match="too large"):
+            arrays.make_up(model.inputs, {"n": (20_000_000,)})
+        print(model.run({"x": np.float32([1])})["y"], limits.most_unpacked_bytes(10**9))
+    """
+    assert run_script(script, system(tmp_path, "0::/", {f"{V2}/memory.max": "50000000"})) == "[-1.] 25000000"

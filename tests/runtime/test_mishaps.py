@@ -1,5 +1,7 @@
 """Crowds, kills, full disks and Ctrl-C cost at most a recompile."""
 
+import os
+import select
 import signal
 import subprocess
 import sys
@@ -93,6 +95,29 @@ def test_a_worker_that_is_killed_at_its_task(path):
     run_script(script(body), path)
 
 
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL", "SIGINT"])
+def test_a_busy_worker_dies_with_its_parent(tmp_path, name):
+    body = """
+        from niello.compiler import workers
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        workers.prestart()
+        if not os.fork():  # It outlives the parent, and must not keep the worker alive.
+            os.close(1), os.close(2), os.read(0, 1), os._exit(0)
+        task = f"open({sys.argv[1]!r}, 'w').write(str(__import__('os').getpid())); sum(range(10**11))"  # With the GIL.
+        list(workers.run([workers.Errand("builtins:exec", (task,))]))
+    """
+    os.mkfifo(pipe := tmp_path / "pipe")
+    command, pipes = [sys.executable, "-c", script(body), pipe], dict.fromkeys(("stdin", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, env=environment(), **pipes) as parent:
+        worker = os.pidfd_open(int(pipe.read_text()))
+        parent.send_signal(getattr(signal, name))
+        if not (has_died := select.select([worker], [], [], 60)[0]):
+            signal.pidfd_send_signal(worker, signal.SIGKILL)
+        os.close(worker)
+    assert has_died
+
+
 def test_a_kill_in_the_middle_of_a_write(path, empty_cache):
     body = """
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
@@ -179,3 +204,28 @@ def test_a_child_forked_while_another_thread_compiles(path):
         assert os.waitpid(child, 0)[1] == 0
     """
     run_script(script(body), path)
+
+
+def test_children_forked_while_another_thread_uses_a_context():
+    body = """
+        from niello.webnn import MLGraphBuilder, ml
+
+        builder = MLGraphBuilder(context := ml.create_context(threads=1))
+        graph = builder.build({"y": builder.neg(builder.input("x", data_type="float32", shape=[500_000]))})
+
+        def negate():
+            x, y = (context.create_tensor("float32", [500_000], readable=True, writable=True) for _ in range(2))
+            context.write_tensor(x, np.ones(500_000, "f"))
+            context.dispatch(graph, {"x": x}, {"y": y})
+            return (context.read_tensor(y) == -1).all()
+
+        threading.Thread(target=lambda: all(iter(negate, None)), daemon=True).start()
+        for _ in range(20):
+            time.sleep(0.002)
+            if not (child := os.fork()):
+                signal.alarm(60)
+                os._exit(not negate())
+            assert os.waitpid(child, 0)[1] == 0
+        os._exit(0)
+    """
+    run_script(script(body))

@@ -19,6 +19,7 @@ import niello
 from niello.compiler import solvers, tiling
 from niello.compiler.solvers.nests import NestConfig
 from niello.engine.saved import SavedModel
+from niello.onnx import backend as onnx_backend
 from niello.runtime import target
 from niello.tuning import PerfDb
 
@@ -191,7 +192,30 @@ def test_a_loaded_model_outlives_its_file_and_saves_again(path):
     assert_same(niello.load(path), proto, feed_sets[:1])
     path.unlink()
     assert_same(model, proto, feed_sets)
-    assert_same(niello.load(data), proto, feed_sets[:1])
+    assert_same(niello.load(data, trusted=True), proto, feed_sets[:1])
+
+
+def test_a_program_is_loaded_only_for_a_caller_who_asks_for_one(path):
+    proto, feed_sets = dense_layer()
+    niello.load(proto).save(path)
+    data, renamed, link = path.read_bytes(), path.with_name("renamed.onnx"), path.with_name("link.onnx")
+    renamed.write_bytes(data)
+    link.symlink_to(path)
+    for source in (renamed, link, data, memoryview(data)):
+        for load in (niello.load, niello.onnx.InferenceSession, onnx_backend.prepare):
+            with pytest.raises(niello.FormatError, match=r"is a program and not ONNX.*trusted=True"):
+                load(source)
+        assert_same(niello.load(source, trusted=True), proto, feed_sets[:1])
+    assert "is a program" in python("-m", "niello", "run", renamed).stderr
+
+
+def test_a_module_is_not_run_under_the_name_of_onnx(tmp_path):
+    (path := tmp_path / "m.onnx").write_text(
+        "func.func @f(%x: tensor<3xf32>) -> tensor<3xf32> { return %x : tensor<3xf32> }"
+    )
+    for source in (path, path.read_bytes()):
+        with pytest.raises(niello.FormatError, match="not an ONNX model"):
+            niello.load(source)
 
 
 def test_a_source_that_has_changed_is_not_mixed_in(path, tmp_path):

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from onnx_models import model_of, node
+from processes import python
 
 import niello
 from niello.compiler import solvers
@@ -84,6 +85,35 @@ def test_a_damaged_file_is_set_aside(database, signature, damage):
     assert [file.read_bytes() for file in database.path.parent.glob("perf.db.damaged-*")] == [damaged]
     database.store(signature, SOLVER, CONFIG, [100])
     assert len(database) == 1
+
+
+@pytest.mark.parametrize("version", [0, 1, 7])
+@pytest.mark.parametrize("table", ["notes (text)", "configs (name, value)"])
+def test_a_database_of_another_program_is_left_alone(signature, empty_cache, version, table):
+    empty_cache.mkdir()
+    with contextlib.closing(sqlite3.connect(path := empty_cache / "perf.db")) as connection:
+        connection.executescript(f"CREATE TABLE {table}; PRAGMA user_version = {version}")
+    before = path.read_bytes()
+    for use in (PerfDb().export_text, lambda: PerfDb().store(signature, SOLVER, CONFIG, [1])):
+        with pytest.raises(niello.NielloError, match=r"another program|version 7"):
+            use()
+    assert [file.read_bytes() for file in empty_cache.iterdir()] == [before]
+
+
+def test_a_file_that_was_named_by_mistake_stays(signature, tmp_path):
+    (path := tmp_path / "notes.txt").write_text("mine" * 99)
+    with pytest.raises(niello.NielloError, match="not a database"):
+        PerfDb(path).store(signature, SOLVER, CONFIG, [1])
+    assert path.read_text() == "mine" * 99
+
+
+def test_loading_a_model_keeps_the_lock_of_a_write(signature, empty_cache):
+    PerfDb().store(signature, SOLVER, CONFIG, [1])
+    rival = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 0).execute('BEGIN IMMEDIATE')"
+    with contextlib.closing(sqlite3.connect(PerfDb().path, isolation_level=None)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        niello.load(model_of([node("Relu", "x")], {"x": (np.float32, ["n"])}))
+        assert "database is locked" in python("-c", rival, PerfDb().path).stderr
 
 
 def test_a_newer_schema_is_left_alone(database, signature):

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from niello import Model, TensorInfo, files
+from niello import Model, TensorInfo, cgroups, files
 from niello.errors import ArgumentError, FormatError, ShapeError
-from niello.formats import archives, limits
+from niello.formats import archives
 from niello.ir.dtypes import BFLOAT16, Array, is_float
 
 # A made-up free size is 1 on an input's first axis, which is usually the batch, and this on the others.
@@ -53,8 +53,8 @@ def make_up(inputs: Sequence[TensorInfo], given: Mapping[str, tuple[int, ...]]) 
         )
         shape = given.get(info.name, tuple(extents))
         try:
-            if math.prod(shape) * _BYTES_TO_MAKE_UP > limits.memory_bytes():
-                raise ValueError("it is too large to allocate in this machine's memory")
+            if math.prod(shape) * _BYTES_TO_MAKE_UP > cgroups.memory_bytes():
+                raise ValueError("it is too large to allocate in the memory that this process may use")
             # Integers are often indices or masks, and 0 and 1 are the safest of either.
             values = rng.standard_normal(shape, np.float32) if is_float(info.dtype) else rng.integers(0, 2, shape)
         except ValueError as error:
@@ -65,9 +65,9 @@ def make_up(inputs: Sequence[TensorInfo], given: Mapping[str, tuple[int, ...]]) 
     return feeds
 
 
-def write(path: Path, arrays: Mapping[str, Array]) -> None:
+def write(path: Path, arrays: Mapping[str, Array], inputs: Sequence[Path]) -> None:
     """As `np.savez` would, but with any name for an array, and leaving an older file whole if writing fails."""
-    with files.saving(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with files.saving(path, inputs) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
@@ -78,7 +78,7 @@ def _read(path: Path) -> dict[str, Array]:
         with path.open("rb") as file:
             if not zipfile.is_zipfile(file):
                 raise FormatError(f"{path} is truncated or not an .npz file; write it with np.savez(path, name=array)")
-            return archives.read_arrays(str(path), file, limits.memory_bytes())
+            return archives.read_arrays(str(path), file, cgroups.memory_bytes())
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror or error}") from None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import math
 import sys
 import time
 from collections.abc import Mapping
@@ -13,12 +14,12 @@ from typing import Annotated
 import typer
 
 import niello
-from niello import files
+from niello import files, settings
 from niello.cli import arrays, peers
 from niello.cli.console import milliseconds, print_table, progress_bars
 from niello.errors import ArgumentError
 from niello.ir.dtypes import HALF_FLOATS, Array
-from niello.loading import locate, saved
+from niello.loading import locate
 from niello.runtime.comparison import worst_difference
 from niello.runtime.devices.cpu.device import default_threads
 
@@ -44,10 +45,9 @@ def run(
 ) -> None:
     """Run a model once."""
     with progress_bars():
-        _protect_model(source, output, "--output")
-        if output and inputs:
-            files.check_output(output, [inputs])
-        model = niello.load(source, device=device, threads=threads)
+        path = locate(source)  # Once, so that both devices get the same model though a branch or a link moves.
+        model = niello.load(path, device=device, threads=threads)
+        _check_output(output, model, inputs)
         feeds = arrays.gather_feeds(model, inputs, shape or [])
         start = time.perf_counter()
         results = model.run(feeds)
@@ -56,9 +56,9 @@ def run(
     print_table(rows + [("output", name, x.dtype, list(x.shape), _summary(x)) for name, x in results.items()])
     print(f"ran in {milliseconds(seconds)}")
     if output:
-        arrays.write(output, results)
+        arrays.write(output, results, _files_read(model, inputs))
     if verify:
-        check(results, niello.load(source, device="reference").run(feeds))
+        check(results, niello.load(path, device="reference").run(feeds))
 
 
 def compile_(
@@ -75,9 +75,8 @@ def compile_(
     with progress_bars():
         path = locate(source)
         output = files.expanded(output or f"{path.stem}.niello")
-        if not saved.is_saved(path):
-            _protect_model(path, output, "-o")
         model = niello.load(path, device=device, precision=precision)
+        files.check_output(output, [settings.perf_db_path(), *filter(None, [inputs])])  # `save` spares the model.
         if inputs or shape:
             model.run(arrays.gather_feeds(model, inputs, shape or []))  # These may need a plan of their own.
     model.save(output)
@@ -86,8 +85,7 @@ def compile_(
 
 def check(results: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
     """Say whether `results` match the reference's, and exit with status 1 if not."""
-    tolerance = 1e-2 if any(array.dtype in HALF_FLOATS for array in expected.values()) else 1e-4
-    difference = worst_difference(results, expected)
+    tolerance, difference = _tolerance(expected), worst_difference(results, expected)
     verdict = (
         f"the reference: the largest error is {difference:.1e} of the largest value, and {tolerance:.0e} is allowed"
     )
@@ -127,7 +125,11 @@ def bench(
         try:
             peer = functools.partial(peers.PEERS[name](path, threads), feeds)
             theirs = peer()
-            differences[name] = worst_difference(results, {x: theirs[x] for x in results if x in theirs})
+            differences[name] = (
+                worst_difference(results, {x: theirs[x] for x in results})
+                if theirs.keys() >= results.keys()
+                else math.inf
+            )
         except Exception as error:  # A peer's errors have no common base.
             print(f"{name} cannot run this model: {' '.join(str(error).split())[:300]}")
         else:
@@ -138,11 +140,14 @@ def bench(
         ["runtime", "time", "its time / Niello's", "difference"],
         ["niello" if device == "cpu" else f"niello ({device})", milliseconds(seconds["niello"]), "", ""],
     ]
+    tolerance = _tolerance(results)
     for name, difference in differences.items():
-        rows.append(
-            [name, milliseconds(seconds[name]), f"{seconds[name] / seconds['niello']:.2f}x", f"{difference:.1e}"]
-        )
+        ratio = f"{seconds[name] / seconds['niello']:.2f}x" if difference <= tolerance else "none"
+        rows.append([name, milliseconds(seconds[name]), ratio, f"{difference:.1e}"])
     print_table(rows)
+    if others := [name for name, difference in differences.items() if difference > tolerance]:
+        allowed = f"by more than {tolerance:.0e} of the largest value, so there is no ratio"
+        print(f"Niello's outputs disagree with those of {' and '.join(others)} {allowed}")
 
 
 def explain(
@@ -159,8 +164,8 @@ def explain(
 ) -> None:
     """Show a model's fused kernels and their times, or its IR."""
     with progress_bars():
-        _protect_model(source, html, "--html")
         model, note = niello.load(source, device=device, threads=threads), ""
+        _check_output(html, model, inputs)
         if ir is not None and html is None:
             explanation = model.explain()
         elif inputs or shape:
@@ -177,9 +182,17 @@ def explain(
     print(text)
 
 
-def _protect_model(source: str | Path, output: Path | None, option: str) -> None:
+def _check_output(output: Path | None, model: niello.Model, inputs: Path | None) -> None:
     if output:
-        files.check_output(output, [locate(source)])
+        files.check_output(output, [*_files_read(model, inputs), settings.perf_db_path()])
+
+
+def _files_read(model: niello.Model, inputs: Path | None) -> list[Path]:
+    return [*model._files, inputs] if inputs else [*model._files]
+
+
+def _tolerance(outputs: Mapping[str, Array]) -> float:
+    return 1e-2 if any(array.dtype in HALF_FLOATS for array in outputs.values()) else 1e-4
 
 
 def _summary(array: Array) -> str:

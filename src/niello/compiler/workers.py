@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import fcntl
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
-import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import IO, Any
 
+from niello import cgroups, locks
 from niello.compiler.solvers.base import Solution
 from niello.errors import CompileError, NielloError
 from niello.runtime.devices.cpu import cores
@@ -22,6 +24,7 @@ from niello.runtime.devices.cpu import cores
 LISTINGS = ("payload", "schedule", "scheduled", "llvm", "asm")
 IDLE_SECONDS = 30  # After which a worker exits, to give its memory back.
 _MOST_WORKERS = 8
+_BYTES_FOR_A_WORKER = 512 << 20  # About twice what one takes, which leaves room for the model.
 
 
 @dataclass(frozen=True)
@@ -47,14 +50,22 @@ class _Worker:
         # A script that is called mlir.py would hide the package from it.
         path = [folder for folder in sys.path if folder and not os.path.isfile(os.path.join(folder, "mlir.py"))]
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(path), "OPENBLAS_NUM_THREADS": "1"}
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "niello.compiler.codegen.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=environment,
-            start_new_session=True,  # Ctrl-C is for the parent.
-        )
+        with _lock:
+            # The worker dies when this pipe closes, so no other process may keep our end of it.
+            read_end, ours = os.pipe()
+            self.lifeline = open(ours, "wb", buffering=0)  # noqa: SIM115
+            _living.add(self)
+            # Its number must not be that of a standard stream, which a daemon may have closed.
+            with open(read_end, "rb"), open(theirs := fcntl.fcntl(read_end, fcntl.F_DUPFD_CLOEXEC, 3), "rb"):
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "niello.compiler.codegen.worker", str(theirs)],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=self._log,
+                    pass_fds=[theirs],
+                    env=environment,
+                    start_new_session=True,  # Ctrl-C is for the parent.
+                )
 
     def ask(self, task: Task | Errand) -> Any:
         """The result or the exception. Raises EOFError if the worker has died."""
@@ -69,6 +80,7 @@ class _Worker:
     def close(self) -> str:
         """End the process, and return the last of what it printed."""
         self._process.kill()
+        self.lifeline.close()
         with contextlib.suppress(OSError):
             self._process.communicate()
         with self._log:
@@ -84,39 +96,67 @@ def _nameless_file() -> IO[bytes]:
 
 
 _idle: list[_Worker] = []
-_lock = threading.Lock()
+_living: weakref.WeakSet[_Worker] = weakref.WeakSet()
+_lock = locks.new()
 
 
 def prestart() -> None:
     """Start workers now, so that they import MLIR while the caller reads its model."""
     with _lock:
-        _idle.extend(_Worker() for _ in range(min(cores.available(), 4) - len(_idle)))
+        _idle.extend(_Worker() for _ in range(min(_most_workers(), 4) - len(_idle)))
 
 
 def run(tasks: Sequence[Task | Errand]) -> Iterator[Any]:
     """The tasks' results, in order."""
-    pool = ThreadPoolExecutor(min(cores.available(), _MOST_WORKERS))
+    pool, batch = ThreadPoolExecutor(_most_workers()), _Batch()
     try:
-        yield from pool.map(_perform, tasks)
+        yield from pool.map(batch.perform, tasks)
+    except (KeyboardInterrupt, SystemExit, GeneratorExit):
+        batch.abandon()  # Python would wait for the pool before it exits.
+        raise
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _perform(task: Task | Errand) -> Any:
-    # An idle worker may have timed out or been killed, so a death is blamed on the task only in a new one.
-    with _lock:
-        worker = _idle.pop() if _idle else _Worker()
-    for is_last_try in (False, True):
-        try:
-            result = worker.ask(task)
-            break
-        except EOFError:
-            output = worker.close()
-            if is_last_try:
-                raise _failure(task, f"the compiler's process died\n{output}") from None
-            worker = _Worker()
-    with _lock:
-        _idle.append(worker)
+def _most_workers() -> int:
+    return max(1, min(cores.available(), _MOST_WORKERS, cgroups.memory_bytes() // _BYTES_FOR_A_WORKER))
+
+
+class _Batch:
+    """The workers that are busy for one caller."""
+
+    def __init__(self) -> None:
+        self._busy: set[_Worker] = set()
+        self._is_abandoned = False
+
+    def perform(self, task: Task | Errand) -> Any:
+        # An idle worker may have timed out or been killed, so a death is blamed on the task only in a new one.
+        for is_last_try in (False, True):
+            with _lock:
+                if self._is_abandoned:
+                    return None
+                self._busy.add(worker := _idle.pop() if _idle and not is_last_try else _Worker())
+            try:
+                result = worker.ask(task)
+            except EOFError:
+                output = worker.close()
+                continue
+            with _lock:
+                self._busy.remove(worker)
+                _idle.append(worker)
+            return _checked(task, result)
+        if not self._is_abandoned:
+            raise _failure(task, f"the compiler's process died\n{output}")
+        return None
+
+    def abandon(self) -> None:
+        with _lock:
+            self._is_abandoned = True
+            for worker in self._busy:
+                worker.lifeline.close()
+
+
+def _checked(task: Task | Errand, result: Any) -> Any:
     if isinstance(result, CompileError) and isinstance(task, Task):
         raise _failure(task, str(result))
     if isinstance(result, NielloError):
@@ -148,8 +188,8 @@ def _close_all() -> None:
 
 def _disown_all() -> None:
     # A forked child must not talk on its parent's pipes.
-    global _lock
-    _lock = threading.Lock()
+    for worker in _living:
+        worker.lifeline.close()
     _idle.clear()
 
 

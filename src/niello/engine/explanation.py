@@ -47,6 +47,7 @@ class Explanation(pages.Page):
     ) -> None:
         self._plan, self._planner, self._device, self._target = plan, planner, device, device.target
         self._timings, self._sizes = timings, sizes or {}
+        self._inputs = planner.files
         self.kernels = [
             ExplainedKernel(
                 step.kernel.solver,

@@ -7,6 +7,7 @@ import os
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ from niello.ir.dims import Dim
 from niello.ir.dtypes import Array, DType
 from niello.ir.signature import Signature
 from niello.ir.specs import ENTROPY, TensorSpec
-from niello.runtime import devices
+from niello.runtime import devices, trace
 from niello.runtime.devices import Device
 from niello.runtime.plan import Plan
 from niello.runtime.target import Target
@@ -45,12 +46,13 @@ class Model:
 
     # What was asked for, which is what a pickle asks for again: `threads` may be None.
     _placement: tuple[str, int | None] = ("cpu", None)
+    _files: Sequence[Path] = ()  # What it was read from, onto which nothing that it writes may go.
 
     def __init__(self, source: Source, device: Device, allows_bfloat16: bool = False) -> None:
         self._device, self._allows_bfloat16 = device, allows_bfloat16
         self._planner = Planner(source, device.target, allows_bfloat16)
         self._variants = Variants(self._planner, device)
-        self._plan = self._variants.plan
+        self._plan, self._files = self._variants.plan, self._planner.files
         self._is_random = self._plan.inputs[-1:] == (ENTROPY,)
         self._fed = self._plan.inputs[:-1] if self._is_random else self._plan.inputs
         self._expected = [(spec.name, spec.dtype) for spec in self._fed]
@@ -70,6 +72,8 @@ class Model:
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order. Feeds may be anything with the array or DLPack protocol."""
+        if trace.active:
+            trace.note_inputs(self._files)
         return self._variants.run(self._arrays(feeds))
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> Explanation:
@@ -94,8 +98,9 @@ class Model:
         """Write the graph and the code to one file, which `niello.load` reads with no compiling.
 
         The file holds native code, and is to be trusted like a program. If writing fails, an older file stays whole.
+        It never takes the place of a file that the model was compiled from.
         """
-        saved.write(path, self._file())
+        saved.write(path, self._file(), self._files)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (b"".join(self._file()), *self._placement)
@@ -173,7 +178,7 @@ def _common_target(plans: Sequence[Plan]) -> Target | None:
 
 def _unpickle(data: bytes, device: str, threads: int | None) -> Any:
     # By name, since `load` knows the front ends, which are built on this module.
-    return pkgutil.resolve_name("niello:load")(data, device=device, threads=threads)
+    return pkgutil.resolve_name("niello:load")(data, device=device, threads=threads, trusted=True)
 
 
 def describe(spec: TensorSpec) -> TensorInfo:

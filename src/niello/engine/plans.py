@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,16 +9,14 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from niello import settings
+from niello.engine import fingerprints
+from niello.engine.fingerprints import Fingerprint
 from niello.engine.saved import Portable, SavedModel
 from niello.errors import FormatError, UnsupportedError
 from niello.ir.graph import Graph
 from niello.runtime import cache
 from niello.runtime.plan import Plan
 from niello.runtime.target import AnyTarget
-
-Fingerprint = tuple[str, int, int, int, int]
-
-_SHORT_TICK, _LONG_TICK = 20_000_000, 2_000_000_000  # In nanoseconds.
 
 
 class Source(Protocol):
@@ -47,6 +44,13 @@ class Planner:
         self._saved = source if isinstance(source, SavedModel) else None
         self.saved_tuning = self._saved.tuning if self._saved else ()
 
+    @property
+    def files(self) -> list[Path]:
+        """All that the model was read from."""
+        if self._saved:
+            return [self._saved.file] if self._saved.file else []
+        return [Path(known.path) for known in self._fingerprints]
+
     def first_plans(self) -> Sequence[Plan]:
         """The plan for the common case, and then any others that were saved with it."""
         if self._saved and self._target and self._saved.allows_bfloat16 == self._allows_bfloat16:
@@ -60,36 +64,60 @@ class Planner:
         options = self._target, self._allows_bfloat16, sorted(hints.items())
         key = cache.key(cache.source_digest(), str(identity), *options) if identity and self._target else None
         plan = self._untuned_plan(hints, key)
-        if self._target is None or not ((version := _perf_db_version()) or self.saved_tuning):
+        # Closing a file drops the locks that SQLite holds on it in this process, so the perf-db is not opened.
+        version = fingerprints.without_opening(settings.perf_db_path())
+        if self._target is None or not (version.size or self.saved_tuning):
             return plan
         # The tuned kernels are an entry of their own, so a change to the perf-db rewrites no weights.
-        key, stamp = key and cache.key(key, "tuned"), (version, self._fingerprints, self.saved_tuning)
+        key, stamp = key and cache.key(key, "tuned"), (tuple(version), self._stamp, self.saved_tuning)
         if not (key and (entry := cache.load("plans", key)) and entry[0] == stamp):
             from niello.compiler.search.lookup import tuned_kernels
 
-            entry = stamp, tuned_kernels(plan, self._target, self.saved_tuning)
-            if key and all(map(_has_settled, self._fingerprints)):
-                cache.store("plans", key, entry)
+            is_settled = version.settle()
+            with cache.deriving_from(self.files):
+                entry = stamp, tuned_kernels(plan, self._target, self.saved_tuning)
+                if key and is_settled:
+                    cache.store("plans", key, entry)
         return replace(plan, tuned=entry[1])
 
     def _untuned_plan(self, hints: Mapping[str, int], key: str | None) -> Plan:
         if key and (entry := cache.load("plans", key)):
-            fingerprints, plan = entry
-            if _are_current(fingerprints) and self._fingerprints in ((), fingerprints):
-                self._fingerprints = fingerprints
+            stored, plan = tuple(map(Fingerprint._make, entry[0])), entry[1]
+            if self._fingerprints in ((), stored) and fingerprints.are_current(stored):
+                self._fingerprints = stored
                 return plan
-        plan = self._compile(hints)
-        if key and _are_current(self._fingerprints) and all(map(_has_settled, self._fingerprints)):
-            cache.store("plans", key, (self._fingerprints, plan))
-            cache.trim()
+        from niello.compiler.pipeline import compile_graph  # A warm start imports no compiler.
+
+        graph = self.graph(hints)
+        with cache.deriving_from(self.files):
+            plan = compile_graph(graph, self._target)
+            if len(self._fingerprints) > 1:
+                self._require_unchanged()  # Or else it may have mixed two versions of the model.
+            if key and fingerprints.are_current(self._fingerprints):
+                cache.store("plans", key, (self._stamp, plan))
+                cache.trim()
         return plan
+
+    @property
+    def _stamp(self) -> tuple[tuple[object, ...], ...]:
+        return tuple(map(tuple, self._fingerprints))  # An archive keeps plain tuples.
 
     def graph(self, hints: Mapping[str, int]) -> Graph:
         self._require_unchanged()
-        before = _fingerprint(self._source.path) if self._source.path else None
-        graph, files = self._source.read(hints)
-        self._fingerprints = tuple(filter(None, [before, *map(_fingerprint, files[1:])]))
+        if self._source.path and not self._fingerprints:
+            graph = self._read_first(self._source.path, hints)
+        else:
+            graph = self._source.read(hints)[0]
         return replace(graph, allows_bfloat16=True) if self._allows_bfloat16 else graph
+
+    def _read_first(self, path: Path, hints: Mapping[str, int]) -> Graph:
+        """A fingerprint must be older than the reading that it stands for, but only reading shows all the files."""
+        main, start = _settled([path]), time.time_ns()
+        graph, (_, *others) = self._source.read(hints)
+        self._fingerprints = main + _settled(others)
+        if any(fingerprints.has_changed_since(start, other, path.parent) for other in others):
+            graph = self._source.read(hints)[0]
+        return graph
 
     def portable(self) -> Portable:
         if not isinstance(self._source, PortableSource):
@@ -98,13 +126,8 @@ class Planner:
         return self._source.portable()
 
     def _require_unchanged(self) -> None:
-        if not _are_current(self._fingerprints):
+        if not fingerprints.are_current(self._fingerprints):
             raise FormatError(f"{self._source.path} has changed since it was loaded; load it again")
-
-    def _compile(self, hints: Mapping[str, int]) -> Plan:
-        from niello.compiler.pipeline import compile_graph  # A warm start imports no compiler.
-
-        return compile_graph(self.graph(hints), self._target)
 
 
 def anticipate_compiling(target: AnyTarget | None) -> None:
@@ -115,35 +138,8 @@ def anticipate_compiling(target: AnyTarget | None) -> None:
         workers.prestart()
 
 
-def _perf_db_version() -> tuple[Fingerprint | None, bytes] | None:
-    """SQLite counts its writes in the file's header, so this needs no SQLite and misses no change."""
-    try:
-        with (path := settings.perf_db_path()).open("rb") as file:
-            return _fingerprint(path), file.read(100)
-    except OSError:
-        return None
-
-
-def _fingerprint(path: Path | str) -> Fingerprint | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _are_current(fingerprints: Sequence[Fingerprint]) -> bool:
-    return all(_fingerprint(known[0]) == known for known in fingerprints)
-
-
-def _has_settled(fingerprint: Fingerprint) -> bool:
-    """A second write within one tick of the file system's clock would leave the same fingerprint.
-
-    A short tick is waited out.
-    """
-    changed = fingerprint[-1]
-    tick = _SHORT_TICK if changed % 1_000_000_000 else _LONG_TICK
-    left = changed + tick - time.time_ns()
-    if 0 < left <= _SHORT_TICK:
-        time.sleep(left / 1e9)
-    return left <= _SHORT_TICK
+def _settled(paths: Sequence[Path]) -> tuple[Fingerprint, ...]:
+    taken = tuple(map(fingerprints.take, paths))
+    for fingerprint in taken:
+        fingerprint.settle()
+    return taken

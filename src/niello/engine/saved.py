@@ -62,9 +62,15 @@ def pieces(
     return container.pieces(contents, store.blobs)
 
 
-def write(path: str | os.PathLike[str], buffers: Sequence[Any]) -> None:
-    with files.saving(path, is_durable=True) as file:
+def write(path: str | os.PathLike[str], buffers: Sequence[Any], inputs: Sequence[Path]) -> None:
+    """A saved file may take its new form, which holds all that it held. Any other of the `inputs` is spared."""
+    is_renewed = len(inputs) == 1 and has_saved_name(inputs[0]) and files.is_same(path, inputs[0])
+    with files.saving(path, () if is_renewed else inputs, is_durable=True) as file:
         file.writelines(buffers)
+
+
+def has_saved_name(path: Path) -> bool:
+    return path.suffix.lower() == ".niello"
 
 
 class SavedModel:
@@ -72,9 +78,11 @@ class SavedModel:
 
     path = None
 
-    def __init__(self, file: BinaryIO, origin: str, to_graph: Callable[[Portable, Mapping[str, int]], Graph]) -> None:
-        self.origin, self._to_graph = origin, to_graph
-        contents, self._blobs = container.read(file, origin)
+    def __init__(
+        self, data: BinaryIO, file: Path | None, to_graph: Callable[[Portable, Mapping[str, int]], Graph]
+    ) -> None:
+        self.file, self.origin, self._to_graph = file, str(file or "the data"), to_graph
+        contents, self._blobs = container.read(data, self.origin)
         with self._checking():
             self._graph, self._code = contents["graph"], contents["code"]
             self.kind, self.digest = str(self._graph["kind"]), str(self._graph["digest"])

@@ -1,14 +1,10 @@
 """How much a small file may ask for. docs/limits.md states these."""
 
-import os
+from niello.cgroups import memory_bytes
 
 _BYTES_PER_VERTEX = 128  # Names, offsets and the vectors of an algorithm.
 _FREE_EXPANSION = 64 << 20
 _MOST_EXPANSION = 500  # Times. Lists of edges shrink by less than a tenth of that.
-
-
-def memory_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def most_vertices() -> int:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from niello.ir.dims import Dim
 from niello.ir.guards import Guard
@@ -13,6 +12,7 @@ from niello.ir.node import Node
 from niello.ir.primitives import Region
 from niello.ir.printing import format_nodes
 from niello.ir.specs import TensorSpec
+from niello.locks import cached_property
 
 
 @dataclass(frozen=True, eq=False)

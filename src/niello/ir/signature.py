@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from niello.ir import dims, reference
 from niello.ir.dims import Dim
@@ -13,6 +12,7 @@ from niello.ir.graph import in_order
 from niello.ir.node import Node
 from niello.ir.primitives import Gather, Input, Scatter
 from niello.ir.printing import format_nodes
+from niello.locks import cached_property
 
 
 @dataclass(frozen=True, eq=False, repr=False)

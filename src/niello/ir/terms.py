@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from niello.ir import dims, dtypes, scalar
@@ -16,6 +15,7 @@ from niello.ir.dims import Dim, Expr, Variable
 from niello.ir.dtypes import INT64, DType, Number
 from niello.ir.operators import Operators
 from niello.ir.scalar import ScalarOp
+from niello.locks import cached_property
 
 if TYPE_CHECKING:
     from niello.ir.primitives.traversals import Monoid

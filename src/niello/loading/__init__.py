@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from niello.engine.model import Model, compile_model
-from niello.engine.saved import Portable
-from niello.errors import ArgumentError
+from niello.engine.saved import Portable, has_saved_name
+from niello.errors import ArgumentError, FormatError
 from niello.ir.graph import Graph
 from niello.loading import saved
 from niello.runtime import container
@@ -28,26 +28,33 @@ def load(
     device: str = "cpu",
     threads: int | None = None,
     precision: str | None = None,
+    trusted: bool = False,
 ) -> Model:
     """Compile a model from a path (.onnx, .niello or .mlir), `hf://owner/repo/path`, bytes or an `onnx.ModelProto`.
 
     `device` is "cpu", "gpu" or "reference" (NumPy). `threads` defaults to NIELLO_THREADS, or else to the cores.
     A `precision` of "bf16" lets products with constant weights round their operands, on a CPU where that is faster.
-    The default is "f32", or what a saved model was saved with. A saved model is to be trusted like a program.
+    The default is "f32", or what a saved model was saved with.
+
+    A saved model is a program. It is loaded only by a name that ends in .niello, or with `trusted=True`.
     """
     if precision not in (None, "f32", "bf16"):
         raise ArgumentError(f"precision must be 'f32' or 'bf16', not {precision!r}")
     if isinstance(source, str | os.PathLike):
         path = locate(source)
-        if saved.is_saved(path):
+        if has_saved_name(path) or saved.holds_saved_model(path):
+            _require_trust(trusted or has_saved_name(path), str(path))
             return saved.load_file(path, device, threads, precision)
         if path.suffix == ".mlir":
             from niello.loading import mlir
 
             return mlir.load(path, device, threads, precision == "bf16")
-        return compile_model(lambda: _OnnxFile(path), device, threads, precision == "bf16")
+        if not _is_pipe(path):
+            return compile_model(lambda: _OnnxFile(path), device, threads, precision == "bf16")
+        source = path.read_bytes()  # It can be read only once, and has no fingerprint.
     if isinstance(source, bytes | bytearray | memoryview) and source[: len(container.MAGIC)] == container.MAGIC:
-        return saved.load(io.BytesIO(source), "the data", device, threads, precision)
+        _require_trust(trusted, "the data")
+        return saved.load(io.BytesIO(source), None, device, threads, precision)
     return compile_model(lambda: _OnnxInMemory(source), device, threads, precision == "bf16")
 
 
@@ -62,7 +69,24 @@ def locate(source: str | os.PathLike[str]) -> Path:
         raise ArgumentError(f"{path!r} is not an hf:// address or a file; download it first")
     if "\0" in path:
         raise ArgumentError(f"{path[:80]!r} is not a path; pass a model's contents as bytes")
-    return Path(os.path.expanduser(path)).absolute()
+    # A link to the folder may move on to another version, while the model keeps to the one that it started from.
+    folder, name = os.path.split(os.path.expanduser(path))
+    return Path(os.path.realpath(folder), name)
+
+
+def _require_trust(trusted: bool, origin: str) -> None:
+    if not trusted:
+        raise FormatError(
+            f"{origin} is a saved Niello model, which is a program and not ONNX; if you trust it, "
+            "give it a name that ends in .niello, or pass trusted=True to niello.load"
+        )
+
+
+def _is_pipe(path: Path) -> bool:
+    try:
+        return path.is_fifo()
+    except OSError:  # The reader says what is wrong.
+        return False
 
 
 class _OnnxFile:

@@ -14,9 +14,7 @@ from niello.ir.graph import Graph
 from niello.runtime import container, devices
 
 
-def is_saved(path: Path) -> bool:
-    if path.suffix.lower() == ".niello":
-        return True
+def holds_saved_model(path: Path) -> bool:
     try:
         if not path.is_file():  # To look into a pipe would use it up.
             return False
@@ -34,16 +32,16 @@ def load_file(path: Path, device: str, threads: int | None, precision: str | Non
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror}") from None
     with file:
-        return load(file if file.seekable() else io.BytesIO(file.read()), str(path), device, threads, precision)
+        return load(file if file.seekable() else io.BytesIO(file.read()), path, device, threads, precision)
 
 
-def load(file: BinaryIO, origin: str, device: str, threads: int | None, precision: str | None) -> Model:
+def load(file: BinaryIO, path: Path | None, device: str, threads: int | None, precision: str | None) -> Model:
     chosen = devices.create(device, threads)
-    source = SavedModel(file, origin, _to_graph)
+    source = SavedModel(file, path, _to_graph)
     if source.kind == "mlir":
         from niello.mlir.model import ModuleModel
 
-        return ModuleModel(source.portable().text.decode(errors="replace"), origin, device, source)
+        return ModuleModel(source.portable().text.decode(errors="replace"), source.origin, device, source)
     allows_bfloat16 = source.allows_bfloat16 if precision is None else precision == "bf16"
     return placed(Model(source, chosen, allows_bfloat16), device, threads)
 

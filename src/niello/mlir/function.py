@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from niello.compiler import modules
 from niello.engine import feeds
 from niello.errors import ArgumentError, VerificationError
 from niello.ir.dtypes import Array
+from niello.locks import cached_property
 from niello.mlir.kernel import ModuleKernel
 from niello.runtime import cache
 from niello.runtime.comparison import worst_difference

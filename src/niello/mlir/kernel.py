@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from niello import locks
 from niello.compiler.modules import ENTRY_POINT, Compiled, Parameter
 from niello.errors import ArgumentError, DeviceError, ShapeError, VerificationError
 from niello.ir import dims
@@ -28,7 +28,7 @@ from niello.runtime.plan import Step
 from niello.runtime.target import Target
 
 _PACKED = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p)
-_asserting = threading.Lock()
+_asserting = locks.new(is_awaited=False)
 
 
 @dataclass(frozen=True)

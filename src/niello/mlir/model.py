@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -19,6 +19,7 @@ from niello.reports import pages, plans
 from niello.reports.traces import trace
 from niello.runtime import target
 from niello.runtime.plan import Place, Plan, Stage
+from niello.runtime.trace import note_inputs
 
 
 def read_text(path: Path) -> str:
@@ -42,6 +43,7 @@ class ModuleModel(Model):
         if device not in ("cpu", "reference"):
             raise DeviceError(f"a linalg or tosa module runs on the devices 'cpu' and 'reference', not on {device!r}")
         self._placement, self._text = (device, None), text
+        self._files = [file] if (file := stored.file if stored else Path(filename)) else []
         self._target, compiled = target.current(), None
         if device == "cpu" and (code := stored and stored.code()) and code[0].suits(self._target):
             assert isinstance(code[0], target.Target)
@@ -63,15 +65,16 @@ class ModuleModel(Model):
         return [self._kernel.signature]
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        note_inputs(self._files)
         return self._function.outputs(feeding.to_arrays(self._kernel.inputs, feeds))
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> Any:
         if feeds is None:
-            return _Explanation(self._function, None)
+            return _Explanation(self._function, None, self._files)
         with trace() as record:
             for _ in range(3):
                 self.run(feeds)
-        return _Explanation(self._function, min(launch.seconds for launch in record.launches))
+        return _Explanation(self._function, min(launch.seconds for launch in record.launches), self._files)
 
     def tune(self, *_: Any, **__: Any) -> NoReturn:
         raise UnsupportedError("a linalg or tosa module is tuned through its schedule; see niello.mlir.jit")
@@ -90,8 +93,8 @@ class ModuleModel(Model):
 class _Explanation(pages.Page):
     title = "MLIR module"
 
-    def __init__(self, function: Function, seconds: float | None) -> None:
-        self._function, self._seconds, self.ir = function, seconds, function.ir
+    def __init__(self, function: Function, seconds: float | None, inputs: Sequence[Path]) -> None:
+        self._function, self._seconds, self._inputs, self.ir = function, seconds, inputs, function.ir
 
     def html(self) -> str:
         kernel = self._function.kernel

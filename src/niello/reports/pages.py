@@ -7,7 +7,8 @@ import functools
 import itertools
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 from niello import files
@@ -33,27 +34,26 @@ class Page(abc.ABC):
     """Draws itself in a notebook."""
 
     title: str
+    _inputs: Collection[Path] = ()  # The files of the models that it is about.
 
     @abc.abstractmethod
     def html(self) -> str:
         """One self-contained web page."""
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
-        write(path, self.html())
+        self._write(path, self.html())
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and script apart from the notebook's.
         return render("frame.html", page=self.html(), title=self.title)
 
+    def _write(self, path: str | os.PathLike[str], text: str) -> None:
+        with files.saving(path, self._inputs) as file:
+            file.write(text.encode(errors="backslashreplace"))
+
 
 def render(template: str, **values: Any) -> str:
     return str(_environment().get_template(template).render(values))
-
-
-def write(path: str | os.PathLike[str], text: str) -> None:
-    """An older file stays whole if this fails."""
-    with files.saving(path) as file:
-        file.write(text.encode(errors="backslashreplace"))
 
 
 def printable(text: str) -> str:

@@ -51,7 +51,7 @@ class Trace(Record, pages.Page):
             events.append({"ph": "X", "name": launch.solver, **at, "dur": duration, "args": details})
             if launch.frontier is not None:
                 events.append({"ph": "C", "name": "frontier", **at, "args": {"entries": launch.frontier}})
-        pages.write(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
+        self._write(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
 
     def __repr__(self) -> str:
         return f"<Trace of {len(self.launches)} launches, {self.submissions} submissions, {self.compiled} compiled>"

@@ -28,9 +28,9 @@ def decode(contents: Mapping[str, Any], blobs: Sequence[Blob]) -> Any:
     return Decoder(contents["objects"], blobs, _CLASSES).decode(contents["root"])
 
 
-def write(path: Path, value: Any) -> None:
+def write(path: Path, value: Any, is_private: bool) -> None:
     """Replace `path` atomically."""
-    with files.replacing(path) as file:
+    with files.replacing(path, is_private) as file:
         file.writelines(container.pieces(*encode(value)))
 
 

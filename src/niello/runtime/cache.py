@@ -6,6 +6,9 @@ import contextlib
 import functools
 import hashlib
 import os
+import stat
+from collections.abc import Collection, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +19,8 @@ from niello.runtime import archive
 
 Section = Literal["kernels", "plans", "downloads"]
 SECTIONS: tuple[Section, ...] = ("kernels", "plans", "downloads")
+
+_sources: ContextVar[Collection[Path]] = ContextVar("sources", default=())
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,33 @@ def store(section: Section, name: str, value: Any) -> None:
     folder = settings.cache_dir() / section
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        archive.write(folder / name, value)
+        archive.write(folder / name, value, is_private=not _may_share(folder))
     except OSError as error:
         settings.debug(1, f"cannot write to the cache: {error}")
+
+
+@contextlib.contextmanager
+def deriving_from(sources: Collection[Path]) -> Iterator[None]:
+    """An entry is for its owner alone, unless it is stored in such a block and others can read all of the `sources`.
+
+    Plans hold weights, and even a kernel holds small constants.
+    """
+    token = _sources.set(sources)
+    try:
+        yield
+    finally:
+        _sources.reset(token)
+
+
+def _may_share(folder: Path) -> bool:
+    """Whoever reaches `folder` has already passed the folders that it has in common with a source."""
+    sources, passed = [path.resolve() for path in _sources.get()], folder.resolve().parents
+    gates = {parent for path in sources for parent in path.parents if parent not in passed}
+    needs = [(path, stat.S_IROTH) for path in sources] + [(gate, stat.S_IXOTH) for gate in gates]
+    try:
+        return bool(sources) and all(path.stat().st_mode & bit for path, bit in needs)
+    except OSError:
+        return False
 
 
 def trim() -> None:

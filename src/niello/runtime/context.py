@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Sequence
 from typing import Any
 
+from niello import locks
 from niello.errors import DestroyedTensorError, DeviceError
 from niello.ir.dtypes import Array, DType
 from niello.runtime.devices import Device, Program
@@ -48,7 +48,7 @@ class Timeline:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self._lock = threading.Lock()
+        self._lock = locks.new()
         self._queue: list[tuple[Job, str, Sequence[Storage]]] = []
         self._queued_bytes = 0
         self._unreported: _Failure | None = None

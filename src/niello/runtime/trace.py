@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeVar
 
 from niello.runtime.plan import Step
@@ -33,6 +34,7 @@ class Record:
     launches: list[Launch] = field(default_factory=list)
     compiled: int = 0  # Kernels taken from a cache do not count.
     submissions: int = 0
+    _inputs: Collection[Path] = field(default=(), repr=False)  # The files of the models that ran.
 
 
 R = TypeVar("R", bound=Record)
@@ -62,6 +64,11 @@ def expecting(frontiers: dict[str, int]) -> Iterator[None]:
 def note_compiled(count: int) -> None:
     for record in active:
         record.compiled += count
+
+
+def note_inputs(files: Collection[Path]) -> None:
+    for record in active:
+        record._inputs = {*record._inputs, *files}
 
 
 def note_submission(steps: Iterable[Step], seconds: Sequence[float]) -> None:

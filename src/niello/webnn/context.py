@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from concurrent import futures
@@ -12,6 +11,7 @@ from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
+from niello import locks
 from niello.engine import feeds
 from niello.errors import ArgumentError, DataTypeError, InvalidStateError, ShapeError
 from niello.ir.dtypes import Array
@@ -36,7 +36,7 @@ class MLContext:
         self._timeline = Timeline(device)
         self._accelerated = accelerated
         self._members: weakref.WeakSet[MLGraph | MLTensor] = weakref.WeakSet()
-        self._members_lock = threading.Lock()
+        self._members_lock = locks.new()
         self._is_destroyed = False
         self._lost: Future[Record] = Future()
         self._lost.set_running_or_notify_cancel()  # So that no caller can cancel it.

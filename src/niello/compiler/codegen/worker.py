@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
+import fcntl
 import importlib
 import os
 import pickle
 import select
+import signal
 import sys
 import traceback
 from typing import Any
@@ -43,7 +47,20 @@ def perform(task: Task | Errand) -> object:
     return Binary(code, generated.config, generated.items, generated.work, generated.scratch)
 
 
+def die_with_parent(lifeline: int) -> None:
+    """Have the system end this process when the pipe closes. No thread could, since MLIR holds the GIL as it works."""
+    libc = ctypes.CDLL(None)
+    libc.signal(signal.SIGIO, libc._exit)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGIO])
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+    with contextlib.suppress(BlockingIOError):
+        os.read(lifeline, 1)
+        sys.exit()  # It had closed already.
+
+
 def main() -> None:
+    die_with_parent(int(sys.argv[1]))
     sys.setrecursionlimit(10_000)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a library prints must not mix with the answers.

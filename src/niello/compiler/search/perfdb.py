@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from niello import settings
+from niello import locks, settings
 from niello.compiler.solvers.base import PerformanceConfig, Solver
 from niello.errors import ArgumentError, FormatError, PerfDbError
 from niello.ir.signature import Signature
@@ -29,7 +29,7 @@ CREATE TABLE IF NOT EXISTS configs (
 )"""
 _HEADER = f"# Niello perf-db, version {SCHEMA_VERSION}"
 _PATIENCE_SECONDS = 30  # With another process's lock.
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_lock = locks.new()  # A connection must not be open across a fork.
 T = TypeVar("T")
 
 
@@ -113,6 +113,7 @@ class PerfDb:
     def _read(self, condition: str = "", *parameters: str) -> list[Entry]:
         def select(connection: sqlite3.Connection) -> list[Entry]:
             query = f"SELECT {', '.join(Entry._fields)} FROM configs {condition} ORDER BY rowid"
+            connection.execute("BEGIN")
             rows = connection.execute(query, parameters) if self._has_schema(connection) else ()
             return [Entry(*map(str, row)) for row in rows]
 
@@ -132,19 +133,34 @@ class PerfDb:
         self._transact(insert)
 
     def _has_schema(self, connection: sqlite3.Connection) -> bool:
-        (version,) = connection.execute("PRAGMA user_version").fetchone()
-        if version not in (0, SCHEMA_VERSION):
+        """False for a new file. Any other but a perf-db of this version is refused, and left as it is."""
+        pragmas = ("user_version", "schema_version", "application_id")
+        version, changes, application = (connection.execute(f"PRAGMA {name}").fetchone()[0] for name in pragmas)
+        if not (version or changes or application):
+            return False
+        columns = tuple(row[1] for row in connection.execute("PRAGMA table_info(configs)")) if version else ()
+        if columns and version != SCHEMA_VERSION:
             raise PerfDbError(f"{self.path} has version {version}, and this Niello knows version {SCHEMA_VERSION}")
-        return bool(version)
+        if columns != Entry._fields:
+            raise PerfDbError(f"{self.path} is another program's database, and not a perf-db that this Niello knows")
+        return True
 
     def _transact(self, work: Callable[[sqlite3.Connection], T], is_last_try: bool = False) -> T:
         before = _identity(self.path)
         try:
-            with contextlib.closing(sqlite3.connect(self.path, _PATIENCE_SECONDS, isolation_level=None)) as connection:
+            with (
+                _lock,
+                contextlib.closing(sqlite3.connect(self.path, _PATIENCE_SECONDS, isolation_level=None)) as connection,
+            ):
                 connection.text_factory = lambda raw: raw.decode(errors="replace")
                 return work(connection)
         except sqlite3.DatabaseError as error:
-            if is_last_try or getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGE:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            # Under a name that the caller chose, what is no database at all may be any other file.
+            is_damaged = code == sqlite3.SQLITE_CORRUPT or (
+                code == sqlite3.SQLITE_NOTADB and self.path.name == settings.perf_db_path().name
+            )
+            if is_last_try or not is_damaged:
                 raise PerfDbError(f"cannot use the perf-db {self.path}: {error}") from None
             if _identity(self.path) == before:  # Otherwise another process has already replaced it.
                 self._set_aside(error)

@@ -1,17 +1,22 @@
 """Buffers in the host's memory, which are plain dense arrays."""
 
 import contextlib
+import functools
 import math
 import mmap
 
 import numpy as np
 
+from niello import cgroups
 from niello.ir.dtypes import Array, DType
 from niello.runtime.plan import ALIGNMENT
 
 _HUGE_PAGE = 2**21
 # A larger block may be a huge vector with few entries, each of which would then take a huge page.
 _MOST_BYTES_IN_HUGE_PAGES = 2**29
+_FEWEST_CHECKED_BYTES = 2**25
+
+memory_bytes = functools.cache(cgroups.memory_bytes)
 
 
 class HostMemory:
@@ -32,7 +37,14 @@ class HostMemory:
         return buffer
 
 
+def check_room(count: int) -> None:
+    """The system grants more than a cgroup allows, and then kills the process when it uses that."""
+    if count >= _FEWEST_CHECKED_BYTES and count > memory_bytes():
+        raise MemoryError(f"cannot allocate {count:,} bytes: this process may use {memory_bytes():,}")
+
+
 def aligned_bytes(count: int) -> Array:
+    check_room(count)
     raw = np.empty(count + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + count]

@@ -17,7 +17,7 @@ from niello.runtime.devices import garbage
 from niello.runtime.devices.cpu import cores, recycling
 from niello.runtime.devices.cpu.table import Table, TableTemplate
 from niello.runtime.devices.cpu.team import Team, team_of
-from niello.runtime.devices.host import HostMemory
+from niello.runtime.devices.host import HostMemory, check_room
 from niello.runtime.plan import Job, Stage
 
 MOST_THREADS = 1024
@@ -44,6 +44,7 @@ class CpuDevice(HostMemory):
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> Array:
         array = HostMemory.allocate(self, shape, dtype)
         if array.nbytes >= recycling.SMALLEST_BYTES:
+            check_room(array.nbytes)
             array = self._recycler.replace(array)
         return garbage.spoil(array) if self._checks else array
 

@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 from niello.ir.dtypes import Array
 from niello.runtime import target
 from niello.runtime.devices.cpu import loader
-from niello.runtime.devices.host import aligned_bytes
+from niello.runtime.devices.host import aligned_bytes, memory_bytes
 from niello.runtime.plan import ALIGNMENT
 
 BEYOND_CACHES = 512 << 20  # In bytes.
@@ -43,7 +43,7 @@ def bandwidth(threads: int, footprint: int = BEYOND_CACHES) -> float:
     """Bytes a second read and written while adding one array to another, which take `footprint` bytes together."""
     width = target.host().vector_bytes
     vector, stride = f"<{width // 4} x float>", _UNROLL * width
-    half = max(footprint // (2 * threads * stride), 1) * stride
+    half = max(min(footprint, memory_bytes() // 8) // (2 * threads * stride), 1) * stride
     rounds = max((16 << 20) // half, 1)
     lines = ["%half = lshr i64 %bytes, 1", "br label %round", "round: %r = phi i64 [0, %entry], [%again, %turn]"]
     lines += ["br label %step", "step: %i = phi i64 [0, %round], [%next, %step]"]

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
-import threading
 import weakref
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from niello import locks
 from niello.errors import DeviceError
 from niello.runtime.plan import Code
 
 # A JIT keeps a few kilobytes for each library that it ever had, until it goes itself, along with its last library.
 _LIBRARIES_PER_JIT = 128
 
-_lock = threading.RLock()
+_lock = locks.new()
 _names = itertools.count()  # LLVM never lets a library's name be used again.
 _loaded: weakref.WeakValueDictionary[Code, Library] = weakref.WeakValueDictionary()
 
@@ -55,7 +54,3 @@ def _jit(generation: int) -> Any:
     llvm.initialize_native_asmprinter()
     # The older linker maps an object's code and constants apart, and aborts if they land over 2 GiB from each other.
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-
-
-# A child forked in the middle of another thread's load would wait for ever.
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

@@ -7,6 +7,7 @@ import weakref
 import numpy as np
 
 from niello.ir.dtypes import Array
+from niello.runtime.devices.host import memory_bytes
 
 SMALLEST_BYTES = 32 << 20  # Below this, glibc's allocator reuses memory itself.
 _MOST_SPARE_BYTES = 512 << 20
@@ -32,5 +33,5 @@ class Recycler:
 
     def _take_back(self, block: Array) -> None:
         held = sum(size * len(blocks) for size, blocks in self._spare.copy().items())
-        if held + block.size <= _MOST_SPARE_BYTES:
+        if held + block.size <= min(_MOST_SPARE_BYTES, memory_bytes() // 8):
             self._spare.setdefault(block.size, []).append(block)

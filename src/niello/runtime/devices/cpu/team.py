@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from niello import settings
+from niello import locks, settings
 from niello.errors import DeviceError
 from niello.ir.dtypes import Array
 from niello.runtime.devices import garbage
@@ -33,7 +33,7 @@ class Team:
     """
 
     def __init__(self, launcher: Code, threads: int) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.Lock()  # A forked child makes teams of its own.
         self.arena_bytes = self.scratch_bytes = self.argument_count = -1
         self.is_orphaned = False  # By a fork.
         self._threads = threads
@@ -118,7 +118,7 @@ _libc = ctypes.CDLL(None)
 _teams: dict[int, Team] = {}
 _started: list[Team] = []
 _own = threading.local()
-_creating = threading.Lock()
+_creating = locks.new()
 
 
 def team_of(threads: int, launcher: Code) -> Team:
@@ -144,8 +144,6 @@ def _stop_all() -> None:
 
 def _forget_all() -> None:
     # A forked child has none of its parent's threads.
-    global _creating
-    _creating = threading.Lock()
     while _teams:
         _teams.popitem()[1].is_orphaned = True
     _started.clear()

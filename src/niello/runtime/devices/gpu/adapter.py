@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from niello import settings
+from niello import locks, settings
 from niello.errors import DeviceError
 from niello.runtime.devices.gpu.abi import Fault
 from niello.runtime.devices.gpu.buffers import Pool
@@ -29,13 +28,13 @@ class Connection:
         self.has_timestamps = _TIMESTAMPS in adapter.features
         self.lost: str | None = None  # Why it can no longer be used.
         self.watchers: list[weakref.WeakMethod[Callable[[str], None]]] = []
-        self._lock = threading.RLock()
+        self._lock = locks.new(is_awaited=False)
         features = [name for name in (*_FEATURES.values(), _TIMESTAMPS) if name in adapter.features]
         with self.use():
             self.device = adapter.request_device_sync(required_features=features, required_limits=adapter.limits)
             self.limits, self.queue = self.device.limits, self.device.queue
             self.pool = Pool(self.device, self.target.buffer_bytes)
-            self.faults = self.pool.take(4 * Fault.END)
+            self.faults, self._probed = self.pool.take(4 * Fault.END), self.pool.take(4)
         self.pipelines: dict[object, Any] = {}
 
     @contextlib.contextmanager
@@ -43,9 +42,9 @@ class Connection:
         """Every call into wgpu is made inside this."""
         import wgpu
 
-        if self.lost:
-            raise DeviceError(self.lost)
         with self._lock:
+            if self.lost:
+                raise DeviceError(self.lost)
             try:
                 yield
             except (wgpu.GPUError, RuntimeError) as error:
@@ -57,6 +56,31 @@ class Connection:
                     for watcher in filter(None, (reference() for reference in self.watchers)):
                         watcher(self.lost)
                 raise DeviceError(self.lost or f"the GPU {self.target.name} failed: {cause}") from error
+
+    def submit(self, encoder: Any) -> None:
+        commands = encoder.finish()
+        self._probe()
+        self.queue.submit([commands])
+
+    def read(self, handle: Any, count: int) -> Any:
+        """The first bytes of a buffer. It is `queue.read_buffer`, with a probe before each call that could abort."""
+        import wgpu
+
+        copy = self.device.create_buffer(size=count, usage=wgpu.BufferUsage.COPY_DST | wgpu.BufferUsage.MAP_READ)
+        encoder = self.device.create_command_encoder()
+        encoder.copy_buffer_to_buffer(handle, 0, copy, 0, count)
+        self.submit(encoder)
+        try:
+            copy.map_sync("READ_NOSYNC")
+        finally:
+            self._probe()  # A mapping that fails does not say that the GPU was lost.
+        contents = copy.read_mapped()
+        copy.destroy()
+        return contents
+
+    def _probe(self) -> None:
+        """On a lost GPU, wgpu aborts the process in a submit or in a read of a mapping, but raises in a write."""
+        self.queue.write_buffer(self._probed.handle, 0, bytes(4))
 
 
 def describe(adapter: Any) -> GpuTarget:
@@ -87,7 +111,7 @@ def choose(adapters: list[Any], wanted: str | None) -> Any:
     return min(matching, key=lambda x: (ranks.get(x.info["adapter_type"], 3), x.info["backend_type"] == "D3D12"))
 
 
-_lock = threading.Lock()
+_lock = locks.new()
 _connection: Connection | None = None
 _is_forked = False
 _FORKED = 'the GPU cannot be used in a process forked after it was opened; start processes with the "spawn" method'
