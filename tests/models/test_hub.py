@@ -92,6 +92,14 @@ def test_a_branch_that_moves_is_followed(hub):
         check(ADDRESS, commit)
 
 
+def test_a_broken_commit_does_not_hide_the_next(hub):
+    (hub.folder / OLD / "onnx/model.onnx").write_text("not yet")
+    with pytest.raises(niello.FormatError):
+        check(ADDRESS, OLD)
+    hub.refs["main"] = NEW
+    check(ADDRESS, NEW)
+
+
 def test_all_files_come_from_one_commit(hub):
     hub.on_request = lambda name: name and hub.refs.update(main=NEW)
     check(ADDRESS, OLD)

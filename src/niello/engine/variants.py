@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import copy
-import os
-import threading
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from niello import settings
+from niello import locks, settings
 from niello.engine.plans import Planner
 from niello.errors import ShapeError
 from niello.ir.dtypes import Array
@@ -43,8 +40,7 @@ class Variants:
         self._unloaded = plans  # Until the first run, since they may be for a CPU that this one cannot run.
         self._executables: list[Executable] = []
         self._calls: dict[Shapes, Call] = {}
-        self._lock = threading.RLock()
-        _all.add(self)
+        self._lock = locks.new(is_awaited=False)  # It is held while a plan compiles, and a plan is added whole.
 
     @property
     def plans(self) -> Sequence[Plan]:
@@ -125,15 +121,3 @@ class Variants:
             self._calls.clear()
         self._executables.append(executable)
         return executable
-
-
-_all: weakref.WeakSet[Variants] = weakref.WeakSet()
-
-
-def _unlock_all() -> None:
-    # A forked child lacks the thread that may have been holding a lock.
-    for variants in _all:
-        variants._lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_unlock_all)

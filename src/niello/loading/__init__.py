@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,30 +41,42 @@ def load(
     """
     if precision not in (None, "f32", "bf16"):
         raise ArgumentError(f"precision must be 'f32' or 'bf16', not {precision!r}")
-    if isinstance(source, str | os.PathLike):
-        path = locate(source)
-        if has_saved_name(path) or saved.holds_saved_model(path):
-            _require_trust(trusted or has_saved_name(path), str(path))
-            return saved.load_file(path, device, threads, precision)
-        if path.suffix == ".mlir":
-            from niello.loading import mlir
+    options = device, threads, precision, trusted
+    if not isinstance(source, str | os.PathLike):
+        return _load_data(source, *options)
+    load_file = functools.cache(lambda path: _load_file(path, *options))
+    return load_file(locate(source, meanwhile=load_file))
 
-            return mlir.load(path, device, threads, precision == "bf16")
-        if not _is_pipe(path):
-            return compile_model(lambda: _OnnxFile(path), device, threads, precision == "bf16")
-        source = path.read_bytes()  # It can be read only once, and has no fingerprint.
+
+def _load_file(path: Path, device: str, threads: int | None, precision: str | None, trusted: bool) -> Model:
+    if has_saved_name(path) or saved.holds_saved_model(path):
+        _require_trust(trusted or has_saved_name(path), str(path))
+        return saved.load_file(path, device, threads, precision)
+    if path.suffix == ".mlir":
+        from niello.loading import mlir
+
+        return mlir.load(path, device, threads, precision == "bf16")
+    if _is_pipe(path):  # It can be read only once, and has no fingerprint.
+        return _load_data(path.read_bytes(), device, threads, precision, trusted)
+    return compile_model(lambda: _OnnxFile(path), device, threads, precision == "bf16")
+
+
+def _load_data(source: object, device: str, threads: int | None, precision: str | None, trusted: bool) -> Model:
     if isinstance(source, bytes | bytearray | memoryview) and source[: len(container.MAGIC)] == container.MAGIC:
         _require_trust(trusted, "the data")
         return saved.load(io.BytesIO(source), None, device, threads, precision)
     return compile_model(lambda: _OnnxInMemory(source), device, threads, precision == "bf16")
 
 
-def locate(source: str | os.PathLike[str]) -> Path:
-    """The model's file on this machine, downloaded first if need be."""
+def locate(source: str | os.PathLike[str], meanwhile: Callable[[Path], object] | None = None) -> Path:
+    """The model's file on this machine, downloaded first if need be.
+
+    While the hub is asked whether an earlier download is still current, `meanwhile` is called with that download.
+    """
     if isinstance(source, str) and source.startswith("hf://"):
         from niello.loading import hub
 
-        return hub.fetch(source)
+        return hub.fetch(source, meanwhile)
     path = os.fsdecode(source)
     if re.match(r"\w+://", path):
         raise ArgumentError(f"{path!r} is not an hf:// address or a file; download it first")

@@ -5,13 +5,15 @@ from __future__ import annotations
 import io
 import os
 import posixpath
+from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from niello import settings
-from niello.errors import ArgumentError, MissingFileError
+from niello.errors import ArgumentError, MissingFileError, NielloError
 from niello.runtime import cache, progress
 
 if TYPE_CHECKING:
@@ -26,12 +28,12 @@ class _Download(NamedTuple):
     url: str | None  # Where to ask whether its branch has moved. None if the address names the commit.
 
 
-def fetch(address: str) -> Path:
+def fetch(address: str, meanwhile: Callable[[Path], object] | None = None) -> Path:
     """The model at the commit that the address means now, or at the last one known if the hub cannot be reached."""
     key = cache.key(address, *map(os.environ.get, ("HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT")))
     entry = cache.load("downloads", key)
     known = _Download(*entry) if entry and all(map(os.path.exists, entry[1])) else None
-    if known and _still_stands(known):
+    if known and _still_stands(known, meanwhile):
         return Path(known.files[0])
     latest = _download(address, known)
     if latest != known:
@@ -39,13 +41,16 @@ def fetch(address: str) -> Path:
     return Path(latest.files[0])
 
 
-def _still_stands(known: _Download) -> bool:
+def _still_stands(known: _Download, meanwhile: Callable[[Path], object] | None) -> bool:
     """One plain request, since the hub's client takes as long to import as a warm start. Any doubt is left to it."""
     if known.url is None or os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
         return True
     commit: Future[str | None] = Future()
     # A socket's timeout would not cover looking up the hub's name.
     Thread(target=lambda url: commit.set_result(_commit_at(url)), args=[known.url], daemon=True).start()
+    if meanwhile:
+        with suppress(NielloError):  # A later commit may mend it.
+            meanwhile(Path(known.files[0]))
     try:
         return commit.result(_PATIENCE_SECONDS) == known.commit
     except TimeoutError:

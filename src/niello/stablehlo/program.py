@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from niello.ir.dtypes import DType
+from niello.locks import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import weakref
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -14,6 +13,7 @@ from niello import settings
 from niello.engine.lazy.memory import HOST, Frozen, Memory
 from niello.ir.dtypes import BOOL, INT32, Array, DType
 from niello.ir.sparse.collections import Fullness
+from niello.locks import cached_property
 from niello.runtime.devices import garbage
 
 if TYPE_CHECKING:

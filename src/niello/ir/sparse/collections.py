@@ -6,7 +6,6 @@ Either may have size 1, and is then the same everywhere. So maps, masks and accu
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
 from niello.ir.builder import Builder, Value
@@ -16,6 +15,7 @@ from niello.ir.dtypes import BOOL, INT32, INT64, DType
 from niello.ir.node import Node
 from niello.ir.primitives import EntryRows, Part, Traversal
 from niello.ir.sparse.functions import both, spread, truth
+from niello.locks import cached_property
 
 # Whether "all" of a pattern's places have an entry, or each of its "rows" is either full or empty.
 Fullness = Literal["all", "rows"] | None
