@@ -59,11 +59,15 @@ def compute(device, op_type, feeds, constants=None, **options):
     return run(one_operator(op_type, feeds, constants, **options), feeds, device)[0]
 
 
-def run_onnxruntime(model, feeds):
+def session_of(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def run_onnxruntime(model, feeds):
+    return session_of(model).run(None, feeds)
 
 
 def assert_close(actual, expected, rtol=1e-5, atol=1e-5):

@@ -1,251 +1,476 @@
-"""Seeded random ONNX graphs with awkward, free and zero sizes."""
+"""Random ONNX graphs with awkward, free and zero sizes, against ONNX Runtime with its optimisations off.
+
+The writer runs each line as it goes. That tells it the shapes, and which types ONNX Runtime has no kernel for. As in
+the graphs of composites, only values without rounding error reach a comparison, an index or a rounding. There is no
+NaN, since ONNX Runtime's kernels disagree on it.
+"""
 
 import math
-from dataclasses import dataclass
+import random
+import re
+from dataclasses import dataclass, replace
 
 import numpy as np
-from onnx import TensorProto, helper
-from onnx_models import model_of
+from onnx_models import session_of
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-# An axis is the tuple of its sizes in each of the runs, so two axes are interchangeable only if they always agree.
-FREE_SIZES = {"a": (3, 1, 18, 0), "b": (35, 7, 1, 2)}
-RUNS = 4
-STATIC_SIZES = (1, 1, 2, 3, 4, 5, 8, 12, 17, 33, 48, 67)
-MOST_ELEMENTS = 40_000
+import niello
+from differential.ir import FREE_SIZES, MOST_ELEMENTS, MOST_ERROR, STATIC_SIZES, TYPES, Range, UnfitError, need
+from differential.ir import assert_same as assert_same
+from differential.onnx_programs import Eager, Graph, sizes_of
 
-
-def static(size):
-    return (size,) * RUNS
-
-
-def is_static(axis):
-    return len(set(axis)) == 1
+REFUSALS = errors.NotImplemented, errors.InvalidGraph, errors.InvalidArgument, errors.Fail, errors.RuntimeException
+TRANSFORMATIONS = "asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners", "half_pixel_symmetric"
+ROUNDINGS = "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"
 
 
-@dataclass
+def compiled(lines, device):
+    graph = Graph(lines)
+    model = niello.load(graph.model, device=device)
+    return lambda run: {name: (x, graph.errors[name]) for name, x in model.run(graph.feeds(run)).items()}
+
+
+def oracle(lines):
+    graph = Graph(lines)
+    session = session_of(graph.model)
+    return lambda run: dict(zip(graph.errors, zip(session.run(None, graph.feeds(run)), graph.errors.values())))
+
+
+@dataclass(frozen=True)
 class Tensor:
     name: str
+    dtype: np.dtype
     axes: list
-    is_exact: bool  # Free of rounding, so that a discontinuous function of it has one right answer.
+    range: Range
+
+    def __format__(self, _):
+        return self.name
 
     @property
     def rank(self):
         return len(self.axes)
 
-    def shape(self, run):
-        return tuple(axis[run] for axis in self.axes)
+    @property
+    def is_filled(self):
+        return all(map(least, self.axes))
+
+    def size(self, axis):
+        """As source."""
+        return self.axes[axis] if isinstance(self.axes[axis], int) else f"size({self}, {axis})"
+
+    @property
+    def sizes(self):
+        return [self.size(axis) for axis in range(self.rank)]
 
 
-class RandomGraph:
-    def __init__(self, seed, length=12):
-        self.rng = np.random.default_rng(seed)
-        self.nodes, self.constants, self.inputs = [], {}, []
-        choices = [
-            *map(static, STATIC_SIZES),
-            *(list(FREE_SIZES.values()) * 3 * (seed % 2)),
-            *[static(0)] * (seed % 13 == 0),
-        ]
-        axes = [self.pick(choices) for _ in range(self.pick([1, 2, 2, 3, 3, 4, 4]))]
-        while largest(axes) > MOST_ELEMENTS // 4:
-            axes.pop(0)
-        self.tensors = [self.input(axes)]
-        steps = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
-        while len(self.tensors) < length:
-            x = self.tensors[-1] if self.rng.random() < 0.7 else self.pick(self.tensors)
-            count = len(self.nodes)
-            result = self.pick([*steps, self.add_binary, self.add_binary, self.add_unary])(x)
-            if result is not None and result.rank <= 5 and largest(result.axes) <= MOST_ELEMENTS:
-                self.tensors.append(result)
-            else:
-                del self.nodes[count:]
-        read = {name for node in self.nodes for name in node.input}
-        outputs = [x.name for x in self.tensors if x.name not in read or self.rng.random() < 0.1]
-        names = {sizes: name for name, sizes in FREE_SIZES.items()}
-        declared = {
-            x.name: (np.float32, [axis[0] if is_static(axis) else names.get(axis, str(axis)) for axis in x.axes])
-            for x in self.inputs
-        }
-        self.model = model_of(self.nodes, declared, self.constants, " ".join(outputs))
+def least(axis):
+    return min(sizes_of(axis))
 
-    def feeds(self, run):
-        feeds = {x.name: self.values(x.shape(run)) for x in self.inputs}
-        for array in feeds.values():
-            if run == 1 and array.size > 8:
-                array.flat[self.rng.integers(array.size)] = np.nan
-        return feeds
 
-    def pick(self, options):
-        return options[self.rng.integers(len(options))]
+def most(*axes):
+    return max(map(math.prod, zip(*map(sizes_of, (1, *axes)))))
 
-    def values(self, shape):
-        return np.asarray(self.rng.integers(-8, 9, shape) / 4, np.float32)
 
-    def input(self, axes):
-        self.inputs.append(Tensor(f"x{len(self.inputs)}", list(axes), True))
-        return self.inputs[-1]
+def is_static(*axes):
+    return all(isinstance(axis, int) for axis in axes)
 
-    def constant(self, values, dtype=np.int64):
-        self.constants[name := f"c{len(self.constants)}"] = np.asarray(values, dtype)
-        return name
 
-    def operand(self, axes):
-        """An earlier tensor, a constant or a new input."""
-        earlier = [x for x in self.tensors if x.axes == axes]
-        if earlier and self.rng.random() < 0.7:
-            return self.pick(earlier)
-        if all(map(is_static, axes)) and self.rng.random() < 0.6:
-            return Tensor(self.constant(self.values([axis[0] for axis in axes]), np.float32), axes, True)
-        return self.input(axes)
+def replaced(axes, k, *new):
+    return [*axes[:k], *new, *axes[k + 1 :]]
 
-    def emit(self, op_type, *inputs, **attributes):
-        names = [x.name if isinstance(x, Tensor) else x for x in inputs]
-        self.nodes.append(helper.make_node(op_type, names, [name := f"t{len(self.nodes)}"], **attributes))
-        return name
+
+def shape(sizes):
+    return f"shape({', '.join(map(str, sizes))})"
+
+
+def call(op_type, *operands, **attributes):
+    arguments = [f"'{op_type}'", *map(format, operands), *(f"{name}={x!r}" for name, x in attributes.items())]
+    return f"op({', '.join(arguments)})"
+
+
+class Writer:
+    def __init__(self, seed):
+        self.random, self.words, self.lines, self.tensors = random.Random(seed), Eager().words(), [], []
+        free = self.pick("", "ab", "bc", "bcc", "b", "")
+        self.sizes = self.random.sample(STATIC_SIZES, 4) + [FREE_SIZES[name] for name in free] + [0] * self.chance(0.04)
+
+    def pick(self, *choices):
+        return self.random.choice(choices)
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def flag(self):
+        return self.pick(0, 1)
 
     def axis(self, x):
-        return int(self.rng.integers(x.rank)) if self.rng.random() < 0.6 else x.rank - 1
+        need(x.rank)
+        return self.random.randrange(x.rank) if self.chance(0.7) else x.rank - 1
 
-    def add_unary(self, x):
-        exact = ["Relu", "Neg", "Abs", *["Floor", "Sign", "Round"] * x.is_exact]
-        op_type = self.pick([*exact, "Tanh", "Sigmoid", "Erf", "Softplus"])
-        return Tensor(self.emit(op_type, x), x.axes, x.is_exact and op_type in exact)
+    def emit(self, source, range_, wraps=False):
+        """Only where an integer `wraps` around may it overflow."""
+        name = f"t{len(self.lines)}"
+        try:
+            exec(line := f"{name} = {source}", self.words)
+        except REFUSALS:
+            raise UnfitError from None
+        arrays = self.words[name]
+        dtype, axes = arrays[0].dtype, [x if len(set(x)) > 1 else x[0] for x in zip(*(x.shape for x in arrays))]
+        need(len(axes) <= 5 and most(*axes) <= MOST_ELEMENTS)
+        if dtype.kind == "f":
+            need(range_.error <= MOST_ERROR and range_.bound < 2**30 and range_.grain >= 2**-12)
+            need(dtype.itemsize > 2 or (not range_.error and range_.bound / range_.grain <= 2**11))
+        elif dtype.kind != "b":
+            need(range_.bound < 2**40 and (wraps or range_.bound <= np.iinfo(dtype).max))
+        bound = max(float(np.abs(x.astype(float)).max(initial=0)) for x in arrays)
+        range_ = replace(range_, bound=bound + range_.error) if dtype.kind == "f" else Range(bound)
+        self.lines.append(line)
+        self.tensors.append(Tensor(name, dtype, axes, range_))
+        return self.tensors[-1]
 
-    def add_binary(self, x):
+    def fresh(self, axes, dtype, is_constant=None):
+        need(most(*axes) <= MOST_ELEMENTS)
+        is_constant = (self.chance(0.5) if is_constant is None else is_constant) and is_static(*axes)
+        source = f"{'weights' if is_constant else 'feed'}({len(self.lines)}, '{dtype}', {list(axes)})"
+        return self.emit(source, Range(2, 0.25) if str(dtype)[0] == "f" else Range(8))
+
+    def operand(self, axes, dtype):
+        old = [x for x in self.tensors if x.axes == list(axes) and x.dtype == dtype]
+        return self.pick(*old) if old and self.chance(0.7) else self.fresh(axes, dtype)
+
+    def partner(self, x, dtype=None):
+        """A tensor that broadcasts to the shape of `x`."""
         axes = x.axes
-        if self.rng.random() < 0.5:
-            axes = [self.pick([axis, static(1)]) for axis in axes][self.rng.integers(x.rank + 1) :]
-        other, op_type = self.operand(axes), self.pick(["Add", "Add", "Sub", "Mul", "Max", "Min"])
-        operands = self.pick([(x, other), (other, x)])
-        return Tensor(self.emit(op_type, *operands), x.axes, x.is_exact and other.is_exact and op_type != "Mul")
+        if self.chance(0.4):
+            axes = [self.pick(axis, 1) for axis in axes][self.random.randint(0, x.rank) :]
+        return self.operand(axes, dtype or x.dtype)
 
-    def add_where(self, x):
-        test, other = self.input(x.axes), self.operand(x.axes)
-        condition = self.emit("Less", test, self.constant(0, np.float32))
-        return Tensor(self.emit("Where", condition, x, other), x.axes, x.is_exact and other.is_exact)
+    def indices(self, axes, extent, dtype=None, is_distinct=False):
+        need(least(extent) and most(*axes) <= MOST_ELEMENTS and (not is_distinct or most(*axes) <= least(extent)))
+        dtype, is_constant = dtype or self.pick("int64", "int64", "int32"), is_static(*axes) and self.chance(0.25)
+        options = ", is_distinct=True" * is_distinct + ", is_constant=True" * is_constant
+        source = f"indices({len(self.lines)}, '{dtype}', {axes}, {least(extent) if is_constant else extent}{options})"
+        return self.emit(source, Range(most(extent)))
 
-    def add_casts(self, x):
-        through = self.pick(
-            [TensorProto.INT32, TensorProto.INT8, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BOOL]
-        )
-        if x.is_exact:
-            return Tensor(self.emit("Cast", self.emit("Cast", x, to=through), to=TensorProto.FLOAT), x.axes, True)
-        return None
+    def exact(self, x):
+        need(not x.range.error)
+        return x
 
-    def add_transpose(self, x):
-        order = self.rng.permutation(x.rank).tolist()
-        return Tensor(self.emit("Transpose", x, perm=order), [x.axes[k] for k in order], x.is_exact) if order else None
+    def wide(self, x):
+        """In a type that most operators have a kernel for."""
+        return x if x.dtype.itemsize >= 4 else self.floating(x)
 
-    def add_merge(self, x):
-        if x.rank < 2:
-            return None
-        k = int(self.rng.integers(x.rank - 1))
-        spans = ((0, k), (k, k + 1), (k + 1, k + 2), (k + 2, x.rank))
-        before, left, right, after = (self.emit("Shape", x, start=start, end=end) for start, end in spans)
-        shape = self.emit("Concat", before, self.emit("Mul", left, right), after, axis=0)
-        merged = tuple(a * b for a, b in zip(*x.axes[k : k + 2]))
-        return Tensor(self.emit("Reshape", x, shape, allowzero=1), [*x.axes[:k], merged, *x.axes[k + 2 :]], x.is_exact)
+    def floating(self, x):
+        return x if x.dtype == np.float32 else self.emit(f"cast({x}, 'float32')", x.range + Range(0))
 
-    def add_split(self, x):
-        if not x.rank or not is_static(x.axes[k := self.axis(x)]) or not (size := x.axes[k][0]):
-            return None
-        inner = self.pick([factor for factor in range(1, size + 1) if size % factor == 0])
-        before, after = self.emit("Shape", x, end=k), self.emit("Shape", x, start=k + 1)
-        shape = self.emit("Concat", before, self.constant([size // inner, inner]), after, axis=0)
-        axes = [*x.axes[:k], static(size // inner), static(inner), *x.axes[k + 1 :]]
-        return Tensor(self.emit("Reshape", x, shape, allowzero=1), axes, x.is_exact)
+    # Each step makes a tensor from `x`.
 
-    def add_slice(self, x):
-        if not x.rank:
-            return None
+    def step_unary(self, x):
+        if x.dtype == bool:
+            return self.emit(call("Not", x), x.range)
+        op_type = self.pick("Relu", "Neg", "Abs", *["Floor", "Ceil", "Round", "Sign"] * (not x.range.error))
+        return self.emit(call(op_type, x), x.range | Range(x.range.bound + 1), wraps=True)
+
+    def step_smooth(self, x):
+        x, op_type = self.floating(x), self.pick("Tanh", "Sigmoid", "Erf", "Softplus", "Gelu", "Elu", "HardSwish")
+        return self.emit(call(op_type, x), x.range.smooth(x.range.bound + 1, 2))
+
+    def step_clip(self, x):
+        return self.emit(call("Clip", x, *(f"constant({n}, '{x.dtype}')" for n in (0, 3))), x.range | Range(3))
+
+    def step_binary(self, x):
+        a, b = self.random.sample([x, self.partner(x)], 2)
+        if x.dtype == bool:
+            return self.emit(call(self.pick("And", "Or", "Xor"), a, b), x.range)
+        op_type = self.pick("Add", "Add", "Sub", "Mul", "Max", "Min")
+        range_ = {"Mul": a.range * b.range, "Max": a.range | b.range, "Min": a.range | b.range}
+        return self.emit(call(op_type, a, b), range_.get(op_type, a.range + b.range), wraps=True)
+
+    def step_integer(self, x):
+        need(x.dtype.kind in "iu")
+        if self.chance(0.3):
+            y = self.partner(x)
+            return self.emit(call(self.pick("BitwiseAnd", "BitwiseXor"), x, y), x.range + y.range, wraps=True)
+        divisor = f"constant({self.pick(2, 3, 7, -3 if x.dtype.kind == 'i' else 4)}, '{x.dtype}')"
+        options = self.pick(call("Div", x, divisor), call("Mod", x, divisor, fmod=self.flag()))
+        return self.emit(options, x.range | Range(7))
+
+    def step_compare(self, x):
+        relation = self.pick("Less", "Equal", "GreaterOrEqual")
+        return self.emit(call(relation, self.exact(x), self.exact(self.partner(x))), Range(1))
+
+    def step_where(self, x):
+        test = self.step_compare(x) if self.chance(0.4) else self.partner(x, "bool")
+        a, b = self.random.sample([x, self.partner(x)], 2)
+        return self.emit(call("Where", test, a, b), a.range | b.range)
+
+    def step_triangle(self, x):
+        need(x.rank > 1)
+        return self.emit(call("Trilu", x, self.pick(-1, 0, 2), upper=self.flag()), x.range)
+
+    def step_cast(self, x):
+        dtype = self.pick(*TYPES[6:])
+        need(dtype[0] != "u" or x.dtype.kind != "f")  # It may be negative.
+        x = x if dtype in ("float32", "float64") else self.exact(x)
+        return self.emit(f"cast({x}, '{dtype}')", x.range + Range(0), wraps=x.dtype.kind != "f")
+
+    def step_quantize(self, x):
+        x, scale = self.exact(self.floating(x)), "constant(0.5, 'float32')"
+        zero_point = f"constant({self.pick(0, 3)}, '{self.pick('int8', 'uint8')}')"
+        steps = self.emit(call("QuantizeLinear", x, scale, zero_point), Range(127))
+        return self.emit(call("DequantizeLinear", steps, scale, zero_point), Range(128, 0.5))
+
+    def step_transpose(self, x):
+        need(x.rank > 1)
+        return self.emit(call("Transpose", x, perm=self.random.sample(range(x.rank), x.rank)), x.range)
+
+    def reshaped(self, x, sizes):
+        return self.emit(call("Reshape", x, shape(sizes), allowzero=1), x.range)
+
+    def step_merge(self, x):
+        need(x.rank > 1)
+        k = self.random.randrange(x.rank - 1)
+        if x.is_filled and self.chance(0.5):
+            return self.reshaped(x, [*x.sizes[:k], -1, *x.sizes[k + 2 :]])
+        merged = call("Mul", *(shape([size]) for size in x.sizes[k : k + 2]))
+        return self.reshaped(x, [*x.sizes[:k], merged, *x.sizes[k + 2 :]])
+
+    def step_divide(self, x):
+        need(is_static(size := x.axes[k := self.axis(x)]) and size)
+        inner = self.pick(*(factor for factor in range(1, size + 1) if size % factor == 0))
+        return self.reshaped(x, replaced(x.sizes, k, size // inner, inner))
+
+    def step_reshape(self, x):
+        need(x.rank > 1)
+        if self.chance(0.4):
+            return self.emit(call("Flatten", x, axis=self.axis(x)), x.range)
+        return self.reshaped(x, self.random.sample(x.sizes, x.rank))
+
+    def step_slice(self, x):
+        start, end, step = self.pick((1, 9999, 1), (0, -1, 1), (0, 9999, 2), (2, 20, 3), (-1, -9999, -1), (-1, 0, -2))
+        return self.emit(call("Slice", x, [start], [end], [self.axis(x)], [step]), x.range)
+
+    def step_split(self, x):
+        need(least(x.axes[k := self.axis(x)]) > 1)
+        return self.emit(call("Split", x, axis=k, num_outputs=2, results=2) + f"[{self.flag()}]", x.range)
+
+    def step_stretch(self, x):
+        k, count = self.axis(x), self.pick(2, 3, 17)
+        if self.chance(0.5):
+            return self.emit(call("Tile", x, replaced([1] * x.rank, k, count)), x.range)
+        x = self.emit(call("Unsqueeze", x, [k]), x.range)
+        return self.emit(call("Expand", x, shape(replaced(x.sizes, k, count))), x.range)
+
+    def step_pad(self, x):
+        k, amounts = self.axis(x), [self.pick(0, 1, 3) for _ in range(2)]
+        is_long = x.is_filled and least(x.axes[k]) > max(amounts)
+        mode = self.pick("constant", *("edge", "reflect", "wrap") * is_long)
+        return self.emit(call("Pad", x, amounts, f"constant(1, '{x.dtype}')", [k], mode=mode), x.range | Range(1))
+
+    def step_concat(self, x):
         k = self.axis(x)
-        start, end, step = self.pick([(1, 999, 1), (0, -1, 1), (0, 999, 2), (2, 20, 3), (-1, -9999, -1), (-1, 0, -2)])
-        name = self.emit("Slice", x, *(self.constant([value]) for value in (start, end, k, step)))
-        return resized(x, name, k, [len(range(size)[start:end:step]) for size in x.axes[k]])
+        y = self.operand(replaced(x.axes, k, self.pick(x.axes[k], 1, *self.sizes)), x.dtype)
+        return self.emit(call("Concat", *self.pick((x, y), (y, x), (y, x, y)), axis=k), x.range | y.range)
 
-    def add_pad(self, x):
-        if not x.rank:
-            return None
-        k, (before, after) = self.axis(x), self.rng.integers(0, 4, 2).tolist()
-        name = self.emit("Pad", x, self.constant([before, after]), self.constant(0.5, np.float32), self.constant([k]))
-        return resized(x, name, k, [before + size + after for size in x.axes[k]])
-
-    def add_concat(self, x):
-        if not x.rank:
-            return None
+    def step_gather(self, x):
         k = self.axis(x)
-        other = self.operand(resized(x, "", k, self.pick([x.axes[k], static(1), static(6)])).axes)
-        parts = self.pick([(x, other), (other, x), (other, x, other)])
-        sizes = map(sum, zip(*(part.axes[k] for part in parts)))
-        return resized(x, self.emit("Concat", *parts, axis=k), k, sizes, other.is_exact)
+        indices = self.indices([self.pick(*self.sizes) for _ in range(self.pick(0, 1, 1, 1, 2))], x.axes[k])
+        return self.emit(call("Gather", x, indices, axis=k), x.range)
 
-    def add_gather(self, x):
-        if not x.rank or not (least := min(x.axes[k := self.axis(x)])):
-            return None
-        indices = self.rng.integers(-least, least, self.pick([1, 3, 20]))
-        return resized(x, self.emit("Gather", x, self.constant(indices), axis=k), k, static(len(indices)))
+    def step_gather_elements(self, x):
+        k = self.axis(x)
+        indices = self.indices(replaced(x.axes, k, self.pick(x.axes[k], *self.sizes[:2])), x.axes[k])
+        return self.emit(call("GatherElements", x, indices, axis=k), x.range)
 
-    def add_scatter(self, x):
-        if not x.rank or not (least := min(x.axes[0])):
-            return None
-        indices = self.rng.integers(0, least, (4, 1))
-        updates = self.operand([static(4), *x.axes[1:]])
-        name = self.emit("ScatterND", x, self.constant(indices), updates, reduction=self.pick(["add", "max"]))
-        return Tensor(name, x.axes, x.is_exact and updates.is_exact)
+    def step_gather_nd(self, x):
+        need(x.rank and x.is_filled)
+        batch = self.random.randrange(x.rank)
+        depth = self.random.randint(1, x.rank - batch)
+        extent = min(map(least, x.axes[batch : batch + depth]))
+        indices = self.indices([*x.axes[:batch], self.pick(*self.sizes), depth], extent, "int64")
+        return self.emit(call("GatherND", x, indices, batch_dims=batch), x.range)
 
-    def add_reduce(self, x):
-        if not x.rank:
-            return None
-        axes = sorted({self.axis(x), self.axis(x)})
-        is_never_empty = all(min(x.axes[k]) for k in axes)
-        op_type, keep = self.pick(["ReduceSum", *["ReduceMax", "ReduceMean"] * is_never_empty]), self.pick([0, 1, 1])
-        kept = [static(1) if k in axes else axis for k, axis in enumerate(x.axes) if keep or k not in axes]
-        result = Tensor(self.emit(op_type, x, self.constant(axes), keepdims=keep), kept, False)
-        return Tensor(self.emit("Sub", x, result), x.axes, False) if keep and self.rng.random() < 0.5 else result
-
-    def add_cumsum(self, x):
-        return Tensor(self.emit("CumSum", x, self.constant(self.axis(x))), x.axes, False) if x.rank else None
-
-    def add_softmax(self, x):
-        return Tensor(self.emit("Softmax", self.emit("Tanh", x), axis=self.axis(x)), x.axes, False) if x.rank else None
-
-    def add_layer_norm(self, x):
-        if not x.rank:
-            return None
-        return Tensor(self.emit("LayerNormalization", x, self.operand(x.axes[-1:]), epsilon=0.5), x.axes, False)
-
-    def add_matmul(self, x):
-        if x.rank < 2:
-            return None
-        columns = self.pick([*map(static, STATIC_SIZES), x.axes[-2]])
-        other = self.operand([*self.pick([[], x.axes[:-2]]), x.axes[-1], columns])
-        return resized(x, self.emit("MatMul", x, other), x.rank - 1, columns, False)
-
-    def add_window(self, x):
-        if x.rank not in (3, 4) or not is_static(x.axes[1]) or not min(map(min, x.axes[1:])):
-            return None
-        taps, stride, dilation = self.pick([1, 2, 3]), self.pick([1, 1, 2]), self.pick([1, 1, 2])
-        span, space, channels = (taps - 1) * dilation + 1, x.rank - 2, x.axes[1][0]
-        pad = self.pick([0, taps // 2])
-        if min(map(min, x.axes[2:])) + 2 * pad < span:
-            return None
-        options = {"strides": [stride] * space, "dilations": [dilation] * space, "pads": [pad] * 2 * space}
-        if self.rng.random() < 0.25:
-            outputs, name = (
-                channels,
-                self.emit("AveragePool", x, kernel_shape=[taps] * space, count_include_pad=1, **options),
-            )
+    def step_scatter(self, x):
+        """The order of two plain writes to one place is open."""
+        k, count = self.axis(x), self.pick(*self.sizes)
+        reduction = self.pick("none", *("add", "add", "max", "min") * (x.dtype != bool))
+        if self.chance(0.5):
+            axes = replaced(x.axes, k, 1 if reduction == "none" else count)
+            indices, updates = self.indices(axes, x.axes[k]), self.operand(axes, x.dtype)
+            source = call("ScatterElements", x, indices, updates, axis=k, reduction=reduction)
         else:
-            groups = self.pick([1, *(count for count in range(1, channels + 1) if channels % count == 0)])
-            outputs = groups * self.pick([1, 1, 2, 5, 16, 19])
-            filter_ = self.operand([static(outputs), static(channels // groups), *[static(taps)] * space])
-            name = self.emit("Conv", x, filter_, self.operand([static(outputs)]), group=groups, **options)
-        positions = [tuple((size + 2 * pad - span) // stride + 1 for size in axis) for axis in x.axes[2:]]
-        return Tensor(name, [x.axes[0], static(outputs), *positions], False)
+            indices = self.indices([count, 1], x.axes[0], "int64", is_distinct=reduction == "none")
+            updates = self.operand([count, *x.axes[1:]], x.dtype)
+            source = call("ScatterND", x, indices, updates, reduction=reduction)
+        summed = x.range + updates.range.summed(most(count))
+        return self.emit(source, summed if reduction == "add" else x.range | updates.range)
+
+    def step_compress(self, x):
+        """A size that depends on data."""
+        k = self.axis(x)
+        return self.emit(call("Compress", x, self.operand([x.axes[k]], "bool"), axis=k), x.range)
+
+    def step_reduce(self, x):
+        x, axes, keep = self.wide(x), sorted({self.axis(x), self.axis(x)}), self.flag()
+        count, is_filled = most(*(x.axes[k] for k in axes)), all(least(x.axes[k]) for k in axes)
+        ranges = dict.fromkeys(["ReduceSum", "ReduceL1"], x.range.summed(count))
+        ranges["ReduceSumSquare"] = (x.range * x.range).summed(count)
+        if is_filled:
+            ranges |= dict.fromkeys(["ReduceMax", "ReduceMin"], x.range)
+        if is_filled and x.dtype.kind == "f":
+            ranges["ReduceMean"] = x.range.summed(count).smooth(x.range.bound, 1 / count)
+        op_type = self.pick(*ranges)
+        y = self.emit(call(op_type, x, axes, keepdims=keep), ranges[op_type])
+        return self.emit(call("Sub", x, y), x.range + y.range) if keep and self.chance(0.4) else y
+
+    def step_arg_extreme(self, x):
+        need(least(x.axes[k := self.axis(self.exact(x))]))
+        options = {"axis": k, "keepdims": (keep := self.flag()), "select_last_index": int(self.chance(0.3))}
+        found = self.emit(call(self.pick("ArgMax", "ArgMin"), x, **options), Range(most(x.axes[k])))
+        return self.looked_up(x, found, k) if keep else found
+
+    def step_top_k(self, x):
+        need(count := least(x.axes[k := self.axis(self.exact(x))]))
+        source = call("TopK", x, [min(self.pick(1, 2, 5, 40), count)], axis=k, largest=self.flag(), results=2)
+        if self.chance(0.5):
+            return self.emit(source + "[0]", x.range)
+        return self.looked_up(x, self.emit(source + "[1]", Range(most(x.axes[k]))), k)
+
+    def looked_up(self, x, positions, k):
+        if self.chance(0.7):
+            return positions
+        y = self.operand(x.axes, x.dtype)
+        return self.emit(call("GatherElements", y, positions, axis=k), y.range)
+
+    def step_cumsum(self, x):
+        x, k = self.wide(x), self.axis(x)
+        source = call("CumSum", x, k, exclusive=self.flag(), reverse=self.flag())
+        return self.emit(source, x.range.summed(most(x.axes[k])))
+
+    def step_normalize(self, x):
+        need(least(x.axes[k := self.axis(x)]))
+        x = self.floating(x)
+        rounded = x.range.smooth(x.range.bound)
+        if self.chance(0.6):
+            return self.emit(call("Softmax", x, axis=k), rounded.smooth(1, 2))
+        need(least(x.axes[-1]) and x.range.bound < 16)  # ONNX Runtime takes the variance in one pass.
+        scale = self.operand(x.axes[-1:], x.dtype)
+        normal = rounded.smooth(2 * x.range.bound * (1 + x.range.bound**2), 4)
+        return self.emit(call("LayerNormalization", x, scale, epsilon=1.0), normal * scale.range)
+
+    def step_matmul(self, x):
+        need(x.rank > 1)
+        op_type = "MatMulInteger" if x.dtype == np.uint8 else "MatMul"
+        x = x if x.dtype == np.uint8 else self.wide(x)
+        batch, other = self.pick([], x.axes[:-2]), self.pick(*self.sizes, x.axes[-2])
+        if self.chance(0.75):
+            a, b = x, self.operand([*batch, x.axes[-1], other], x.dtype)
+        else:
+            a, b = self.operand([*batch, other, x.axes[-2]], x.dtype), x
+        return self.emit(call(op_type, a, b), (a.range * b.range).summed(most(a.axes[-1])))
+
+    def step_gemm(self, x):
+        need(x.rank == 2)
+        x, columns, turned = self.floating(x), self.pick(*self.sizes), self.flag()
+        b = self.operand([x.axes[1], columns][:: -1 if turned else 1], x.dtype)
+        bias = self.operand([columns], x.dtype)
+        range_ = (x.range * b.range).summed(most(x.axes[1])) * Range(1, 0.5) + bias.range
+        return self.emit(call("Gemm", x, b, bias, transB=turned, alpha=0.5), range_)
+
+    def step_attention(self, x):
+        need(x.rank > 1 and least(length := self.pick(*self.sizes, x.axes[-2])))
+        x = self.floating(x)
+        keys, values = (self.operand([*x.axes[:-2], length, x.axes[-1]], x.dtype) for _ in range(2))
+        turned = self.emit(call("Transpose", keys, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2]), keys.range)
+        scores = self.emit(call("MatMul", x, turned), (x.range * keys.range).summed(most(x.axes[-1])))
+        scores = self.emit(call("Mul", scores, "constant(0.125, 'float32')"), scores.range * Range(0.125, 0.125))
+        scores = self.step_binary(scores) if self.chance(0.3) else scores
+        rounded = scores.range.smooth(scores.range.bound).smooth(1, 2)
+        if self.chance(0.5):
+            masked = call("Where", self.partner(scores, "bool"), scores, "constant(-10000, 'float32')")
+            scores = self.emit(masked, scores.range)
+        weights = self.emit(call("Softmax", scores), rounded)
+        return self.emit(call("MatMul", weights, values), replace(rounded, bound=1) * values.range)
+
+    def image(self, x):
+        """With two spatial axes, or one."""
+        while x.rank < 3 or (x.rank == 3 and self.chance(0.6)):
+            x = self.emit(call("Unsqueeze", x, [self.pick(0, min(x.rank, 1))]), x.range)
+        need(x.rank <= 4 and all(map(least, x.axes[1:])))
+        return x
+
+    def window(self, x):
+        """The number of taps, and the attributes."""
+        space, taps, dilation = x.rank - 2, self.pick(1, 2, 3, 3), self.pick(1, 1, 1, 2)
+        pads = [self.pick(0, taps // 2) if dilation == 1 else 0 for _ in range(2 * space)]
+        need(all(least(n) + sum(pads[k::space]) > (taps - 1) * dilation for k, n in enumerate(x.axes[2:])))
+        steps = {"strides": [self.pick(1, 1, 2)] * space, "dilations": [dilation] * space}
+        return taps**space, {"kernel_shape": [taps] * space, "pads": pads, **steps}
+
+    def step_pool(self, x):
+        x = self.image(self.floating(x))
+        count, window = self.window(x)
+        if self.chance(0.6):
+            return self.emit(call("MaxPool", x, ceil_mode=self.flag(), **window), x.range)
+        range_ = x.range.summed(count).smooth(x.range.bound)
+        return self.emit(call("AveragePool", x, count_include_pad=self.flag(), **window), range_)
+
+    def step_conv(self, x):
+        x = self.image(self.floating(x))
+        need(is_static(channels := x.axes[1]))
+        count, window = self.window(x)
+        groups = self.pick(1, *(n for n in range(1, channels + 1) if channels % n == 0))
+        outputs, op_type = groups * self.pick(1, 1, 2, 5, 16, 19, 32), self.pick(*["Conv"] * 4, "ConvTranspose")
+        outer = [outputs, channels // groups] if op_type == "Conv" else [channels, outputs // groups]
+        filter_ = self.fresh([*outer, *window["kernel_shape"]], x.dtype, self.chance(0.8))
+        bias = self.operand([outputs], x.dtype)
+        range_ = (x.range * filter_.range).summed(count * channels // groups) + bias.range
+        return self.emit(call(op_type, x, filter_, bias, group=groups, **window), range_)
+
+    def step_resize(self, x):
+        x, mode = self.image(self.floating(x)), self.pick("nearest", "nearest", "linear", "linear", "cubic")
+        space, options = x.rank - 2, {"coordinate_transformation_mode": self.pick(*TRANSFORMATIONS)}
+        range_ = x.range.smooth(4 * x.range.bound, 2)
+        if mode == "nearest":
+            range_, options["nearest_mode"] = x.range, self.pick(*ROUNDINGS)
+        if mode == "linear" and self.chance(0.6):  # These weights are quarters, so the result is exact.
+            scales = f"constant({[1, 1, *(self.pick(1, 2) for _ in range(space))]}, 'float32')"
+            return self.emit(call("Resize", x, None, scales, mode=mode), x.range * Range(1, 4**-space))
+        if self.chance(0.5):
+            sizes = shape([*x.sizes[:2], *(self.pick(1, 4, 7, 20, x.size(k)) for k in range(2, x.rank))])
+            return self.emit(call("Resize", x, None, None, sizes, mode=mode, **options), range_)
+        scales = f"constant({[1, 1, *(self.pick(0.6, 0.8, 1, 1.2, 1.5, 2, 3) for _ in range(space))]}, 'float32')"
+        return self.emit(call("Resize", x, None, scales, mode=mode, **options), range_)
+
+    def attempt(self, step, *operands):
+        count = len(self.lines)
+        try:
+            return step(*operands)
+        except UnfitError:
+            del self.lines[count:], self.tensors[count:]
+            return None
 
 
-def largest(axes):
-    return max(math.prod(axis[run] for axis in axes) for run in range(RUNS))
-
-
-def resized(x, name, k, sizes, is_exact=True):
-    return Tensor(name, [*x.axes[:k], tuple(sizes), *x.axes[k + 1 :]], x.is_exact and is_exact)
+def write(seed):
+    writer, results = Writer(seed), []
+    steps = [getattr(writer, name) for name in dir(writer) if name.startswith("step_")]
+    # A few kinds of step, so that each meets itself and the others often: some of all, and one of each family.
+    families = [
+        [writer.step_gather, writer.step_gather_elements, writer.step_gather_nd, writer.step_resize],
+        [writer.step_merge, writer.step_divide, writer.step_reshape, writer.step_transpose],
+        [writer.step_reduce, writer.step_arg_extreme, writer.step_normalize],
+        [writer.step_binary, writer.step_where],
+    ]
+    steps = writer.random.sample(steps, writer.pick(2, 4, 7, 12)) + [writer.pick(*family) for family in families]
+    for _ in range(200):
+        if not results or writer.chance(0.08):
+            axes = [writer.pick(*writer.sizes) for _ in range(writer.pick(1, 2, 2, 3, 3, 3, 4, 4))]
+            made = writer.attempt(writer.fresh, axes, writer.pick(*TYPES), False)
+        else:
+            made = writer.attempt(writer.pick(*steps), results[-1] if writer.chance(0.8) else writer.pick(*results))
+        results += [made] if made else []
+        if len(results) == 14:
+            break
+    read = {word for line in writer.lines for word in re.findall(r"\w+", line)[1:]}
+    shown = [x for x in results if x.name not in read or writer.chance(0.1)]
+    return writer.lines + [f"out({x}, {x.range.error:.2g})" for x in shown]
