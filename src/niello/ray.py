@@ -30,10 +30,8 @@ class Predictor:
 
     def __init__(self, model: Model | str | os.PathLike[str] | bytes, outputs: Sequence[str] | None = None) -> None:
         self.threads = _share_of_cores()
-        if isinstance(model, Model):
-            self._model = model._with_threads(self.threads)
-        else:
-            self._model = load(model, threads=self.threads)
+        # A share of the cores is an offer, which a model that runs on one thread may pass up.
+        self._model = (model if isinstance(model, Model) else load(model, threads=1))._with_threads(self.threads)
         self._inputs = [info.name for info in self._model.inputs]
         known = [info.name for info in self._model.outputs]
         self._outputs = known if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)

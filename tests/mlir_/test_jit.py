@@ -336,3 +336,14 @@ def test_schedule_with_forall_masks_and_its_own_bufferization(rng, source):
     ).replace("readonly", "consumed")
     a, b, c = operands(rng)
     np.testing.assert_allclose(jit(source, schedule)(a, b, c), c + a @ b, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["matmul.mlir", "matmul.niello"])
+def test_options_that_cannot_apply_are_refused(tmp_path, name):
+    (tmp_path / "matmul.mlir").write_text(SMALL)
+    niello.load(tmp_path / "matmul.mlir").save(tmp_path / "matmul.niello")
+    niello.load(tmp_path / name, threads=1, precision="f32")
+    with pytest.raises(niello.ArgumentError, match="threads must be 1"):
+        niello.load(tmp_path / name, threads=2)
+    with pytest.raises(niello.ArgumentError, match="precision"):
+        niello.load(tmp_path / name, precision="bf16")

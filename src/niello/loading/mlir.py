@@ -17,4 +17,4 @@ def load(path: Path, device: str, threads: int | None, allows_bfloat16: bool) ->
     text = read_text(path)
     if _STABLEHLO_OPERATION.search(_COMMENT.sub("", text)):
         return compile_model(lambda: InFile(path), device, threads, allows_bfloat16)
-    return ModuleModel(text, str(path), device)
+    return ModuleModel(text, str(path), device, threads, allows_bfloat16)

@@ -38,11 +38,12 @@ def load_file(path: Path, device: str, threads: int | None, precision: str | Non
 def load(file: BinaryIO, path: Path | None, device: str, threads: int | None, precision: str | None) -> Model:
     chosen = devices.create(device, threads)
     source = SavedModel(file, path, _to_graph)
+    allows_bfloat16 = source.allows_bfloat16 if precision is None else precision == "bf16"
     if source.kind == "mlir":
         from niello.mlir.model import ModuleModel
 
-        return ModuleModel(source.portable().text.decode(errors="replace"), source.origin, device, source)
-    allows_bfloat16 = source.allows_bfloat16 if precision is None else precision == "bf16"
+        text = source.portable().text.decode(errors="replace")
+        return ModuleModel(text, source.origin, device, threads, allows_bfloat16, source)
     return placed(Model(source, chosen, allows_bfloat16), device, threads)
 
 

@@ -11,7 +11,7 @@ from niello.compiler import modules
 from niello.engine import feeds as feeding
 from niello.engine import saved
 from niello.engine.model import Model, TensorInfo, describe
-from niello.errors import DeviceError, FormatError, MissingFileError, UnsupportedError
+from niello.errors import ArgumentError, DeviceError, FormatError, MissingFileError, UnsupportedError
 from niello.ir.dtypes import Array
 from niello.ir.signature import Signature
 from niello.mlir.function import Function
@@ -39,9 +39,21 @@ class ModuleModel(Model):
     Its reference device is the plain lowering. The memrefs that it writes are copied first, and are outputs too.
     """
 
-    def __init__(self, text: str, filename: str, device: str, stored: saved.SavedModel | None = None) -> None:
+    def __init__(
+        self,
+        text: str,
+        filename: str,
+        device: str,
+        threads: int | None,
+        allows_bfloat16: bool,
+        stored: saved.SavedModel | None = None,
+    ) -> None:
         if device not in ("cpu", "reference"):
             raise DeviceError(f"a linalg or tosa module runs on the devices 'cpu' and 'reference', not on {device!r}")
+        if threads not in (None, 1):
+            raise ArgumentError(f"a linalg or tosa module runs on one thread, so threads must be 1, not {threads!r}")
+        if allows_bfloat16:
+            raise ArgumentError("a linalg or tosa module states its own types, so precision 'bf16' does not apply")
         self._placement, self._text = (device, None), text
         self._files = [file] if (file := stored.file if stored else Path(filename)) else []
         self._target, compiled = target.current(), None
