@@ -48,14 +48,16 @@ def test_each_node_and_each_round_draws_its_own_numbers(device):
 
 
 @on_each_device
-def test_only_a_seed_makes_runs_repeat(device):
+def test_each_run_draws_anew_and_a_seed_repeats_them_after_loading(device):
     nodes = [node("RandomNormalLike", "x", "free"), node("RandomNormalLike", "x", "seeded", seed=3.0)]
     model = niello.load(model_of(nodes, MANY, outputs="free seeded"), device=device)
     assert [info.name for info in model.inputs] == ["x"]
-    first, second, third = (each.run(MANY) for each in (model, model, pickle.loads(pickle.dumps(model))))
-    for later in (second, third):
-        assert abs(np.corrcoef(first["free"].ravel(), later["free"].ravel())[0, 1]) < 0.05
-        assert_close(later["seeded"], first["seeded"], 0, 0)
+    twin = pickle.loads(pickle.dumps(model))
+    first, second, *again = (each.run(MANY) for each in (model, model, twin, twin))
+    for name, later in [("free", second), ("free", again[0]), ("seeded", second)]:
+        assert abs(np.corrcoef(first[name].ravel(), later[name].ravel())[0, 1]) < 0.05
+    for earlier, later in zip((first, second), again):
+        assert_close(later["seeded"], earlier["seeded"], 0, 0)
 
 
 def test_choices_follow_their_chances():

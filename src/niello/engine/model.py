@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 import os
 import pkgutil
@@ -21,7 +22,7 @@ from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.dtypes import Array, DType
 from niello.ir.signature import Signature
-from niello.ir.specs import ENTROPY, TensorSpec
+from niello.ir.specs import ENTROPY, RUN_NUMBER, TensorSpec
 from niello.runtime import devices, trace
 from niello.runtime.devices import Device
 from niello.runtime.plan import Plan
@@ -53,8 +54,9 @@ class Model:
         self._planner = Planner(source, device.target, allows_bfloat16)
         self._variants = Variants(self._planner, device)
         self._plan, self._files = self._variants.plan, self._planner.files
-        self._is_random = self._plan.inputs[-1:] == (ENTROPY,)
-        self._fed = self._plan.inputs[:-1] if self._is_random else self._plan.inputs
+        draws = {ENTROPY: lambda: int.from_bytes(os.urandom(8)), RUN_NUMBER: itertools.count().__next__}
+        self._draws = [draws[spec] for spec in self._plan.inputs if spec in draws]
+        self._fed = [spec for spec in self._plan.inputs if spec not in draws]
         self._expected = [(spec.name, spec.dtype) for spec in self._fed]
 
     @property
@@ -140,7 +142,7 @@ class Model:
 
     def _arrays(self, feeds: Mapping[str, Any]) -> list[Array]:
         arrays = self._ready_arrays(feeds) or feeding.to_arrays(self._fed, feeds)
-        return [*arrays, np.array(int.from_bytes(os.urandom(8)), ENTROPY.dtype)] if self._is_random else arrays
+        return [*arrays, *(np.array(draw(), np.uint64) for draw in self._draws)] if self._draws else arrays
 
     def _ready_arrays(self, feeds: Mapping[str, Any]) -> list[Array] | None:
         """The usual case, done quickly: a dict of plain arrays of the right types."""

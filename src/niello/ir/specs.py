@@ -25,8 +25,10 @@ class TensorSpec:
         return tuple(dims.evaluate(dim, sizes) for dim in self.shape)
 
 
-# A graph whose random numbers are to differ between runs has this as its last input. Its model feeds it.
+# A graph that draws random numbers has these as its last inputs, and its model feeds them. With a seed they go by
+# how many runs came before, and without one by bits that are new in each run.
 ENTROPY = TensorSpec("#entropy", np.dtype(np.uint64), ())
+RUN_NUMBER = TensorSpec("#run", np.dtype(np.uint64), ())
 
 
 def bind_sizes(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:

@@ -11,6 +11,7 @@ from niello.ir.builder import Builder, Value
 from niello.ir.composites import shapes
 from niello.ir.dims import Dim
 from niello.ir.dtypes import DType
+from niello.ir.specs import TensorSpec
 from niello.onnx import sizes
 from niello.onnx.structure import Body
 from niello.onnx.tensors import element_type
@@ -35,7 +36,7 @@ class Call:
     outputs: Sequence[str]
     run_subgraph: Callable[[Body, Sequence[Item], Value | None], list[Item]]  # The last is the number of a round.
     path: Path
-    entropy: Value | None  # A uint64 that is new in each run, if the model has a random operator with no seed.
+    draws: Mapping[TensorSpec, Value]  # The inputs that differ in each run, if the model has a random operator.
     _read: set[int | str] = field(default_factory=set, init=False)
 
     def convert(self, converter: Converter) -> Sequence[Item | None]:

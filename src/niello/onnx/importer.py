@@ -9,6 +9,7 @@ from typing import Any
 
 from niello.errors import FormatError, UnsupportedError
 from niello.ir.builder import Builder, Value
+from niello.ir.specs import TensorSpec
 from niello.onnx.call import Call, Item, Path
 from niello.onnx.fused import FUSED
 from niello.onnx.operators import CONVERTERS
@@ -40,7 +41,7 @@ class Scope:
     callers: tuple[FunctionKey, ...] = ()
     label: str = ""  # Set inside the standard's bodies, whose node names would mean nothing to the user.
     path: Path = ()
-    entropy: Value | None = None
+    draws: Mapping[TensorSpec, Value] = field(default_factory=dict)
 
     def run(self, body: Body, inputs: Sequence[Item | None], round_number: Value | None = None) -> list[Item]:
         scope = self if round_number is None else replace(self, path=(*self.path, round_number))
@@ -114,7 +115,7 @@ class Scope:
         defaults: Mapping[str, Any],
     ) -> Call:
         opset, given = self.opsets.get("", NEWEST_OPSET), plain(attributes)
-        return Call(self.builder, opset, inputs, given, defaults, operation.outputs, self.run, self.path, self.entropy)
+        return Call(self.builder, opset, inputs, given, defaults, operation.outputs, self.run, self.path, self.draws)
 
     def _inline(
         self,

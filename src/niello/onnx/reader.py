@@ -22,7 +22,7 @@ from niello.ir.dims import Dim
 from niello.ir.dtypes import Array, DType
 from niello.ir.graph import Graph
 from niello.ir.guards import Guard
-from niello.ir.specs import ENTROPY
+from niello.ir.specs import ENTROPY, RUN_NUMBER
 from niello.onnx.call import Item
 from niello.onnx.importer import FunctionKey, Scope, is_supported
 from niello.onnx.operators import random
@@ -65,14 +65,14 @@ class OnnxModel:
     opsets: Opsets
     functions: Mapping[FunctionKey, Function]
     portable: Portable
-    needs_entropy: bool
+    is_random: bool
 
     def to_graph(self, hints: Mapping[str, int] | None = None) -> Graph:
         builder = Builder(hints)
         inputs = [builder.input(declared.name, declared.dtype, declared.shape) for declared in self.inputs]
-        entropy = builder.input(ENTROPY.name, ENTROPY.dtype, ()) if self.needs_entropy else None
+        draws = {spec: builder.input(spec.name, spec.dtype, ()) for spec in (ENTROPY, RUN_NUMBER) if self.is_random}
         try:
-            outputs = Scope(builder, self.opsets, self.functions, entropy=entropy).run(self.body, inputs)
+            outputs = Scope(builder, self.opsets, self.functions, draws=draws).run(self.body, inputs)
         except ShapeError:
             unseen = [dims.size(name) for name in builder.finish({}).measures if name not in (hints or {})]
             if not unseen:
@@ -176,12 +176,11 @@ def _decode(
     portable = Portable("onnx", model.SerializeToString(), weights)
     nodes = _all_nodes([*model.graph.node, *(node for function in used_functions.values() for node in function.node)])
     files = [path, *tensors.files] if path else []
-    return OnnxModel(files, inputs, output_types, body, opsets, functions, portable, any(map(_may_be_unseeded, nodes)))
+    return OnnxModel(files, inputs, output_types, body, opsets, functions, portable, any(map(_may_draw, nodes)))
 
 
-def _may_be_unseeded(node: onnx.NodeProto) -> bool:
-    is_seeded = any(attribute.name == "seed" and not attribute.ref_attr_name for attribute in node.attribute)
-    return node.op_type in random.TABLE and not is_seeded and (node.op_type != "Dropout" or len(node.input) > 2)
+def _may_draw(node: onnx.NodeProto) -> bool:
+    return node.op_type in random.TABLE and (node.op_type != "Dropout" or len(node.input) > 2)
 
 
 def _contents_of(functions: Mapping[FunctionKey, Function], body: Body) -> tuple[int, list[Body]]:

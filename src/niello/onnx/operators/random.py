@@ -13,6 +13,7 @@ from niello.ir.composites import random, reductions, shapes
 from niello.ir.composites.elementwise import cast, minimum, where
 from niello.ir.dims import Shape
 from niello.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
+from niello.ir.specs import ENTROPY, RUN_NUMBER
 from niello.onnx import sizes
 from niello.onnx.call import Call, Table
 
@@ -20,10 +21,12 @@ TABLE = Table()
 
 
 def _key(call: Call) -> Value:
-    """Without a seed, a node's stream goes by the run and its outputs' names. Each call and round gets its own."""
+    """A node's stream goes by its seed, or else by its outputs' names. Each run, call and round gets its own."""
     key = call.builder.constant(zlib.crc32(repr(call.get("seed", call.outputs)).encode()), np.uint64)
-    if "seed" not in call.attributes and call.entropy is not None:
-        key = random.bits(call.entropy, key)
+    if "seed" in call.attributes:
+        key += call.draws[RUN_NUMBER] * 2**32  # Above the checksum's bits.
+    else:
+        key = random.bits(call.draws[ENTROPY], key)
     for turn in call.path:
         key = random.bits(key, turn if isinstance(turn, Value) else zlib.crc32(turn.encode()))
     return key
