@@ -138,7 +138,7 @@ def losing(step):
         return result
     return wrapped
 
-steps = {api.GPUCommandEncoder: ["finish"], api.GPUQueue: ["submit"], api.GPUBuffer: ["map_async", "map_sync"]}
+steps = {api.GPUCommandEncoder: ["finish"], api.GPUQueue: ["submit"], api.GPUBuffer: ["map_async"]}
 for kind, names in steps.items():
     for name in names:
         setattr(kind, name, losing(getattr(kind, name)))
@@ -147,7 +147,7 @@ for turn in itertools.count():
     model = load()
     countdown = itertools.count(turn, -1)
     try:
-        print(turn > 4, model.run(feeds)["y"].tolist())
+        print(turn > 3, model.run(feeds)["y"].tolist())
         break
     except niello.DeviceError as error:
         assert "was lost" in str(error), error

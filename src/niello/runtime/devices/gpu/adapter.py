@@ -7,11 +7,11 @@ import ctypes
 import os
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from niello import locks, settings
-from niello.errors import DeviceError
+from niello.errors import DeviceError, NielloError
 from niello.runtime.devices.gpu.abi import Fault
 from niello.runtime.devices.gpu.buffers import Pool
 from niello.runtime.target import GpuTarget
@@ -20,6 +20,7 @@ _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
 _FEATURES = {"int64": "shader-int64", "float64": "shader-f64", "int64 atomics": "shader-int64-atomic-all-ops"}
 _TIMESTAMPS = "timestamp-query"
 _LAVAPIPE_LOOP_LIMIT = 65_535
+_WORD = memoryview(bytes(4))
 
 
 class Connection:
@@ -35,6 +36,7 @@ class Connection:
             self.limits, self.queue = self.device.limits, self.device.queue
             self.pool = Pool(self.device, self.target.buffer_bytes)
             self.faults, self._probed = self.pool.take(4 * Fault.END), self.pool.take(4)
+            self.queue.submit = self._submit  # A read submits too, inside wgpu.
         self.pipelines: dict[object, Any] = {}
 
     @contextlib.contextmanager
@@ -47,40 +49,33 @@ class Connection:
                 raise DeviceError(self.lost)
             try:
                 yield
-            except (wgpu.GPUError, RuntimeError) as error:
-                if isinstance(error, DeviceError):
-                    raise
+            except NielloError:
+                raise
+            except Exception as error:
                 cause = " ".join(str(error).split())
-                if "lost" in cause.lower():
+                if "lost" in cause.lower() or self._fails_a_probe():
                     self.lost = f"the GPU {self.target.name} was lost, with all that was on it; load the model again"
                     for watcher in filter(None, (reference() for reference in self.watchers)):
                         watcher(self.lost)
+                elif not isinstance(error, wgpu.GPUError | RuntimeError):
+                    raise
                 raise DeviceError(self.lost or f"the GPU {self.target.name} failed: {cause}") from error
 
-    def submit(self, encoder: Any) -> None:
-        commands = encoder.finish()
+    def _submit(self, commands: Sequence[Any]) -> None:
+        """On a lost GPU, wgpu aborts the process in a submit, but raises in a write. So a write goes first."""
         self._probe()
-        self.queue.submit([commands])
+        type(self.queue).submit(self.queue, commands)
 
-    def read(self, handle: Any, count: int) -> Any:
-        """The first bytes of a buffer. It is `queue.read_buffer`, with a probe before each call that could abort."""
-        import wgpu
-
-        copy = self.device.create_buffer(size=count, usage=wgpu.BufferUsage.COPY_DST | wgpu.BufferUsage.MAP_READ)
-        encoder = self.device.create_command_encoder()
-        encoder.copy_buffer_to_buffer(handle, 0, copy, 0, count)
-        self.submit(encoder)
+    def _fails_a_probe(self) -> bool:
+        """A read that fails does not say that the GPU was lost."""
         try:
-            copy.map_sync("READ_NOSYNC")
-        finally:
-            self._probe()  # A mapping that fails does not say that the GPU was lost.
-        contents = copy.read_mapped()
-        copy.destroy()
-        return contents
+            self._probe()
+        except Exception as error:
+            return "lost" in str(error).lower()
+        return False
 
     def _probe(self) -> None:
-        """On a lost GPU, wgpu aborts the process in a submit or in a read of a mapping, but raises in a write."""
-        self.queue.write_buffer(self._probed.handle, 0, bytes(4))
+        self.queue.write_buffer(self._probed.handle, 0, _WORD)
 
 
 def describe(adapter: Any) -> GpuTarget:

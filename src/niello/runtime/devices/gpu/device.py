@@ -59,13 +59,13 @@ class GpuDevice:
         with self.connection.use():
             encoder = self.connection.device.create_command_encoder()
             encoder.clear_buffer(buffer.block.handle)
-            self.connection.submit(encoder)
+            self.connection.queue.submit([encoder.finish()])
 
     def download(self, buffer: GpuBuffer) -> Array:
         if not buffer.nbytes:
             return np.empty(buffer.shape, buffer.dtype)
         with self.connection.use():
-            contents = self.connection.read(buffer.block.handle, buffer.nbytes)
+            contents = self.connection.queue.read_buffer(buffer.block.handle, 0, buffer.nbytes)
         stored = np.frombuffer(contents, abi.stored(buffer.dtype)).reshape(buffer.shape)
         with np.errstate(all="ignore"):  # What was never written may be anything.
             return stored.astype(buffer.dtype, copy=not stored.flags.writeable)
@@ -123,7 +123,7 @@ class GpuDevice:
                 for command in commands:
                     command.record(compute_pass, connection.device, blocks)
             compute_pass.end()
-        connection.submit(encoder)
+        connection.queue.submit([encoder.finish()])
         if clock and seconds is not None:
             seconds += clock.read()
 
@@ -139,7 +139,7 @@ class GpuDevice:
 
     def _fault(self, jobs: Sequence[Job]) -> NielloError | None:
         queue, handle = self.connection.queue, self.connection.faults.handle
-        record = np.frombuffer(self.connection.read(handle, 4 * Fault.END), np.int32)
+        record = np.frombuffer(queue.read_buffer(handle, 0, 4 * Fault.END), np.int32)
         if not record[Fault.IS_SET]:
             return None
         queue.write_buffer(handle, 0, np.zeros_like(record))
@@ -176,7 +176,7 @@ class _Clock:
         from wgpu.backends.wgpu_native._api import libf
 
         device, queue = self._connection.device, self._connection.queue
-        self._connection.read(self._connection.faults.handle, 4)  # This waits for the submission.
+        queue.read_buffer(self._connection.faults.handle, 0, 4)  # This waits for the submission.
         if not self._sets:
             return [(time.perf_counter() - self._start) / max(self._passes, 1)] * self._passes
         ticks = []
@@ -184,7 +184,7 @@ class _Clock:
             usage = wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC
             buffer, encoder = device.create_buffer(size=8 * queries.count, usage=usage), device.create_command_encoder()
             encoder.resolve_query_set(queries, 0, queries.count, buffer, 0)
-            self._connection.submit(encoder)
-            ticks += np.diff(np.frombuffer(self._connection.read(buffer, buffer.size), np.int64))[::2].tolist()
+            queue.submit([encoder.finish()])
+            ticks += np.diff(np.frombuffer(queue.read_buffer(buffer), np.int64))[::2].tolist()
         nanoseconds = libf.wgpuQueueGetTimestampPeriod(queue._internal)  # The Python API leaves this out.
         return [max(count, 0) * nanoseconds * 1e-9 for count in ticks]

@@ -39,7 +39,7 @@ class HostStep:
         operands = [(blocks[place].handle, array) for place, array in zip(self.step.operands, arrays)]
         for handle, array in operands[:count]:
             if array.size:
-                array[:] = np.frombuffer(device.connection.read(handle, array.nbytes), INT32)
+                array[:] = np.frombuffer(device.connection.queue.read_buffer(handle, 0, array.nbytes), INT32)
         self.step.kernel.run(list(self.sizes.values()), arrays[:count], arrays[count:])
         for handle, array in operands[count:]:
             if array.size:
