@@ -343,7 +343,7 @@ def test_options_that_cannot_apply_are_refused(tmp_path, name):
     (tmp_path / "matmul.mlir").write_text(SMALL)
     niello.load(tmp_path / "matmul.mlir").save(tmp_path / "matmul.niello")
     niello.load(tmp_path / name, threads=1, precision="f32")
-    with pytest.raises(niello.ArgumentError, match="threads must be 1"):
+    with pytest.raises(ValueError, match="threads must be 1"):
         niello.load(tmp_path / name, threads=2)
-    with pytest.raises(niello.ArgumentError, match="precision"):
+    with pytest.raises(ValueError, match="precision"):
         niello.load(tmp_path / name, precision="bf16")

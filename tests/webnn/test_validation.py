@@ -398,3 +398,10 @@ def test_a_destroyed_context(context, builder):
     ]:
         with pytest.raises(InvalidStateError):
             call()
+
+
+def test_unknown_option_is_refused(context):
+    builder = MLGraphBuilder(context)
+    x = builder.input("x", "float32", [1, 1, 2, 2])
+    with pytest.raises(TypeError, match="align_corners"):
+        builder.resample2d(x, align_corners=False)

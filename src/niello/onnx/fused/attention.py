@@ -21,7 +21,7 @@ from niello.onnx.sizes import as_count
 TABLE = FusedTable()
 
 _MASKING: dict[str, Any] = {"num_heads": 0, "scale": 0.0, "unidirectional": 0, "mask_filter_value": -10000.0}
-_PACKED = _MASKING | {"do_rotary": 0, "past_present_share_buffer": 0}
+_PACKED: dict[str, Any] = _MASKING | {"do_rotary": 0, "past_present_share_buffer": 0}
 
 
 @TABLE.converts("Attention", qkv_hidden_sizes=(), rotary_embedding_dim=0, **_PACKED)

@@ -15,7 +15,6 @@ from niello.ir.dtypes import INT32
 from niello.onnx.call import Call
 from niello.onnx.fused.table import FusedTable
 from niello.onnx.operators import CONVERTERS
-from niello.onnx.operators.reductions import rms_normalization
 from niello.onnx.schemas import find_schema
 from niello.onnx.structure import plain
 
@@ -31,6 +30,7 @@ _ACTIVATIONS: dict[str, tuple[str, ...]] = {
 }
 
 TABLE = FusedTable()
+TABLE.converts("SimplifiedLayerNormalization", "", axis=-1, epsilon=1e-5, stash_type=1)(CONVERTERS["RMSNormalization"])
 
 
 def as_standard(call: Call, op_type: str, *operands: Value | None, opset: int | None = None, **overrides: Any) -> Value:
@@ -106,13 +106,8 @@ def fused_gemm(call: Call) -> Value:
     return _activated(call, total, {name: value for name, value in given.items() if not math.isnan(value)})
 
 
-def _activated(call: Call, x: Value, parameters: dict[str, float]) -> Value:
+def _activated(call: Call, x: Value, parameters: dict[str, Any]) -> Value:
     return as_standard(replace(call, attributes={}, defaults={}), call.get("activation"), x, **parameters)
-
-
-@TABLE.converts("SimplifiedLayerNormalization", domain="", axis=-1, epsilon=1e-5, stash_type=1)
-def simplified_layer_normalization(call: Call) -> Value:
-    return rms_normalization(call)
 
 
 @TABLE.converts("SkipLayerNormalization", epsilon=1e-12)
