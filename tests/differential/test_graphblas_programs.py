@@ -8,8 +8,8 @@ import os
 
 import pytest
 from graphblas_.peers import assert_same
-from graphblas_.random_programs import program
 
+from differential.graphblas_programs import program
 from niello import graphblas
 
 SCALE = int(os.environ.get("NIELLO_TEST_SEEDS", "1"))
