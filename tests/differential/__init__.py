@@ -15,6 +15,7 @@ best if each line is one operation, and each result is named by a line of its ow
 GENERATORS = {
     "ir": "differential.ir",
     "onnx": "differential.onnx_graphs",
+    "graphblas": "differential.graphblas_programs",
 }
 RUNS = 4
 # Where this machine cannot run AVX2 or AVX-512, the code keeps their vectors and tiles, and LLVM splits them.

@@ -1,10 +1,22 @@
-"""Writes random GraphBLAS programs as Python source, which any library with python-graphblas's spelling can run.
+"""Random GraphBLAS programs, against python-graphblas, which runs the same source.
 
-Values are small multiples of a quarter, so sums are exact in any order, and `any` is used only where all its operands
-are equal. The results of two libraries must therefore be the same to the last bit.
+The writer tries each statement on python-graphblas, and keeps it only if its results are small multiples of a
+sixteenth. So sums are exact in any order, and `any` is used only where all its operands are equal. The results of the
+two libraries must therefore be the same to the last bit.
 """
 
+import functools
+import math
 import random
+import re
+import warnings
+
+import graphblas as peer
+import numpy as np
+from graphblas_.peers import namespace
+
+from differential import RUNS
+from niello import graphblas as ours
 
 TYPES = ["BOOL", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64", "FP32", "FP64"]
 COMMON_TYPES = ["BOOL", "INT64", "FP32", "FP64"]
@@ -20,15 +32,157 @@ SEMIRINGS += ["plus_first", "plus_minus", "max_min", "lxor_lt", "land_ge"]
 POSITIONAL_SEMIRINGS = ["ss.min_secondi", "ss.max_firstj1", "ss.plus_firsti", "ss.min_secondj"]
 BY_POSITION = ["tril", "triu", "diag", "offdiag", "rowle", "rowgt", "colle", "colgt"]
 BY_VALUE = ["valueeq", "valuene", "valuelt", "valuege"]
+EXACT_AGGREGATORS = ["count", "count_nonzero", "sum_of_squares", "L1norm", "Linfnorm"]
+
+# A vector gives up its listing past 64 entries, or an eighth of its size. Threads share a sweep of 8,192.
+SIZES = [[4, 4], [6, 6], [5, 3], [1, 6], [9, 2], [7, 7], [0, 3], [19, 5], [33, 33], [64, 65], [90, 2], [130, 130]]
+SIZES += [[600, 600], [600, 17], [9000, 9000], [9000, 3]]
+FORMS = ["empty", "empty", "one", "few", "few", "few", "brim", "crowded", "full", "full", "constant", "rows"]
+MOST_ENTRIES = 30_000
+LARGEST, GRAIN = 1024, 1 / 16
+
+
+class Run:
+    """A program's names in one library. The run's number decides the entries, but not how many there are."""
+
+    def __init__(self, library, number):
+        self.library, self.number, self.seen = library, number, []
+        self.names = namespace(library) | {name: getattr(self, name) for name in ("made", "picks", "see")}
+        if library is ours:
+            self.names |= {"gather": ours.Vector.gather, "scatter": ours.Vector.scatter}
+        else:
+            self.names |= {"gather": _gather, "scatter": _scatter, "marked": _marked}
+
+    def made(self, seed, dtype, shape, form):
+        rng, kind = np.random.default_rng([seed, self.number]), self.names[("Vector", "Matrix")[len(shape) - 1]]
+        if form == "empty":
+            return kind(dtype, *shape)
+        if form == "constant":
+            return kind.from_scalar(_values(rng, dtype, 1).item(), *shape, dtype)
+        cells = _cells(rng, shape, form.removesuffix(" alike"))
+        values = _values(rng, dtype, 1).item() if form.endswith(" alike") else _values(rng, dtype, len(cells))
+        sizes = dict(zip(["nrows", "ncols"] if shape[1:] else ["size"], shape))
+        return kind.from_coo(*np.unravel_index(cells, shape), values, dtype, **sizes)
+
+    def picks(self, seed, extent, count, repeats):
+        """Indices, some of them from the end."""
+        rng = np.random.default_rng([seed, self.number])
+        return rng.choice(extent, count, replace=repeats) - extent * (rng.random(count) < 0.1)
+
+    def see(self, x):
+        self.seen.append(_contents(x))
+
+    def execute(self, lines):
+        source = "\n".join(lines)
+        if self.library is peer:
+            source = re.sub(r"(\w+)\.([SV])\b", r"marked(\1, '\2').S", source)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            exec(source, self.names)
+
+
+def _values(rng, dtype, count):
+    if dtype == "BOOL":
+        return rng.random(count) < 0.7
+    whole = rng.integers(0 if dtype[0] == "U" else -3, 5, count)
+    return whole / rng.choice([1, 1, 2, 4], count) if dtype[0] == "F" else whole
+
+
+def _cells(rng, shape, form):
+    size = math.prod(shape)
+    if form == "rows":  # Each is full or empty.
+        rows = rng.choice(shape[0], -(-shape[0] // 2), replace=False)
+        return np.arange(size).reshape(shape[0], -1)[rows].ravel()
+    few = min(size // 3 + 1, 2 * max(shape) if shape[1:] else 20)
+    counts = {"one": 1, "few": few, "brim": max(size // 8, 64), "crowded": size * 4 // 5, "full": size}
+    return rng.choice(size, max(1, min(counts[form], size - (form != "full"))), replace=False)
+
+
+def _marked(x, kind):
+    """A mask's places. SuiteSparse 9.4 at times takes `.V` for `.S`, where the mask is full or is also the output."""
+    *indices, values = x.to_coo()
+    is_marked, marks = (values != 0) | (kind == "S"), x.dup(bool, clear=True)
+    marks.build(*(axis[is_marked] for axis in indices), is_marked[is_marked])
+    return marks
+
+
+def _gather(v, indices):
+    entries = v.to_dict()
+    found = {i: entries[j] for i, j in indices.to_dict().items() if j in entries}
+    return peer.Vector.from_coo(list(found), list(found.values()), v.dtype, size=indices.size)[:]
+
+
+def _scatter(v, indices, monoid):
+    origins, targets = indices.to_coo()
+    moves = peer.Matrix.from_coo(origins, targets, True, nrows=v.size, ncols=v.size)
+    return v.vxm(moves, getattr(peer.semiring, f"{monoid.name}_first")[v.dtype])
+
+
+def _contents(x):
+    if not hasattr(x, "nvals"):
+        return {"value": x}
+    x = x.new() if hasattr(x, "new") else x
+    if not x.shape:
+        return {"type": x.dtype.name, "values": [] if x.value is None else [x.value]}
+    *indices, values = x.to_coo()
+    return {"type": x.dtype.name, "shape": x.shape, "count": x.nvals, "indices": indices, "values": values}
+
+
+def _observe(library, lines, number):
+    run = Run(library, number)
+    try:
+        run.execute(lines)
+    finally:
+        run.names.clear()  # Its vectors go back to the pools now, and not when the garbage collector pleases.
+    assert run.seen
+    return run.seen
+
+
+def oracle(lines):
+    return functools.partial(_observe, peer, lines)
+
+
+def compiled(lines, device):
+    def run(number):
+        with ours.use(device):
+            return _observe(ours, lines, number)
+
+    return run
+
+
+def assert_same(actual, expected):
+    for number, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
+        for name in wanted:
+            np.testing.assert_array_equal(got[name], wanted[name], f"the {name} of observation {number}")
+
+
+def _is_tame(contents):
+    values = np.asarray(contents.get("values", []), float)
+    return len(values) <= MOST_ENTRIES and bool(((abs(values) <= LARGEST) & (values % GRAIN == 0)).all())
+
+
+class UnfitError(Exception):
+    """The statement does not suit its operands."""
+
+
+def need(condition):
+    if not condition:
+        raise UnfitError
 
 
 class Writer:
     """`shapes` and `types` describe the program's variables. A shape is (), (size,) or (rows, columns)."""
 
     def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.sizes = self.random.choice([[4, 4], [5, 3], [1, 6], [9, 2], [7, 7], [0, 3], [19, 5], [90, 2]])
-        self.palette = self.random.sample(TYPES, 2) + self.random.sample(COMMON_TYPES, 2)
+        self.random, self.runs = random.Random(seed), [Run(peer, number) for number in range(RUNS)]
+        self.sizes = self.pick(*SIZES)
+        # Without casts, more of a program's values are one and the same node.
+        self.palette = self.random.sample(COMMON_TYPES, self.pick(1, 1, 2)) + [self.pick(*TYPES)] * self.chance(0.3)
+        self.ranks = self.pick([1], [1], [0, 1, 1, 1, 1], [0, 1, 1, 1, 2, 2], [0, 1, 2, 2, 2])
+        # A few kinds of expression, so that each meets itself and the others often.
+        kinds = [self.elementwise, self.infix, self.apply, self.select, self.reduction, self.extract, self.structure]
+        self.kinds = [*self.random.sample([*kinds, self.pointers], self.pick(2, 3, 5)), self.product, self.operand]
+        self.kinds += self.random.choices([self.product, self.extract], k=self.pick(0, 2))
         self.shapes, self.types, self.lines = {}, {}, []
 
     def pick(self, *choices):
@@ -44,36 +198,52 @@ class Writer:
         return whole / self.pick(1, 2, 4) if dtype[0] == "F" else whole
 
     def declare(self, shape, dtype, source):
-        name = f"{'svM'[len(shape)]}{len(self.shapes)}"
-        self.shapes[name], self.types[name] = shape, dtype
-        self.lines.append(f"{name} = {source}")
+        name = f"{'svM'[len(shape)]}{len(self.lines)}"
+        self.add(f"{name} = {source}", name)
+        self.shapes[name], self.types[name] = shape, dtype or self.runs[0].names[name].dtype.name
         return name
 
+    def add(self, line, *written):
+        """Run the line on the oracle. It works on copies of what it writes, so that it can be taken back."""
+        for run in self.runs:
+            run.names |= {name: run.names[name].dup() for name in written if name in run.names}
+            run.seen.clear()
+            try:
+                run.execute([line])
+            except (peer.exceptions.EmptyObject, KeyError, TypeError) as error:  # Or the types do not go together.
+                raise UnfitError from error
+            need(all(map(_is_tame, run.seen + [_contents(run.names[name]) for name in written])))
+        self.lines.append(line)
+
+    def attempt(self, statement, *arguments):
+        before = dict(self.shapes), list(self.lines), [dict(run.names) for run in self.runs]
+        try:
+            statement(*arguments)
+        except UnfitError:
+            self.shapes, self.lines, earlier_names = before
+            for run, names in zip(self.runs, earlier_names):
+                run.names = names
+            return False
+        return True
+
     def fresh(self, shape):
-        """A new variable: empty, sparse, nearly full, full, or with one value throughout."""
         dtype = self.pick(*self.palette)
         if not shape:
-            return self.declare(shape, dtype, f"Scalar.from_value({self.number(dtype)}, '{dtype}')")
-        kind, sizes = ("Vector", "Matrix")[len(shape) - 1], ", ".join(map(str, shape))
-        cells = [(i, j)[: len(shape)] for i in range(shape[0]) for j in range(shape[1] if shape[1:] else 1)]
-        form = self.pick("empty", "sparse", "sparse", "crowded", "pattern", "dense", "constant")
-        if form == "empty" or not cells:
-            return self.declare(shape, dtype, f"{kind}('{dtype}', {sizes})")
-        if form == "constant":
-            return self.declare(shape, dtype, f"{kind}.from_scalar({self.number(dtype)}, {sizes}, '{dtype}')")
-        if form == "dense":
-            values = [self.number(dtype) for _ in cells]
-            return self.declare(shape, dtype, f"{kind}.from_dense(np.reshape({values}, {shape}), dtype='{dtype}')")
-        kept = self.random.sample(cells, max(1, round(len(cells) * (0.8 if form == "crowded" else 0.3))))
-        values = self.number(dtype) if form == "pattern" else [self.number(dtype) for _ in kept]
-        indices = ", ".join(str(list(axis)) for axis in zip(*kept))
-        limits = f"size={sizes}" if kind == "Vector" else "nrows={}, ncols={}".format(*shape)
-        return self.declare(shape, dtype, f"{kind}.from_coo({indices}, {values}, '{dtype}', {limits})")
+            source = (
+                f"Scalar.from_value({self.number(dtype)}, '{dtype}')" if self.chance(0.85) else f"Scalar('{dtype}')"
+            )
+            return self.declare(shape, dtype, source)
+        form = self.pick(*FORMS if math.prod(shape) <= MOST_ENTRIES else FORMS[1:6]) if all(shape) else "empty"
+        form += " alike" * (form not in ("empty", "constant") and self.chance(0.15))
+        return self.declare(shape, dtype, f"made({len(self.lines)}, '{dtype}', {shape}, '{form}')")
 
     def variable(self, shape):
-        """Mostly an old one, so that outputs, masks and operands alias."""
+        """Mostly an old one, and then often the latest, so that outputs, masks and operands alias."""
         old = [name for name, own in self.shapes.items() if own == shape]
-        return self.pick(*old) if self.chance(len(old) / (len(old) + 0.7)) else self.fresh(shape)
+        if not self.chance(len(old) / (len(old) + 1)):
+            return self.fresh(shape)
+        recent = [name for name in re.findall(r"\w+", self.lines[-1]) if name in old]
+        return self.pick(*recent if recent and self.chance(0.3) else old)
 
     def operand(self, shape):
         return f"{self.variable(shape[::-1])}.T" if len(shape) == 2 and self.chance(0.25) else self.variable(shape)
@@ -88,9 +258,17 @@ class Writer:
         """Typed at times, and always where `plus` would meet bools."""
         name = self.pick(*names)
         all_bool = all(self.types[operand.removesuffix(".T")] == "BOOL" for operand in operands)
-        must_type = bool(operands) and all_bool
-        typed = (must_type or self.chance(0.2)) and not name.startswith("ss.")
+        must_type = bool(operands) and all_bool and not name.startswith(("any", "l"))
+        typed = (must_type or self.chance(0.1)) and not name.startswith("ss.")
         return f"{namespace}.{name}" + (f"['{self.pick(*NUMBERS)}']" if typed else "")
+
+    def summing(self, op, count, *operands):
+        """The operator, if float32 holds each sum of so many products of the operands, and else the same in float64."""
+        bound = count
+        for operand in operands:
+            values = np.concatenate([_contents(eval(operand, run.names))["values"] for run in self.runs], dtype=float)
+            bound *= 2 * abs(values).max(initial=1) / (1 / 4 if (values % (1 / 4) == 0).all() else GRAIN)
+        return op if bound < 2**24 or "plus" not in op else f"{op.partition('[')[0]}['FP64']"
 
     def index(self, extent, count, repeats):
         """An index that picks `count` positions of an axis."""
@@ -102,18 +280,17 @@ class Writer:
             return f"{start}:{start + (count - 1) * step + 1}:{step}"
         if count == 0:
             return "0:0"
-        positions = self.random.choices(range(extent), k=count) if repeats else self.random.sample(range(extent), count)
-        return str([position - extent if self.chance(0.1) else position for position in positions])
+        return f"picks({self.random.randrange(100)}, {extent}, {count}, {repeats})"
 
     def mask(self, shape):
         return f"{self.pick('', '~')}{self.variable(shape)}.{self.pick('S', 'V')}"
 
     def options(self, mask_shape):
         parts = []
-        if mask_shape and self.chance(0.55):
+        if mask_shape and self.chance(0.6):
             parts.append(f"mask={self.mask(mask_shape)}")
             parts += ["replace=True"] * self.chance(0.4)
-        if self.chance(0.4):
+        if self.chance(0.35):
             parts.append(f"accum={self.operator('binary', ACCUMULATORS)}")
         return ", ".join(parts)
 
@@ -121,7 +298,7 @@ class Writer:
 
     def elementwise(self, shape):
         left, right = self.operand(shape), self.operand(shape)
-        if len(shape) == 2 and self.chance(0.15):
+        if len(shape) == 2 and math.prod(shape) <= MOST_ENTRIES and self.chance(0.15):
             left, right = self.pick((left, self.variable(shape[1:])), (self.variable(shape[:1]), right))
             op = self.operator("binary", ["plus", "times", "min", "minus"], left, right)
         else:
@@ -129,12 +306,12 @@ class Writer:
         return self.pick(
             f"{left}.ewise_add({right}, {op})",
             f"{left}.ewise_mult({right}, {op})",
-            f"{left}.ewise_union({right}, {op}, {self.literal()}, {self.literal()})",
+            f"{left}.ewise_union({right}, {op}, {self.literal()}, {self.value()})",
             f"{op}({left} {self.pick('&', '|')} {right})",
         )
 
     def infix(self, shape):
-        left, right = self.operand(shape), self.pick(self.operand(shape), self.literal())
+        left, right = self.operand(shape), self.operand(shape) if self.chance(0.5) else self.value()
         symbols = ["+", "-", "*", "<", ">="] + ["==", "!="] * bool(shape)
         return f"({self.pick(*symbols).join(self.pick((left, right), (right, left)))})"
 
@@ -142,7 +319,7 @@ class Writer:
         x, binary = self.operand(shape), self.operator("binary", BINARY)
         return self.pick(
             f"{x}.apply({self.operator('unary', UNARY if shape else UNARY[:5])})",
-            f"{x}.apply({binary}, {self.pick('left', 'right')}={self.literal()})",
+            f"{x}.apply({binary}, {self.pick('left', 'right')}={self.value()})",
             f"{x}.apply(indexunary.{self.pick('rowindex', 'colindex', 'tril')}, {self.number('INT64')})",
         )
 
@@ -165,6 +342,8 @@ class Writer:
             method = ("inner", "mxv", "mxm")[len(shape)]
             left, right = self.operand((*shape[:1], depth)), self.operand((depth, *shape[1:]))
         op = self.operator("semiring", POSITIONAL_SEMIRINGS if self.chance(0.1) else SEMIRINGS, left, right)
+        op = op if ".ss." in op else self.summing(op, depth, left, right)
+        need(len(shape) < 2 or math.prod(shape) <= 400_000 or depth == max(self.sizes))
         return self.pick(f"{left}.{method}({right}, {op})", f"{op}({left} @ {right})")
 
     def reduction(self, shape):
@@ -177,7 +356,21 @@ class Writer:
             method, source = self.pick(("reduce", (extra,)), ("reduce_scalar", tuple(self.sizes)))
         x = self.operand(source)
         never_empty = ", allow_empty=False" if not shape and self.chance(0.3) else ""
-        return f"{x}.{method}({self.operator('monoid', MONOIDS, x)}{never_empty})"
+        if self.chance(0.15) and self.types[x.removesuffix(".T")] in ("INT64", "FP64"):
+            return f"{x}.{method}(agg.{self.pick(*EXACT_AGGREGATORS)})"
+        op = self.summing(self.operator("monoid", MONOIDS, x), MOST_ENTRIES if source[1:] else extra, x)
+        return f"{x}.{method}({op}{never_empty})"
+
+    def pointers(self, shape):
+        if len(shape) != 1:
+            return None
+        is_gather = self.chance(0.5)
+        x = self.variable((self.pick(*self.sizes),) if is_gather else shape)
+        (size,) = self.shapes[x]
+        need(size and (is_gather or self.types[x] in ("INT32", "INT64", "FP64")))
+        spread = f"{self.variable(shape)}.apply(indexunary.rowindex, 1).new().apply(binary.times, {self.pick(3, 7)})"
+        indices = f"({spread}.new() % {size}).new()"
+        return f"gather({x}, {indices})" if is_gather else f"scatter({x}, {indices}, monoid.plus)"
 
     def extract(self, shape):
         counts = list(shape)
@@ -191,11 +384,17 @@ class Writer:
         return f"{self.operand(source)}[{', '.join(keys)}]"
 
     def structure(self, shape):
+        if shape and self.chance(0.3):
+            return self.diagonal(shape)
+        if len(shape) == 2 and self.chance(0.3):
+            offsets = f"{self.number('INT64')}, {self.number('INT64')}"
+            x = self.operand((self.pick(*self.sizes), self.pick(*self.sizes)))
+            return f"{x}.reposition({offsets}, nrows={shape[0]}, ncols={shape[1]}).new()[:, :]"
         if len(shape) == 1:
             # Written straight into an output, python-graphblas's leaves the old entries around the shifted part.
             x = self.variable((self.pick(*self.sizes),))
             return f"{x}.reposition({self.number('INT64')}, size={shape[0]}).new()[:]"
-        if not shape:
+        if not shape or math.prod(shape) > MOST_ENTRIES:
             return None
         rows, columns = shape
         op = self.operator("binary", BINARY[:7] + POSITIONAL[::3])
@@ -204,63 +403,71 @@ class Writer:
         left, right = self.variable((rows,)), self.variable((columns,))
         return f"{left}.outer({right}, {self.operator('binary', BINARY[:7], left, right)})"
 
+    def diagonal(self, shape):
+        if len(shape) == 1:
+            return f"{self.operand(shape * 2)}.diag()[:]"
+        return f"{self.variable(shape[:1])}.diag()[:, :]" if shape[0] == shape[1] else None
+
     def expression(self, shape):
-        kinds = [self.elementwise, self.infix, self.apply, self.select, self.reduction, self.extract, self.structure]
-        return self.pick(*kinds, self.product, self.product, self.operand)(shape) or self.expression(shape)
+        return self.pick(*self.kinds)(shape) or self.expression(shape)
 
     # Each of these adds a statement.
 
     def update(self, shape):
-        source = self.value() if self.chance(0.15) else self.expression(shape)
-        self.lines.append(f"{self.variable(shape)}({self.options(shape)}) << {source}")
+        is_filled = math.prod(shape) <= MOST_ENTRIES and self.chance(0.15)
+        source, target = self.value() if is_filled else self.expression(shape), self.variable(shape)
+        self.add(f"{target}({self.options(shape)}) << {source}", target)
 
     def new(self, shape):
-        source, dtype = self.expression(shape), self.pick(*self.palette)
+        source, dtype = self.expression(shape), self.pick(None, *self.palette)
         mask = f", mask={self.mask(shape)}" if shape and self.chance(0.4) else ""
-        if source.isalnum():
-            self.declare(shape, dtype, f"{source}.dup('{dtype}'{mask})")
-        elif self.chance(0.5):
-            self.declare(shape, dtype, f"{source}.new('{dtype}'{mask})")
-        else:
-            self.lines.append(f"seen.append({source}.new({mask[2:]}))")
+        self.declare(shape, dtype, f"{source}.{'dup' if source.isalnum() else 'new'}({dtype!r}{mask})")
 
     def assign(self, shape):
-        if not shape or 0 in shape:
-            return
-        counts = [None if self.chance(0.3) else self.random.randint(1, extent) for extent in shape]
+        need(shape and all(shape))
+        counts = [self.pick(None, min(self.sizes), extent, self.random.randint(1, extent)) for extent in shape]
+        counts = [(count and min(count, extent)) or None for count, extent in zip(counts, shape)]
         keys = ", ".join(
             str(self.random.randrange(-extent, extent)) if count is None else self.index(extent, count, repeats=False)
             for extent, count in zip(shape, counts)
         )
         part = tuple(count for count in counts if count is not None)
-        source = self.operand(part) if part and self.chance(0.6) else self.value()
+        source = self.operand(part) if math.prod(part) > MOST_ENTRIES or (part and self.chance(0.6)) else self.value()
         target, line = self.variable(shape), tuple(extent for extent, count in zip(shape, counts) if count)
         form = self.pick("plain", "whole mask", "line mask" if len(part) == 1 else "plain", "part mask", "delete")
-        self.lines.append(
-            {
-                "plain": lambda: f"{target}[{keys}] = {source}",
-                "whole mask": lambda: f"{target}({self.options(shape)})[{keys}] << {source}",
-                "line mask": lambda: f"{target}({self.options(line)})[{keys}] << {source}",
-                "part mask": lambda: f"{target}[{keys}]({self.options(part)}) << {source}",
-                "delete": lambda: f"del {target}[{keys}]",
-            }[form]()
-        )
+        spellings = {
+            "plain": lambda: f"{target}[{keys}] = {source}",
+            "whole mask": lambda: f"{target}({self.options(shape)})[{keys}] << {source}",
+            "line mask": lambda: f"{target}({self.options(line)})[{keys}] << {source}",
+            "part mask": lambda: f"{target}[{keys}]({self.options(part)}) << {source}",
+            "delete": lambda: f"del {target}[{keys}]",
+        }
+        self.add(spellings[form](), target)
 
     def other(self, shape):
         name, offset = self.variable(shape), self.random.randint(-2, 2)
-        choices = [f"{name}.clear()", f"seen.append({name}.nvals)", f"{name}.wait()", f"seen.append({name}.dup())"]
-        choices += [f"{name} {self.pick('+=', '-=', '*=')} {self.operand(shape)}"]
-        choices += [f"seen.append({name}.isequal({self.operand(shape)}))"]
+        choices = [f"{name}.clear()", f"see({name}.nvals)", f"{name}.wait()", f"see({name})"]
+        choices += [f"{name} {self.pick('+=', '-=', '*=')} {self.operand(shape)}"] * 2
+        choices += [f"see({name}.isequal({self.operand(shape)}))"]
         if shape:
             sizes = ", ".join(str(max(0, extent + self.random.randint(-2, 2))) for extent in shape)
-            choices += [f"seen.append({name}.diag({offset}))", f"t = {name}.dup(); t.resize({sizes}); seen.append(t)"]
-        self.lines.append(self.pick(*choices))
+            choices += [f"see({name}.diag({offset}))", f"t = {name}.dup(); t.resize({sizes}); see(t)"]
+        self.add(self.pick(*choices), name)
+
+    def drop(self, shape):
+        need(len(self.shapes) > 2)
+        name = self.pick(*list(self.shapes)[:-1])
+        self.add(f"del {name}")
+        del self.shapes[name]
 
 
-def program(seed, statements):
-    """Lines of source. They expect NumPy as `np`, the library's public names, and a list `seen` for observations."""
+def write(seed, statements=10):
     writer = Writer(seed)
-    for _ in range(statements):
-        shape = tuple(writer.pick(*writer.sizes) for _ in range(writer.pick(0, 1, 1, 1, 2, 2, 2)))
-        writer.pick(writer.update, writer.update, writer.update, writer.new, writer.assign, writer.other)(shape)
-    return [*writer.lines, f"seen += [{', '.join(writer.shapes)}]"]
+    kinds = [writer.update] * 6 + [writer.new, writer.new, writer.assign, writer.assign, writer.other, writer.drop]
+    while statements:
+        shape = tuple(writer.pick(*writer.sizes) for _ in range(writer.pick(*writer.ranks)))
+        statements -= writer.attempt(writer.pick(*kinds), shape)
+    # What is dropped before the last look may be overwritten, or never stored.
+    dropped = [name for name in list(writer.shapes)[:-1] if writer.chance(0.25)]
+    shown = [name for name in writer.shapes if name not in dropped]
+    return [*writer.lines, *(f"del {name}" for name in dropped), *(f"see({name})" for name in shown)]
