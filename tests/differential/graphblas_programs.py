@@ -41,6 +41,8 @@ FORMS = ["empty", "empty", "one", "few", "few", "few", "brim", "crowded", "full"
 MOST_ENTRIES = 30_000
 LARGEST, GRAIN = 1024, 1 / 16
 
+peer.ss.config["nthreads"] = 1  # Its idle threads would spin while Niello compiles.
+
 
 class Run:
     """A program's names in one library. The run's number decides the entries, but not how many there are."""
@@ -73,9 +75,7 @@ class Run:
         self.seen.append(_contents(x))
 
     def execute(self, lines):
-        source = "\n".join(lines)
-        if self.library is peer:
-            source = re.sub(r"(\w+)\.([SV])\b", r"marked(\1, '\2').S", source)
+        source = "\n".join(map(_safe_for_the_peer, lines) if self.library is peer else lines)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             exec(source, self.names)
@@ -98,11 +98,24 @@ def _cells(rng, shape, form):
     return rng.choice(size, max(1, min(counts[form], size - (form != "full"))), replace=False)
 
 
+def _safe_for_the_peer(line):
+    """SuiteSparse 9.4 at times takes `.V` for `.S`, and can crash on an output that is aliased or has pending work.
+
+    So it gets structural masks, and writes to a finished copy. That also lets the writer take a statement back.
+    """
+    line = re.sub(r"(\w+)\.([SV])\b", r"marked(\1, '\2').S", line)
+    if found := re.match(r"(del )?([svM]\d+)(?=[(\[.]| [-+*]=)", line):
+        name, rest = found[2], line[found.end() :]
+        return f"output = {name}.wait().dup(); {found[1] or ''}output{rest}; {name} = output.wait()"
+    return line
+
+
 def _marked(x, kind):
-    """A mask's places. SuiteSparse 9.4 at times takes `.V` for `.S`, where the mask is full or is also the output."""
     *indices, values = x.to_coo()
     is_marked, marks = (values != 0) | (kind == "S"), x.dup(bool, clear=True)
     marks.build(*(axis[is_marked] for axis in indices), is_marked[is_marked])
+    if math.prod(x.shape) <= MOST_ENTRIES:  # It can crash where it accumulates a full operand through a sparse mask.
+        marks.ss.config["sparsity_control"] = "bitmap"
     return marks
 
 
@@ -204,13 +217,11 @@ class Writer:
         return name
 
     def add(self, line, *written):
-        """Run the line on the oracle. It works on copies of what it writes, so that it can be taken back."""
         for run in self.runs:
-            run.names |= {name: run.names[name].dup() for name in written if name in run.names}
             run.seen.clear()
             try:
                 run.execute([line])
-            except (peer.exceptions.EmptyObject, KeyError, TypeError) as error:  # Or the types do not go together.
+            except (KeyError, TypeError) as error:  # The types do not go together.
                 raise UnfitError from error
             need(all(map(_is_tame, run.seen + [_contents(run.names[name]) for name in written])))
         self.lines.append(line)
@@ -251,8 +262,9 @@ class Writer:
     def literal(self):
         return repr(self.number(self.pick("BOOL", "INT64", "FP64")))
 
-    def value(self):
-        return self.variable(()) if self.chance(0.3) else self.literal()
+    def value(self, may_be_empty=False):
+        name = self.variable(()) if self.chance(0.3) else None
+        return name if name and (may_be_empty or all(run.names[name].nvals for run in self.runs)) else self.literal()
 
     def operator(self, namespace, names, *operands):
         """Typed at times, and always where `plus` would meet bools."""
@@ -415,7 +427,7 @@ class Writer:
 
     def update(self, shape):
         is_filled = math.prod(shape) <= MOST_ENTRIES and self.chance(0.15)
-        source, target = self.value() if is_filled else self.expression(shape), self.variable(shape)
+        source, target = self.value(may_be_empty=True) if is_filled else self.expression(shape), self.variable(shape)
         self.add(f"{target}({self.options(shape)}) << {source}", target)
 
     def new(self, shape):
@@ -432,7 +444,7 @@ class Writer:
             for extent, count in zip(shape, counts)
         )
         part = tuple(count for count in counts if count is not None)
-        source = self.operand(part) if math.prod(part) > MOST_ENTRIES or (part and self.chance(0.6)) else self.value()
+        source = self.operand(part) if math.prod(part) > MOST_ENTRIES or (part and self.chance(0.6)) else self.value(True)
         target, line = self.variable(shape), tuple(extent for extent, count in zip(shape, counts) if count)
         form = self.pick("plain", "whole mask", "line mask" if len(part) == 1 else "plain", "part mask", "delete")
         spellings = {

@@ -96,6 +96,8 @@ def test_a_result_does_not_depend_on_what_ran_before(size):
         "A[0, :] = none",
         "A[0, 1:] = 7",
         "A << A.ewise_add(row)",
+        "A << A.ewise_union(row, binary.minus, 10, 20)",
+        "A << Matrix.from_coo([1], [2], [5]).ewise_union(A, binary.minus, 10, 20)",
         "A << row[:2].new().outer(none)",
     ],
 )

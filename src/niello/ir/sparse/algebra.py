@@ -56,7 +56,7 @@ def union(
     if isinstance(a, Matrix):
         a, b = restructuring.align(a, b)
     if defaults:
-        left, right = (x.with_entries(choose(x.present, x.values, d), x.present) for x, d in zip((a, b), defaults))
+        left, right = (replace(x, values=choose(x.present, x.values, d)) for x, d in zip((a, b), defaults))
         values = function(left, right)
         values = cast(values, dtype or values.dtype)
     else:
