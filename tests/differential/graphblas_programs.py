@@ -271,8 +271,9 @@ class Writer:
         name = self.pick(*names)
         all_bool = all(self.types[operand.removesuffix(".T")] == "BOOL" for operand in operands)
         must_type = bool(operands) and all_bool and not name.startswith(("any", "l"))
-        typed = (must_type or self.chance(0.1)) and not name.startswith("ss.")
-        return f"{namespace}.{name}" + (f"['{self.pick(*NUMBERS)}']" if typed else "")
+        if name.startswith("ss."):  # Left to itself, it gives INT32 for some operands there, and INT64 here.
+            return f"{namespace}.{name}['{self.pick('INT32', 'INT64', 'INT64')}']"
+        return f"{namespace}.{name}" + (f"['{self.pick(*NUMBERS)}']" if must_type or self.chance(0.1) else "")
 
     def summing(self, op, count, *operands):
         """The operator, if float32 holds each sum of so many products of the operands, and else the same in float64."""
