@@ -71,6 +71,25 @@ def test_bad_input_gets_one_message_and_leaves_the_output_alone(niello_graph, tm
     assert ((tmp_path / "g").read_text(), (tmp_path / "out.csv").read_text()) == (content, "earlier")
 
 
+@pytest.mark.parametrize(
+    ("given", "output"), [("g.v", "g.e"), ("g.e", "g.v"), ("g.e", "g.properties"), ("g.v", "link")]
+)
+def test_no_file_of_the_graph_is_overwritten(niello_graph, tmp_path, given, output):
+    contents = {"g.v": "1\n2\n", "g.e": "1 2\n", "g.properties": "graph.g.directed = true\n"}
+    for name, content in contents.items():
+        (tmp_path / name).write_text(content)
+    (tmp_path / "link").symlink_to("g.e")
+    status, _, errors = niello_graph("bfs", given, "--output", output)
+    assert status == 2 and "overwrite" in errors
+    assert {name: (tmp_path / name).read_text() for name in contents} == contents
+
+
+def test_an_encoding_can_be_named(niello_graph, tmp_path):
+    (tmp_path / "g").write_bytes("Ann,Zoë\n".encode("cp1252"))
+    assert "--encoding" in niello_graph("bfs", "g")[2]
+    assert "Zoë" in niello_graph("bfs", "g", "--encoding", "cp1252")[1]
+
+
 def test_the_package_and_its_command_import_no_graph_library():
     program = "import sys, niello.cli; print(*{'scipy', 'pyarrow', 'networkx', 'graphblas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []

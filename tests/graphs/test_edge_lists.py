@@ -9,7 +9,7 @@ import scipy.sparse
 
 import niello
 from niello.formats.graph import read_graph
-from niello.formats.layout import Options
+from niello.formats.options import Options
 
 NUMBERED = {("1", "2"): 0.5, ("2", "30"): 1500, ("30", "1"): -2}
 NAMED = {("Ann Lee", "Zoë"): 0.5, ("Zoë", "Smith, J"): 1500, ("Smith, J", "Ann Lee"): -2}
@@ -60,7 +60,7 @@ def test_layouts_of_numbered_vertices(read, content):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_layouts_of_named_vertices(read, header, separator, encoding):
     csv.writer(file := io.StringIO(), delimiter=separator).writerows(header + [[*e, x] for e, x in NAMED.items()])
-    graph = read(gzip.compress(file.getvalue().encode(encoding)))
+    graph = read(gzip.compress(file.getvalue().encode(encoding)), encoding="cp1252")  # A mark comes first.
     assert edges_of(graph) == NAMED
     assert graph.names[graph.first] == "Ann Lee"
 
@@ -105,6 +105,17 @@ def test_names_are_text(read, content, expected):
         ("source,target,distance_km\na,b,3 km\n", "line 2: the weight '3 km'"),
         ("target,weight\na,1\n", "cannot tell the source"),
         ("0 1 0 1 0\n" * 5, "adjacency matrix"),
+        ("1 2,red\n2 3,blue\n", "which separator"),
+        ("(1, 2)\n(2, 3)\n", "brackets"),
+        ("a -> b\n" * 600 + "c <- b\n", "line 601: the direction '<-'"),
+        ("from,to,type\na,b,Directed\nb,c,Undirected.\n", "line 3: the direction"),
+        ("id,u,v\n1,10,20\n2,20,30\nTotal,30,50\n", "line 4.*totals"),
+        ("1.0E+01 20\n2.0E+01 10\n", "line 1: the vertex '1.0E.01'.*--names"),
+        ("Buyer,Seller\n", "may be a header"),
+        ("ANN,BO\nbo,cy\ncy,ann\n", "may be a header"),
+        ("p sp 3 3\na 1 2 5\n", "promises 3 edges"),
+        ("p sp 3 1\na 1 4 5\n", "line 2: the header numbers the vertices from 1 to 3"),
+        ("p sp 3 1\na 1 2\n", "line 2: expected an edge"),
         ("# nothing\n", "no edges"),
         ("source,target\n", "no edges"),
         ('{"nodes": [1, 2]}', "JSON"),
@@ -126,8 +137,110 @@ def test_options_settle_what_a_file_leaves_open(read):
     assert edges_of(read("a,b~c\n", separator="~")) == {("a,b", "c"): 1}
     assert edges_of(read("from,to\n", header=False)) == {("from", "to"): 1}
     assert edges_of(read("hero,comic\nThor,T1\n", header=True)) == {("Thor", "T1"): 1}
-    assert "--header" in read("hero,comic\nThor,T1\n", weighted=False).notes[0]
     assert len(read("1 2\n2 3\n3 x\n", names=True).names) == 4
+
+
+def pairs(*edges):
+    return {tuple(edge.split(">")) for edge in edges}
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("source,target\n#ai,ann\nann,bo\n", pairs("#ai>ann", "ann>bo")),
+        ("# tags, by user\nsource,target\n#ai,ann\n# a note\n%ml,bo\n", pairs("#ai>ann", "%ml>bo")),
+        ("#ai ann\nann bo\n", pairs("#ai>ann", "ann>bo")),
+        ("from\tto\tweight\n#ai\t7\t2\n5\t7\t1\n", pairs("#ai>7", "5>7")),
+        ("source,target\n" + "a,b\n" * 900 + "//cdn/x,b\n", pairs("a>b", "//cdn/x>b")),
+        ("#nodes 3\n1 2\n#2 9\n2 3\n", pairs("1>2", "2>3")),
+        ("#exported\na,b,1\n#see,the,notes\nb,c,2\n", pairs("a>b", "b>c")),
+        ("# target,source\na,b\nc,d\n", pairs("b>a", "d>c")),
+        ("#,source,target\n1,10,20\n2,20,30\n", pairs("10>20", "20>30")),
+        ("Buyer,Seller\nAnn,Bo\nBo,Cy\n", pairs("Ann>Bo", "Bo>Cy")),
+        ("Mentor,Pupil\nann,bo\nbo,cy\n", pairs("ann>bo", "bo>cy")),
+        ("Buyer,Seller\n" + "a,b\n" * 900 + "b,Buyer\n", pairs("Buyer>Seller", "a>b", "b>Buyer")),
+        ("ann,bo,N/A\ncy,di,5\ndi,ann,2\n", pairs("ann>bo", "cy>di", "di>ann")),
+        ("n1,n7\nn3,n4\n", pairs("n1>n7", "n3>n4")),
+        ("a b\nc d\n", pairs("a>b", "c>d")),
+        ("a,start\nstart,end\nend,b\n", pairs("a>start", "start>end", "end>b")),
+        (",0,1\n0,10,20\n1,20,30\n2,10,20\n", pairs("10>20", "20>30")),
+        ("1.0 2.0\n2.0 -3.0\n", pairs("1>2", "2>-3")),
+        ("| source | target |\n|---|:---:|\n| a | b |\n", pairs("a>b")),
+        *(
+            (f"{header}\n1,10,20\n2,20,30\n", pairs("10>20", "20>30"))
+            for header in ("id,user_a,user_b", "Nr,von,nach", "tx,buyer,seller", "year,a,c", "game_id,team1,team2")
+        ),
+        ("id,node1,node2\n1,1,2\n2,2,3\n", pairs("1>2", "2>3")),
+        ("to_user,from_user\n1,2\n", pairs("2>1")),
+        ("user_id,item_id,stars\n1,10,5\n2,20,4\n", pairs("1>10", "2>20")),
+        ("id,name,parent\n1,ann,bo\n2,bo,cy\n", pairs("bo>ann", "cy>bo")),
+        ("Source Name,Source Id,Target Id,Target Name\na,1,2,b\n", pairs("a>b")),
+        ("Source,Target,Type\na,b,Undirected\nb,c,Directed\n", pairs("a>b", "b>a", "b>c")),
+        ("Source,Target,Type\n" + "a,b,\n" * 900 + '# x\nb,c,"UNDIRECTED"\n', pairs("a>b", "b>c", "c>b")),
+        ("from,to,directed\na,b,0\nb,c,1\n", pairs("a>b", "b>a", "b>c")),
+        ("a -- b\nb -> c\n", pairs("a>b", "b>a", "b>c")),
+        ("c a map\np edge 3 1\ne 1 2\n", pairs("1>2", "2>1")),
+        ("p tw 3 1\n1 2\n", pairs("1>2", "2>1")),
+        ("0 1\n1 0\n", pairs("0>1", "1>0")),
+        (",a,b,c\na,0,1,0\nb,,,2\nc,0,0,0\n", pairs("a>b", "b>c")),
+        ("1 2 3\n1 0 1 0\n2 0 0 1\n3 0 0 0\n", pairs("1>2", "2>3")),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "",
+)
+def test_every_edge_is_read_and_nothing_else(read, content, expected):
+    assert set(edges_of(read(content, weighted=False))) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "value", "expected"),
+    [
+        ("source,target\n#ann,bo\nann,cy\n", "comments", "#", pairs("ann>cy")),
+        ("#ai cy\nann bo\n", "comments", "none", pairs("#ai>cy", "ann>bo")),
+        ("#ai,ann\n", "comments", "none", pairs("#ai>ann")),
+        ("Mentor,Pupil\nAnn,Bo\nBo,Cy\n", "header", True, pairs("Ann>Bo", "Bo>Cy")),
+        ("ann,bo\ncy,di\ndi,cy\n", "header", False, pairs("ann>bo", "cy>di", "di>cy")),
+        ("start end\nstart a\na end\n", "header", False, pairs("start>end", "start>a", "a>end")),
+        ("0,1\nann,bo\n", "header", True, pairs("ann>bo")),
+        ("3 2\n1 2\n3 2\n", "header", True, pairs("1>2", "3>2")),
+        ("id,p,q\n1,10,20\n2,30,40\n", "columns", ["p", "q"], pairs("10>20", "30>40")),
+        ("1,ann,bo\n2,bo,cy\n", "columns", ["2", "3"], pairs("ann>bo", "bo>cy")),
+        ("ann likes bo\nbo knows cy\n", "columns", ["1", "3"], pairs("ann>bo", "bo>cy")),
+        ("a 1 2 5\na 2 3 7\n", "columns", ["2", "3", "4"], pairs("1>2", "2>3")),
+        ("a <- b\na <- c\n", "columns", ["3", "1"], pairs("b>a", "c>a")),
+        ("u,v,start,end\n1,2,5,9\n", "columns", ["u", "v"], pairs("1>2")),
+        ("from,to,cost,length\n1,2,5,9\n", "columns", ["1", "2", "cost"], pairs("1>2")),
+        ("0 1 0\n0 0 1\n1 0 0\n", "matrix", True, pairs("0>1", "1>2", "2>0")),
+        ("0 1 0\n0 0 1\n1 0 0\n", "columns", ["1", "2"], pairs("0>1", "0>0", "1>0")),
+        ("0,1\n0,0\n", "matrix", True, pairs("0>1")),
+        ("a,b,c\n0,5,0\n0,0,2.5\n0,0,0\n", "matrix", True, pairs("a>b", "b>c")),
+        ("a 0 1 0\nb 0 0 1\nc 0 0 0\n", "matrix", True, pairs("a>b", "b>c")),
+        ("a,Zo\xeb\n".encode("latin-1"), "encoding", "latin-1", pairs("a>Zo\xeb")),
+        ("a,b\n".encode("utf-16-le"), "encoding", "utf-16-le", pairs("a>b")),
+    ],
+)
+def test_an_ambiguous_file_gets_a_message_with_the_option_that_settles_it(read, content, option, value, expected):
+    with pytest.raises(niello.FormatError, match=f"--{option}"):
+        read(content)
+    assert set(edges_of(read(content, **{option: value}))) == expected
+
+
+@pytest.mark.parametrize("other", ["CY", "cy.", "\uff43\uff59"])
+def test_names_that_look_alike_stay_apart_and_are_pointed_out(read, other):
+    graph = read(f"from,to\nann,cy\n{other},ann\n", weighted=False)
+    assert len(graph.names) == 3 and repr(other) in graph.notes[0]
+
+
+def test_one_stray_byte_does_not_change_the_encoding(read):
+    with pytest.raises(niello.FormatError, match=r"line 2.*--encoding"):
+        read(b"a,b\nb,Zo\xeb\n" + "b,Ren\xe9e\n".encode())
+    with pytest.raises(niello.NielloError, match="no text encoding 'klingon'"):
+        read("a,b\n", encoding="klingon")
+
+
+@pytest.mark.parametrize("remark", ["", "c a remark\n"])
+def test_dimacs(read, remark):
+    graph = read(f"c a map\np sp 4 2\na 1 2 5\n{remark}a 2 3 7\n")
+    assert (graph.names.tolist(), edges_of(graph)) == ([1, 2, 3, 4], {("1", "2"): 5, ("2", "3"): 7})
 
 
 def test_unused_weights_may_be_missing(read):
@@ -181,6 +294,8 @@ def test_graphalytics_vertices_need_no_edges(read, tmp_path):
     assert read("", "g.e").adjacency().shape == (3, 3)
     with pytest.raises(niello.FormatError, match="line 2: the vertex '7' is not listed"):
         read("1 5\n9 7\n", "g.e")
+    (tmp_path / "g.properties").write_text("graph.g.directed = false\n")
+    assert edges_of(read("1 5 2\n", "g.e")) == {("1", "5"): 2, ("5", "1"): 2}
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo", "bsr"])

@@ -121,6 +121,13 @@ def test_a_symmetry_is_written_only_where_it_holds(tmp_path, dtype, upper, lower
     assert mmread(tmp_path / "a.mtx").to_dicts() == {0: {1: upper}, 1: {0: lower}}
 
 
+def test_an_encoding_can_be_named():
+    data = "%%MatrixMarket matrix coordinate real general\n% by Zoë\n1 1 1\n1 1 2\n".encode("latin-1")
+    with pytest.raises(niello.FormatError, match=r"line 2.*encoding="):
+        mmread(io.BytesIO(data))
+    assert mmread(io.BytesIO(data), encoding="latin-1").to_dicts() == {0: {0: 2}}
+
+
 def test_a_pattern_is_not_skew(tmp_path):
     mmwrite(tmp_path / "a", Matrix.from_coo([0, 1], [1, 0], [2, -2]), field="pattern")
     assert mmread(tmp_path / "a.mtx").to_dicts() == {0: {1: 1}, 1: {0: 1}}

@@ -43,7 +43,7 @@ class Algorithm(enum.StrEnum):
 
 def graph(
     algorithm: Annotated[Algorithm, typer.Argument(metavar="ALGORITHM", help=f"One of {', '.join(Algorithm)}.")],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Matrix Market, an edge list, CSV, .e or .npz.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Matrix Market, an edge list, CSV, DIMACS, .e or .npz.")],
     source: Annotated[
         list[str] | None,
         typer.Option(metavar="V", help="Where bfs and sssp start (default: the first vertex), or betweenness (all)."),
@@ -63,6 +63,9 @@ def graph(
     ] = None,
     decimal: Annotated[str | None, typer.Option(help="The decimal mark of weights: . or ,")] = None,
     names: Annotated[bool, typer.Option("--names", help="Allow a few words among numbered vertices.")] = False,
+    comments: Annotated[str | None, typer.Option(metavar="MARKS", help="What begins a comment, or none.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="Of a file that is not UTF-8, such as cp1252.")] = None,
+    matrix: Annotated[bool, typer.Option("--matrix", help="The table is an adjacency matrix.")] = False,
     verbatim: Annotated[
         bool, typer.Option("--verbatim", help="Write no ' before names that a spreadsheet would take for formulas.")
     ] = False,
@@ -71,35 +74,37 @@ def graph(
 ) -> None:
     """Run an algorithm on a graph file. The file's layout is worked out, unless options give it."""
     from niello import graphblas
-    from niello.formats.graph import read_graph
-    from niello.formats.layout import Options
+    from niello.formats.graph import files_read, read_graph
+    from niello.formats.options import Options
 
-    _check_options(algorithm, file, source or [], output)
+    inputs = files_read(file)
+    _check_options(algorithm, inputs, source or [], output)
     start = time.perf_counter()
     chosen = [name.strip() for name in columns.split(",")] if columns else []
-    loaded = read_graph(file, Options(separator, header, chosen, decimal, names), weighted=algorithm == "sssp")
+    options = Options(separator, header, chosen, decimal, names, comments, encoding, matrix)
+    loaded = read_graph(file, options, weighted=algorithm == "sssp")
     for note in loaded.notes:
         print(f"niello: {note}", file=sys.stderr)
     sources = [loaded.find(name) for name in source or []]
     if not sources and algorithm in ("bfs", "sssp"):
         sources = [loaded.find(str(loaded.names[loaded.first]) if len(loaded.names) else "1")]
-    matrix = loaded.adjacency(undirected)
+    edges = loaded.adjacency(undirected)
     read = time.perf_counter()
     with progress_bars(), graphblas.use(device, threads):
-        result = _run(algorithm, matrix, sources, damping, rounds)
+        result = _run(algorithm, edges, sources, damping, rounds)
         vertices, values = (None, None) if algorithm == "triangles" else result.to_coo()
     times = f"read in {milliseconds(read - start)}, {algorithm} in {milliseconds(time.perf_counter() - read)}"
-    print(f"{len(loaded.names)} vertices and {matrix.nnz} directed edges; {times} with any compiling")
+    print(f"{len(loaded.names)} vertices and {edges.nnz} directed edges; {times} with any compiling")
     if vertices is None or values is None:
         print(f"triangles: {result}")
         return
     if output:
         labelled = loaded.names[values] if algorithm in ("components", "labels") else values
-        _write_csv(output, loaded.names[vertices], labelled, verbatim)
+        _write_csv(output, inputs, loaded.names[vertices], labelled, verbatim)
     _summarise(algorithm, loaded, sources, vertices, values)
 
 
-def _check_options(algorithm: Algorithm, file: Path, sources: list[str], output: Path | None) -> None:
+def _check_options(algorithm: Algorithm, inputs: list[Path], sources: list[str], output: Path | None) -> None:
     if sources and algorithm not in ("bfs", "sssp", "betweenness"):
         raise ArgumentError(f"{algorithm} takes no --source")
     if len(sources) > 1 and algorithm != "betweenness":
@@ -108,7 +113,7 @@ def _check_options(algorithm: Algorithm, file: Path, sources: list[str], output:
         return
     if algorithm == "triangles":
         raise ArgumentError("triangles has no value for each vertex to write to --output; clustering has")
-    files.check_output(output, [file])
+    files.check_output(output, inputs)
     if (path := files.expanded(output)).is_dir() or not path.parent.is_dir():
         raise ArgumentError(f"--output {output} must name a file in a folder that exists")
 
@@ -161,7 +166,7 @@ def _summarise(
     )
 
 
-def _write_csv(path: Path, names: np.ndarray, values: np.ndarray, verbatim: bool) -> None:
+def _write_csv(path: Path, inputs: list[Path], names: np.ndarray, values: np.ndarray, verbatim: bool) -> None:
     def cells(column: np.ndarray) -> Iterable[object]:
         if verbatim or column.dtype != object:
             return column.tolist()
@@ -170,5 +175,5 @@ def _write_csv(path: Path, names: np.ndarray, values: np.ndarray, verbatim: bool
     text = io.StringIO()
     text.write("vertex,value\n")
     csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).writerows(zip(cells(names), cells(values)))
-    with files.saving(path) as file:
+    with files.saving(path, inputs) as file:
         file.write(text.getvalue().encode())

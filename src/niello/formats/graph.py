@@ -12,16 +12,30 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from niello.errors import ArgumentError, FormatError, MissingFileError, ShapeError
-from niello.formats import archives, edge_list, limits, matrix_market, npz, vertices
+from niello.errors import ArgumentError, FormatError, ShapeError
+from niello.formats import (
+    adjacency_table,
+    archives,
+    dimacs,
+    edge_list,
+    graphalytics,
+    limits,
+    matrix_market,
+    npz,
+    vertices,
+)
+from niello.formats.dialect import find_dialect
 from niello.formats.edge_list import EdgeList
-from niello.formats.layout import Options, is_integer
-from niello.formats.text import Text, decode, excerpt, read_bytes, read_text
+from niello.formats.layout import find_layout
+from niello.formats.options import Options
+from niello.formats.rows import is_integer
+from niello.formats.text import Text, decode, excerpt, read_bytes
 
-_COMPRESSED = ("", ".gz", ".bz2", ".xz")
 _EDGES_PER_STRAY_WORD = 1000
 _OTHER_FORMATS = re.compile(
-    r"""\s*(<\?xml|<graphml|<gexf|\*vertices\b|(strict )?(di)?graph[\s\w"]*[\[{]\s|\[\s*[\[{]|\{\s*")""", re.IGNORECASE
+    r"""\s*(<\?xml|<graphml|<gexf|\*(vertices|network|arcs|edges)\b|nodedef>|\[\s*[\[{]|\{\s*"|"""
+    r"""(creator ".*\n(version.*\n)?)?(strict )?(di)?graph[\s\w"]*[\[{]\s)""",
+    re.IGNORECASE,
 )
 
 
@@ -32,16 +46,18 @@ class Graph:
     edges: scipy.sparse.coo_array
     names: np.ndarray  # Ascending integers, or else strings.
     first: int = 0  # The vertex that the file mentions first.
-    notes: tuple[str, ...] = ()  # Guesses that the user should hear of.
+    notes: tuple[str, ...] = ()  # What the user should hear of.
 
     def find(self, name: str) -> int:
         name = vertices.canonical(name)
         if self.names.dtype == object:
-            places = np.flatnonzero((self.names == name) | (self.names == f"{name}.0"))
+            places = np.flatnonzero(self.names == name)
         else:
             places = (
                 np.flatnonzero(self.names == int(name)) if is_integer(name) and len(name) < 40 else np.empty(0, int)
             )
+        if not len(places) and name.endswith(".0") and is_integer(name[:-2]):
+            return self.find(name[:-2])
         if not len(places):
             raise ArgumentError(f"there is no vertex {excerpt(name)}; {self._hint(name)}")
         return int(places[0])
@@ -93,32 +109,28 @@ def _with_one_value(rows: np.ndarray, cols: np.ndarray, value: np.generic, size:
 
 def read_graph(path: str | os.PathLike[str], options: Options | None = None, weighted: bool = True) -> Graph:
     """Tell the kind of file by its content, and read it. Unless `weighted`, the values of entries mean nothing."""
-    path, vertices_path = _graphalytics_pair(Path(path))
-    data = read_bytes(path)
+    options, files = options or Options(), graphalytics.files_of(Path(path))
+    if options.decimal not in (None, ".", ","):
+        raise ArgumentError(f"the decimal mark must be '.' or ',', not {options.decimal!r}")
+    name, data = str(files.edges), read_bytes(files.edges)
     if data.startswith(archives.MAGIC):
-        return _from_matrix(str(path), npz.parse(str(path), data), weighted, first_name=0)
-    text = decode(str(path), data)
+        return _from_matrix(name, npz.parse(name, data), weighted, first_name=0)
+    text = decode(name, data, options.encoding)
     del data
-    if matrix_market.has_banner(text) or ".mtx" in path.name.lower()[-8:]:
-        return _from_matrix(text.name, matrix_market.parse(text), weighted, first_name=1)
+    if matrix_market.has_banner(text) or ".mtx" in files.edges.name.lower()[-8:]:
+        return _from_matrix(name, matrix_market.parse(text), weighted, first_name=1)
+    if not options.columns and (problem := dimacs.find_problem(text)):
+        return _from_matrix(name, dimacs.parse(text, problem), weighted, first_name=1)
     if _OTHER_FORMATS.match(text.content):
         raise FormatError(
-            f"{path} looks like XML, Pajek, GML, DOT or JSON, which cannot be read; save it as a list of edges"
+            f"{name} looks like XML, Pajek, GML, GDF, DOT or JSON, which cannot be read; save it as a list of edges"
         )
-    return _from_edge_list(text, vertices_path, options or Options(), weighted)
+    return _from_table(edge_list.without_attributes(text), files, options, weighted)
 
 
-def _graphalytics_pair(path: Path) -> tuple[Path, Path | None]:
-    """The file of edges, and the file of vertices if there is one. Either may be given."""
-    if not (match := re.fullmatch(r"(.+)\.([ev])(\.gz|\.bz2|\.xz)?", path.name)) or not path.exists():
-        return path, None
-    other = f"{match[1]}.{'v' if match[2] == 'e' else 'e'}"
-    partner = next(filter(Path.exists, (path.with_name(other + suffix) for suffix in _COMPRESSED)), None)
-    if match[2] == "e":
-        return path, partner
-    if partner is None:
-        raise MissingFileError(f"{path} lists only vertices, and there is no {other} beside it with the edges")
-    return partner, path
+def files_read(path: str | os.PathLike[str]) -> list[Path]:
+    """All that `read_graph` opens."""
+    return [file for file in graphalytics.files_of(Path(path)) if file]
 
 
 def _from_matrix(name: str, matrix: scipy.sparse.coo_array, weighted: bool, first_name: int) -> Graph:
@@ -132,42 +144,68 @@ def _from_matrix(name: str, matrix: scipy.sparse.coo_array, weighted: bool, firs
     return Graph(matrix, np.arange(first_name, first_name + nrows))
 
 
-def _from_edge_list(text: Text, vertices_path: Path | None, options: Options, weighted: bool) -> Graph:
-    edges = edge_list.parse(text, options, weighted)
-    listed = pa.array([] if vertices_path is None else _read_vertices(read_text(vertices_path)), pa.string())
-    if edges is None:
-        if not len(listed):
-            raise FormatError(f"{text.name} holds no edges")
-        names, places = vertices.number(pa.chunked_array([listed]))
-        return Graph(scipy.sparse.coo_array((len(names), len(names))), names, int(places[0]))
+def _from_table(text: Text, files: graphalytics.Files, options: Options, weighted: bool) -> Graph:
+    dialect, sample = find_dialect(text, options)
+    if files.vertices is None and adjacency_table.is_meant(text, sample, options):
+        names, matrix, first = adjacency_table.parse(text, dialect, options)
+        return Graph(matrix, names, first)
+    listed = graphalytics.read_vertices(files.vertices, options.encoding) if files.vertices else []
+    if layout := find_layout(text, dialect, sample, options, weighted):
+        return _from_edges(
+            edge_list.parse(text, layout, weighted), pa.array(listed, pa.string()), files, options, weighted
+        )
+    if not listed:
+        hint = "; if its comments are edges, pass --comments none" if text.content.strip() and not sample else ""
+        raise FormatError(f"{text.name} holds no edges{hint}")
+    names, places = vertices.number_all(listed)
+    return Graph(scipy.sparse.coo_array((len(names), len(names))), names, int(places[0]))
 
+
+def _from_edges(
+    edges: EdgeList, listed: pa.Array, files: graphalytics.Files, options: Options, weighted: bool
+) -> Graph:
     names, places = vertices.number(pa.chunked_array([listed, *edges.ends]))
     ends = places[len(listed) :].reshape(2, -1)
-    if vertices_path is not None:
+    if files.vertices:
         is_unlisted = np.ones(len(names), bool)
         is_unlisted[places[: len(listed)]] = False
         if is_unlisted.any():
-            raise _vertex_error(edges, names, ends, is_unlisted, f"is not listed in {vertices_path}")
-    elif names.dtype == object and not options.names and _are_strays(is_word := vertices.are_words(names), ends):
+            raise _vertex_error(edges, names, ends, is_unlisted, f"is not listed in {files.vertices}")
+    elif names.dtype == object and not options.names and _are_strays(names, is_word := vertices.are_words(names), ends):
         problem = "is not a whole number like the others; if it is meant, pass --names"
         raise _vertex_error(edges, names, ends, is_word, problem)
     values = np.ones(ends.shape[1]) if edges.weights is None else edges.weights
+    if files.vertices is None and options.header is None and _begins_with_sizes(edges, names, ends):
+        problem = "the numbers may count the vertices and edges below, or be an edge; pass --header or --no-header"
+        raise edges.text.error(edges.layout.first_line, problem)
+    is_undirected = files.properties and graphalytics.is_undirected(files.properties, options.encoding)
+    if (mirrored := slice(None) if is_undirected else edges.go_both_ways) is not None:
+        ends, values = np.hstack([ends, ends[::-1, mirrored]]), np.append(values, values[mirrored])
     matrix = scipy.sparse.coo_array((values, tuple(ends)), (len(names), len(names)))
-    return Graph(matrix, names, int(places[0]), tuple(_notes(edges, names, ends, options, weighted)))
+    return Graph(matrix, names, int(places[0]), tuple(_notes(edges, names, weighted)))
 
 
-def _read_vertices(text: Text) -> list[str]:
-    names = []
-    for number, line in text.lines():
-        if (words := line.split()) and not words[0].startswith(("#", "%")):
-            if not is_integer(words[0]):
-                raise text.error(number, f"expected the number of a vertex, but found {excerpt(line)}")
-            names.append(words[0])
-    return names
+def _notes(edges: EdgeList, names: np.ndarray, weighted: bool) -> Iterator[str]:
+    if weighted and edges.weights is None:
+        yield "no column holds weights, so each edge counts as 1; --columns can name one"
+    if names.dtype == object and (alike := vertices.look_alikes(names)):
+        yield f"warning: {' and '.join(map(excerpt, alike))} are two vertices, since names must match exactly"
 
 
-def _are_strays(is_word: np.ndarray, ends: np.ndarray) -> bool:
+def _begins_with_sizes(edges: EdgeList, names: np.ndarray, ends: np.ndarray) -> bool:
+    """Whether the first line is "n m" as in a programming contest, or "n n m" as in Matrix Market with no banner."""
+    if edges.layout.header or names.dtype == object or (count := ends.shape[1] - 1) < 2:
+        return False
+    _, fields = next(edges.layout.dialect.rows(edges.text))
+    if fields[1:] not in ([str(count)], [fields[0], str(count)]) or not is_integer(fields[0]):
+        return False
+    return int(fields[0]) - names[ends[:, 1:].max()] in (0, 1)
+
+
+def _are_strays(names: np.ndarray, is_word: np.ndarray, ends: np.ndarray) -> bool:
     """A word on the odd line of a file of numbered vertices is far more often a fault or a footer than a vertex."""
+    if is_word.any() and not is_word.all() and vertices.are_reformatted(names[is_word]).all():
+        return True
     count = ends.shape[1]
     return count >= 3 and 0 < is_word[ends].any(axis=0).sum() <= max(1, count // _EDGES_PER_STRAY_WORD)
 
@@ -177,17 +215,3 @@ def _vertex_error(
 ) -> FormatError:
     edge, end = np.argwhere(is_bad[ends.T])[0]
     return edges.text.error(edges.line_of(edge), f"the vertex {excerpt(str(names[ends[end, edge]]))} {problem}")
-
-
-def _notes(edges: EdgeList, names: np.ndarray, ends: np.ndarray, options: Options, weighted: bool) -> Iterator[str]:
-    if weighted and edges.weights is None:
-        yield "no column holds weights, so each edge counts as 1; --columns can name one"
-    is_undecided = edges.layout.header is None and edges.layout.weight is None and options.header is None
-    first = ends[:, 0]
-    if (
-        is_undecided
-        and names.dtype == object
-        and vertices.are_words(names[first]).all()
-        and not np.isin(ends[:, 1:], first).any()
-    ):
-        yield f"line {edges.layout.first_line} was read as an edge; if it names the columns, pass --header"

@@ -40,12 +40,12 @@ class _Header:
         return indices if self.is_pattern else [*indices, self.value_type]
 
 
-def read(source: Source) -> scipy.sparse.coo_array:
+def read(source: Source, encoding: str | None = None) -> scipy.sparse.coo_array:
     """The matrix in a file, with its symmetry expanded. Explicit zeros and repeated entries are kept.
 
     Values are float64, int64 or uint64, and those of a pattern are 1.0. The array form gives every position an entry.
     """
-    return parse(read_text(source))
+    return parse(read_text(source, encoding))
 
 
 def has_banner(text: Text) -> bool:

@@ -21,7 +21,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from niello.errors import FormatError, MissingFileError
+from niello.errors import ArgumentError, FormatError, MissingFileError
 from niello.formats import limits
 
 Source = str | os.PathLike[str] | IO[Any]
@@ -38,13 +38,14 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"\xfd7zXZ": lzma.open,
 }
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKED_ENCODINGS = {
+_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
+_ADVICE = "if it has another encoding, such as cp1252 or utf-16-le, name it with --encoding (in Python, encoding=)"
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,14 @@ class Text:
             yield block
             start, line = end + 1, line + block.content.count("\n") + 1
 
+    def lines_with(self, piece: str, condition: str = "") -> Iterator[tuple[int, str]]:
+        """The lines that hold `piece` where the pattern `condition` follows. The others cost next to nothing."""
+        pattern, start, number = re.compile(re.escape(piece) + condition), 0, self.first_line
+        while (first := self.content.find(piece, start)) >= 0 and (found := pattern.search(self.content, first)):
+            number += self.content.count("\n", start, found.start())
+            start = self._line_end(found.end())
+            yield number, self.content[self.content.rfind("\n", 0, found.start()) + 1 : start]
+
     def from_line(self, number: int) -> Text:
         start = 0
         for _ in range(number - self.first_line):
@@ -98,25 +107,29 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
     return _decompress(os.fspath(path), data)
 
 
-def read_text(source: Source) -> Text:
+def read_text(source: Source, encoding: str | None = None) -> Text:
     if isinstance(source, str | os.PathLike):
-        return decode(os.fspath(source), read_bytes(source))
+        return decode(os.fspath(source), read_bytes(source), encoding)
     name, data = str(getattr(source, "name", "the input")), source.read()
-    return decode(name, _decompress(name, data.encode() if isinstance(data, str) else data))
+    return _tidied(name, data) if isinstance(data, str) else decode(name, _decompress(name, data), encoding)
 
 
-def decode(name: str, data: bytes) -> Text:
-    encoding = next((encoding for mark, encoding in _MARKED_ENCODINGS.items() if data.startswith(mark)), None)
-    if encoding is None and len(data) >= 4:
-        zeros = [place for place, byte in enumerate(data[:4]) if byte == 0]
-        encoding = "utf-16-le" if zeros == [1, 3] else "utf-16-be" if zeros == [0, 2] else None
+def decode(name: str, data: bytes, encoding: str | None = None) -> Text:
+    """In the encoding that a byte-order mark names, or else in the user's, or else in UTF-8. Nothing is guessed."""
+    encoding = next((marked for mark, marked in _MARKS.items() if data.startswith(mark)), encoding or "utf-8")
     try:
-        content = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        content = _decode_legacy(name, data, error, is_marked=encoding is not None)
+        return _tidied(name, data.decode(encoding))
+    except LookupError:
+        raise ArgumentError(f"there is no text encoding {encoding!r}") from None
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise FormatError(f"{name} is not a text file in {encoding.upper()}, at line {line}; {_ADVICE}") from None
+
+
+def _tidied(name: str, content: str) -> Text:
     if "\0" in content:
         line = content.count("\n", 0, content.index("\0")) + 1
-        raise FormatError(f"{name} is not a text file, or is damaged: line {line} holds a zero byte")
+        raise FormatError(f"{name} is not a text file, or is damaged: line {line} holds a zero byte; {_ADVICE}")
     if "\r" in content:
         content = content.replace("\r\n", "\n").replace("\r", "\n")
     # Joining files leaves byte-order marks in the middle, and DOS ends a file with Ctrl-Z.
@@ -191,15 +204,3 @@ def _decompress(name: str, data: bytes) -> bytes:
                 raise FormatError(f"{name} unpacks to more than the limit of {limit} bytes; if it is sound, unpack it")
             return unpacked.getvalue()
     return data
-
-
-def _decode_legacy(name: str, data: bytes, error: UnicodeDecodeError, is_marked: bool) -> str:
-    """Text that is not Unicode is taken to be what Excel and Notepad write in the West."""
-    partly_utf8 = not data[: error.start].isascii() and b"\0" not in data
-    if is_marked or partly_utf8:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise FormatError(f"{name}, line {line}: the text is not valid {error.encoding.upper()}") from None
-    try:
-        return data.decode("cp1252")
-    except UnicodeDecodeError:
-        raise FormatError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252") from None

@@ -33,7 +33,7 @@ def number(mentions: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     names = written
     if not pc.all(pc.string_is_ascii(names)).as_py():
         names = pa.array(map(canonical, names.to_pylist()))
-    if _is_partly_float(names):
+    if _are_whole_floats(names):
         names = pc.replace_substring(names, ".0", "")
     merged = None if names is written else names.dictionary_encode()
     distinct = names if merged is None else merged.dictionary
@@ -44,9 +44,32 @@ def number(mentions: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     return distinct.take(order).to_numpy(zero_copy_only=False), places.take(codes)
 
 
+def number_all(mentions: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    return number(pa.chunked_array([mentions], pa.string()))
+
+
 def are_words(names: np.ndarray) -> np.ndarray:
     """Which of the names are not whole numbers."""
     return ~pc.match_substring_regex(pa.array(names), r"^[-+]?\d+(\.0)?$").to_numpy(zero_copy_only=False)
+
+
+def are_reformatted(names: np.ndarray) -> np.ndarray:
+    """Which of the names are numbers as a spreadsheet may show an id: with an exponent, or with thousands marks."""
+    pattern = r"^-?(\d(\.\d+)?[eE]\+\d+|\d+\.\d+[eE]\d+|[1-9]\d{0,2}([ ,.'\x{2019}\x{202f}]\d{3})+)$"
+    return np.asarray(pc.match_substring_regex(pa.array(names), pattern))
+
+
+def look_alikes(names: np.ndarray) -> list[str]:
+    """Two names that differ only in case, in the width of their letters or in a final period, if there are such."""
+    written = pa.array(names)
+    is_ascii = pc.all(pc.string_is_ascii(written)).as_py()
+    folded = pc.ascii_lower(written) if is_ascii else pc.utf8_lower(pc.utf8_normalize(written, "NFKC"))
+    folded = pc.ascii_rtrim(folded, ".")
+    if folded.equals(written):
+        return []
+    codes = folded.dictionary_encode().indices.to_numpy()
+    alike: list[str] = names[codes == np.bincount(codes).argmax()][:2].tolist()
+    return alike if len(alike) == 2 else []
 
 
 def bytes_of(names: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -99,10 +122,9 @@ def _encode(mentions: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     return pa.concat_arrays([table.dictionary for table in encoded]), codes
 
 
-def _is_partly_float(names: pa.Array) -> bool:
-    """A data frame turns a column of integers with a gap into floats, so that 7 is 7.0 at one end of its edges."""
-    are_whole = pc.all(pc.match_substring_regex(names, r"^(0|[1-9]\d*)(\.0)?$")).as_py()
-    return are_whole and pc.any(pc.ascii_is_decimal(names)).as_py()
+def _are_whole_floats(names: pa.Array) -> bool:
+    """A data frame turns a column of integers with a gap into floats, so that 7 is 7.0 at one end or both."""
+    return bool(pc.all(pc.match_substring_regex(names, r"^(0|-?[1-9]\d*)(\.0)?$")).as_py())
 
 
 def _order(names: pa.Array) -> np.ndarray:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
 
-from niello.formats.text import excerpt
+from niello.formats.text import Text, excerpt
 
 _MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"}
 _GROUP_MARKS = " '\u2019"
@@ -44,20 +43,20 @@ def is_missing(text: str) -> bool:
     return _plain(text) in _MISSING
 
 
-def decimal_point(samples: Iterable[str]) -> str | None:
-    """The decimal mark of the first number that can be read in only one way."""
-    for sample in map(_plain, samples):
-        if len(points := [point for point in _SPELLINGS if _fits(sample, point)]) == 1:
+def decimal_mark(text: Text, cells: list[tuple[int, str]], separator: str) -> str | None:
+    """That of the first number that can be read in only one way. Each cell comes with the number of its line."""
+    for _, cell in cells:
+        if len(points := [point for point in _SPELLINGS if _fits(_plain(cell), point)]) == 1:
             return points[0]
+    # 1.500 among whole numbers may be 1500. Semicolons suggest so, and so does a zero that nobody dropped.
+    pointed = [(number, cell) for number, cell in cells if "." in cell]
+    has_idle_zero = len(pointed) < len(cells) and any(cell.endswith("0") for _, cell in pointed)
+    if pointed and (separator == ";" or has_idle_zero):
+        number, cell = pointed[0]
+        raise text.error(
+            number, f"the point in {cell!r} may mark decimals or thousands; pass --decimal . or --decimal ,"
+        )
     return None
-
-
-def may_group_by_points(samples: list[str], separator: str) -> bool:
-    """Whether 1.500 among whole numbers may be 1500. Semicolons suggest so, and so does a zero that nobody dropped."""
-    pointed = [sample for sample in samples if "." in sample]
-    if not pointed or decimal_point(samples) is not None:
-        return False
-    return separator == ";" or (len(pointed) < len(samples) and any(sample.endswith("0") for sample in pointed))
 
 
 def _plain(text: str) -> str:

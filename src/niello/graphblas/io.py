@@ -77,11 +77,16 @@ def to_networkx(m: Any, edge_attribute: str | None = "weight") -> Any:
     return graph
 
 
-def mmread(source: Any, engine: str = "auto", *, dup_op: Any = None, name: str | None = None) -> Matrix:
-    """Read a Matrix Market file, from a path or an open file. There is one reader, whatever `engine` says."""
+def mmread(
+    source: Any, engine: str = "auto", *, dup_op: Any = None, name: str | None = None, encoding: str | None = None
+) -> Matrix:
+    """Read a Matrix Market file, from a path or an open file. There is one reader, whatever `engine` says.
+
+    `encoding` is for a file that is not UTF-8 and has no byte-order mark.
+    """
     from niello.formats import matrix_market
 
-    return from_scipy_sparse(matrix_market.read(source), dup_op=dup_op, name=name)
+    return from_scipy_sparse(matrix_market.read(source, encoding), dup_op=dup_op, name=name)
 
 
 def mmwrite(
