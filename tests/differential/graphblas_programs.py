@@ -445,7 +445,9 @@ class Writer:
             for extent, count in zip(shape, counts)
         )
         part = tuple(count for count in counts if count is not None)
-        source = self.operand(part) if math.prod(part) > MOST_ENTRIES or (part and self.chance(0.6)) else self.value(True)
+        source = (
+            self.operand(part) if math.prod(part) > MOST_ENTRIES or (part and self.chance(0.6)) else self.value(True)
+        )
         target, line = self.variable(shape), tuple(extent for extent, count in zip(shape, counts) if count)
         form = self.pick("plain", "whole mask", "line mask" if len(part) == 1 else "plain", "part mask", "delete")
         spellings = {

@@ -327,5 +327,10 @@ def test_an_archive_from_another_machine_with_more_in_it(tmp_path):
     assert edges_of(read_graph(tmp_path / "g.npz")) == {("0", "2"): 1}
 
 
+def test_an_array_of_edges_with_weights(tmp_path):
+    np.savez(tmp_path / "g.npz", edge_index=[[0, 2], [1, 0]], edge_weight=np.float16([0.5, 3]))
+    assert edges_of(read_graph(tmp_path / "g.npz")) == {("0", "1"): 0.5, ("2", "0"): 3}
+
+
 def test_an_array_of_edges(shared):
     assert read_graph(shared / "graphs" / "cora" / "cora.npz").adjacency().nnz == 10_556

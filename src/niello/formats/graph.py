@@ -199,7 +199,8 @@ def _begins_with_sizes(edges: EdgeList, names: np.ndarray, ends: np.ndarray) -> 
     _, fields = next(edges.layout.dialect.rows(edges.text))
     if fields[1:] not in ([str(count)], [fields[0], str(count)]) or not is_integer(fields[0]):
         return False
-    return int(fields[0]) - names[ends[:, 1:].max()] in (0, 1)
+    size, highest = int(fields[0]), int(names[ends[:, 1:].max()])
+    return size > 2 and highest == (size - 1 if names[0] == 0 else size)
 
 
 def _are_strays(names: np.ndarray, is_word: np.ndarray, ends: np.ndarray) -> bool:

@@ -12,7 +12,21 @@ import scipy.sparse
 from niello.errors import FormatError, UnsupportedError
 from niello.formats import archives, limits, sparse_arrays
 
-_KEYS = {"edges", "edge_index", "format", "shape", "data", "coords", "row", "col", "offsets", "indices", "indptr"}
+_WEIGHT_KEYS = ("edge_weight", "weights")
+_KEYS = {
+    *_WEIGHT_KEYS,
+    "edges",
+    "edge_index",
+    "format",
+    "shape",
+    "data",
+    "coords",
+    "row",
+    "col",
+    "offsets",
+    "indices",
+    "indptr",
+}
 
 
 def parse(name: str, data: bytes) -> scipy.sparse.coo_array:
@@ -21,7 +35,7 @@ def parse(name: str, data: bytes) -> scipy.sparse.coo_array:
         if "format" in arrays:
             matrix = _from_scipy(name, arrays)
         elif "edges" in arrays or "edge_index" in arrays:
-            matrix = _from_ends(name, arrays["edges"].T if "edges" in arrays else arrays["edge_index"])
+            matrix = _from_ends(name, arrays)
         else:
             raise FormatError(
                 f"{name} is an archive with no SciPy sparse matrix, `edges` or `edge_index` in it; "
@@ -52,11 +66,14 @@ def _from_scipy(name: str, arrays: Mapping[str, np.ndarray]) -> Any:
     return sparse_arrays.from_compressed(form, values, arrays["indices"], arrays["indptr"], shape)
 
 
-def _from_ends(name: str, ends: np.ndarray) -> Any:
+def _from_ends(name: str, arrays: Mapping[str, np.ndarray]) -> Any:
+    ends = arrays["edges"].T if "edges" in arrays else arrays["edge_index"]
     if ends.ndim != 2 or len(ends) != 2 or ends.dtype.kind not in "iu":
         raise FormatError(f"{name}: `edges` must be n x 2 integers, and `edge_index` 2 x n")
     shape = _shape(name, [int(ends.max()) + 1 if ends.size else 0] * 2)
-    return sparse_arrays.from_coordinates(np.ones(ends.shape[1]), ends, shape)
+    weights = (arrays[key] for key in _WEIGHT_KEYS if key in arrays and arrays[key].shape == ends.shape[1:])
+    values = next(weights, np.ones(ends.shape[1])).astype(np.float64, casting="same_kind")
+    return sparse_arrays.from_coordinates(values, ends, shape)
 
 
 def _shape(name: str, sizes: list[Any]) -> sparse_arrays.Shape:

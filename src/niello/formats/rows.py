@@ -8,12 +8,13 @@ from collections import Counter
 from niello.formats import weights
 
 SAMPLE_LINES = 500
+_INTEGER = re.compile(r"[-+]?[0-9]+")
 
 Row = tuple[int, list[str]]  # A line's number and its fields.
 
 
 def is_integer(field: str) -> bool:
-    return re.fullmatch(r"[-+]?[0-9]+", field) is not None
+    return _INTEGER.fullmatch(field) is not None
 
 
 def is_numbered(fields: list[str]) -> bool:
