@@ -141,3 +141,11 @@ def test_products_and_attention(agree):
     mask = torch.rand(3, 6) < 0.5
     mask[1] = False
     agree(multiply, (torch.randn(2, 4, 3, 8), torch.randn(2, 2, 6, 8), mask), **REFERENCE)
+
+
+def test_an_empty_result_whose_other_sizes_are_free(agree):
+    def reduce(x):
+        y = x.any([2, 3], True).any(3)
+        return torch.maximum(y, y)
+
+    agree(reduce, (torch.ones(5, 0, 3, 4, dtype=torch.int8),), dynamic=True)

@@ -102,10 +102,10 @@ def drop_identity(node: Node) -> Node | None:
     return None
 
 
-def drop_empty_lookups(node: Node) -> Node | None:
-    """Their check of the indices could be lifted out of a loop that never runs."""
+def drop_empty_work(node: Node) -> Node | None:
+    """A check of an index, or a division by the empty axis, could be lifted out of a loop that never runs."""
     match node:
-        case Node(Gather()) if node.size == 0:
+        case Node(Gather() | Elementwise() | Reduce() | Scan() | Reshape()) if node.size == 0:
             return splat(0, node)
         case Node(Scatter(), [base, updates, *_]) if updates.size == 0:
             return base
@@ -193,7 +193,7 @@ RULES: list[Rule] = [
     splat_uniform_constant,
     fold_constants,
     fold_map_of_constant,
-    drop_empty_lookups,
+    drop_empty_work,
     merge_views,
     merge_casts,
     merge_padding,
