@@ -68,14 +68,17 @@ def measure(name: str, arguments: argparse.Namespace) -> list[str]:
     warnings.filterwarnings("ignore")
     warnings.filterwarnings("error", message="Niello leaves")
     model, (x, edge_index) = TwoLayers(name), inputs(arguments.scale)
-    compiled = torch.compile(model, backend="niello", dynamic=True)
+    compiled = torch.compile(model, backend="niello", dynamic=True, fullgraph=True)
     compiled(*inputs(8))  # The compiler's own memory is not the model's.
     ours = functools.partial(compiled, x, edge_index)
     memory = extra_megabytes(ours)
 
-    calls, difference = {"niello": ours}, "-"
+    # A function of its own, or Dynamo would serve it with the whole graph from above.
+    plain = torch.compile(lambda x, edges: model(x, edges), backend="niello", dynamic=True)
+    calls, difference = {"niello": ours, "plain": functools.partial(plain, x, edge_index)}, "-"
+    calls["plain"]()
     if not arguments.alone:
-        difference = f"{(ours() - model(x, edge_index)).abs().max():.0e}"
+        difference = f"{(torch.stack([ours(), calls['plain']()]) - model(x, edge_index)).abs().max():.0e}"
         best = TwoLayers(name, cached=True) if name == "gcn" else model
         calls["eager"] = functools.partial(model, x, edge_index)
         calls["csr"] = functools.partial(best, x, to_torch_csr_tensor(edge_index, size=len(x)))
@@ -89,9 +92,11 @@ def measure(name: str, arguments: argparse.Namespace) -> list[str]:
     def beside(peer: str) -> str:
         return f"{seconds[peer] * 1e3:.0f} ({seconds[peer] / seconds['niello']:.1f}x)" if peer in seconds else "-"
 
-    new = f"{seconds['new'] * 1e3:.0f}" + ("" if arguments.alone else f" ({seconds['eager'] / seconds['new']:.1f}x)")
-    peer_cells = map(beside, ("eager", "default", "csr"))
-    return [name, edge_index.shape[1], f"{seconds['niello'] * 1e3:.1f}", f"{memory:.0f}", *peer_cells, new, difference]
+    def against_eager(way: str) -> str:
+        return f"{seconds[way] * 1e3:.0f}" + ("" if arguments.alone else f" ({seconds['eager'] / seconds[way]:.1f}x)")
+
+    cells = [*map(beside, ("eager", "default", "csr")), *map(against_eager, ("new", "plain"))]
+    return [name, edge_index.shape[1], f"{seconds['niello'] * 1e3:.1f}", f"{memory:.0f}", *cells, difference]
 
 
 def main() -> None:
@@ -102,8 +107,10 @@ def main() -> None:
     parser.add_argument("--default", action="store_true")
     parser.add_argument("--alone", action="store_true")
     arguments = parser.parse_args()
-    print(f"RMAT-{arguments.scale}, {THREADS} threads. Times in ms. A new graph on every call is set against eager.")
-    header = ["model", "edges", "Niello", "extra MB", "eager", "default", "CSR, cached", "new graph", "difference"]
+    print(f"RMAT-{arguments.scale}, {THREADS} threads. Times in ms. Niello has fullgraph=True, but for the plain call.")
+    print("That call, and a new graph on every call, are set against eager.")
+    header = ["model", "edges", "Niello", "extra MB", "eager", "default", "CSR, cached", "new graph", "plain call"]
+    header += ["difference"]
     print_table([header, *(in_new_process(measure, name, arguments) for name in arguments.names)])
 
 

@@ -57,7 +57,7 @@ def main(path: str | None = None, epochs: int = 100) -> tuple[torch.Tensor, torc
     model.eval()
     with torch.no_grad():
         theirs = model(x, edge_index)
-        ours = torch.compile(model, backend="niello")(x, edge_index)
+        ours = torch.compile(model, backend="niello", fullgraph=True)(x, edge_index)
 
     accuracy = float((ours.argmax(1) == labels)[test].float().mean())
     print(f"{int((ours.argmax(1) == theirs.argmax(1)).sum())} of {len(labels)} predictions are the same")

@@ -135,3 +135,21 @@ def test_gradients_may_be_turned_off_inside_the_call():
 def test_an_unknown_option_is_named():
     with pytest.raises(Exception, match="there is no option 'thread'"):
         torch.compile(torch.sin, backend="niello", options={"thread": 1})(torch.ones(2))
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_results_can_be_resized(gpu, device):
+    x = torch.randn(3, 4)
+    results = torch.compile(lambda x: (x + 1, x.T * 2, x[:0] + 1), backend="niello", options={"device": device})(x)
+    assert not any(result._is_view() for result in results)
+    for result in results:
+        result.resize_(1000)
+    torch.testing.assert_close(results[0][:12], x.flatten() + 1)
+
+
+def test_a_large_result_keeps_its_memory_while_anything_holds_it():
+    compiled = torch.compile(lambda x: x.expand(9_000_000) + 1, backend="niello")
+    view, storage = compiled(torch.zeros(1))[-5:], compiled(torch.ones(1)).untyped_storage()
+    addresses = {compiled(torch.full((1,), 7.0)).data_ptr() for _ in range(3)}
+    assert len(addresses) == 1
+    assert (view[0], torch.empty(0).set_(storage)[0]) == (1, 2)

@@ -35,7 +35,7 @@ def graph(nodes, edges):
 def test_a_layer_is_one_graph_for_all_sizes_and_checks_its_indices(agree, name):
     layer, (x, index) = LAYERS[name]().eval(), graph(13, 41)
     counters.clear()
-    compiled = agree(layer, (x, index), dynamic=True)
+    compiled = agree(layer, (x, index), dynamic=True, fullgraph=True)
     for arguments in (graph(30, 9), graph(4, 100), (x, torch.full((2, 3), 4)), (x, index)):
         with niello.trace() as trace:
             torch.testing.assert_close(compiled(*arguments), layer(*arguments), rtol=1e-4, atol=1e-5)
@@ -55,7 +55,7 @@ def test_a_layer_is_one_graph_for_all_sizes_and_checks_its_indices(agree, name):
 def test_a_layer_runs_on_the_gpu_with_its_pattern_kept(gpu, agree, name):
     layer, (x, index) = LAYERS[name]().eval(), graph(50, 20_000)
     index[1, 200:] = 3  # A hub, and rows too short for a tile.
-    compiled = agree(layer, graph(13, 41), (x, index), dynamic=True, options={"device": "gpu"})
+    compiled = agree(layer, graph(13, 41), (x, index), dynamic=True, fullgraph=True, options={"device": "gpu"})
     with niello.trace() as trace:
         compiled(x, index)
     solvers = {launch.solver for launch in trace.launches}
@@ -72,6 +72,17 @@ def test_a_gcn_gives_the_same_on_cora_on_the_gpu(gpu, shared, agree):
     x, index = torch.from_numpy(cora["features"]).float(), torch.from_numpy(cora["edges"]).long().T.contiguous()
     first, second = nn.GCNConv(x.shape[1], 16).eval(), nn.GCNConv(16, 7).eval()
     agree(lambda x, index: second(first(x, index).relu(), index), (x, index), options={"device": "gpu"})
+
+
+@pytest.mark.parametrize("name", ["gcn", "gat"])
+def test_a_layer_that_dynamo_cuts_up_keeps_its_pattern(agree, name):
+    layer, arguments = LAYERS[name]().eval(), graph(13, 41)
+    compiled = agree(layer, graph(30, 9), arguments, dynamic=True)
+    with niello.trace() as trace:
+        compiled(*arguments)
+    solvers = {launch.solver for launch in trace.launches}
+    assert "spmm_pull" in solvers
+    assert "pattern" not in solvers
 
 
 def test_edge_weights_and_a_graph_without_edges(agree):

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-import torch._dynamo
 from torch import fx
 from torch._decomp import _core_aten_decompositions_post_autograd
 from torch._dynamo.symbolic_convert import InstructionTranslator
@@ -28,9 +27,8 @@ from niello.torch.importer import example_of, is_tensor
 from niello.torch.operators import without_converted
 from niello.torch.part import Part, without_collections
 from niello.torch.partition import find_obstacles, partition
-
-# Otherwise Dynamo ends a graph at every boolean subscript. By the time that it calls a back end, it is too late.
-torch._dynamo.config.capture_dynamic_output_shape_ops = True
+from niello.torch.rehearsal import seems_refused
+from niello.torch.results import allocating_tensors
 
 _GRADIENTS = "a call that needs gradients; for inference, call it under torch.no_grad()"
 _OPTIONS = ("device", "threads")
@@ -57,8 +55,9 @@ def compile_graph(
         warn(_GRADIENTS)
         return module.forward
     threads = options.get("threads", settings.threads() or torch.get_num_threads())
-    device = devices.create(options.get("device", "cpu"), threads)
+    device = allocating_tensors(devices.create(options.get("device", "cpu"), threads))
     anticipate_compiling(device.target)
+    is_doubtful = seems_refused(module.graph)
 
     def keep_in_pytorch(graph: fx.GraphModule, _: Any) -> Any:
         warn(_GRADIENTS)
@@ -71,7 +70,19 @@ def compile_graph(
         inference_compiler=functools.partial(_compile_aten, device, warn),
         decompositions=_decompositions(),
     )
-    return compiled
+    return _once_accepted(module.forward, compiled) if is_doubtful else compiled
+
+
+def _once_accepted(original: Callable[..., Any], compiled: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch takes the calls, and raises its own error, until it has accepted one."""
+    current = original
+
+    def call(*arguments: Any) -> Any:
+        nonlocal current
+        results, current = current(*arguments), compiled
+        return results
+
+    return call
 
 
 @functools.cache

@@ -2,38 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
-from niello.ir import dims
+from niello.errors import ArgumentError
+from niello.ir import dims, dtypes, scalar
 from niello.ir.builder import Builder, Value
+from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast
+from niello.ir.composites.reductions import reduce
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT16, FLOAT32, INT64, DType, Number
+from niello.torch.arguments import Options
 from niello.torch.tensors import NUMPY_TYPES
 
 # A symbolic integer is a size, and a symbolic float is a float64 value without axes.
 Operand = Value | dims.Expr | Number
 
-# It takes the call and then the operator's positional arguments, defaults included. A result that it does not
-# compute is None. It need not round results to their final types.
+# It takes the call and then the operator's leading arguments, defaults included, all of which it reads. The others are
+# the call's `options`. A result that it does not compute is None. It need not round results to their final types.
 Converter = Callable[..., Any]
 C = TypeVar("C", bound=Converter)
+N = TypeVar("N")
 
 
 @dataclass(frozen=True)
 class Call:
     builder: Builder
-    options: Mapping[str, Any]  # The operator's keyword-only arguments.
+    options: Options
     example: Any  # What it gave when PyTorch traced it.
     selections: dict[Value, Value]  # Where each mask is set, so that all it selects has one size.
 
     @property
     def dtype(self) -> DType:
-        """That of the first result."""
+        """That of the first result, which is what a `dtype` argument asks for."""
+        self.options.ignore("dtype")
         first = self.example[0] if isinstance(self.example, list | tuple) else self.example
         return NUMPY_TYPES[first.dtype]
 
@@ -54,7 +60,22 @@ class Call:
         return self.value(operand, FLOAT32 if self.dtype == FLOAT16 else self.dtype)
 
     def filled(self, shape: Sequence[Dim], fill: Operand) -> Value:
-        return self.builder.broadcast(self.value(fill), tuple(shape))
+        return self.builder.broadcast(self.value(self.fitting(fill)), tuple(shape))
+
+    def fitting(self, number: N) -> N:
+        """A number that PyTorch refuses if it overflows the result's type. Those that are fixed were rehearsed."""
+        if isinstance(number, dims.Expr) and self.dtype.kind in "iu" and self.dtype.itemsize < 8:
+            most = int(dtypes.highest(self.dtype))
+            least = int(dtypes.lowest(self.dtype)) or -most  # Unsigned types wrap a negative number around.
+            if not self.builder.decide(least, "<=", number) or not self.builder.decide(number, "<=", most):
+                raise ArgumentError(f"a value cannot be converted to {self.dtype} without overflow")
+        return number
+
+    def refuse_any(self, wrong: Value, problem: str) -> None:
+        """Raise if any element is set, even one that no result needs. If that depends on data, a stage ends here."""
+        found = shapes.reshape(reduce(cast(wrong, INT64), scalar.ADD, range(wrong.rank)), ())
+        if not self.builder.decide(self.builder.measure(found), "==", 0):
+            raise ArgumentError(problem)
 
 
 class Table(dict[str, Converter]):

@@ -20,6 +20,7 @@ from niello.torch import tensors
 from niello.torch.importer import Importer, is_tensor
 from niello.torch.operators import without_converted
 from niello.torch.portable import Program, to_portable
+from niello.torch.rehearsal import seems_refused
 
 
 def load(program: ExportedProgram, *, device: str = "cpu", threads: int | None = None) -> Model:
@@ -33,11 +34,12 @@ def load(program: ExportedProgram, *, device: str = "cpu", threads: int | None =
 
 
 def _take(program: ExportedProgram) -> Program:
-    program = program.run_decompositions(without_converted(torch.export.default_decompositions()))
+    original, program = program, program.run_decompositions(without_converted(torch.export.default_decompositions()))
     signature = program.graph_signature
     for output in signature.output_specs:
         if output.kind != OutputKind.USER_OUTPUT:
             raise UnsupportedError(f"the program changes {output.target or 'its state'}; use torch.compile for it")
+    _require_accepted(original)
     state = {**program.state_dict, **program.constants}
     held = {
         spec.arg.name: state.get(spec.target) for spec in signature.input_specs if spec.kind != InputKind.USER_INPUT
@@ -53,6 +55,15 @@ def _take(program: ExportedProgram) -> Program:
         for size, bounds in program.range_constraints.items()
     }
     return Program(program.graph_module.graph, {name: copies[id(tensor)] for name, tensor in held.items()}, ranges)
+
+
+def _require_accepted(program: ExportedProgram) -> None:
+    if seems_refused(program.graph) and program.example_inputs:
+        arguments, keywords = program.example_inputs
+        try:
+            program.module()(*arguments, **keywords)
+        except RuntimeError as error:
+            raise ArgumentError(f"PyTorch refuses the program: {error}") from None
 
 
 def _bound(number: Any) -> int | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,8 +17,9 @@ from niello.ir.builder import Builder, Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
-from niello.ir.dtypes import FLOAT64, INT64, DType
+from niello.ir.dtypes import BOOL, FLOAT64, INT64, DType
 from niello.torch import tensors
+from niello.torch.arguments import bind
 from niello.torch.call import Call, as_size
 from niello.torch.operators import converter_for
 
@@ -86,6 +87,17 @@ class Importer:
         fed = self.builder.input(node.name, tensors.NUMPY_TYPES[example.dtype], shape)
         self.values[node] = shapes.transpose(fed, tensors.inverse(order))
 
+    def feed_size(self, node: fx.Node) -> None:
+        """Make `node` the length of an input without elements, unless the shapes fed so far tell its value."""
+        if self._known_size(example_of(node)) is None:
+            self.builder.input(node.name, BOOL, [self._free_size(example_of(node)), 0])
+
+    def fix_sizes(self, traced: Iterable[Any]) -> None:
+        """Assume that those of them that were fed keep the values that they have now."""
+        for size in map(size_of, traced):
+            if isinstance(size, Size) and size.name in self._sizes and size.name in self._hints:
+                self.builder.decide(self._sizes[size.name], "==", self._hints[size.name])
+
     def feed_number(self, node: fx.Node) -> None:
         """Make `node` an input, unless the shapes fed so far tell its value."""
         example = example_of(node)
@@ -151,11 +163,12 @@ class Importer:
         arguments: Any = fx.node.map_arg(node.args, self.values.__getitem__)
         if target is operator.getitem:
             return arguments[0][arguments[1]]
-        options: Any = fx.node.map_arg(node.kwargs, self.values.__getitem__)
-        if schema := getattr(target, "_schema", None):
-            arguments, options = _completed(schema, arguments, options)
         assert converter is not None
+        named: Any = fx.node.map_arg(node.kwargs, self.values.__getitem__)
+        arguments, options = bind(converter, getattr(target, "_schema", None), arguments, named)
         results = converter(Call(self.builder, options, example, self._selections), *arguments)
+        options.ignore("layout", "device", "memory_format")  # The example shows what came of these.
+        options.require_all_read()
         if not isinstance(results, list | tuple):
             return _typed(results, example)
         for user in node.users:
@@ -168,13 +181,6 @@ def _typed(result: Any, example: Any) -> Any:
     if isinstance(result, Value) and isinstance(example, torch.Tensor | Example):
         return cast(result, tensors.NUMPY_TYPES[example.dtype])
     return result
-
-
-def _completed(schema: Any, given: Sequence[Any], named: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    """All positional arguments, and all keyword-only ones."""
-    rest = [(formal, named.get(formal.name, formal.default_value)) for formal in schema.arguments[len(given) :]]
-    positional = [*given, *(value for formal, value in rest if not formal.kwarg_only)]
-    return positional, {formal.name: value for formal, value in rest if formal.kwarg_only}
 
 
 def module_of(node: fx.Node) -> str:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,22 +13,25 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from niello.engine.plans import Planner
+from niello import locks
+from niello.engine.sharing import SharingPlanner
 from niello.engine.variants import Variants
-from niello.errors import CompileError, UnsupportedError
+from niello.errors import ArgumentError, CompileError, IndexRangeError, ShapeError, UnsupportedError
 from niello.ir.composites import shapes
-from niello.ir.dtypes import Array
+from niello.ir.dtypes import BOOL, Array
 from niello.ir.graph import Graph
 from niello.runtime.devices import Device
-from niello.torch import tensors
+from niello.torch import results, tensors
 from niello.torch.importer import Importer, example_of, is_tensor, number_type
+from niello.torch.writes import Watch
 
 # Packing takes far longer than a run, so a parameter that changes before so many calls in a row becomes an input.
 _MOST_CHANGES_IN_A_ROW = 3
-
-# For each parameter, by position: where its data is, and how often PyTorch has seen it change.
-Stamps = dict[int, tuple[int, int]]
+# A network has few widths. Where they keep changing, one plan serves them all.
+_MOST_PLANS_FOR_FIXED_WIDTHS = 4
+_COMBINING = torch.ops.aten.scatter_add, torch.ops.aten.scatter_reduce, torch.ops.aten.index_add
 
 
 @contextlib.contextmanager
@@ -44,6 +46,10 @@ def without_collections() -> Iterator[None]:
             gc.enable()
 
 
+class _IndexFaultError(IndexRangeError, RuntimeError):
+    """Some of PyTorch's operators raise the one, and some the other."""
+
+
 class Part:
     """`parameters` are the positions of the arguments that are a module's parameters or buffers.
 
@@ -55,9 +61,9 @@ class Part:
     ) -> None:
         self._module, self._parameters, self._device, self._warn = module, parameters, device, warn
         self._packed: dict[tuple[int, ...], _Packed] = {}
-        self._dropped: Stamps = {}
+        self._dropped: Watch | None = None
         self._changes = 0
-        self._lock = threading.Lock()
+        self._lock = locks.new(is_awaited=False)  # It is held while compiling, and a packed form is added whole.
         self._has_failed = False
 
     def run(self, *arguments: Any) -> Sequence[Any]:
@@ -67,22 +73,29 @@ class Part:
             except (CompileError, UnsupportedError) as error:
                 self._has_failed = True
                 self._warn(str(error))
-        results: Sequence[Any] = self._module(*arguments)
-        return results
+            except IndexRangeError as error:
+                raise _IndexFaultError(*error.args) from None
+            except (ArgumentError, ShapeError):
+                self._module(*arguments)  # Where PyTorch refuses too, its own error is the one that callers catch.
+                raise
+        outputs: Sequence[Any] = self._module(*arguments)
+        return outputs
 
     def _packed_for(self, arguments: Sequence[Any]) -> _Packed:
         with self._lock:
             packed = self._packed.get(self._key(arguments))
-            if packed and packed.stamps == _stamps(arguments, packed.stamps):
+            watch = packed.watch if packed else self._dropped
+            written = watch.written(arguments) if watch else []
+            if packed and not written:
                 self._changes = 0
                 return packed
-            if stale := packed.stamps if packed else self._dropped:
-                self._note_change(arguments, stale)
-            key, self._dropped = self._key(arguments), {}
-            # PyTorch keeps no count of the changes to a tensor that was made in inference mode.
-            fixed = [position for position in self._parameters if not arguments[position].is_inference()]
-            packed = self._packed[key] = _Packed(self._module, arguments, fixed, self._device)
-            packed.watchers = [weakref.ref(arguments[k], lambda _: self._drop(key)) for k in self._parameters]
+            self._dropped = packed = None
+            self._packed.pop(self._key(arguments), None)  # The old form makes room for the new.
+            if written:
+                self._note_change(written)
+            key, watch = self._key(arguments), Watch({position: arguments[position] for position in self._parameters})
+            packed = self._packed[key] = _Packed(self._module, arguments, watch, self._device)
+            packed.owners = [weakref.ref(arguments[k], lambda _: self._drop(key)) for k in self._parameters]
             return packed
 
     def _key(self, arguments: Sequence[Any]) -> tuple[int, ...]:
@@ -91,63 +104,62 @@ class Part:
     def _drop(self, key: tuple[int, ...]) -> None:
         """A parameter is gone: it was replaced, or its module was deleted."""
         if packed := self._packed.pop(key, None):
-            self._dropped = packed.stamps
+            self._dropped = packed.watch
 
-    def _note_change(self, arguments: Sequence[Any], stale: Stamps) -> None:
+    def _note_change(self, written: list[int]) -> None:
         self._changes += 1
         if self._changes >= _MOST_CHANGES_IN_A_ROW:
-            now = _stamps(arguments, [k for k in stale if not arguments[k].is_inference()])
-            self._parameters = [position for position in self._parameters if now.get(position) == stale.get(position)]
+            self._parameters = [position for position in self._parameters if position not in written]
             self._changes = 0
             self._packed.clear()
 
 
-def _stamps(arguments: Sequence[Any], positions: Iterable[int]) -> Stamps:
-    return {position: (arguments[position].data_ptr(), arguments[position]._version) for position in positions}
-
-
 class _Packed:
-    """The plans for one state of the `fixed` arguments.
+    """The plans for one state of the watched arguments. Kernels read all others where they lie.
 
     Tensors go in and out with their axes in the order in which PyTorch has them in memory, so none is copied.
     """
 
     @without_collections()
-    def __init__(self, module: fx.GraphModule, arguments: Sequence[Any], fixed: list[int], device: Device) -> None:
-        self.stamps = _stamps(arguments, fixed)
-        self.watchers: list[weakref.ref[torch.Tensor]] = []  # They drop it along with the module.
-        source = _Source(module, {position: tensors.shared(arguments[position]) for position in fixed})
-        self._variants = Variants(Planner(source, device.target), device)
+    def __init__(self, module: fx.GraphModule, arguments: Sequence[Any], watch: Watch, device: Device) -> None:
+        self.watch = watch
+        self.owners: list[weakref.ref[torch.Tensor]] = []  # They drop it along with the module.
+        source = _Source(module, {position: tensors.shared(arguments[position]) for position in watch.watched})
+        self._variants = Variants(SharingPlanner(source, device.target), device)
         places = {node.name: (k, node) for k, node in enumerate(module.graph.find_nodes(op="placeholder"))}
         fed = [places[spec.name] for spec in self._variants.plan.inputs]
         self._readers = [(position, _reader(example_of(node))) for position, node in fed]
-        self._writers = [_writer(example_of(node)) for node in module.graph.output_node().args[0]]
+        self._writers = [results.writer(example_of(node)) for node in module.graph.output_node().args[0]]
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
-        results = self._variants.run([read(arguments[position]) for position, read in self._readers])
-        return [write(array) for write, array in zip(self._writers, results.values())]
+        outputs = self._variants.run([read(arguments[position]) for position, read in self._readers])
+        return [write(array) for write, array in zip(self._writers, outputs.values())]
+
+
+def _is_size(example: Any) -> bool:
+    """Such a number arrives as the shape of an empty array, so no stage has to measure it."""
+    is_guarded = isinstance(example, torch.SymInt) and example.node.expr.is_Symbol and example.node.has_hint()
+    return is_guarded and bool(statically_known_true(example >= 0))
 
 
 def _reader(example: Any) -> Callable[[Any], Array]:
+    if _is_size(example):
+        return lambda size: np.empty((size, 0), BOOL)
     if not isinstance(example, torch.Tensor):
         dtype = number_type(example)
         return lambda number: np.array(number, dtype)
     order = tensors.memory_order(example)
+    if order == tuple(sorted(order)):
+        return tensors.shared
     return lambda tensor: tensors.shared(tensor).transpose(order)
 
 
-def _writer(example: Any) -> Callable[[Array], Any]:
-    if not isinstance(example, torch.Tensor):
-        return bool if isinstance(example, bool | torch.SymBool) else np.ndarray.item
-    order = tensors.inverse(tensors.memory_order(example))
-    return lambda array: torch.from_numpy(array.transpose(order))
-
-
-@dataclass(frozen=True)
+@dataclass
 class _Source:
     module: fx.GraphModule
     constants: Mapping[int, Array]
     path = None
+    _plans = 0
 
     def read(self, hints: Mapping[str, int]) -> tuple[Graph, Sequence[Path]]:
         importer, graph = Importer(hints), self.module.graph
@@ -156,6 +168,12 @@ class _Source:
                 importer.values[node] = importer.builder.constant(self.constants[position])
             elif is_tensor(node):
                 importer.feed_tensor(node, tensors.memory_order(example_of(node)))
+        for node in graph.find_nodes(op="placeholder"):
+            if _is_size(example_of(node)):
+                importer.feed_size(node)
+        self._plans += 1
+        if self._plans <= _MOST_PLANS_FOR_FIXED_WIDTHS:
+            importer.fix_sizes(_message_widths(graph))
         importer.convert_all(graph)
         outputs = {}
         for node in graph.output_node().args[0]:
@@ -163,3 +181,15 @@ class _Source:
             order = tensors.memory_order(example_of(node)) if is_tensor(node) else ()
             outputs[node.name] = shapes.transpose(result, order)
         return importer.builder.finish(outputs), ()
+
+
+def _message_widths(graph: fx.Graph) -> Iterator[Any]:
+    """The sizes of the rows that are combined by an index. A kernel keeps a row in registers only if it knows them.
+
+    Where Dynamo cuts a layer into several graphs, those without its weights have its heads and features as free sizes.
+    """
+    for node in graph.nodes:
+        if getattr(node.target, "overloadpacket", None) in _COMBINING and node.args[1] == 0:
+            index, messages = map(example_of, node.args[2:4])
+            if all(statically_known_true(step == 0) for step in index.stride()[1:]):
+                yield from messages.shape[1:]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,8 @@ TORCH_TYPES: dict[DType, torch.dtype] = {
     dtype: getattr(torch, dtype.name) for dtype in dtypes.SUPPORTED - {dtypes.BFLOAT16}
 }
 NUMPY_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
+_NAMES = {dtype: dtype.str for dtype in TORCH_TYPES}
+_NOWHERE = np.empty(1)  # An empty tensor has no address, and NumPy wants one.
 
 
 def check_supported(example: Any) -> None:
@@ -31,23 +35,52 @@ def check_supported(example: Any) -> None:
             raise UnsupportedError(f"tensors on {example.device} are not supported")
 
 
+class Memory:
+    """What NumPy makes an array of. That array keeps the `owner` alive. Without `strides`, it is dense."""
+
+    def __init__(
+        self, owner: Any, address: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None = None
+    ) -> None:
+        self.owner = owner
+        data = address or _NOWHERE.ctypes.data, False
+        self.__array_interface__ = {"data": data, "typestr": _NAMES[dtype], "shape": shape, "strides": strides}
+
+
 def shared(tensor: torch.Tensor) -> Array:
-    """The same memory. `Tensor.numpy` would forbid ever resizing the caller's tensor."""
-    return np.from_dlpack(tensor.detach().resolve_neg())
+    """The same memory, for reading. PyTorch takes `numpy()` and DLPack for writes, and the first forbids resizing."""
+    tensor, dtype = tensor.resolve_neg() if tensor.is_neg() else tensor, NUMPY_TYPES[tensor.dtype]
+    strides = None if tensor.is_contiguous() else tuple([step * dtype.itemsize for step in tensor.stride()])
+    return np.asarray(Memory(tensor.untyped_storage(), tensor.const_data_ptr(), dtype, tensor.shape, strides))
 
 
 def memory_order(example: torch.Tensor) -> tuple[int, ...]:
     """The axes from the outermost in memory to the innermost. Those that take up no room stay where they are."""
-
-    def typical(size: int | torch.SymInt) -> int:
-        if isinstance(size, int):
-            return size
-        return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, 1024)))
-
-    strides = list(map(typical, example.stride()))
-    spread = [axis for axis, stride in enumerate(strides) if stride and typical(example.shape[axis]) != 1]
+    strides = list(map(_typical, example.stride()))
+    spread = [axis for axis, stride in enumerate(strides) if stride and _typical(example.shape[axis]) != 1]
     ordered = iter(sorted(spread, key=lambda axis: -strides[axis]))
     return tuple(next(ordered) if axis in spread else axis for axis in range(example.ndim))
+
+
+def strides_like(example: torch.Tensor) -> Callable[[Sequence[int]], tuple[int, ...]]:
+    """From a shape to the strides of a dense tensor in the `memory_order` of `example`."""
+    sizes, steps = list(map(_typical, example.shape)), list(map(_typical, example.stride()))
+    spread = [axis for axis in memory_order(example) if sizes[axis] != 1]
+    # No element depends on the stride of an axis of size 1, or on any of an empty tensor, but programs look at them.
+    idle = [axis for axis, size in enumerate(sizes) if size == 1 or 0 in sizes]
+    fixed = {axis: step for axis in idle if isinstance(step := example.stride(axis), int)}
+    inside = [
+        spread[spread.index(axis) + 1 :] if axis in spread else [other for other in spread if steps[other] < step]
+        for axis, step in enumerate(steps)
+    ]
+    return lambda shape: tuple(
+        fixed.get(axis, math.prod(max(shape[other], 1) for other in others)) for axis, others in enumerate(inside)
+    )
+
+
+def _typical(size: int | torch.SymInt) -> int:
+    if isinstance(size, int):
+        return size
+    return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, 1024)))
 
 
 def inverse(order: tuple[int, ...]) -> tuple[int, ...]:

@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 
+from niello.errors import ArgumentError
 from niello.ir import dims, scalar
 from niello.ir.builder import Value
-from niello.ir.composites import activations, elementwise, functions
+from niello.ir.composites import activations, elementwise, functions, reductions, shapes
 from niello.ir.composites.elementwise import unary, where
 from niello.ir.dtypes import BOOL
 from niello.torch.call import Call, Converter, Operand, Table
@@ -88,12 +89,8 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "trunc": _truncate,
     "mul": lambda a, b: a & b if a.dtype == BOOL else a * b,
     "atan2": _angle,
-    "fmod": lambda a, b: a.builder.map(scalar.REM, a, b),
-    "remainder": functions.floored_remainder,
     "maximum": elementwise.maximum,
     "minimum": elementwise.minimum,
-    "clamp": elementwise.clamp,
-    "hardtanh": elementwise.clamp,
     "relu": elementwise.relu,
     "leaky_relu": elementwise.leaky_relu,
     "sigmoid": elementwise.sigmoid,
@@ -126,7 +123,7 @@ def _scaled(call: Call, x: Operand, alpha: Operand) -> Value:
     alpha = call.options.get("alpha", alpha)  # Some overloads take it by keyword.
     if alpha == 1:
         return call.promoted(x)
-    return _ARITHMETIC["mul"](call.promoted(x), call.promoted(alpha))
+    return _ARITHMETIC["mul"](call.promoted(x), call.promoted(call.fitting(alpha)))
 
 
 @TABLE.converts("add.Tensor", "add.Scalar")
@@ -140,9 +137,33 @@ def subtract(call: Call, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
     return call.promoted(a) - _scaled(call, b, alpha)
 
 
+@TABLE.converts("clamp", "hardtanh")
+def clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> Value:
+    low, high = (None if bound is None else call.promoted(call.fitting(bound)) for bound in (low, high))
+    return elementwise.clamp(call.promoted(x), low, high)
+
+
+def _dividing(call: Call, a: Operand, b: Operand) -> tuple[Value, Value]:
+    a, b = call.promoted(a), call.promoted(b)
+    is_safe = b.dtype.kind == "f" or (b.known is not None and b.known.dtype != object and b.known.all())
+    if not is_safe and call.builder.decide(dims.product(a.shape), "!=", 0):
+        call.refuse_any(b.equals(0), "ZeroDivisionError: an integer is divided by zero")
+    return a, b
+
+
+@TABLE.converts("fmod")
+def truncated_remainder(call: Call, a: Operand, b: Operand) -> Value:
+    return call.builder.map(scalar.REM, *_dividing(call, a, b))
+
+
+@TABLE.converts("remainder")
+def floored_remainder(call: Call, a: Operand, b: Operand) -> Value:
+    return functions.floored_remainder(*_dividing(call, a, b))
+
+
 @TABLE.converts("div", "true_divide")
 def divide(call: Call, a: Operand, b: Operand) -> Value:
-    a, b, mode = call.promoted(a), call.promoted(b), call.options.get("rounding_mode")
+    (a, b), mode = _dividing(call, a, b), call.options.get("rounding_mode", None)
     if mode == "floor":
         return _floor_divide(a, b)
     return _truncate(a / b) if mode == "trunc" else a / b
@@ -153,7 +174,9 @@ def power(call: Call, base: Operand, exponent: Operand) -> Value:
     x = call.promoted(base)
     if x.dtype.kind == "f" and exponent in _POWERS:
         return _POWERS[exponent](x)
-    return functions.power(x, call.promoted(exponent))
+    if x.dtype.kind != "f" and isinstance(exponent, dims.Expr) and not call.builder.decide(0, "<=", exponent):
+        raise ArgumentError("integers cannot be raised to negative powers")
+    return functions.power(x, call.promoted(call.fitting(exponent)))
 
 
 # PyTorch computes these so too.
@@ -179,3 +202,19 @@ def gelu(call: Call, x: Value) -> Value:
 def elu(call: Call, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
     x = call.promoted(x)
     return where(x < 0, functions.expm1(x * input_scale) * (alpha * scale), x * scale)
+
+
+@TABLE.converts("binary_cross_entropy.default")
+def cross_entropy(call: Call, x: Value, target: Value, weight: Value | None, reduction: int) -> Value:
+    """PyTorch's decomposition takes any numbers for probabilities."""
+    x, target = call.promoted(x), call.promoted(target)
+    for chances in (x, target):
+        call.refuse_any(elementwise.logical_not((chances >= 0) & (chances <= 1)), "a probability is outside 0 to 1")
+    miss, hit = (elementwise.maximum(log, -100) for log in (functions.log1p(-x), unary(scalar.LOG, x)))
+    loss = ((target - 1) * miss - target * hit) * (1 if weight is None else call.promoted(weight))
+    if reduction == 0:
+        return loss
+    axes = range(loss.rank)
+    return shapes.reshape(
+        reductions.mean(loss, axes) if reduction == 1 else reductions.reduce(loss, scalar.ADD, axes), ()
+    )

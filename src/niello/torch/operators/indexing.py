@@ -17,10 +17,13 @@ from niello.torch.call import Call, Operand, Table, axis_of
 
 _REDUCTIONS = {"sum": scalar.ADD, "mean": scalar.ADD, "prod": scalar.MUL, "amax": scalar.MAX, "amin": scalar.MIN}
 
-TABLE = Table(
-    embedding=lambda call, table, index, *_: indexing.take(table, cast(index, INT64), 0),
-    nonzero=lambda call, x: shapes.transpose(_where_set(call, x), [1, 0]),
-)
+TABLE = Table(nonzero=lambda call, x: shapes.transpose(_where_set(call, x), [1, 0]))
+
+
+@TABLE.converts("embedding")
+def embedding(call: Call, table: Value, index: Value) -> Value:
+    call.options.ignore("padding_idx", "scale_grad_by_freq", "sparse")  # These are for gradients.
+    return indexing.take(table, cast(index, INT64), 0)
 
 
 def _with_an_axis(x: Value) -> Value:
@@ -35,6 +38,7 @@ def index_select(call: Call, x: Value, dim: int, index: Value) -> Value:
 
 @TABLE.converts("gather")
 def gather(call: Call, x: Value, dim: int, index: Value) -> Value:
+    call.options.ignore("sparse_grad")
     taken = indexing.gather_elements(_with_an_axis(x), _with_an_axis(index), axis_of(x, dim), from_end=False)
     return shapes.reshape(taken, index.shape)
 
@@ -44,7 +48,7 @@ def scatter(call: Call, base: Value, dim: int, index: Value, source: Operand, co
     index = _with_an_axis(index)
     if 0 in index.shape:
         return base
-    updates = call.value(source, base.dtype)
+    updates = call.value(call.fitting(source), base.dtype)
     if not updates.rank:
         updates = call.builder.broadcast(updates, index.shape)
     for axis, extent in enumerate(index.shape):  # The source may be larger than the index.
@@ -89,10 +93,19 @@ def _arrivals(call: Call, base: Value, axis: int, index: Value) -> Value:
 @TABLE.converts("index_add")
 def index_add(call: Call, base: Value, dim: int, index: Value, source: Value) -> Value:
     if (alpha := call.options["alpha"]) != 1:
-        source = source * call.value(alpha)
+        source = source * call.value(call.fitting(alpha))
+    return _scatter_slices(call, base, dim, index, source, scalar.ADD)
+
+
+@TABLE.converts("index_copy.default")
+def index_copy(call: Call, base: Value, dim: int, index: Value, source: Value) -> Value:
+    return _scatter_slices(call, base, dim, index, source, None)
+
+
+def _scatter_slices(call: Call, base: Value, dim: int, index: Value, source: Value, combine: ScalarOp | None) -> Value:
     source = _with_an_axis(source)
     spread = call.builder.broadcast(shapes.along(index, axis_of(base, dim), source.rank), source.shape)
-    return scatter_add(call, base, dim, spread, source)
+    return scatter(call, base, dim, spread, source, combine)
 
 
 def _where_set(call: Call, mask: Value) -> Value:

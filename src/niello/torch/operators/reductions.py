@@ -42,6 +42,16 @@ def _with(op: ScalarOp) -> Converter:
     return _reducing(lambda x, axes: reduce(x, op, axes))
 
 
+def _extreme(op: ScalarOp) -> Converter:
+    return _reducing(lambda x, axes: reduce(_filled(x, axes), op, axes))
+
+
+def _filled(x: Value, axes: Sequence[int]) -> Value:
+    for axis in axes:
+        x.builder.require(x.shape[axis], "!=", 0, "an axis without elements has no largest or smallest")
+    return x
+
+
 def _logical(op: ScalarOp) -> Converter:
     def convert(call: Call, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
         axes = [] if dim in ([], ()) else _axes(x, dim)
@@ -52,6 +62,7 @@ def _logical(op: ScalarOp) -> Converter:
 
 def _position_of(op: ScalarOp) -> Converter:
     def convert(call: Call, x: Value, dim: int | None, keepdim: bool) -> Value:
+        x = _filled(x, _axes(x, dim))
         if dim is None or not x.rank:
             position = reductions.arg_extreme(shapes.reshape(x, [dims.product(x.shape)]), op, 0)
             return shapes.reshape(position, (1,) * x.rank if keepdim else ())
@@ -61,17 +72,17 @@ def _position_of(op: ScalarOp) -> Converter:
 
 
 def _with_position(op: ScalarOp) -> Converter:
-    return lambda call, *arguments: (_with(op)(call, *arguments), _position_of(op)(call, *arguments))
+    return lambda call, *arguments: (_extreme(op)(call, *arguments), _position_of(op)(call, *arguments))
 
 
 def _scanning(op: ScalarOp) -> Converter:
-    return lambda call, x, dim: reductions.scan(call.value(x), op, axis_of(x, dim)) if x.rank else x
+    return lambda call, x, dim: reductions.scan(call.value(x), op, axis_of(x, dim)) if x.rank else call.value(x)
 
 
 TABLE = Table(
     {
-        **dict.fromkeys(("amax", "max.default"), _with(scalar.MAX)),
-        **dict.fromkeys(("amin", "min.default"), _with(scalar.MIN)),
+        **dict.fromkeys(("amax", "max.default"), _extreme(scalar.MAX)),
+        **dict.fromkeys(("amin", "min.default"), _extreme(scalar.MIN)),
         "max.dim": _with_position(scalar.MAX),
         "min.dim": _with_position(scalar.MIN),
     },
@@ -84,8 +95,8 @@ TABLE = Table(
     argmin=_position_of(scalar.MIN),
     cumsum=_scanning(scalar.ADD),
     cumprod=_scanning(scalar.MUL),
-    _softmax=lambda call, x, dim, _: reductions.softmax(call.promoted(x), _axes(x, dim)),
-    _log_softmax=lambda call, x, dim, _: reductions.log_softmax(call.promoted(x), _axes(x, dim)),
+    _softmax=lambda call, x, dim: reductions.softmax(call.promoted(x), _axes(x, dim)),
+    _log_softmax=lambda call, x, dim: reductions.log_softmax(call.promoted(x), _axes(x, dim)),
 )
 
 
@@ -110,7 +121,7 @@ def norm(call: Call, x: Value, order: float, dim: Dims, keepdim: bool) -> Value:
     elif order == 0:
         result = reduce(cast(x.differs(0), x.dtype), scalar.ADD, axes)
     elif math.isinf(order):
-        result = reduce(abs(x), scalar.MAX if order > 0 else scalar.MIN, axes)
+        result = reduce(abs(_filled(x, axes)), scalar.MAX if order > 0 else scalar.MIN, axes)
     else:
         result = power(reduce(power(abs(x), call.promoted(order)), scalar.ADD, axes), call.promoted(1 / order))
     return _kept(result, axes, keepdim)
@@ -141,27 +152,32 @@ def group_norm(
 
 @TABLE.converts("_native_batch_norm_legit_no_training")
 def batch_norm(
-    call: Call, x: Value, scale: Value | None, bias: Value | None, mean: Value, spread: Value, _: float, epsilon: float
+    call: Call, x: Value, scale: Value | None, bias: Value | None, mean: Value, spread: Value
 ) -> tuple[Value, None, None]:
+    call.options.ignore("momentum")
     x, mean, spread = map(call.promoted, (x, mean, spread))
     # One multiplication and one addition, as PyTorch has it. Both vectors fold to constants.
-    factor = (1 if scale is None else call.promoted(scale)) / unary(scalar.SQRT, spread + epsilon)
+    factor = (1 if scale is None else call.promoted(scale)) / unary(scalar.SQRT, spread + call.options["eps"])
     offset = (0 if bias is None else call.promoted(bias)) - mean * factor
     return x * shapes.along(factor, 1, x.rank) + shapes.along(offset, 1, x.rank), None, None
 
 
 @TABLE.converts("_native_batch_norm_legit.no_stats")
 def batch_norm_by_own_statistics(
-    call: Call, x: Value, scale: Value | None, bias: Value | None, training: bool, _: float, epsilon: float
+    call: Call, x: Value, scale: Value | None, bias: Value | None, training: bool
 ) -> tuple[Value, None, None]:
+    if not training:
+        raise UnsupportedError("outside training it needs running statistics")
+    call.options.ignore("momentum")
     spread = [None if vector is None else shapes.along(vector, 1, x.rank) for vector in _optional(call, scale, bias)]
-    return reductions.normalize(call.promoted(x), [0, *range(2, x.rank)], epsilon, *spread), None, None
+    return reductions.normalize(call.promoted(x), [0, *range(2, x.rank)], call.options["eps"], *spread), None, None
 
 
 @TABLE.converts("sort.default", "sort.stable")
 def sort(call: Call, x: Value, dim: int = -1, descending: bool = False) -> tuple[Value, Value]:
     if not x.rank:
         raise UnsupportedError("sorting needs an axis")
+    call.options.ignore("stable")  # It always is.
     axis, keys = axis_of(x, call.options.get("dim", dim)), [x]
     if call.options.get("descending", descending):
         # NaN counts as the largest.
@@ -171,7 +187,9 @@ def sort(call: Call, x: Value, dim: int = -1, descending: bool = False) -> tuple
 
 
 @TABLE.converts("topk")
-def top(call: Call, x: Value, count: Dim, dim: int, largest: bool, _: bool) -> list[Value]:
-    axis = axis_of(x, dim)
-    order = shapes.narrow(sort(call, x, dim, largest)[1], axis, 0, count)
+def top(call: Call, x: Value, count: Dim, dim: int, largest: bool) -> list[Value]:
+    call.options.ignore("sorted")  # It always is.
+    axis, order = axis_of(x, dim), sort(call, x, dim, largest)[1]
+    call.builder.require(count, "<=", x.shape[axis], "it asks for more elements than there are")
+    order = shapes.narrow(order, axis, 0, count)
     return [sorting.reorder(x, order, axis), order]

@@ -23,11 +23,21 @@ TABLE = Table(
     {
         "sym_size.int": lambda call, x, dim: x.shape[dim],
         "sym_numel": lambda call, x: dims.product(x.shape),
-        # These two restate what tracing found.
-        "sym_constrain_range_for_size": lambda call, size: None,
-        "_assert_tensor_metadata": lambda call, *_: None,
     }
 )
+
+
+@TABLE.converts("sym_constrain_range_for_size")
+def constrain_size(call: Call, size: Dim) -> None:
+    least, most = call.options["min"] or 0, call.options["max"]
+    call.builder.require(least, "<=", size, f"a size must be at least {least}")
+    if most is not None:
+        call.builder.require(size, "<=", most, f"a size must be at most {most}")
+
+
+@TABLE.converts("_assert_tensor_metadata")
+def assert_metadata(call: Call) -> None:
+    call.options.ignore("a", "size", "stride", "dtype")  # It restates what tracing found.
 
 
 @TABLE.converts("_assert_scalar")
@@ -69,7 +79,7 @@ def _comparison(relation: Relation, offset: int = 0, swapped: bool = False) -> C
         if isinstance(a, Value | float) or isinstance(b, Value | float):
             raise UnsupportedError("it is supported only on sizes")
         a, b = (b, a) if swapped else (a, b)
-        return call.builder.decide(a + offset, relation, b)
+        return call.builder.decide(a + offset, relation, b, likely=relation != "==" or 0 not in (a, b))
 
     return convert
 

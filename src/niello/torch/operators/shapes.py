@@ -14,22 +14,34 @@ from niello.ir.dtypes import FLOAT64, INT64
 from niello.torch.call import Call, Operand, Table, axis_of
 
 TABLE = Table(
-    {
-        **dict.fromkeys(("alias", "clone", "detach", "lift_fresh_copy"), lambda call, x: x),
-        **dict.fromkeys(("_to_copy", "prims.convert_element_type"), lambda call, x, *_: call.value(x)),
-        # Nothing may depend on what an empty tensor holds.
-        **dict.fromkeys(("empty", "empty_strided", "empty_permuted"), lambda call, shape, *_: call.filled(shape, 0)),
-    },
-    scalar_tensor=lambda call, number: call.value(number),
+    dict.fromkeys(("alias", "clone", "detach", "lift_fresh_copy"), lambda call, x: x),
+    scalar_tensor=lambda call, number: call.filled((), number),
     full=lambda call, shape, fill: call.filled(shape, fill),
     full_like=lambda call, x, fill: call.filled(x.shape, fill),
     fill=lambda call, x, fill: call.filled(x.shape, fill),
-    copy=lambda call, x, source, non_blocking: call.filled(x.shape, source),
     permute=lambda call, x, order: shapes.transpose(x, [axis_of(x, dim) for dim in order]),
     unsqueeze=lambda call, x, dim: shapes.unsqueeze(x, [dim % (x.rank + 1)]),
     flip=lambda call, x, axes: shapes.reverse(x, [axis_of(x, dim) for dim in axes]) if x.rank else x,
     split_with_sizes=lambda call, x, counts, dim: shapes.split(x, axis_of(x, dim), counts),
 )
+
+
+@TABLE.converts("_to_copy", "prims.convert_element_type")
+def convert(call: Call, x: Value) -> Value:
+    call.options.ignore("non_blocking")
+    return call.value(x)
+
+
+@TABLE.converts("copy")
+def copy(call: Call, x: Value, source: Value) -> Value:
+    return call.filled(x.shape, convert(call, source))
+
+
+@TABLE.converts("empty", "empty_strided", "empty_permuted")
+def empty(call: Call, shape: Sequence[Dim]) -> Value:
+    """Nothing may depend on what it holds."""
+    call.options.ignore("stride", "physical_layout")
+    return call.filled(shape, 0)
 
 
 @TABLE.converts("arange.start_step")
@@ -57,17 +69,22 @@ def view(call: Call, x: Value, shape: Sequence[Dim]) -> Value:
 
 @TABLE.converts("expand")
 def expand(call: Call, x: Value, shape: Sequence[Dim]) -> Value:
+    call.options.ignore("implicit")
     old = (1,) * (len(shape) - x.rank) + x.shape
     return call.builder.broadcast(x, tuple(kept if extent == -1 else extent for kept, extent in zip(old, shape)))
 
 
 @TABLE.converts("squeeze.dims")
 def squeeze(call: Call, x: Value, axes: Sequence[int]) -> Value:
-    if call.example.ndim == x.rank:
-        return x
-    asked = [axis_of(x, dim) for dim in axes]
+    """Tracing takes a size that it does not know for more than 1, and the rest of the graph relies on that."""
+    asked = [axis_of(x, dim) for dim in axes] if x.rank else []
     ones = [axis for axis in asked if x.shape[axis] == 1]
-    return shapes.squeeze(x, ones if call.example.ndim == x.rank - len(ones) else asked)
+    if x.rank - len(ones) > call.example.ndim:  # Tracing saw these as 1.
+        ones = [axis for axis in asked if call.builder.decide(x.shape[axis], "==", 1)]
+    kept = [axis for axis in asked if axis not in ones]
+    if x.rank - len(ones) != call.example.ndim or not all(call.builder.decide(x.shape[k], "!=", 1) for k in kept):
+        raise ShapeError("the graph was traced for a size other than 1, so it cannot drop the axis; use reshape")
+    return shapes.squeeze(x, ones)
 
 
 @TABLE.converts("repeat")
@@ -157,7 +174,7 @@ def pad(call: Call, x: Value, amounts: Sequence[Dim], fill: Operand) -> Value:
     """The amounts are pairs, from the last axis backwards. A negative one cuts."""
     pairs = [(0, 0)] * (x.rank - len(amounts) // 2) + list(zip(amounts[::2], amounts[1::2]))[::-1]
     before, after = ([n if call.builder.decide(0, "<=", n) else 0 for n in side] for side in zip(*pairs))
-    padded = shapes.pad(x, before, after, call.value(fill))
+    padded = shapes.pad(x, before, after, call.value(call.fitting(fill)))
     for axis, (low, high) in enumerate(pairs):
         padded = shapes.narrow(padded, axis, before[axis] - low, low + x.shape[axis] + high)
     return padded

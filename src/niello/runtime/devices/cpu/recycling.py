@@ -13,6 +13,10 @@ SMALLEST_BYTES = 32 << 20  # Below this, glibc's allocator reuses memory itself.
 _MOST_SPARE_BYTES = 512 << 20
 
 
+def most_spare_bytes() -> int:
+    return min(_MOST_SPARE_BYTES, memory_bytes() // 8)
+
+
 class Recycler:
     """It takes no lock, since a block may come back at any moment and in any thread."""
 
@@ -33,5 +37,5 @@ class Recycler:
 
     def _take_back(self, block: Array) -> None:
         held = sum(size * len(blocks) for size, blocks in self._spare.copy().items())
-        if held + block.size <= min(_MOST_SPARE_BYTES, memory_bytes() // 8):
+        if held + block.size <= most_spare_bytes():
             self._spare.setdefault(block.size, []).append(block)
