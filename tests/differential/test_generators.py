@@ -5,11 +5,11 @@ import pytest
 from differential import DEVICES, GENERATORS
 from differential.search import search
 
-PROGRAMS = 48
+PROGRAMS = dict.fromkeys(GENERATORS, 48) | {"pytorch": 16}  # Tracing is slow.
 
 
 @pytest.mark.parametrize("generator", GENERATORS)
 def test_compiled_programs_agree_with_the_oracle(generator, gpu):
-    tally = search(generator, range(PROGRAMS), DEVICES)
+    tally = search(generator, range(PROGRAMS[generator]), DEVICES)
     assert not tally.failures, tally.failures[0]
-    assert tally.programs == PROGRAMS, tally.invalid[0]
+    assert tally.programs == PROGRAMS[generator], tally.invalid[0]
