@@ -106,6 +106,8 @@ def test_names_are_text(read, content, expected):
         ("target,weight\na,1\n", "cannot tell the source"),
         ("0 1 0 1 0\n" * 5, "adjacency matrix"),
         ("1 2,red\n2 3,blue\n", "which separator"),
+        ("0 1 2 3 4\n1 2 3 4 0\n", "whether each line is one edge"),
+        ("1: 2 3\n2: 3 1\n", "whether each line is one edge"),
         ("(1, 2)\n(2, 3)\n", "brackets"),
         ("a -> b\n" * 600 + "c <- b\n", "line 601: the direction '<-'"),
         ("from,to,type\na,b,Directed\nb,c,Undirected.\n", "line 3: the direction"),
@@ -170,6 +172,8 @@ def pairs(*edges):
             (f"{header}\n1,10,20\n2,20,30\n", pairs("10>20", "20>30"))
             for header in ("id,user_a,user_b", "Nr,von,nach", "tx,buyer,seller", "year,a,c", "game_id,team1,team2")
         ),
+        ("deal,payer,payee\n901,10,20\n957,20,30\n", pairs("10>20", "20>30")),
+        ("# a map\np sp 3 1\na 1 2 5\n", pairs("1>2")),
         ("id,node1,node2\n1,1,2\n2,2,3\n", pairs("1>2", "2>3")),
         ("to_user,from_user\n1,2\n", pairs("2>1")),
         ("user_id,item_id,stars\n1,10,5\n2,20,4\n", pairs("1>10", "2>20")),
@@ -203,6 +207,8 @@ def test_every_edge_is_read_and_nothing_else(read, content, expected):
         ("0,1\nann,bo\n", "header", True, pairs("ann>bo")),
         ("3 2\n1 2\n3 2\n", "header", True, pairs("1>2", "3>2")),
         ("id,p,q\n1,10,20\n2,30,40\n", "columns", ["p", "q"], pairs("10>20", "30>40")),
+        ("ref,p,q\n7,10,20\n9,20,30\n", "columns", ["p", "q"], pairs("10>20", "20>30")),
+        ("0 2 0\n2 0 0\n0 0 5\n", "matrix", True, pairs("0>1", "1>0", "2>2")),
         ("1,ann,bo\n2,bo,cy\n", "columns", ["2", "3"], pairs("ann>bo", "bo>cy")),
         ("ann likes bo\nbo knows cy\n", "columns", ["1", "3"], pairs("ann>bo", "bo>cy")),
         ("a 1 2 5\na 2 3 7\n", "columns", ["2", "3", "4"], pairs("1>2", "2>3")),

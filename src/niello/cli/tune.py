@@ -44,12 +44,15 @@ def export() -> None:
 
 
 @perfdb_app.command("import")
-def import_(file: Annotated[Path, typer.Argument(help="What `niello perfdb export` printed.")]) -> None:
+def import_(
+    file: Annotated[Path, typer.Argument(help="What `niello perfdb export` printed.")],
+    encoding: Annotated[str | None, typer.Option(help="Of a file that is not UTF-8.")] = None,
+) -> None:
     """Merge an exported perf-db into this machine's."""
     from niello.formats.text import read_text
     from niello.tuning import PerfDb
 
-    text = read_text(file).content  # PowerShell's `>` writes UTF-16.
+    text = read_text(file, encoding).content  # PowerShell's `>` writes UTF-16.
     try:
         count = PerfDb().import_text(text)
     except FormatError as error:

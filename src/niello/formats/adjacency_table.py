@@ -58,7 +58,7 @@ def parse(text: Text, dialect: Dialect, options: Options) -> tuple[np.ndarray, s
     has_both = len(rows) == width and (len(top) < width or not (weights.is_number(top[0]) or _has_gaps(rows)))
     has_above, has_left = has_both or len(rows) == width + 1, has_both or len(rows) == width - 1
     body, size = rows[has_above:], width - has_left
-    if len(body) != size or (has_above and len(top) < size):
+    if not size or len(body) != size or (has_above and len(top) < size):
         raise FormatError(f"{text.name} has {len(rows)} rows of {width} cells, but an adjacency matrix must be square")
     left = column(body, 0) if has_left else top[-size:] if has_above else [str(k) for k in range(size)]
     above = top[-size:] if has_above else left
@@ -113,5 +113,7 @@ def _is_suspect(cells: list[list[str]], is_cut: bool) -> bool:
     is_binary = all(map(_ONE.fullmatch, distinct - zeros))
     if len(cells) != size and not (is_cut and size > len(cells)):
         return is_binary and min(size, len(cells)) > 2
-    has_no_loops = size > 2 and all(row[place] in zeros for place, row in enumerate(cells))
-    return is_binary or ((has_no_loops or size > _MOST_USUAL_COLUMNS) and _are_numbers(cells))
+    has_no_loops = all(row[place] in zeros for place, row in enumerate(cells))
+    is_symmetric = bool(zeros) and cells == list(map(list, zip(*cells)))
+    is_likely = size > _MOST_USUAL_COLUMNS or (size > 2 and (has_no_loops or is_symmetric))
+    return is_binary or (is_likely and _are_numbers(cells))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from niello.errors import ArgumentError, FormatError
 from niello.formats import headings, weights
@@ -61,7 +61,7 @@ def find_columns(table: Table, chosen: Sequence[str], weighted: bool) -> tuple[i
         return places[0], places[1], places[2] if len(places) == 3 else None
     header = table.header
     if header is None or len(header) != table.width or all(map(weights.is_number, header)):
-        return _by_place(table)
+        return _by_place(replace(table, header=None))
     for wanted in (headings.SOURCES, headings.TARGETS, ("weight",)):
         if (places := headings.find(header, wanted)) and header.count(name := header[places[0]]) > 1:
             raise FormatError(f"{table.name} has two columns named {name!r}; choose by number with --columns")
@@ -101,6 +101,9 @@ def _by_place(table: Table) -> tuple[int, int, int | None]:
         raise table.undecided("whether the brackets belong to the names")
     if all(re.fullmatch(r"\d+\n\d+[,;].*", "\n".join(fields[:2])) for _, fields in rows):
         raise table.undecided("which separator is meant")
+    is_transposed = len(rows) == 2 and width > 4 and all(map(is_integer, rows[0][1] + rows[1][1]))
+    if is_transposed or (width > 2 and all(fields[0].endswith(":") for _, fields in rows)):
+        raise table.undecided("whether each line is one edge")
     if width > 2 and not any(re.search(r"\w", field) for field in column(rows, target)):
         raise table.undecided()
     _check_ends(table, 0, target, range(target + 1, width))
@@ -119,7 +122,9 @@ def _check_ends(table: Table, source: int, target: int, others: Sequence[int]) -
 
     def is_label(place: int) -> bool:
         """Of the line, as a row's number is, and as "a" is in "a 1 2 5"."""
-        return counts_up(column(rows, place)) or (len(rows) > 1 and len(values(rows, place)) == 1 and has_words(place))
+        distinct = len(values(rows, place))
+        is_key = table.header is not None and distinct == len(rows) and not headings.names_a_party(table.header[place])
+        return len(rows) > 1 and (is_key or counts_up(column(rows, place)) or (distinct == 1 and has_words(place)))
 
     for other, (end, opposite) in itertools.product(others, [(source, target), (target, source)]):
         shared = table.share(end, other)
@@ -201,9 +206,12 @@ def _unnamed_ends(table: Table, header: list[str], rest: list[int]) -> tuple[int
             return pairs[0]
         raise table.undecided()
     first, second, *others = rest
+    are_parties = [headings.names_a_party(header[place]) for place in rest[:3]]
+    if are_parties == [False, True, True] and len(values(table.rows, first)) == len(table.rows):
+        return second, others[0]
     if others and _is_serial(table, header, first):
         fits_first, fits_third = table.share(first, second), table.share(second, others[0])
-        if (fits_third and not fits_first) or all(headings.names_a_party(header[k]) for k in (second, others[0])):
+        if (fits_third and not fits_first) or all(are_parties[1:]):
             return second, others[0]
         # A column whose values repeat numbers no edges, and the sources of a path count up too.
         has_repeats = len(values(table.rows, first)) < len(table.rows)

@@ -18,7 +18,7 @@ _PROBLEM = re.compile(r"p\s+([a-z]+)\s+([0-9]{1,30})\s+([0-9]{1,30})")
 # The word that begins an edge's line, for each kind of problem. Only arcs have a direction.
 _EDGE_WORDS = {"sp": ["a"], "max": ["a"], "edge": ["e"], "edges": ["e"], "col": ["e"], "tw": [], "td": [], "ds": []}
 _OTHER_PROBLEMS = ("min", "asn", "mat", "cnf", "geom", "ocr", "cep")
-_SKIPPED = ("c", "n")  # Comments, and facts about a vertex.
+_COMMENT = re.compile(r"\s*(c\s|c?$|[#%])")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Problem:
 
 def find_problem(text: Text) -> Problem | None:
     """The line that such a file begins with, comments aside."""
-    lines = ((number, line.strip()) for number, line in text.lines() if line.split()[:1] not in ([], ["c"]))
+    lines = ((number, line.strip()) for number, line in text.lines() if not _COMMENT.match(line))
     number, line = next(lines, (0, ""))
     if not (found := _PROBLEM.fullmatch(line)) or found[1] not in (*_EDGE_WORDS, *_OTHER_PROBLEMS):
         return None
@@ -72,7 +72,7 @@ def _read_table(block: Text, problem: Problem) -> list[np.ndarray] | None:
 def _read_lines(block: Text, problem: Problem) -> list[np.ndarray]:
     lead, edges = _EDGE_WORDS[problem.kind], []
     for number, line in block.lines():
-        if not (words := line.split()) or words[0] in _SKIPPED:
+        if _COMMENT.match(line) or (words := line.split())[0] == "n":  # That is a fact about a vertex.
             continue
         fields = words[len(lead) :]
         try:

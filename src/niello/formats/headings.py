@@ -9,13 +9,26 @@ from niello.formats import weights
 
 # The surest come first.
 SOURCES = ("source", "src", "from", "origin", "orig", "sender", "parent", "follower", "citing", "start")
-TARGETS = ("target", "tgt", "dst", "dest", "destination", "to", "receiver", "recipient", "child", "followee")
-TARGETS += ("followed", "cited", "end")
+TARGETS = (
+    "target",
+    "tgt",
+    "dst",
+    "dest",
+    "destination",
+    "to",
+    "receiver",
+    "recipient",
+    "child",
+    "followee",
+    "followed",
+    "cited",
+    "end",
+)
 WEIGHTS = ("weight", "weights", "wt", "w", "cost", "distance", "dist", "length", "value")
 
 MEASURES = {*WEIGHTS, "amount", "capacity", "count", "duration", "frequency", "price", "quantity", "rating", "score"}
 TIMES = {"time", "timestamp", "date", "datetime", "year"}
-SERIALS = {"id", "key", "index", "idx", "row", "line", "no", "nr", "num", "number", "edge", "unnamed"}
+SERIALS = {"id", "key", "index", "idx", "row", "rowid", "pk", "line", "no", "nr", "num", "number", "edge", "unnamed"}
 KINDS = {"type", "kind", "label", "relation", "directed", "undirected"}
 
 _FILLERS = {"node", "vertex", "id", "name", "label", "index", "n", "v", "edge"}

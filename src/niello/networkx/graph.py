@@ -74,7 +74,7 @@ class Graph(Reading):
         super().__init__()
         self.original, self._is_reversed, self._nodes = original, is_reversed, list(original)
         rows = self._rows()
-        self.adjacency = self._nodes, list(map(len, rows)), functools.reduce(operator.iadd, rows, [])
+        self.adjacency = self._nodes, list(map(len, rows)), list(itertools.chain.from_iterable(rows))
         self._reverse = Conversion(original, not is_reversed)
         self._weights: dict[Hashable, Weights] = {}
 
