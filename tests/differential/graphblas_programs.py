@@ -37,7 +37,7 @@ EXACT_AGGREGATORS = ["count", "count_nonzero", "sum_of_squares", "L1norm", "Linf
 # A vector gives up its listing past 64 entries, or an eighth of its size. Threads share a sweep of 8,192.
 SIZES = [[4, 4], [6, 6], [5, 3], [1, 6], [9, 2], [7, 7], [0, 3], [19, 5], [33, 33], [64, 65], [90, 2], [130, 130]]
 SIZES += [[600, 600], [600, 17], [9000, 9000], [9000, 3]]
-FORMS = ["empty", "empty", "one", "few", "few", "few", "brim", "crowded", "full", "full", "constant", "rows"]
+FORMS = ["empty", "one", "few", "few", "few", "brim", "crowded", "full", "full", "constant", "rows"]
 MOST_ENTRIES = 30_000
 LARGEST, GRAIN = 1024, 1 / 16
 
@@ -190,12 +190,15 @@ class Writer:
         self.random, self.runs = random.Random(seed), [Run(peer, number) for number in range(RUNS)]
         self.sizes = self.pick(*SIZES)
         # Without casts, more of a program's values are one and the same node.
-        self.palette = self.random.sample(COMMON_TYPES, self.pick(1, 1, 2)) + [self.pick(*TYPES)] * self.chance(0.3)
-        self.ranks = self.pick([1], [1], [0, 1, 1, 1, 1], [0, 1, 1, 1, 2, 2], [0, 1, 2, 2, 2])
+        self.palette = [self.pick(*COMMON_TYPES, "FP64", "INT64") if self.chance(0.8) else self.pick(*TYPES)]
+        self.palette += self.random.sample(TYPES, self.pick(0, 0, 0, 1, 2))
+        # A statement on matrices compiles five times as many kernels as one on vectors.
+        self.ranks = self.pick([1], [1], [1], [1], [0, 1, 1, 1], [0, 1, 1, 1], [0, 1, 1, 1, 2], [0, 1, 2, 2])
+        self.odds = {"mask": self.pick(0.4, 0.9, 0.9), "replace": self.pick(0.1, 0.5), "accum": self.pick(0.1, 0.5)}
         # A few kinds of expression, so that each meets itself and the others often.
         kinds = [self.elementwise, self.infix, self.apply, self.select, self.reduction, self.extract, self.structure]
-        self.kinds = [*self.random.sample([*kinds, self.pointers], self.pick(2, 3, 5)), self.product, self.operand]
-        self.kinds += self.random.choices([self.product, self.extract], k=self.pick(0, 2))
+        self.kinds = [*self.random.sample([*kinds, self.pointers], self.pick(1, 2, 4)), self.product, self.operand]
+        self.kinds += self.random.choices([self.product, self.extract], k=self.pick(0, 2, 3))
         self.shapes, self.types, self.lines = {}, {}, []
 
     def pick(self, *choices):
@@ -237,14 +240,15 @@ class Writer:
             return False
         return True
 
-    def fresh(self, shape):
+    def fresh(self, shape, *forms):
         dtype = self.pick(*self.palette)
         if not shape:
             source = (
                 f"Scalar.from_value({self.number(dtype)}, '{dtype}')" if self.chance(0.85) else f"Scalar('{dtype}')"
             )
             return self.declare(shape, dtype, source)
-        form = self.pick(*FORMS if math.prod(shape) <= MOST_ENTRIES else FORMS[1:6]) if all(shape) else "empty"
+        fitting = [form for form in forms or FORMS if math.prod(shape) <= MOST_ENTRIES or form in FORMS[:3]]
+        form = self.pick(*fitting) if all(shape) else "empty"
         form += " alike" * (form not in ("empty", "constant") and self.chance(0.15))
         return self.declare(shape, dtype, f"made({len(self.lines)}, '{dtype}', {shape}, '{form}')")
 
@@ -285,8 +289,8 @@ class Writer:
 
     def index(self, extent, count, repeats):
         """An index that picks `count` positions of an axis."""
-        if count == extent and self.chance(0.4):
-            return self.pick(":", "::-1")
+        if count == extent and self.chance(0.6):
+            return self.pick(":", ":", ":", "::-1")
         if 0 < count <= extent and self.chance(0.4):
             step = self.pick(1, 2) if 2 * count <= extent else 1
             start = self.random.randint(0, extent - (count - 1) * step - 1)
@@ -296,14 +300,16 @@ class Writer:
         return f"picks({self.random.randrange(100)}, {extent}, {count}, {repeats})"
 
     def mask(self, shape):
-        return f"{self.pick('', '~')}{self.variable(shape)}.{self.pick('S', 'V')}"
+        """Often one that its form alone decides, so that the compiler folds it away."""
+        parent = self.fresh(shape, "empty", "full") if self.chance(0.3) else self.variable(shape)
+        return f"{self.pick('', '~')}{parent}.{self.pick('S', 'S', 'V')}"
 
     def options(self, mask_shape):
         parts = []
-        if mask_shape and self.chance(0.6):
+        if mask_shape and self.chance(self.odds["mask"]):
             parts.append(f"mask={self.mask(mask_shape)}")
-            parts += ["replace=True"] * self.chance(0.4)
-        if self.chance(0.35):
+            parts += ["replace=True"] * self.chance(self.odds["replace"])
+        if self.chance(self.odds["accum"]):
             parts.append(f"accum={self.operator('binary', ACCUMULATORS)}")
         return ", ".join(parts)
 
@@ -349,10 +355,14 @@ class Writer:
 
     def product(self, shape):
         depth = self.pick(*self.sizes)
-        if len(shape) == 1 and self.chance(0.5):
-            method, left, right = "vxm", self.operand((depth,)), self.operand((depth, *shape))
+        if len(shape) == 1:  # It pushes from few entries, and pulls otherwise.
+            vector = self.fresh((depth,), "one", "few") if self.chance(0.4) else self.variable((depth,))
+            if self.chance(0.5):
+                method, left, right = "vxm", vector, self.operand((depth, *shape))
+            else:
+                method, left, right = "mxv", self.operand((*shape, depth)), vector
         else:
-            method = ("inner", "mxv", "mxm")[len(shape)]
+            method = "mxm" if shape else "inner"
             left, right = self.operand((*shape[:1], depth)), self.operand((depth, *shape[1:]))
         op = self.operator("semiring", POSITIONAL_SEMIRINGS if self.chance(0.1) else SEMIRINGS, left, right)
         op = op if ".ss." in op else self.summing(op, depth, left, right)
@@ -387,9 +397,9 @@ class Writer:
 
     def extract(self, shape):
         counts = list(shape)
-        while len(counts) < 2 and (not counts or self.chance(0.4)):
+        while len(counts) < 2 and (not counts or self.chance(0.5)):
             counts.insert(self.random.randint(0, len(counts)), None)
-        source = tuple(self.pick(*self.sizes) or 2 for _ in counts)
+        source = tuple(self.pick(*self.sizes, count) or 2 for count in counts)
         keys = [
             str(self.random.randrange(-extent, extent)) if count is None else self.index(extent, count, repeats=True)
             for extent, count in zip(source, counts)
