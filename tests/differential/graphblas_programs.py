@@ -310,7 +310,9 @@ class Writer:
             parts.append(f"mask={self.mask(mask_shape)}")
             parts += ["replace=True"] * self.chance(self.odds["replace"])
         if self.chance(self.odds["accum"]):
-            parts.append(f"accum={self.operator('binary', ACCUMULATORS)}")
+            # For a Scalar alone, python-graphblas casts an entry that meets no other to the accumulator's type.
+            accum = self.operator("binary", ACCUMULATORS) if mask_shape else f"binary.{self.pick(*ACCUMULATORS[:-1])}"
+            parts.append(f"accum={accum}")
         return ", ".join(parts)
 
     # Each of these gives an expression of the shape, or None if it cannot.

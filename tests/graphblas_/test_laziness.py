@@ -11,6 +11,7 @@ from niello.cli.demo import rmat
 from niello.engine.lazy import flush, queue
 from niello.graphblas import Matrix, Scalar, Vector, binary, io, monoid, semiring, use
 from niello.graphblas.exceptions import EmptyObject
+from niello.runtime.devices.reference import ReferenceDevice
 
 
 def test_bfs_compiles_nothing_for_a_new_depth_or_source(rng):
@@ -124,6 +125,22 @@ def test_a_value_that_is_dropped_while_its_plan_is_made_is_not_dropped_from_late
         run()
     run()
     assert doomed[0].to_dict() == {0: 2, 1: 1}
+
+
+def test_an_interrupted_update_in_place_is_never_done_twice(reference, monkeypatch):
+    def submit_and_interrupt(*arguments, submit=ReferenceDevice.submit):
+        submit(*arguments)
+        raise KeyboardInterrupt
+
+    total, step = Vector.from_dense([0] * 100), Vector.from_coo([1], [5], size=100)
+    doubled = (step * 2).new()
+    total(binary.plus) << step
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ReferenceDevice, "submit", submit_and_interrupt)
+        flush()
+    assert doubled.to_dict() == {1: 10}
+    with pytest.raises(niello.NielloError, match="lost, because KeyboardInterrupt"):
+        total.wait()
 
 
 def test_a_fork_while_another_thread_is_at_work_leaves_the_child_whole():

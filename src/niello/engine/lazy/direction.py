@@ -23,9 +23,18 @@ switch_points = SwitchPoints()
 
 def is_dense(vector: Lazy) -> bool:
     """Whether a vector, which may still be pending, is sure to be better pulled."""
-    if vector.operation is None:
-        return len(vector.shape) != 1 or not vector.count or vector.count * 2 >= vector.shape[0]
-    return not vector.shape or (vector.operation.keeps_dense and all(map(is_dense, vector.operands)))
+    sources = [vector]
+    for value in sources:
+        if len(value.shape) == 1 and value.operation is None:
+            if 0 < value.count * 2 < value.shape[0]:
+                return False
+        elif value.shape and value.operation is not None:
+            if not value.operation.keeps_dense:
+                return False
+            for operand in value.operands:
+                if operand not in sources:  # There may be millions of paths to it.
+                    sources.append(operand)
+    return True
 
 
 def should_push(

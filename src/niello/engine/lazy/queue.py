@@ -215,12 +215,15 @@ def _run(place: _Place, statements: Sequence[Statement]) -> None:
         numbers[result] = len(numbers)
         for operand in result.operands:
             operand.holders -= 1
+    binding = None
     try:
         for value in numbers:
             key.append(not value.holders)
         binding = place.bindings.get(found := tuple(key)) or _bind(place, found, statements, inputs, list(numbers))
         binding.run(inputs, statements)
-    except BaseException:
+    except BaseException as error:
+        if binding and not isinstance(error, MemoryError):  # That comes before any kernel runs.
+            binding.abandon(inputs, statements, error)
         for result, _ in statements:
             for operand in result.operands:
                 operand.holders += 1
@@ -267,7 +270,7 @@ def _fail(place: _Place, statements: Sequence[Statement], error: BaseException) 
     """Run the statements one by one, so that only the one at fault and those that need it are lost.
 
     Nothing has been overwritten yet: a kernel that can fail is never in a segment that updates in place. Where the
-    device itself fails, the vectors that it was updating have the error too.
+    device itself fails, or a signal's handler raises, the vectors that were being updated have an error too.
     """
     if len(statements) > 1:
         for statement in statements:

@@ -187,16 +187,23 @@ class Binding:
         if self._checks:
             checks.check_run(spares, [statements[outcome.statement][0] for outcome, _, _ in variant.outcomes])
 
+    def abandon(self, inputs: Sequence[Lazy], statements: Sequence[Statement], cause: BaseException) -> None:
+        """After a run that may have begun. What it updates in place is lost, since a second run could add twice."""
+        problem = f"a vector was lost, because {type(cause).__name__} came while it was being updated in place"
+        for outcome in self._variant.segment.outcomes:
+            result = statements[outcome.statement][0]
+            result.form = result.store = None
+            if outcome.kind == "in place":
+                base = inputs[outcome.source]
+                base.form = base.store = None
+                base.error = cause if isinstance(cause, DeviceError) else DeviceError(problem)
+
     def _run_unprepared(self, inputs: Sequence[Lazy], spares: Sequence[VectorStore], key: tuple[int, ...]) -> _Left:
         buffers = self._variant.buffers(inputs, spares)
         try:
             left = self._variant.run(self._call, buffers)
         except GuardError as error:
             raise _refusal(error) from None
-        except DeviceError as error:
-            for base in (inputs[x.source] for x in self._variant.segment.outcomes if x.kind == "in place"):
-                base.form, base.store, base.error = None, None, error  # It may be half overwritten.
-            raise
         if self._variant.prepare:
             remember(self._launches, key, self._variant.prepare(Job(self._call.program, buffers)))
         return left
