@@ -236,6 +236,11 @@ def test_names_that_look_alike_stay_apart_and_are_pointed_out(read, other):
     assert len(graph.names) == 3 and repr(other) in graph.notes[0]
 
 
+@pytest.mark.parametrize("header", ["id,user_a,user_b", "Nr,von,nach", "deal,payer,payee"])
+def test_the_number_of_a_row_is_no_weight(read, header):
+    assert edges_of(read(f"{header}\n1,10,20\n2,20,30\n")) == {("10", "20"): 1, ("20", "30"): 1}
+
+
 def test_one_stray_byte_does_not_change_the_encoding(read):
     with pytest.raises(niello.FormatError, match=r"line 2.*--encoding"):
         read(b"a,b\nb,Zo\xeb\n" + "b,Ren\xe9e\n".encode())

@@ -59,6 +59,8 @@ def find_columns(table: Table, chosen: Sequence[str], weighted: bool) -> tuple[i
         if len(places) not in (2, 3) or len(set(places)) < len(places):
             raise ArgumentError("--columns takes two or three different columns: source, target and perhaps weight")
         return places[0], places[1], places[2] if len(places) == 3 else None
+    if all(re.fullmatch(r"\d+\s+\d+", field) for field in column(table.rows, 0)):
+        raise table.undecided("which separator is meant")
     header = table.header
     if header is None or len(header) != table.width or all(map(weights.is_number, header)):
         return _by_place(replace(table, header=None))
@@ -99,8 +101,6 @@ def _by_place(table: Table) -> tuple[int, int, int | None]:
     target = 2 if width > 2 and set(column(rows, 1)) <= _ARROWS else 1
     if all(fields[0][:1] in "([{" and re.search(r"[)\]}][,;]?$", "".join(fields)) for _, fields in rows):
         raise table.undecided("whether the brackets belong to the names")
-    if all(re.fullmatch(r"\d+\n\d+[,;].*", "\n".join(fields[:2])) for _, fields in rows):
-        raise table.undecided("which separator is meant")
     is_transposed = len(rows) == 2 and width > 4 and all(map(is_integer, rows[0][1] + rows[1][1]))
     if is_transposed or (width > 2 and all(fields[0].endswith(":") for _, fields in rows)):
         raise table.undecided("whether each line is one edge")
@@ -224,7 +224,13 @@ def _unnamed_ends(table: Table, header: list[str], rest: list[int]) -> tuple[int
 
 def _weight_by_name(table: Table, header: list[str], ends: tuple[int, int], weighted: bool) -> int | None:
     """The column that is named like one, or else the only other numeric one."""
-    numeric = (k for k in range(table.width) if k not in ends and is_numeric(table.rows, k))
+
+    def is_key(place: int) -> bool:
+        fields = column(table.rows, place)
+        are_distinct = len(set(fields)) == len(fields) and all(map(is_integer, fields))
+        return place < min(ends) and are_distinct and not headings.mentions(header[place], headings.MEASURES)
+
+    numeric = (k for k in range(table.width) if k not in ends and is_numeric(table.rows, k) and not is_key(k))
     places = (
         headings.find(header, ["weight"])[:1]
         or headings.find(header, headings.WEIGHTS)
