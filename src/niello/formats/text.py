@@ -77,7 +77,8 @@ class Text:
     def lines_with(self, piece: str, condition: str = "") -> Iterator[tuple[int, str]]:
         """The lines that hold `piece` where the pattern `condition` follows. The others cost next to nothing."""
         pattern, start, number = re.compile(re.escape(piece) + condition), 0, self.first_line
-        while (first := self.content.find(piece, start)) >= 0 and (found := pattern.search(self.content, first)):
+        end = self._line_end(self.content.rfind(piece) + 1)  # Comments are mostly at the top.
+        while start < end and (found := pattern.search(self.content, start, end)):
             number += self.content.count("\n", start, found.start())
             start = self._line_end(found.end())
             yield number, self.content[self.content.rfind("\n", 0, found.start()) + 1 : start]
