@@ -27,7 +27,7 @@ CASES = {
     "product": [*SIZE, node("Sub", "n short", "each"), node("Mod", "each three", "rests"), node("ReduceProd", "rests")],
     "squares": [*SIZE, *SQUARES],
 }
-CONSTANTS = {"long": LONG, "short": np.arange(60), "updates": floats(1000), "one": [1], "three": [3]}
+CONSTANTS = {"long": LONG, "short": np.arange(16), "updates": floats(1000), "one": [1], "three": [3]}
 
 
 @pytest.mark.parametrize("name", CASES)

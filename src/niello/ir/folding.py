@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from niello.errors import IndexRangeError
-from niello.ir import dims, limits, scalar
+from niello.ir import dims, scalar
 from niello.ir.dims import Dim
 from niello.ir.dtypes import INT64, Array
 from niello.ir.guards import Guard, Relation
@@ -21,7 +21,7 @@ from niello.ir.reference import evaluate_node
 _FREE_GROWTH = 1024
 # Symbolic sizes are for shapes. A kernel spells out each one that it reads, and a proof takes each apart, so what is
 # longer or more intricate than this is computed like any other tensor.
-_MOST_SYMBOLIC = 2 * limits.MOST_AXES  # As in the amounts of a padding.
+_MOST_SYMBOLIC = 16  # The amounts that pad eight axes.
 _MOST_ATOMS = 64
 
 

@@ -119,7 +119,7 @@ def reduce_precision(call: Call, x: Value) -> Value:
 
 def _check_accuracy(call: Call) -> None:
     """Each function has one implementation, which is so both the default and the most accurate."""
-    if "TOLERANCE" in call.get("result_accuracy", ""):
+    if "TOLERANCE" in str(call.get("result_accuracy", "")):
         raise UnsupportedError("a result_accuracy that sets a tolerance is not supported")
 
 
