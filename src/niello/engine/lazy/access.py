@@ -98,11 +98,12 @@ def read_vector(value: Lazy) -> tuple[Array, Array]:
     """Its int64 indices in ascending order, and its values."""
     if not entry_count(value):
         return np.empty(0, np.int64), np.empty(0, value.dtype)
-    store = queue.on_the_host(value)
     if value.count == value.shape[0]:
-        return np.arange(value.count), store.values.copy()
-    indices = np.sort(store.indices[: value.count]).astype(np.int64) if store.listed else np.flatnonzero(store.present)
-    return indices, store.values[indices]
+        return np.arange(value.count), read_full_vector(value).copy()
+    with queue.lock:
+        store = queue.on_the_host(value)
+        indices = np.sort(store.indices[: value.count]) if store.listed else np.flatnonzero(store.present)
+        return indices.astype(np.int64, copy=False), store.values[indices]
 
 
 def read_full_vector(value: Lazy) -> Array:
@@ -124,17 +125,16 @@ def read_matrix(value: Lazy, by_columns: bool = False) -> tuple[Array, Array, Ar
 def get_element(value: Lazy, *index: int) -> Number | None:
     if not entry_count(value):
         return None
-    position = index[0]
-    if len(index) == 2:
-        pattern, values = value.store.pattern, value.store.values.array
-        (begin, end), columns = pattern.offsets.array[position : position + 2], pattern.columns.array
-        position = begin + np.searchsorted(columns[begin:end], index[1])
-        if position == end or columns[position] != index[1]:
-            return None
-    else:
-        values = (store := queue.on_the_host(value)).values
-        if value.count < value.shape[0] and not store.present[position]:
-            return None
+    if len(index) == 1:
+        with queue.lock:
+            store = queue.on_the_host(value)
+            return store.values.item(index) if value.count == value.shape[0] or store.present[index] else None
+    row, column = index
+    pattern, values = value.store.pattern, value.store.values.array
+    (begin, end), columns = pattern.offsets.array[row : row + 2], pattern.columns.array
+    position = begin + np.searchsorted(columns[begin:end], column)
+    if position == end or columns[position] != column:
+        return None
     found: Number = values[position % len(values)].item()
     return found
 

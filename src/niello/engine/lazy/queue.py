@@ -27,7 +27,8 @@ _MOST_BINDINGS = 512
 _PACKAGE = f"{Path(__file__).parents[2]}{os.sep}"
 
 _pending: list[Lazy] = []
-_lock = locks.new()
+# Whoever reads a vector's store takes it too, since another thread's push may swap that store for a listed one.
+lock = locks.new()
 _new = object.__new__
 _running: list[object] = []  # Not empty while a segment has let go of operands that it still reads.
 
@@ -68,7 +69,7 @@ def setting() -> tuple[str, int | None]:
 def use(device: str, threads: int | None) -> tuple[str, int | None]:
     """Set where later work runs. Returns the earlier setting."""
     global _choice
-    with _lock:
+    with lock:
         flush()
         devices.create(device, threads)  # It refuses what is wrong.
         earlier, _choice = _choice, (device, threads)
@@ -123,7 +124,7 @@ def wait(value: Lazy) -> None:
 def has_entries(value: Lazy) -> bool:
     """It runs what is pending only if the answer depends on that."""
     if value.form is None:
-        with _lock:
+        with lock:
             if sure_entries(value, {}):
                 return True
         wait(value)
@@ -132,7 +133,7 @@ def has_entries(value: Lazy) -> bool:
 
 def flush() -> None:
     """A segment that fails leaves its error with its results. One that is interrupted stays pending."""
-    with _lock:
+    with lock:
         while _pending:
             place = _places.get(_choice) or _places.setdefault(_choice, _Place(*_choice))
             statements = [(_pending[0], _pending[0].operands)]  # To blame if a change of form fails.
@@ -160,7 +161,7 @@ def stored_by_columns(matrix: Lazy) -> Lazy:
 def on_the_host(vector: Lazy) -> VectorStore:
     """The store of a computed vector that has entries, after moving it if need be."""
     if (store := vector.store).pool.memory is not HOST:
-        with _lock:
+        with lock:
             _move(vector, HOST)
             store = vector.store
     found: VectorStore = store
@@ -293,7 +294,7 @@ def _fail(place: _Place, statements: Sequence[Statement], error: BaseException) 
 
 def _at_once(operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, ...], dtype: DType) -> Lazy:
     """An operation on computed values, ahead of all that is pending."""
-    with _lock:
+    with lock:
         result = Lazy(shape, dtype, None, 0, None)
         result.operation, result.operands = operation, operands
         for operand in operands:
