@@ -23,13 +23,13 @@ from niello.torch import backend
 
 # An extent is a number, or one for each run. Dynamo traces again for each 0 or 1, so those come last.
 FREE_SIZES = ((3, 18, 2, 5), (35, 7, 64, 1), (4, 9, 130, 0))
-STATIC_SIZES = (1, 2, 2, 3, 3, 4, 5, 6, 8, 12, 16, 17, 33, 48, 67, 300)
+SHORT_SIZES, LONG_SIZES = (1, 2, 3, 4, 5, 6, 7), (8, 12, 16, 17, 33, 48, 67, 300)  # Beside a vector's lanes.
 TYPES = ("float32",) * 8 + ("float64", "float16", "int64", "int64", "int32", "int16", "int8", "uint8", "bool")
 MOST_ELEMENTS = 16_000
 LARGEST, GRAIN = 64, 1 / 16
 MOST_ERROR = 0.02
 EPSILON = 2e-6  # Of one float32 function, relative to the size of its result.
-STEPS = 28
+STEPS = 32
 
 _DECLARATION = re.compile(r"(\w+) = (feed|weights)\(.*")
 _RESULT = re.compile(r"out\((\w+), (.*)\)")
@@ -217,7 +217,7 @@ class Writer:
     def __init__(self, seed):
         self.random, self.lines, self.tensors, self.frozen = random.Random(seed), [], {}, set()
         self.names = [_names(run) for run in range(RUNS)]
-        self.sizes = self.random.sample(STATIC_SIZES, 4) + [0] * self.chance(0.05)
+        self.sizes = self.random.sample(SHORT_SIZES, 2) + self.random.sample(LONG_SIZES, 2) + [0] * self.chance(0.05)
         self.sizes += self.random.sample(FREE_SIZES, self.pick(0, 0, 0, 1, 1, 2))
 
     def pick(self, *choices):
@@ -228,7 +228,7 @@ class Writer:
 
     def axis(self, x):
         need(x.rank)
-        return self.random.randrange(x.rank) if self.chance(0.7) else x.rank - 1
+        return self.random.randrange(x.rank) if self.chance(0.6) else x.rank - 1
 
     def line(self, source, error=0):
         self.lines.append(f"{(name := f't{len(self.lines)}')} = {source}")
@@ -534,16 +534,20 @@ def write(seed):
     writer, results = Writer(seed), []
     steps = [getattr(writer, name) for name in dir(writer) if name.startswith("step_")]
     # A few kinds of step, so that each meets itself and the others often.
-    steps = [*writer.random.sample(steps, writer.pick(5, 8, 12, 20)), writer.step_binary, writer.step_merge]
-    steps += writer.random.sample([writer.step_gather, writer.step_reduce, writer.step_arg_reduce], 2)
+    steps = [*writer.random.sample(steps, writer.pick(3, 5, 8, 16)), writer.step_binary, writer.step_merge]
+    steps += [writer.pick(writer.step_gather, writer.step_index), *[writer.step_update] * writer.pick(0, 1, 2)]
+    reductions = [writer.step_reduce, writer.step_arg_reduce] * 2 + [writer.step_centre, writer.step_normalize]
+    # What fuses is a run of steps and the reduction that reads it, so a program is a series of those.
     for _ in range(10 * STEPS):
-        if not results or writer.chance(0.3 if results[-1].rank < 2 else 0.06):
-            extents = [writer.pick(*writer.sizes) for _ in range(writer.pick(1, 2, 2, 3, 3, 3, 4, 4))]
-            made = writer.attempt(writer.fresh, extents, writer.pick(*TYPES), False)
-        else:
-            made = writer.attempt(writer.pick(*steps), results[-1] if writer.chance(0.85) else writer.pick(*results))
-        results += [made] if made else []
-        if len(results) == STEPS:
+        extents = [writer.pick(*writer.sizes) for _ in range(writer.pick(1, 2, 2, 3, 3, 3, 4))]
+        if results and writer.chance(0.5):
+            x = writer.pick(results[-1], writer.pick(*results))
+        elif not (x := writer.attempt(writer.fresh, extents, writer.pick(*TYPES), False)):
+            continue
+        for step in [*writer.random.choices(steps, k=writer.pick(1, 1, 2, 3, 6)), writer.pick(*reductions)]:
+            if made := writer.attempt(step, x) or writer.attempt(step, x):
+                results.append(x := made)
+        if len(results) >= STEPS:
             break
     read = {word for line in writer.lines for word in re.findall(r"\w+", line)[1:]}
     shown = [x for x in dict.fromkeys(results) if x.name not in read or x is results[-1] or writer.chance(0.1)]
