@@ -237,7 +237,7 @@ def stablehlo(draw):
 
 def damaged_files(draw):
     """Any change at all must be refused, in a saved model or in a cache entry."""
-    from niello.runtime import archive
+    from niello.runtime.storage import archive
 
     original = (VERSION_1 / "onnx.niello").read_bytes()
     place = draw.randrange(32)
@@ -252,7 +252,7 @@ def damaged_files(draw):
 
 def resealed_files(draw):
     """Wrong contents under a right checksum. The code is left out, since it is trusted."""
-    from niello.runtime import container
+    from niello.runtime.storage import container
 
     kind = draw.choice(["onnx", "aten"])
     with (VERSION_1 / f"{kind}.niello").open("rb") as file:

@@ -1,8 +1,8 @@
 """The solver API: what a kernel computes, and every way that Niello has of computing it."""
 
 from niello.compiler import kernels
+from niello.compiler.backends.solver import HEURISTIC_INIT_REQUEST, PerformanceConfig, Solution, Solver
 from niello.compiler.search.perfdb import PerfDb
-from niello.compiler.solvers.base import HEURISTIC_INIT_REQUEST, PerformanceConfig, Solution, Solver
 from niello.ir.signature import Signature
 from niello.runtime import devices
 from niello.runtime.kernel import Kernel, RunResult, StreamConfig

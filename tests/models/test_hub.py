@@ -15,7 +15,7 @@ from onnx_models import assert_close, floats, graph_of, model_of, node
 from processes import run_script
 
 import niello
-from niello.runtime import cache
+from niello.runtime.storage import cache
 
 X, W = floats(5), floats(5, seed=1)
 OLD, NEW = "a" * 40, "b" * 40

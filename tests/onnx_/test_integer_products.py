@@ -18,7 +18,8 @@ from onnx_models import (
 )
 
 import niello
-from niello.compiler import pipeline, tiling
+from niello.compiler import pipeline
+from niello.compiler.backends.cpu import tiling
 from niello.ir import reference
 from niello.ir.primitives import Input
 from niello.onnx import reader

@@ -12,7 +12,7 @@ from onnx_models import assert_close, floats, model_of, node
 from processes import run_script
 
 import niello
-from niello.runtime import cache
+from niello.runtime.storage import cache
 
 FEEDS = {"x": floats(3, 40)}
 

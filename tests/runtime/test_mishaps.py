@@ -15,7 +15,7 @@ from onnx_models import assert_close, model_of, node
 from processes import TIMEOUT, environment, python, run_script
 
 import niello
-from niello.runtime import cache
+from niello.runtime.storage import cache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and resource limits")
 

@@ -16,8 +16,9 @@ from processes import python, run_script
 from workloads import branching, convolutions, dense_layer
 
 import niello
-from niello.compiler import solvers, tiling
-from niello.compiler.solvers.nests import NestConfig
+from niello.compiler import solvers
+from niello.compiler.backends.cpu import tiling
+from niello.compiler.backends.cpu.solvers.nests import NestConfig
 from niello.engine.saved import SavedModel
 from niello.onnx import backend as onnx_backend
 from niello.runtime import target

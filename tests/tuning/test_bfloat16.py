@@ -7,7 +7,7 @@ import pytest
 from onnx_models import assert_close, floats, model_of, node, run_onnxruntime
 
 import niello
-from niello.compiler import tiling
+from niello.compiler.backends.cpu import tiling
 from niello.tuning import kernels_for
 
 

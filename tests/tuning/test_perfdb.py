@@ -10,7 +10,7 @@ from processes import python
 
 import niello
 from niello.compiler import solvers
-from niello.compiler.solvers.nests import NestConfig
+from niello.compiler.backends.cpu.solvers.nests import NestConfig
 from niello.tuning import HEURISTIC_INIT_REQUEST, PerfDb
 
 SOLVER, CONFIG = solvers.named("elementwise"), NestConfig(2, 512)

@@ -12,10 +12,10 @@ from onnx_models import assert_close, floats, model_of, node
 
 import niello
 from niello.compiler import solvers
-from niello.compiler.solvers.base import Solution
-from niello.compiler.solvers.nests import ElementwiseSolver, NestConfig
-from niello.runtime import cache
+from niello.compiler.backends.cpu.solvers.nests import ElementwiseSolver, NestConfig
+from niello.compiler.backends.solver import Solution
 from niello.runtime.devices.cpu.device import CpuDevice
+from niello.runtime.storage import cache
 from niello.tuning import HEURISTIC_INIT_REQUEST, PerfDb
 
 FEEDS = {"x": floats(100)}
@@ -121,7 +121,7 @@ def test_candidates_that_are_wrong_or_do_not_compile_are_dropped(path, clock, mo
         name = "broken"
 
         def get_solution(self, signature, target, config):
-            return Solution("niello.compiler.codegen.nests:missing", signature, target, {})
+            return Solution("niello.compiler.backends.cpu.kernels.nests:missing", signature, target, {})
 
     monkeypatch.setattr(solvers, "SOLVERS", [*solvers.SOLVERS, Broken(), Wrong()])
     clock.seconds = lambda kernel, is_alone: 0.001 if kernel.solver == "wrong" else 1

@@ -15,7 +15,7 @@ from onnx_models import floats, model_of, node
 import niello
 from niello import graphblas, stablehlo
 from niello.compiler import kernels, solvers
-from niello.compiler.solvers.base import construct_build_options
+from niello.compiler.backends.solver import construct_build_options
 from niello.graphblas import Matrix, Vector, binary, io, semiring
 from niello.runtime import devices, target
 from niello.tuning import HEURISTIC_INIT_REQUEST, PerfDb

@@ -11,8 +11,9 @@ import typer
 import niello
 from niello import settings
 from niello.cli.console import print_table
-from niello.runtime import cache, devices, target
+from niello.runtime import devices, target
 from niello.runtime.devices.cpu.device import default_threads
+from niello.runtime.storage import cache
 
 _PACKAGES = (
     "numpy",

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from niello import settings
 from niello.compiler import solvers, workers
-from niello.compiler.solvers.base import PerformanceConfig, Solution, Solver
+from niello.compiler.backends.solver import PerformanceConfig, Solution, Solver
 from niello.errors import CompileError, UnsupportedError
 from niello.ir.signature import Signature
-from niello.runtime import cache, progress, trace
+from niello.runtime import progress, trace
 from niello.runtime.devices.gpu.host_steps import is_left_to_the_host
 from niello.runtime.kernel import ConcreteKernel, Kernel, ReferenceKernel
+from niello.runtime.storage import cache
 from niello.runtime.target import AnyTarget
 from niello.runtime.target import current as host_target
 
@@ -49,7 +50,7 @@ def all_kernels(signature: Signature, target: AnyTarget | None) -> list[Kernel]:
 def build(choices: Sequence[Choice], target: AnyTarget) -> list[ConcreteKernel]:
     solutions = [solver.get_solution(signature, target, config) for signature, solver, config in choices]
     if target.device == "cpu":
-        solutions.append(Solution("niello.compiler.codegen.launcher:generate", None, target, {}))
+        solutions.append(Solution("niello.compiler.backends.cpu.kernels.launcher:generate", None, target, {}))
     binaries = _perform(list(map(workers.Task, solutions)), "Compiling kernels")
     launcher = binaries.pop().code if target.device == "cpu" else ()
     return [

@@ -8,23 +8,15 @@ from typing import NamedTuple
 
 from niello import settings
 from niello.compiler import kernels, regions
-from niello.compiler.passes import (
-    attention,
-    buffers,
-    fusion,
-    keeping,
-    layout,
-    messages,
-    narrowing,
-    parallel_patterns,
-    projections,
-    scans,
-    simplify,
-    sweeps,
-)
-from niello.compiler.passes.fusion import Group
-from niello.compiler.passes.memory import MemoryPlan
+from niello.compiler.backends.cpu.passes import scans
+from niello.compiler.backends.gpu import parallel_patterns
+from niello.compiler.fusion import horizontal, vertical
+from niello.compiler.fusion.vertical import Group
+from niello.compiler.memory import MemoryPlan
+from niello.compiler.passes import buffers, simplify
+from niello.compiler.passes.dense import attention, layout, used_rows
 from niello.compiler.passes.rewrite import rewrite
+from niello.compiler.passes.sparse import keeping, messages, projections
 from niello.compiler.passes.stages import assign_stages, unify_measures
 from niello.ir.graph import Graph, in_order
 from niello.ir.node import MERGED_LABELS, Node
@@ -46,7 +38,7 @@ def compile_graph(graph: Graph, target: AnyTarget | None) -> Plan:
         return _assemble(graph, groups, fused, [ReferenceKernel(each.signature) for each in fused], None)
     graph = optimize(graph, target)
     settings.debug(2, graph)
-    graph, groups = sweeps.fuse(graph)
+    graph, groups = horizontal.fuse(graph)
     fused = [_extract(group, group.updates) for group in groups]
     chosen = kernels.default_kernels([each.signature for each in fused], target)
     return _assemble(graph, groups, fused, chosen, target)
@@ -57,7 +49,7 @@ def optimize(graph: Graph, target: AnyTarget) -> Graph:
     graph = attention.fuse_attention(graph)
     if target.device == "cpu":
         graph = attention.fuse_weights(graph)
-    if (narrowed := narrowing.narrow_to_used_rows(graph)) is not graph:
+    if (narrowed := used_rows.narrow_to_used_rows(graph)) is not graph:
         graph = rewrite(narrowed, simplify.RULES)
     while unified := unify_measures(graph):
         graph = rewrite(unified, simplify.RULES)
@@ -102,7 +94,7 @@ def _whole_stages(graph: Graph) -> list[Group]:
         if node in graph.regions:
             continue
         later = {stages[user] for user in graph.users[node]} - {stages[node]}
-        if fusion.is_in_memory(node):
+        if vertical.is_in_memory(node):
             later = {stages[user] for user in graph.users[node]}
         elif later or node in results:
             groups[stages[node]].outputs.append(node)

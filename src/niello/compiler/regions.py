@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from niello.compiler.passes.memory import MemoryPlan
+from niello.compiler.memory import MemoryPlan
 from niello.ir.graph import Graph
 from niello.ir.node import Node
 from niello.ir.primitives import Copy, Input, Result, While

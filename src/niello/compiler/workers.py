@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from niello import cgroups, locks
-from niello.compiler.solvers.base import Solution
+from niello.compiler.backends.solver import Solution
 from niello.errors import CompileError, NielloError
 from niello.runtime.devices.cpu import cores
 
@@ -58,7 +58,7 @@ class _Worker:
             # Its number must not be that of a standard stream, which a daemon may have closed.
             with open(read_end, "rb"), open(theirs := fcntl.fcntl(read_end, fcntl.F_DUPFD_CLOEXEC, 3), "rb"):
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "niello.compiler.codegen.worker", str(theirs)],
+                    [sys.executable, "-P", "-m", "niello.compiler.worker_process", str(theirs)],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._log,

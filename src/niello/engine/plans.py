@@ -14,8 +14,8 @@ from niello.engine.fingerprints import Fingerprint
 from niello.engine.saved import Portable, SavedModel
 from niello.errors import FormatError, UnsupportedError
 from niello.ir.graph import Graph
-from niello.runtime import cache
 from niello.runtime.plan import Plan
+from niello.runtime.storage import cache
 from niello.runtime.target import AnyTarget
 
 

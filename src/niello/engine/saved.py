@@ -19,8 +19,8 @@ from niello.engine.weights import Store, read_tensor
 from niello.errors import FormatError, NielloError
 from niello.ir.dtypes import Array
 from niello.ir.graph import Graph
-from niello.runtime import archive, cache, container
 from niello.runtime.plan import Plan
+from niello.runtime.storage import archive, cache, container
 from niello.runtime.target import AnyTarget
 
 _ENTRY_FIELDS = 5  # Of the perf-db.

@@ -13,7 +13,7 @@ import numpy as np
 
 from niello.ir import dtypes
 from niello.ir.dtypes import Array, DType
-from niello.runtime.container import Blob
+from niello.runtime.storage.container import Blob
 
 _MOST_PERMUTED_AXES = 5
 _TYPES = {dtype.name: dtype for dtype in dtypes.SUPPORTED}

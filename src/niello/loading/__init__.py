@@ -15,7 +15,7 @@ from niello.engine.saved import Portable, has_saved_name
 from niello.errors import ArgumentError, FormatError
 from niello.ir.graph import Graph
 from niello.loading import saved
-from niello.runtime import container
+from niello.runtime.storage import container
 
 if TYPE_CHECKING:
     import onnx

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from niello import settings
 from niello.errors import ArgumentError, MissingFileError, NielloError
-from niello.runtime import cache, progress
+from niello.runtime import progress
+from niello.runtime.storage import cache
 
 if TYPE_CHECKING:
     from huggingface_hub import HfUri

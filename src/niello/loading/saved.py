@@ -11,7 +11,8 @@ from niello.engine.model import Model, placed
 from niello.engine.saved import Portable, SavedModel, checking
 from niello.errors import FormatError, MissingFileError, UnsupportedError
 from niello.ir.graph import Graph
-from niello.runtime import container, devices
+from niello.runtime import devices
+from niello.runtime.storage import container
 
 
 def holds_saved_model(path: Path) -> bool:

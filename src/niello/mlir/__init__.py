@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from niello.compiler import modules
+from niello.compiler.mlir_modules import compiling
 from niello.errors import ArgumentError
 from niello.mlir import schedules
 from niello.mlir.arguments import memref_array, memref_descriptor, packed_arguments
@@ -34,7 +34,7 @@ def jit(
             raise ArgumentError(f"{name} must be a string, not a {type(option).__name__}")
     filename = os.fspath(source) if isinstance(source, os.PathLike) else "<module>"
     texts = _text(source, "payload"), None if schedule is None else _text(schedule, "schedule")
-    return Function(modules.Request(texts[0], filename, entry, texts[1], pipeline, target.current()))
+    return Function(compiling.Request(texts[0], filename, entry, texts[1], pipeline, target.current()))
 
 
 def _text(given: Any, what: Any) -> str:
@@ -43,7 +43,7 @@ def _text(given: Any, what: Any) -> str:
     if isinstance(given, os.PathLike):
         return read_text(Path(given))
     if callable(given):
-        return modules.built_by(given, what)
+        return compiling.built_by(given, what)
     if hasattr(given, "operation"):  # A module that the caller built with MLIR's bindings.
         return str(given.operation.get_asm(enable_debug_info=True))
     raise ArgumentError(f"a {what} is text, a path or a function that builds it, not a {type(given).__name__}")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from niello.compiler.modules import Parameter
+from niello.compiler.mlir_modules.compiling import Parameter
 from niello.ir.dtypes import Array, DType
 from niello.mlir.arguments import descriptor_type, view
 

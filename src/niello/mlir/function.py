@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from niello.compiler import modules
+from niello.compiler.mlir_modules import compiling
 from niello.engine import feeds
 from niello.errors import ArgumentError, VerificationError
 from niello.ir.dtypes import Array
 from niello.locks import cached_property
 from niello.mlir.kernel import ModuleKernel
-from niello.runtime import cache
 from niello.runtime.comparison import worst_difference
+from niello.runtime.storage import cache
 
 
 class Function:
     """One function of a module, compiled. Threads may share it."""
 
-    def __init__(self, request: modules.Request, compiled: modules.Compiled | None = None) -> None:
+    def __init__(self, request: compiling.Request, compiled: compiling.Compiled | None = None) -> None:
         self._request = request
-        self.kernel = ModuleKernel(compiled or modules.build(request), cache.key(request.source)[:12], request.target)
+        self.kernel = ModuleKernel(compiled or compiling.build(request), cache.key(request.source)[:12], request.target)
 
     def __call__(self, *arguments: Any) -> Any:
         """Returns None, the one result, or a tuple. A memref is changed in place, and a tensor never."""
@@ -36,7 +36,7 @@ class Function:
 
     def ir(self, stage: str) -> str:
         """The text at a stage: "payload", "schedule", "scheduled", "bufferized", "lowered", "llvm" or "asm"."""
-        return modules.listing(self._request, stage)
+        return compiling.listing(self._request, stage)
 
     def verify(self, *arguments: Any, tolerance: float | None = None) -> float:
         """Compare with the plain lowering, on copies of the arguments, and raise a VerificationError if they differ.

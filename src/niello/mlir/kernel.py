@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from niello import locks
-from niello.compiler.modules import ENTRY_POINT, Compiled, Parameter
+from niello.compiler.mlir_modules.compiling import ENTRY_POINT, Compiled, Parameter
 from niello.errors import ArgumentError, DeviceError, ShapeError, VerificationError
 from niello.ir import dims
 from niello.ir.dims import Shape

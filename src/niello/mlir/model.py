@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
-from niello.compiler import modules
+from niello.compiler.mlir_modules import compiling
 from niello.engine import feeds as feeding
 from niello.engine import saved
 from niello.engine.model import Model, TensorInfo, describe
@@ -59,9 +59,9 @@ class ModuleModel(Model):
         self._target, compiled = target.current(), None
         if device == "cpu" and (code := stored and stored.code()) and code[0].suits(self._target):
             assert isinstance(code[0], target.Target)
-            self._target, compiled = code[0], modules.restore(code[1])
+            self._target, compiled = code[0], compiling.restore(code[1])
         schedule = "" if device == "reference" else None
-        self._function = Function(modules.Request(text, filename, None, schedule, None, self._target), compiled)
+        self._function = Function(compiling.Request(text, filename, None, schedule, None, self._target), compiled)
         self._kernel = self._function.kernel
 
     @property
@@ -113,7 +113,7 @@ class _Explanation(pages.Page):
         places = tuple(Place("tensor", number) for number in range(len(kernel.inputs + kernel.outputs)))
         stage = Stage((replace(kernel.step, operands=places),))
         plan = Plan(tuple(kernel.inputs), tuple(kernel.outputs), (), (), (stage,), ())
-        listings = {name: self.ir(name) for name in modules.STAGES}
+        listings = {name: self.ir(name) for name in compiling.STAGES}
         timings = [] if self._seconds is None else [plans.Timing(self._seconds, 1)]
         # What the module computes is not known, so neither is its share of the peak.
         return plans.draw(self.title, plan, {}, {kernel: listings}, timings, {}, target.current().name, None)

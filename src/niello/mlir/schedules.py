@@ -27,7 +27,7 @@ __all__ = [
 
 def _deferred(name: str) -> Callable[..., Any]:
     def builder(*args: Any, **kwargs: Any) -> Any:
-        return getattr(importlib.import_module("niello.compiler.codegen.schedules"), name)(*args, **kwargs)
+        return getattr(importlib.import_module("niello.compiler.emit.schedules"), name)(*args, **kwargs)
 
     builder.__name__ = builder.__qualname__ = name
     return builder

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from niello.compiler.passes.fusion import is_in_memory
+from niello.compiler.fusion.vertical import is_in_memory
 from niello.compiler.passes.rewrite import map_with_originals
 from niello.ir.graph import Graph
 from niello.ir.node import Node

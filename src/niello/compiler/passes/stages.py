@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from niello.compiler.passes.keeping import kept_nodes
+from niello.compiler.passes.sparse.keeping import kept_nodes
 from niello.ir import dims
 from niello.ir.graph import Graph
 from niello.ir.node import Node

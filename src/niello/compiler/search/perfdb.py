@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from niello import locks, settings
-from niello.compiler.solvers.base import PerformanceConfig, Solver
+from niello.compiler.backends.solver import PerformanceConfig, Solver
 from niello.errors import ArgumentError, FormatError, PerfDbError
 from niello.ir.signature import Signature
 from niello.runtime import target as targets

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from niello import settings
 from niello.compiler import kernels, solvers
+from niello.compiler.backends.cpu.solvers.nests import GeneralSolver
+from niello.compiler.backends.solver import HEURISTIC_INIT_REQUEST
 from niello.compiler.kernels import Choice
 from niello.compiler.search.problems import Problem
-from niello.compiler.solvers.base import HEURISTIC_INIT_REQUEST
-from niello.compiler.solvers.nests import GeneralSolver
 from niello.errors import NielloError
 from niello.ir.dtypes import HALF_FLOATS, Array
 from niello.runtime.comparison import worst_difference

@@ -1,14 +1,20 @@
 """The solvers, in order of preference."""
 
-from niello.compiler.solvers.attention import AttentionSolver
-from niello.compiler.solvers.base import Solver
-from niello.compiler.solvers.gpu import GPU_SOLVERS
-from niello.compiler.solvers.gpu_sparse import GPU_SPARSE_SOLVERS
-from niello.compiler.solvers.nests import DepthwiseSolver, ElementwiseSolver, GeneralSolver, ReductionSolver, SpmmSolver
-from niello.compiler.solvers.products import ConvSolver, MatmulSolver
-from niello.compiler.solvers.sorting import MergeSortSolver
-from niello.compiler.solvers.sparse import SPARSE_SOLVERS
-from niello.compiler.solvers.winograd import WinogradSolver
+from niello.compiler.backends.cpu.solvers.attention import AttentionSolver
+from niello.compiler.backends.cpu.solvers.nests import (
+    DepthwiseSolver,
+    ElementwiseSolver,
+    GeneralSolver,
+    ReductionSolver,
+    SpmmSolver,
+)
+from niello.compiler.backends.cpu.solvers.products import ConvSolver, MatmulSolver
+from niello.compiler.backends.cpu.solvers.sorting import MergeSortSolver
+from niello.compiler.backends.cpu.solvers.sparse import SPARSE_SOLVERS
+from niello.compiler.backends.cpu.solvers.winograd import WinogradSolver
+from niello.compiler.backends.gpu.solvers.dense import GPU_SOLVERS
+from niello.compiler.backends.gpu.solvers.sparse import GPU_SPARSE_SOLVERS
+from niello.compiler.backends.solver import Solver
 from niello.ir.signature import Signature
 from niello.runtime.target import AnyTarget
 

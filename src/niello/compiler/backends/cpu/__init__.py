@@ -1,0 +1,1 @@
+"""The CPU's back end. `backend` is the place to start."""

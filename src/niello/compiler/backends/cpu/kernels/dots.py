@@ -1,0 +1,97 @@
+"""The register tile for narrow operands. `linalg` has no form that lowers to a dot product, so it is written out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import llvm
+
+from niello.compiler.backends.cpu.kernels.tiles import LINE_BYTES, Tile
+from niello.compiler.backends.cpu.tiling import Dot
+from niello.compiler.emit import control, schedules
+from niello.compiler.emit.control import Local, each
+from niello.compiler.emit.registers import Reg, constant, mlir_type
+from niello.ir.dtypes import FLOAT32, INT16, INT32
+from niello.runtime.target import Target
+
+_PMADDWD = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
+_PMADDUBSW = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}
+
+
+def lanes(dot: Dot, target: Target) -> int:
+    """LLVM splits a vector that is too wide for the CPU, but not an intrinsic's."""
+    widest = 16 if "avx512bw" in target.enabled else 8 if "avx2" in target.enabled else 4
+    return target.lanes(4) if dot.instruction.endswith("by fields") else min(target.lanes(4), widest)
+
+
+@dataclass(frozen=True)
+class DotTile(Tile):
+    """Both operands are words of several fields. Its depth counts words, and its row stride fields."""
+
+    dot: Dot
+    lanes: int
+
+    @property
+    def name(self) -> str:
+        return f"dot_{super().name}"
+
+    def payload(self) -> ir.Module:
+        module, columns = ir.Module.create(), range(0, self.width, self.lanes)
+        parameters: list[control.Parameter] = [*["pointer"] * 5, *["word"] * 3]  # type: ignore[list-item]
+        with ir.InsertionPoint(module.body), control.function(self.name, parameters) as arguments:
+            left, right, start, sums, ahead = (pointer.cast(INT32) for pointer in arguments[:5])
+            depth, row_stride, pace = arguments[5:]
+            totals = {(row, x): Local(constant(0, self.dtype, self.lanes)) for row in range(self.rows) for x in columns}
+            rows = [(left.cast(self.dot.left) + row * row_stride).cast(INT32) for row in range(self.rows)]
+            unrolled = depth - depth % self.unroll
+            for begin, end, count in [(0, unrolled, self.unroll), (unrolled, depth, 1)]:
+                for step in (first + k for first in each(begin, end, count) for k in range(count)):
+                    place = step % self.streams * (depth // self.streams) + step // self.streams
+                    for line in range(self.prefetched_lines):
+                        (ahead + (place * pace + line * LINE_BYTES // INT32.itemsize)).prefetch(keep=2)
+                    weights = {column: (right + (step * self.width + column)).load(self.lanes) for column in columns}
+                    for number, row in enumerate(rows):
+                        word = row[step].spread(self.lanes)
+                        for column in columns:
+                            total = totals[number, column]
+                            total.set(self._add_products(total.get(), word, weights[column]))
+            for (number, column), total in totals.items():
+                earlier = (start + (number * self.width + column)).cast(self.dtype).load(self.lanes)
+                (sums + (number * self.width + column)).cast(self.dtype).store(earlier + total.get())
+        return module
+
+    def schedule(self) -> ir.Module:
+        module = ir.Module.create()
+        with schedules.sequence(module) as payload:
+            schedules.canonicalize(schedules.match(payload, "llvm.func"))
+        return module
+
+    def _add_products(self, total: Reg, a: Reg, b: Reg) -> Reg:
+        bits, field = 32 * self.lanes, mlir_type(self.dot.left)
+
+        def fields(element: ir.Type) -> list[ir.Value]:
+            return [llvm.bitcast(ir.VectorType.get([self.dot.fields * self.lanes], element), x.value) for x in (a, b)]
+
+        def call(name: str, *operands: ir.Value, like: Reg = total) -> Reg:
+            result = llvm.call_intrinsic(like.value.type, f"llvm.{name}", list(operands), [], [])
+            return Reg(result, like.dtype, like.width)
+
+        match self.dot.instruction:
+            case "dpbf16ps":
+                return call(f"x86.avx512bf16.dpbf16ps.{bits}", total.value, *fields(ir.BF16Type.get()))
+            case "vpdpbusd" | "vpdpwssd":
+                return call(f"x86.avx512.{self.dot.instruction}.{bits}", total.value, *fields(field))
+            case "sdot":
+                return call("aarch64.neon.sdot", total.value, *fields(field))
+            case "pmaddwd":
+                return total + call(f"x86.{_PMADDWD[bits]}", *fields(field))
+            case "pmaddubsw":
+                ones = constant(1, INT16, 2 * self.lanes)
+                pairs = call(f"x86.{_PMADDUBSW[bits]}", *fields(field), like=ones)
+                return total + call(f"x86.{_PMADDWD[bits]}", pairs.value, ones.value)
+            case "int16 by fields":
+                return total + (a >> 16) * (b >> 16) + (a << 16 >> 16) * (b << 16 >> 16)
+        for x, y in [(a >> 16, b >> 16), (a, b)]:  # In the order of dpbf16ps.
+            total = (x << 16).bits_as(FLOAT32).fma((y << 16).bits_as(FLOAT32), total)
+        return total

@@ -1,0 +1,171 @@
+"""Generates the native loop that runs a table of kernels on a team of threads, as laid out in `cpu.abi`.
+
+The leader deals each step's items into one share for each thread. A thread takes half of what is left of its own
+share at a time, and then takes from the far end of the others'. A step is over when its items are done, not when all
+threads have reported, so a thread that is asleep or has no core delays nobody.
+"""
+
+from __future__ import annotations
+
+from mlir import ir
+from mlir.dialects import llvm
+
+from niello.compiler.backends.cpu.kernels.frame import Generated
+from niello.compiler.emit import control
+from niello.compiler.emit.control import Local, branches, call, each, repeat, when
+from niello.compiler.emit.pointers import BYTE, Pointer
+from niello.compiler.emit.registers import Reg, constant
+from niello.ir.dtypes import INT32, INT64
+from niello.runtime.devices.cpu import abi
+from niello.runtime.devices.cpu.abi import Scratch, Team
+from niello.runtime.target import Target
+
+# A waiting thread first spins, then yields its core between looks, and after about a millisecond goes to sleep.
+_SPINS = 256
+_LOOKS_BEFORE_SLEEP = 2500
+
+
+def generate(signature: None, target: Target) -> Generated:
+    module = ir.Module.create()
+    with ir.InsertionPoint(module.body):
+        _define_run_items()
+        _define_help()
+        _define_share(target)
+        _define_launch()
+        _define_serve(target)
+    return Generated(module)
+
+
+def _define_run_items() -> None:
+    with control.function("run_items", ["pointer", "word", "word", "word"]) as (team, thread, begin, end):
+        scratch = (Pointer.at(team[Team.SCRATCH], BYTE) + thread * team[Team.SCRATCH_STRIDE]).cast(INT64)
+        with when(scratch[Scratch.STEP_SERIAL].differs(team[Team.STEP_SERIAL])):
+            scratch[Scratch.STEP_SERIAL] = team[Team.STEP_SERIAL]
+            scratch[Scratch.MEMO] = 0
+            scratch[Scratch.FAULT_CHECK] = 0
+        call(Pointer.at(team[Team.KERNEL]), Pointer.at(team[Team.ARGUMENTS]), begin, end, scratch)
+        with when(scratch[Scratch.FAULT_CHECK].differs(0)):
+            (team + Team.FAULTY_SCRATCH).release(scratch.address)
+
+
+def _share_of(team: Pointer, thread: Reg) -> Pointer:
+    return team + (thread * abi.SHARE_STRIDE + Team.SHARES)
+
+
+def _define_help() -> None:
+    """help(team, thread) runs items until none is left to take, and returns how many it ran.
+
+    The step is read only after items are claimed: it cannot change while they are unfinished.
+    """
+    with control.function("help", ["pointer", "word"], returns_word=True) as (team, thread):
+        done, threads = Local(0), team[Team.THREADS]
+        for distance in each(0, threads):
+            owner = thread + distance
+            share, is_own = _share_of(team, (owner < threads).select(owner, owner - threads)), distance.equals(0)
+            with repeat() as again:
+                seen = share.acquire()
+                begin, end = seen & 0xFFFFFFFF, seen >> 32
+                with when(begin < end):
+                    again.set(True)
+                    count = (end - begin + 1) >> 1
+                    with when(share.compare_exchange(seen, is_own.select(seen + count, seen - (count << 32)))):
+                        first = is_own.select(begin, end - count)
+                        call("run_items", team, thread, first, first + count)
+                        done.set(done.get() + count)
+        with when(done.get() > 0):
+            (team + Team.ITEMS_LEFT).fetch_add(-done.get())
+        control.give(done.get())
+
+
+def _define_share(target: Target) -> None:
+    with control.function("share", ["pointer", "word"]) as (team, items):
+        threads = team[Team.THREADS]
+        (team + Team.ITEMS_LEFT).release(items)
+        for thread in each(0, threads):
+            _share_of(team, thread).release((thread * items // threads) | (((thread + 1) * items // threads) << 32))
+        with when((team + Team.HAS_SLEEPERS).acquire().differs(0)):
+            call("pthread_mutex_lock", team + Team.MUTEX)
+            (team + Team.HAS_SLEEPERS).release(0)
+            call("pthread_mutex_unlock", team + Team.MUTEX)
+            call("pthread_cond_broadcast", team + Team.CONDITION)
+        call("help", team, 0, returns_word=True)
+        looks = Local(0)
+        with repeat() as again, when((team + Team.ITEMS_LEFT).acquire() > 0):
+            again.set(True)
+            _wait(looks, target)
+
+
+def _define_launch() -> None:
+    with control.function("launch", ["pointer", "pointer", "word", "pointer"], True) as (team, jobs, count, clock):
+        job_start, steps_run, failed = Local(0), Local(0), Local(0)
+        team[Team.FAULTY_SCRATCH] = 0
+        _read_clock(team, clock, steps_run.get())
+        for _ in each(0, count):
+            job = jobs + job_start.get()
+            job_start.set(job_start.get() + 2 + job[1])
+            table, step_start = Pointer.at(job[0]), Local(1)
+            for _ in each(0, table[0]):
+                with when(failed.get().equals(0)):
+                    step = table + step_start.get()
+                    step_start.set(step_start.get() + 4 + 2 * step[3])
+                    _run_step(team, step, job + 2)
+                    steps_run.set(steps_run.get() + 1)
+                    _read_clock(team, clock, steps_run.get())
+                    failed.set(team[Team.FAULTY_SCRATCH].equals(0).select(0, steps_run.get()))
+        control.give(failed.get())
+
+
+def _run_step(team: Pointer, step: Pointer, tensors: Pointer) -> None:
+    arguments = Pointer.at(team[Team.ARGUMENTS])
+    for number in each(0, step[3]):
+        base, offset = step[4 + 2 * number], step[5 + 2 * number]
+        address = Local(base.equals(abi.ARENA_BASE).select(team[Team.ARENA], 0))
+        with when(base >= 0):
+            address.set(tensors[base])
+        arguments[number] = address.get() + offset
+    team[Team.KERNEL] = step[0]
+    team[Team.STEP_SERIAL] = team[Team.STEP_SERIAL] + 1
+    items = step[1]
+    with when(items > 0):
+        for is_shared in branches(step[2].differs(0) & (team[Team.THREADS] > 1)):
+            if is_shared:
+                call("share", team, items)
+            else:
+                call("run_items", team, 0, 0, items)
+
+
+def _read_clock(team: Pointer, clock: Pointer, position: Reg) -> None:
+    """Put the time in nanoseconds at `position`, if there is a clock. The word after it is overwritten too."""
+    with when(clock.address.differs(0)):
+        timespec = clock + position
+        call("clock_gettime", team[Team.CLOCK_ID].to(INT32), timespec)
+        timespec[0] = timespec[0] * 1_000_000_000 + timespec[1]
+
+
+def _define_serve(target: Target) -> None:
+    with control.function("serve", ["pointer", "word"]) as (team, thread):
+        looks = Local(0)
+        with repeat() as again:
+            with when(call("help", team, thread, returns_word=True) > 0):
+                looks.set(0)
+            _wait(looks, target)
+            with when(looks.get() > _LOOKS_BEFORE_SLEEP):
+                looks.set(0)
+                # Missing a wake-up costs only this thread's help with one step.
+                call("pthread_mutex_lock", team + Team.MUTEX)
+                (team + Team.HAS_SLEEPERS).release(1)
+                with when((team + Team.STOP).acquire().equals(0)):
+                    call("pthread_cond_wait", team + Team.CONDITION, team + Team.MUTEX)
+                call("pthread_mutex_unlock", team + Team.MUTEX)
+            again.set((team + Team.STOP).acquire().equals(0))
+
+
+def _wait(looks: Local, target: Target) -> None:
+    looks.set(looks.get() + 1)
+    for spins in branches(looks.get() < _SPINS):
+        if not spins:
+            call("sched_yield")
+        elif target.architecture == "x86_64":
+            llvm.call_intrinsic(None, "llvm.x86.sse2.pause", [], [], [])
+        else:
+            llvm.call_intrinsic(None, "llvm.aarch64.hint", [constant(1, INT32).value], [], [])  # YIELD

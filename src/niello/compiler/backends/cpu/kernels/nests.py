@@ -1,0 +1,125 @@
+"""Generates a kernel that is one nest of loops."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from niello.compiler.backends.cpu.kernels import frame
+from niello.compiler.backends.cpu.kernels.frame import Generated
+from niello.compiler.backends.cpu.kernels.heads import Heads
+from niello.compiler.backends.cpu.solvers.nests import NestConfig
+from niello.compiler.emit.control import each
+from niello.compiler.emit.emitter import Scope, Span
+from niello.compiler.emit.registers import SCALAR, Reg
+from niello.compiler.loops.nest import Nest
+from niello.compiler.loops.strides import nest, strides
+from niello.ir import dims, terms
+from niello.ir.dims import Variable
+from niello.ir.signature import Signature
+from niello.ir.terms import Fold, Load, Row, Segment
+from niello.runtime.target import Target
+
+_SCALAR_BLOCK = 1024
+
+
+def generate_scalar(signature: Signature, target: Target) -> Generated:
+    return _generate(signature, nest.lower(signature), SCALAR, _SCALAR_BLOCK, "")
+
+
+def generate_vectorized(signature: Signature, target: Target, perf_config: NestConfig | None = None) -> Generated:
+    lowered = nest.lower(signature)
+    config = perf_config or _heuristic(lowered, target)
+    return _generate(signature, lowered, config.vectors * target.lanes(4), config.block, str(config))
+
+
+def _heuristic(lowered: Nest, target: Target) -> NestConfig:
+    """Several vectors a step hide the latency of each, until they no longer fit the registers or a short row."""
+    everything = terms.walk(*lowered.body)
+    folds = [term for term in everything if isinstance(term, Fold)]
+    inner = [*lowered.loops[-1:], *(fold.variables[-1] for fold in folds)]
+    is_light = sum(map(nest.cost, everything)) < 64 and all(term.dtype.itemsize <= 4 for term in everything)
+    gathers = any(
+        isinstance(term, Load) and all(dims.stride(term.offset, x) not in (0, 1) for x in inner if x.name in term.free)
+        for term in everything
+        if any(x.name in term.free for x in inner)
+    )
+    if any(isinstance(term, Segment) for term in everything):
+        vectors = 8  # Each further step along the features walks the row's entries again.
+    elif gathers:
+        vectors = 1
+    elif dims.is_static(variable.extent for variable in inner):
+        vectors = 4 if is_light else 2
+    else:
+        vectors = max(1, 16 // target.lanes(4))
+    has_long_elements = any(lowered.loops and lowered.loops[-1].name in fold.free for fold in folds)
+    return NestConfig(vectors, block=vectors * target.lanes(4) if has_long_elements else 4096)
+
+
+def _generate(signature: Signature, lowered: Nest, width: int, block: int, config: str) -> Generated:
+    everything = terms.walk(*lowered.body)
+    variables = lowered.loops
+    last = variables[-1] if variables and _steps_along_last_loop(lowered) else None
+    heads = Heads.find(lowered, width) if last else None
+    first_inner = heads.head if heads else last
+    shared = list(itertools.takewhile(lambda x: x not in lowered.ordered and x is not first_inner, variables))
+    inner = variables[len(shared) :]
+    # A long last loop is cut into work items too, unless each piece would repeat a reduction.
+    repeats_work = last and shared and any(isinstance(x, Fold | Row) and last.name not in x.free for x in everything)
+    blocks = None
+    if last and inner == (last,) and not repeats_work and not dims.at_most(last.extent, block):
+        shared.append(blocks := Variable("block", dims.ceil_div(last.extent, block)))
+    items = dims.product(x.extent for x in shared) * dims.minimum(dims.product(x.extent for x in inner), 1)
+
+    rows = {row.buffer: (row.dtype, row.variable.extent) for row in everything if isinstance(row, Row)}
+    with frame.kernel(signature, rows, width) as kernel:
+        for scope in _work_items(kernel.scope, shared, kernel.begin, kernel.end, lowered):
+            if heads:
+                heads.emit(scope, lowered.body)
+                continue
+            span = None
+            if blocks and last:
+                start = scope.index(blocks) * block
+                span = start, (start + block).min(scope.index(last.extent))
+            _inner_loops(scope, inner, width if last else SCALAR, span, lowered)
+    return Generated(kernel.module, config, items, lowered.work, kernel.scratch_bytes)
+
+
+def _steps_along_last_loop(lowered: Nest) -> bool:
+    """Not if the last loop is ordered, or if its elements are reductions that are better vectorised themselves."""
+    last = lowered.loops[-1]
+    for fold in terms.walk(*lowered.body):
+        if isinstance(fold, Fold) and last.name in fold.free:
+            own = [strides.contiguity([fold.body], x) for x in fold.variables if not dims.at_most(x.extent, 7)]
+            if own and max(own) > max(strides.contiguity([fold.body], last), 0):
+                return False
+    is_row = any(isinstance(term, Segment) and last.name in term.end.free for term in terms.walk(*lowered.body))
+    return not is_row and last not in lowered.ordered
+
+
+def _work_items(scope: Scope, variables: Sequence[Variable], begin: Reg, end: Reg, lowered: Nest) -> Iterator[Scope]:
+    """Loop over a range of the flattened `variables`, dividing only once for each run of the last."""
+    if not variables:
+        yield scope
+        return
+    *outer, last = variables
+    extent = scope.index(last.extent)
+    for run in each(begin // extent, (end - 1) // extent + 1):
+        positions, rest = {}, run
+        for variable in reversed(outer):
+            positions[variable], rest = rest % scope.index(variable.extent), rest // scope.index(variable.extent)
+        inner = scope.bind(positions)
+        if not lowered.ordered:
+            inner.lift(lowered.body)
+        yield from inner.steps(last, SCALAR, ((begin - run * extent).max(0), (end - run * extent).min(extent)))
+
+
+def _inner_loops(scope: Scope, variables: Sequence[Variable], width: int, span: Span | None, lowered: Nest) -> None:
+    if not variables:
+        scope.run(lowered.body)
+        return
+    # An ordered nest reads what it writes, so nothing may move out of its loops.
+    if not lowered.ordered:
+        scope.lift(lowered.body)
+    for inner in scope.steps(variables[0], SCALAR if variables[1:] else width, span):
+        _inner_loops(inner, variables[1:], width, None, lowered)

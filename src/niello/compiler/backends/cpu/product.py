@@ -1,0 +1,154 @@
+"""A signature with a contraction or a convolution in it, seen as a batch of matrix products with an epilogue."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from niello.compiler.backends.cpu import tiling
+from niello.compiler.loops.lowering import Lowering
+from niello.compiler.loops.strides import strides
+from niello.ir import dims, scalar, terms
+from niello.ir.dims import Dim, Shape, Variable
+from niello.ir.dtypes import DType
+from niello.ir.node import Node
+from niello.ir.primitives import Conv, Unpack, View, bfloat16
+from niello.ir.signature import Signature
+from niello.ir.terms import Convert, Load, Store, Term
+from niello.runtime.target import Target
+
+
+def find_product(signature: Signature) -> Node | None:
+    return next(filter(tiling.is_product, signature.nodes), None)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One side of a product. Either it can be read where it is, or `pack` copies it to scratch memory first."""
+
+    start: Load | None  # Where the current row, or the current panel, begins.
+    loops: tuple[Variable, ...]
+    pack: tuple[Term, ...]
+
+
+@dataclass(frozen=True)
+class Product:
+    """Column `panel * width + lane` of `row` in matrix `batch`.
+
+    `left.pack` writes one row to the buffer "left_row", `right.pack` one panel to "right", and the `epilogue` takes
+    that row of the product from "sums". With a `dot`, operands are words of several fields, and `depth` counts words.
+    """
+
+    dtype: DType
+    batch: Variable
+    row: Variable
+    panel: Variable
+    lane: Variable
+    columns: Dim
+    depth: Dim
+    left: Operand
+    row_stride: Dim
+    right: Operand
+    epilogue: tuple[Term, ...]
+    dot: tiling.Dot | None
+
+    @property
+    def left_type(self) -> DType:
+        """The left operand's offsets and `row_stride` count these."""
+        return self.dot.left if self.dot else self.dtype
+
+    @property
+    def fields(self) -> int:
+        return self.dot.fields if self.dot else 1
+
+    @property
+    def width(self) -> int:
+        return dims.evaluate(self.lane.extent, {})
+
+    @property
+    def streams(self) -> list[Load]:
+        """Where the epilogue reads or writes a run of memory that is each row's own."""
+        everything = terms.walk(*self.epilogue)
+        looked_up = {variable.name for term in everything for variable in term.binds}
+        return [
+            Load(term.dtype, term.buffer, term.offset)
+            for term in everything
+            if isinstance(term, Load | Store)
+            and dims.stride(term.offset, self.lane) == 1
+            and self.row.name in dims.free(term.offset)
+            and not looked_up & dims.free(term.offset)
+        ]
+
+
+def lower(signature: Signature, target: Target) -> Product:
+    node = find_product(signature)
+    assert node is not None
+    lowering = Lowering(signature)
+    new, dtype = lowering.fresh.one, node.dtype
+    left, right = node.inputs
+    *matrices, depth, columns = right.shape
+    pixels = node.shape[:-2] if isinstance(node.op, Conv) else node.shape[-2:-1]
+    width = tiling.panel_width(target, dtype, columns)
+    batch, row = new(dims.product(matrices)), new(dims.product(pixels))
+    panel, lane = new(dims.ceil_div(columns, width)), new(width)
+    matrix, pixel, column = dims.unflatten(batch, matrices), dims.unflatten(row, pixels), panel * width + lane
+
+    if isinstance(node.op, Conv):
+        extents = (*node.op.window, node.op.group_channels(node))
+        steps = lowering.variables(extents)
+        element = node.op.patch(node, pixel, batch, steps[:-1], steps[-1], lowering)
+        index = (*pixel, batch, column)
+    else:
+        extents, steps = (depth,), lowering.variables([depth])
+        element = lowering(left, (*matrix, row, *steps))
+        index = (*matrix, row, column)
+    dot = tiling.dot_for(node, target)
+    fields, element = (dot.fields, _as_field(element, dot.left)) if dot else (1, element)
+    copy = Store(element.dtype, "left_row", dims.flatten(steps, extents), element)
+    variables, pack = strides.tidy([step for step in steps if isinstance(step, Variable)], [copy], new)
+    start = _contiguous_start(pack[0], variables) if depth % fields == 0 else None
+    row_stride = dims.stride(start.offset, row) if start else None
+    packed_left = Operand(start if row_stride is not None else None, variables, tuple(pack))
+
+    step = new(words := dims.ceil_div(depth, fields))
+    if dot is None:
+        weight = lowering(right, (*matrix, step, column))
+    elif isinstance(right.op, Unpack):
+        weight = lowering(right.inputs[0], (*matrix, panel, step, lane))
+    else:
+        low, high = (lowering(right, (*matrix, 2 * step + k, column)) for k in range(2))
+        high = terms.within([depth - 2 - 2 * step], high, terms.literal(0, dtype))
+        weight = (low & 0xFFFF) | terms.apply(scalar.SHL, high, 16)
+    copy = Store(dtype, "right", step * width + lane, weight)
+    is_packed = any(isinstance(x.op, Unpack) for x in (right, *right.inputs))
+    packed_right = Operand(_contiguous_start(copy, (step, lane)) if is_packed else None, (step, lane), (copy,))
+
+    lowering.given[node] = Load(dtype, "sums", lane)
+    epilogue = (lowering.store(0, index_in_output(signature, node, index)),)
+    stride = words * fields if row_stride is None else row_stride
+    return Product(dtype, batch, row, panel, lane, columns, words, packed_left, stride, packed_right, epilogue, dot)
+
+
+def _as_field(element: Term, dtype: DType) -> Term:
+    if element.dtype.kind == "f":
+        return bfloat16.as_half(element)
+    return terms.convert(element.operand if isinstance(element, Convert) else element, dtype)
+
+
+def _contiguous_start(copy: Term, variables: tuple[Variable, ...]) -> Load | None:
+    """Where the source of `copy` begins, if it is already laid out as the copy would be."""
+    if isinstance(copy, Store) and isinstance(copy.value, Load):
+        start = copy.value.offset - copy.offset
+        if not dims.free(start) & {variable.name for variable in variables}:
+            return Load(copy.dtype, copy.value.buffer, start)
+    return None
+
+
+def index_in_output(signature: Signature, product: Node, index: Shape) -> Shape:
+    """Follow one element of the product forward. Fusion allows only maps and invertible views on the way."""
+    indices = {product: index}
+    for node in signature.nodes:
+        source = next((operand for operand in node.inputs if operand in indices), None)
+        if source is not None:
+            inverse = node.op.inverse(source.shape) if isinstance(node.op, View) else None
+            indices[node] = inverse.source_index(indices[source], node.shape) if inverse else indices[source]
+    return indices[signature.outputs[0]]

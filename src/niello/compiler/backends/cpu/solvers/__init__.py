@@ -1,0 +1,1 @@
+"""The CPU's solvers. Each names its generator in `kernels`."""

@@ -1,0 +1,1 @@
+"""The GPU's back end. `backend` is the place to start."""

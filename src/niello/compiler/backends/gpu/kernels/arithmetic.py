@@ -1,0 +1,179 @@
+"""The GPU as the emitter sees it: scalars of 32 or 64 bits, and a compiler that takes liberties with NaN."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from mlir import ir
+from mlir.dialects import spirv
+
+from niello.compiler.backends.gpu.kernels import functions
+from niello.compiler.backends.gpu.kernels.functions import is_nan
+from niello.compiler.backends.gpu.kernels.memory import pointer_type
+from niello.compiler.emit import expansions
+from niello.compiler.emit.machine import Machine, Slot
+from niello.compiler.emit.registers import Reg, constant, mlir_type
+from niello.errors import UnsupportedError
+from niello.ir import dtypes, scalar
+from niello.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType, Number
+from niello.ir.scalar import ScalarOp
+from niello.runtime.devices.gpu import abi
+
+_SIGN = -(2**31)
+_DROPPED_BITS = 13  # A float32's mantissa has so many more than a float16's.
+_EXPONENT_GAP = (127 - 15) << 23
+
+
+class Gpu(Machine):
+    """WebGPU has no narrow types, so a wider one carries each, and every result is wrapped or rounded to fit."""
+
+    word = INT32
+    has_vectors = False
+
+    def __init__(self, entry: ir.Block) -> None:
+        self._entry = entry
+        self.zero: Reg  # One that the driver cannot know to be zero.
+
+    def carrier(self, dtype: DType) -> DType:
+        return dtype if dtype == BOOL else abi.stored(dtype)
+
+    def expansion(self, op: ScalarOp, dtype: DType) -> expansions.Expansion | None:
+        if dtype.kind == "f" and op in (scalar.NEG, scalar.SUB):
+            return self._negated if op is scalar.NEG else lambda a, b: a + self._negated(b)
+        own = _EXPANSIONS.get((op, dtype.kind)) or functions.find(op, dtype, self._settled)
+        return own or expansions.find(op, dtype)
+
+    def constant(self, value: Number, dtype: DType) -> Reg | None:
+        if dtype == INT32 and not -(2**31) <= value < 2**32:
+            raise UnsupportedError(f"the GPU computes sizes and offsets in 32 bits, which cannot hold {value}")
+        if self.carrier(dtype) == dtype:
+            return None
+        exact = dtypes.exactly(value, dtype) if dtypes.is_float(dtype) else np.array(int(value)).astype(dtype).item()
+        return replace(constant(exact, self.carrier(dtype)), dtype=dtype)
+
+    def convert(self, value: Reg, dtype: DType) -> Reg | None:
+        if self.carrier(value.dtype) != value.dtype:
+            return replace(value, dtype=self.carrier(value.dtype)).to(dtype)
+        if value.dtype.kind == "f" and dtype.kind in "iu":
+            return _saturated(value, dtype, self.carrier(dtype))
+        if value.dtype == INT32 and dtype.kind in "iu" and dtype.itemsize == 8:
+            # Mesa 22 concludes that a widened int32 is never below 0.
+            return value.cast_by("arith.extsi", dtype) | self.zero.cast_by("arith.extui", dtype)
+        if self.carrier(dtype) == dtype:
+            return None
+        if dtype == FLOAT16:
+            wide = _rounded_to_half(expansions.round_to_odd(value) if value.dtype == FLOAT64 else value.to(FLOAT32))
+        elif dtype == BFLOAT16:
+            wide = (expansions.nearest_bfloat16(value.to(FLOAT32)) << 16).bits_as(FLOAT32)
+        else:
+            spare = 32 - 8 * dtype.itemsize
+            wide = value.to(self.carrier(dtype)) << spare >> spare
+        return Reg(wide.value, dtype)
+
+    def reinterpret(self, value: Reg, dtype: DType) -> Reg | None:
+        if self.carrier(dtype) == dtype:
+            return None
+        if value.dtype == BFLOAT16:
+            bits = value.to(FLOAT32).bits_as(INT32) >> 16
+        else:
+            bits = _bits_of_half(value.to(FLOAT32)) if value.dtype == FLOAT16 else value.to(INT32)
+        if dtypes.is_float(dtype):
+            return Reg((_half_from_bits(bits) if dtype == FLOAT16 else (bits << 16).bits_as(FLOAT32)).value, dtype)
+        return bits.to(dtype)
+
+    def slot(self, dtype: DType) -> Slot:
+        with ir.InsertionPoint.at_block_begin(self._entry):
+            return _Variable(dtype)
+
+    def _negated(self, x: Reg) -> Reg:
+        """Unknown to the driver, which would take `x - x` for 0 even where `x` is NaN."""
+        bits = functions.bits_of(x)
+        return (bits ^ (self.zero.to(bits.dtype) | dtypes.lowest(bits.dtype))).bits_as(x.dtype)
+
+    def _settled(self, x: Reg) -> Reg:
+        """`x`, in such a way that the driver cannot reassociate the arithmetic before it with that after it."""
+        bits = functions.bits_of(x)
+        return (bits | self.zero.to(bits.dtype)).bits_as(x.dtype)
+
+
+class _Variable:
+    def __init__(self, dtype: DType) -> None:
+        storage = ir.Attribute.parse("#spirv.storage_class<Function>")
+        self._dtype, self._address = dtype, spirv.Variable(pointer_type(mlir_type(dtype), "Function"), storage)
+
+    def get(self) -> Reg:
+        return Reg(spirv.Load(mlir_type(self._dtype), self._address), self._dtype)
+
+    def set(self, value: Reg) -> None:
+        spirv.Store(self._address, value.value)
+
+
+def _saturated(x: Reg, dtype: DType, carrier: DType) -> Reg:
+    """SPIR-V leaves the cast of a float that does not fit undefined."""
+    lowest, highest = dtypes.lowest(dtype), dtypes.highest(dtype)
+    is_low, is_high = x <= float(lowest), x >= float(highest + 1)
+    inside = (is_low | is_high | is_nan(x)).select(0, x)
+    whole = inside.cast_by("arith.fptosi" if dtype.kind == "i" else "arith.fptoui", carrier)
+    return Reg(is_nan(x).select(0, is_low.select(lowest, is_high.select(highest, whole))).value, dtype)
+
+
+def _rounded_to_half(x: Reg) -> Reg:
+    """The nearest float16, with ties to even."""
+    bits = x.bits_as(INT32)
+    size = bits & ~_SIGN
+    normal = (size + ((size >> _DROPPED_BITS) & 1) + (2 ** (_DROPPED_BITS - 1) - 1)) & -(2**_DROPPED_BITS)
+    subnormal = ((abs(x) * 2.0**24).call(scalar.ROUND_EVEN) * 2.0**-24).bits_as(INT32)
+    rounded = (abs(x) < 2.0**-14).select(subnormal, (abs(x) >= 65520).select(0x7F800000, normal))
+    return is_nan(x).select(x, (rounded | (bits & _SIGN)).bits_as(FLOAT32))
+
+
+def _bits_of_half(x: Reg) -> Reg:
+    bits = x.bits_as(INT32)
+    size = bits & ~_SIGN
+    normal = ((size >= 0x7F800000).select(size, size - _EXPONENT_GAP) >> _DROPPED_BITS) & 0x7FFF
+    return ((bits >> 16) & 0x8000) | (size < (127 - 14) << 23).select((abs(x) * 2.0**24).to(INT32), normal)
+
+
+def _half_from_bits(bits: Reg) -> Reg:
+    size = bits & 0x7FFF
+    normal = (size << _DROPPED_BITS) + (size >= 0x7C00).select(2 * _EXPONENT_GAP, _EXPONENT_GAP)
+    subnormal = (size.to(FLOAT32) * 2.0**-24).bits_as(INT32)
+    return ((size < 0x400).select(subnormal, normal) | ((bits & 0x8000) << 16)).bits_as(FLOAT32)
+
+
+def _extreme(beats: Callable[[Reg, Reg], Reg]) -> expansions.Expansion:
+    """A driver may turn compare-and-select into an instruction that drops NaN."""
+
+    def choose(a: Reg, b: Reg) -> Reg:
+        chosen = beats(a, b).select(a, b)
+        for operand in (a, b):
+            if operand.literal is None or math.isnan(operand.literal):
+                chosen = is_nan(operand).select(operand, chosen)
+        return chosen
+
+    return choose
+
+
+def _differs(a: Reg, b: Reg) -> Reg:
+    """wgpu makes every float comparison an ordered one, which is false for NaN."""
+    return is_nan(a) if a.value == b.value else ~a.equals(b)
+
+
+def _equals(a: Reg, b: Reg) -> Reg:
+    return ~is_nan(a) if a.value == b.value else (a <= b) & (b <= a)
+
+
+_EXPANSIONS: dict[tuple[ScalarOp, str], expansions.Expansion] = {
+    (scalar.MAX, "f"): _extreme(lambda a, b: a > b),
+    (scalar.MIN, "f"): _extreme(lambda a, b: a < b),
+    (scalar.NE, "f"): _differs,
+    (scalar.EQ, "f"): _equals,
+    # SPIR-V's bools are not numbers.
+    (scalar.MAX, "b"): lambda a, b: a | b,
+    (scalar.MIN, "b"): lambda a, b: a & b,
+    (scalar.LT, "b"): lambda a, b: ~a & b,
+    (scalar.LE, "b"): lambda a, b: ~a | b,
+}

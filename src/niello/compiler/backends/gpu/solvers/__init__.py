@@ -1,0 +1,1 @@
+"""The GPU's solvers. Each names its generator in `kernels`."""

@@ -1,0 +1,182 @@
+"""The GPU's solvers for dense work."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from niello.compiler.backends.cpu import tiling
+from niello.compiler.backends.cpu.product import find_product
+from niello.compiler.backends.cpu.solvers.nests import GeneralSolver, is_dense_nest
+from niello.compiler.backends.cpu.solvers.sorting import MergeSortSolver
+from niello.compiler.backends.gpu import fission
+from niello.compiler.backends.solver import PerformanceConfig, Solver
+from niello.compiler.loops.strides import nest
+from niello.ir.primitives import Attention, Contract, Conv, Reduce
+from niello.ir.signature import Signature
+from niello.runtime.target import GpuTarget
+
+_MOST_SUMS = 64  # For one thread to keep in registers.
+
+
+@dataclass(frozen=True)
+class TileConfig(PerformanceConfig):
+    """A workgroup of `down` by `across` threads computes a block, of which each thread holds a tile."""
+
+    tile_rows: int
+    tile_columns: int
+    splits: int  # So many workgroups share the depth of one block.
+    depth: int  # This much of each operand is in workgroup memory at a time.
+    down: int
+    across: int
+    unroll: int  # Of the loop over that depth.
+
+    @property
+    def threads(self) -> int:
+        return self.down * self.across
+
+    @property
+    def shared_elements(self) -> int:
+        return self.depth * (self.tile_rows * self.down + self.tile_columns * self.across + 2)
+
+    @property
+    def sums(self) -> int:
+        return self.tile_rows * self.tile_columns
+
+
+@dataclass(frozen=True)
+class GpuAttentionConfig(PerformanceConfig):
+    """As for a product, with a tile of scores and a tile of the result for each thread."""
+
+    tile_rows: int
+    tile_keys: int
+    tile_columns: int
+    depth: int
+    down: int
+    across: int
+    unroll: int  # Of the loop over that depth.
+
+    @property
+    def threads(self) -> int:
+        return self.down * self.across
+
+    @property
+    def shared_elements(self) -> int:
+        rows, keys, columns = self.tile_rows * self.down, self.tile_keys * self.across, self.tile_columns * self.across
+        return self.depth * (rows + keys + columns + 3) + (keys + self.across) * (rows + 1)
+
+    @property
+    def sums(self) -> int:
+        return self.tile_rows * (self.tile_keys + self.tile_columns)
+
+
+@dataclass(frozen=True)
+class RowConfig(PerformanceConfig):
+    lanes: int  # How many threads share a row.
+    rows: int  # In a workgroup.
+
+    @property
+    def threads(self) -> int:
+        return self.lanes * self.rows
+
+
+class _TunableSolver(Solver):
+    """Every number in its config is a power of two."""
+
+    device = "gpu"
+    choices: ClassVar[tuple[tuple[int, ...], ...]]  # For each field.
+
+    def accepts(self, signature: Signature, target: GpuTarget, config: Any) -> bool:
+        numbers = dataclasses.astuple(config)
+        return all(0 < x <= 1024 and x.bit_count() == 1 for x in numbers) and config.threads <= target.threads
+
+    def search_space(self, signature: Signature, target: GpuTarget) -> Iterator[PerformanceConfig]:
+        configs = itertools.starmap(self.config_type, itertools.product(*self.choices))
+        return (config for config in configs if self.accepts(signature, target, config))
+
+
+class _TileSolver(_TunableSolver):
+    primitive: ClassVar[type]
+
+    def is_applicable(self, signature: Signature, target: GpuTarget) -> bool:
+        node = find_product(signature)
+        if node is None or not isinstance(node.op, self.primitive) or node.dtype.itemsize < 4:
+            return False
+        return self.primitive is Attention or not tiling.is_thin(node)
+
+    def accepts(self, signature: Signature, target: GpuTarget, config: Any) -> bool:
+        node = find_product(signature)
+        assert node is not None
+        fits = config.shared_elements * node.dtype.itemsize <= target.shared_bytes and config.sums <= _MOST_SUMS
+        return fits and config.unroll <= config.depth and super().accepts(signature, target, config)
+
+
+class GpuMatmulSolver(_TileSolver):
+    name = "gpu_matmul"
+    generator = "niello.compiler.backends.gpu.kernels.products:generate"
+    config_type = TileConfig
+    primitive: ClassVar[type] = Contract
+    choices = (2, 4, 8), (2, 4, 8), (1, 4, 16), (8, 16), (8, 16), (16,), (1, 4)
+
+
+class GpuConvSolver(GpuMatmulSolver):
+    """The patches are gathered on their way to workgroup memory."""
+
+    name = "gpu_conv"
+    primitive = Conv
+
+
+class GpuAttentionSolver(_TileSolver):
+    name = "gpu_attention"
+    generator = "niello.compiler.backends.gpu.kernels.attention:generate"
+    config_type = GpuAttentionConfig
+    primitive = Attention
+    choices = (2, 4), (2, 4), (2, 4, 8), (8, 16), (8, 16), (16,), (1, 4)
+
+    def accepts(self, signature: Signature, target: GpuTarget, config: GpuAttentionConfig) -> bool:
+        return config.depth <= config.tile_keys * config.across and super().accepts(signature, target, config)
+
+
+class GpuRowSolver(_TunableSolver):
+    """Reductions along memory with the maps around them, such as softmax. Also products too thin for tiles."""
+
+    name = "gpu_row_reduction"
+    generator = "niello.compiler.backends.gpu.kernels.general:generate_rows"
+    config_type = RowConfig
+    choices = (8, 16, 32, 64, 128, 256), (1, 2, 4, 8, 16)
+
+    def is_applicable(self, signature: Signature, target: GpuTarget) -> bool:
+        kinds = {type(node.op) for node in signature.nodes}
+        if not is_dense_nest(signature) or kinds & {Attention, Conv} or not kinds & {Reduce, Contract}:
+            return False
+        return fission.as_rows(nest.lower(signature, keeps_rows=False), signature.sizes) is not None
+
+    def accepts(self, signature: Signature, target: GpuTarget, config: RowConfig) -> bool:
+        return config.lanes >= fission.FEWEST_LANES and super().accepts(signature, target, config)
+
+
+class GpuGeneralSolver(GeneralSolver):
+    """A thread for each element. It applies to every nest, so the others may be narrow."""
+
+    name = "gpu_general"
+    device = "gpu"
+    generator = "niello.compiler.backends.gpu.kernels.general:generate"
+
+
+class GpuSortSolver(MergeSortSolver):
+    name = "gpu_merge_sort"
+    device = "gpu"
+    generator = "niello.compiler.backends.gpu.kernels.sorting:generate"
+
+
+GPU_SOLVERS: list[Solver] = [
+    GpuAttentionSolver(),
+    GpuMatmulSolver(),
+    GpuConvSolver(),
+    GpuRowSolver(),
+    GpuSortSolver(),
+    GpuGeneralSolver(),
+]

@@ -1,0 +1,1 @@
+"""Turns terms into MLIR, for any back end. Only workers import it."""

@@ -1,0 +1,1 @@
+"""Partitions a graph into the groups that become kernels."""

@@ -1,0 +1,1 @@
+"""Signatures as loops over terms: plain data, for any back end."""

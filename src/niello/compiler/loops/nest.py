@@ -1,0 +1,92 @@
+"""Any signature as one nest of loops around its stores."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from niello.compiler.loops.lowering import Lowering
+from niello.compiler.loops.strides import strides
+from niello.ir import dims, terms
+from niello.ir.dims import Dim, Shape, Variable
+from niello.ir.node import Node
+from niello.ir.primitives import Scan, Scatter
+from niello.ir.signature import Signature
+from niello.ir.terms import Apply, Fold, Literal, Load, Lookup, Row, Segment, Term
+
+
+@dataclass(frozen=True)
+class Nest:
+    """Iterations are independent, except that those of the loops in `ordered` must run one after another."""
+
+    loops: tuple[Variable, ...]
+    body: tuple[Term, ...]
+    ordered: frozenset[Variable] = frozenset()
+
+    @property
+    def work(self) -> Dim:
+        """About how many scalar operations it takes, with each term lifted out of the loops that it ignores."""
+        everything = terms.walk(*self.body)
+        inner = [variable for term in everything if isinstance(term, Fold | Row | Segment) for variable in term.binds]
+        extents = {variable.name: variable.extent for variable in (*self.loops, *inner)}
+        costs: Counter[frozenset[str]] = Counter()
+        for term in everything:
+            # An entry's extent covers all the rows.
+            rows = [x.begin.free for x in everything if isinstance(x, Segment) and x.variable.name in term.free]
+            costs[frozenset(term.free & extents.keys()).difference(*rows)] += cost(term)
+        return sum(dims.product(extents[name] for name in names) * total for names, total in costs.items())
+
+
+def cost(term: Term) -> int:
+    return term.op.cost if isinstance(term, Apply) else 0 if isinstance(term, Literal) else 1
+
+
+def lower(signature: Signature, keeps_rows: bool = True) -> Nest:
+    root = signature.outputs[0]
+    if isinstance(root.op, Scan):
+        return _scan(Lowering(signature), root, root.op)
+    if isinstance(root.op, Scatter):
+        return _scatter(Lowering(signature), root, root.op)
+    lowering = Lowering(signature)
+    nest = of_elements(lowering)
+    kept = lowering.rows_worth_keeping() if keeps_rows else []
+    return of_elements(Lowering(signature, kept)) if kept else nest
+
+
+def _variables(index: Shape) -> tuple[Variable, ...]:
+    return tuple(position for position in index if isinstance(position, Variable))
+
+
+def of_elements(lowering: Lowering) -> Nest:
+    outputs = lowering.signature.outputs
+    index = lowering.variables(outputs[0].shape)
+    stores = [lowering.store(number, index) for number in range(len(outputs))]
+    variables, body = strides.tidy(_variables(index), stores, lowering.fresh.one)
+    return Nest(variables, tuple(body))
+
+
+def _scan(lowering: Lowering, root: Node, op: Scan) -> Nest:
+    index = lowering.variables(root.shape)
+    step = index[op.axis]
+    earlier = dims.flatten((*index[: op.axis], step - 1, *index[op.axis + 1 :]), root.shape)
+    element = lowering(root.inputs[0], index)
+    total = terms.within([step - 1], terms.apply(op.function, Load(root.dtype, "out0", earlier), element), element)
+    return Nest(_variables(index), (lowering.store(0, index, total),), frozenset(_variables((step,))))
+
+
+def _scatter(lowering: Lowering, root: Node, op: Scatter) -> Nest:
+    _, updates, *indices = root.inputs
+    index = lowering.variables(updates.shape)
+    update = lowering(updates, index)
+
+    def write(at: Shape) -> Term:
+        old = Load(root.dtype, "out0", dims.flatten(at, root.shape))
+        return lowering.store(0, at, terms.apply(op.combine, old, update) if op.combine else update)
+
+    positions = [lowering(along, index) for along in indices]
+    statement = lowering.lookup(root, positions, root.shape, write)
+    # Updates can collide unless a loop's variable is itself one of the indices, and no other index depends on it.
+    looked_up = frozenset[str]().union(*(t.position.free for t in terms.walk(statement) if isinstance(t, Lookup)))
+    direct = {position.index for position in positions if isinstance(position, terms.Position)}
+    ordered = [loop for loop in _variables(index) if loop not in direct or loop.name in looked_up]
+    return Nest(_variables(index), (statement,), frozenset(ordered))
