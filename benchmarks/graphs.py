@@ -18,8 +18,7 @@ from niello.cli import peers
 from niello.cli.console import print_table
 from niello.cli.demo import rmat, weighted_both_ways
 from niello.graphblas import Vector, binary, io
-from niello.runtime import target
-from niello.runtime.devices.cpu import limits
+from niello.runtime.devices.cpu import limits, target
 
 THREADS = 2
 _LONGEST_REPEATED = 3  # Seconds. SciPy is timed just once where it takes longer.

@@ -14,9 +14,8 @@ from niello.ir import dims
 from niello.ir.specs import bind_sizes
 from niello.onnx import reader
 from niello.reports import roofline
-from niello.runtime import target
 from niello.runtime.comparison import worst_difference
-from niello.runtime.devices.cpu import limits
+from niello.runtime.devices.cpu import limits, target
 
 THREADS = 2
 IMAGE = (1, 3, 224, 224)

@@ -269,7 +269,7 @@ def resealed_files(draw):
 
 
 def perf_db(draw):
-    from niello.compiler import solvers
+    from niello.compiler.backends.cpu.backend import BACKEND as CPU
     from niello.compiler.search.perfdb import parse_bucket
     from niello.tuning import PerfDb
 
@@ -285,7 +285,7 @@ def perf_db(draw):
     (database := PerfDb("perf.db")).import_text(text)
     for line in database.export_text().splitlines()[1:]:
         parse_bucket(json.loads(line)["bucket"])
-        solvers.named("elementwise").parse_config(json.loads(line)["config"])
+        CPU.solver("elementwise").parse_config(json.loads(line)["config"])
 
 
 TARGETS = [edge_lists, graphalytics, matrix_market, npz_graphs, command_line, onnx_bytes, onnx_fields, einsum]

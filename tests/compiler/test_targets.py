@@ -8,7 +8,7 @@ from onnx_models import assert_close, run_onnxruntime
 from workloads import WORKLOADS, dense_layer, mixed_types
 
 import niello
-from niello.runtime import target
+from niello.runtime.devices.cpu import target
 
 
 def check(workload):

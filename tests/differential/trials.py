@@ -83,7 +83,8 @@ def _serve(generator, pipe):
 
 
 def _cpu_device(name, threads):
-    from niello.runtime import devices, target
+    from niello.runtime import devices
+    from niello.runtime.devices.cpu import target
 
     device, wanted = devices.create("cpu", threads), target.named(name)
     widths = dataclasses.replace(target.host(), vector_bytes=wanted.vector_bytes, registers=wanted.registers)

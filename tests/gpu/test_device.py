@@ -13,8 +13,8 @@ import niello
 from niello.compiler import kernels
 from niello.runtime import devices
 from niello.runtime.devices.gpu import adapter
-from niello.runtime.kernel import ReferenceKernel
-from niello.runtime.target import GpuTarget
+from niello.runtime.devices.gpu.target import GpuTarget
+from niello.runtime.kernel import Kernel
 from niello.webnn import MLGraphBuilder, ml
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -225,7 +225,7 @@ def test_the_limits_of_a_gpu_without_64_bit_types_are_true(shared, monkeypatch):
 
     def inspect(signatures, _):
         assert all(node.dtype.itemsize < 8 for signature in signatures for node in signature.nodes), signatures
-        return list(map(ReferenceKernel, signatures))
+        return list(map(Kernel, signatures))
 
     monkeypatch.setattr(kernels, "default_kernels", inspect)
     target = GpuTarget("least", (), 256, 16_384, 8, 2**27, 0, False)

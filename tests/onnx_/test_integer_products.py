@@ -23,7 +23,7 @@ from niello.compiler.backends.cpu import tiling
 from niello.ir import reference
 from niello.ir.primitives import Input
 from niello.onnx import reader
-from niello.runtime import target
+from niello.runtime.devices.cpu import target
 from niello.tuning import kernels_for
 
 

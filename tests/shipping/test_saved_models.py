@@ -16,12 +16,12 @@ from processes import python, run_script
 from workloads import branching, convolutions, dense_layer
 
 import niello
-from niello.compiler import solvers
 from niello.compiler.backends.cpu import tiling
+from niello.compiler.backends.cpu.backend import BACKEND as CPU
 from niello.compiler.backends.cpu.solvers.nests import NestConfig
 from niello.engine.saved import SavedModel
 from niello.onnx import backend as onnx_backend
-from niello.runtime import target
+from niello.runtime.devices.cpu import target
 from niello.tuning import PerfDb
 
 F32 = np.float32
@@ -174,7 +174,7 @@ def test_precision_is_kept_unless_another_is_asked_for(path, monkeypatch, become
 
 def test_tuning_is_kept_without_the_perf_db(path, empty_cache, become_another_release):
     proto, config = model_of([node("Relu", "x")], {"x": (F32, ["n"])}), NestConfig(2, 512)
-    PerfDb().store(niello.load(proto).signatures[0], solvers.named("elementwise"), config, [100])
+    PerfDb().store(niello.load(proto).signatures[0], CPU.solver("elementwise"), config, [100])
     niello.load(proto).save(path)
     (empty_cache / "perf.db").unlink()
     for step in (lambda: None, become_another_release):

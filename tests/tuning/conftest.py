@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from niello.runtime import target
+from niello.runtime.devices.cpu import target
 
 
 @pytest.fixture(params=["host", "wide"])

@@ -9,11 +9,12 @@ from onnx_models import model_of, node
 from processes import python
 
 import niello
-from niello.compiler import solvers
+from niello.compiler.backends.cpu.backend import BACKEND as CPU
 from niello.compiler.backends.cpu.solvers.nests import NestConfig
+from niello.compiler.backends.gpu.solvers.dense import GpuGeneralSolver
 from niello.tuning import HEURISTIC_INIT_REQUEST, PerfDb
 
-SOLVER, CONFIG = solvers.named("elementwise"), NestConfig(2, 512)
+SOLVER, CONFIG = CPU.solver("elementwise"), NestConfig(2, 512)
 
 WRITER = """
 import json, sys
@@ -52,8 +53,8 @@ def test_what_is_not_valid_is_not_stored(database, signature):
     for solver, config, sizes in [
         (SOLVER, NestConfig(3, 1), [1]),
         (SOLVER, NestConfig(1, 2**64), [1]),
-        (solvers.named("conv"), CONFIG, [1]),
-        (solvers.named("gpu_general"), HEURISTIC_INIT_REQUEST, [1]),
+        (CPU.solver("conv"), CONFIG, [1]),
+        (GpuGeneralSolver(), HEURISTIC_INIT_REQUEST, [1]),
         (SOLVER, CONFIG, []),
     ]:
         with pytest.raises(niello.NielloError):

@@ -11,7 +11,7 @@ import pytest
 from onnx_models import assert_close, floats, model_of, node
 
 import niello
-from niello.compiler import solvers
+from niello.compiler.backends.cpu.backend import BACKEND as CPU
 from niello.compiler.backends.cpu.solvers.nests import ElementwiseSolver, NestConfig
 from niello.compiler.backends.solver import Solution
 from niello.runtime.devices.cpu.device import CpuDevice
@@ -20,7 +20,7 @@ from niello.tuning import HEURISTIC_INIT_REQUEST, PerfDb
 
 FEEDS = {"x": floats(100)}
 EXPECTED = np.maximum(FEEDS["x"], 0)
-SOLVER = solvers.named("elementwise")
+SOLVER = CPU.solver("elementwise")
 FAST = NestConfig(vectors=8, block=4096)
 
 
@@ -123,7 +123,7 @@ def test_candidates_that_are_wrong_or_do_not_compile_are_dropped(path, clock, mo
         def get_solution(self, signature, target, config):
             return Solution("niello.compiler.backends.cpu.kernels.nests:missing", signature, target, {})
 
-    monkeypatch.setattr(solvers, "SOLVERS", [*solvers.SOLVERS, Broken(), Wrong()])
+    monkeypatch.setattr(CPU, "solvers", [*CPU.solvers, Broken(), Wrong()])
     clock.seconds = lambda kernel, is_alone: 0.001 if kernel.solver == "wrong" else 1
     model = niello.load(path)
     assert [kernel.solver for kernel in model.tune(FEEDS).kernels] == ["elementwise"]
@@ -168,7 +168,7 @@ def test_an_entry_that_is_no_longer_valid_is_skipped_with_a_warning(path):
 
 def test_an_entry_for_another_cpu_is_not_used(path):
     model = niello.load(path)
-    other = dataclasses.replace(niello.runtime.target.current(), name="other")
+    other = dataclasses.replace(niello.runtime.devices.cpu.target.current(), name="other")
     PerfDb(target=other).store(model.signatures[0], SOLVER, FAST, [100])
     assert config_used(niello.load(path)) == config_used(model) != str(FAST)
 

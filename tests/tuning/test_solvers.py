@@ -14,13 +14,16 @@ from onnx_models import floats, model_of, node
 
 import niello
 from niello import graphblas, stablehlo
-from niello.compiler import kernels, solvers
+from niello.compiler import kernels
+from niello.compiler.backends.cpu.backend import BACKEND as CPU
+from niello.compiler.backends.gpu.backend import BACKEND as GPU
 from niello.compiler.backends.solver import construct_build_options
 from niello.graphblas import Matrix, Vector, binary, io, semiring
-from niello.runtime import devices, target
+from niello.runtime import devices
+from niello.runtime.devices.cpu import target
 from niello.tuning import HEURISTIC_INIT_REQUEST, PerfDb
 
-each_solver = pytest.mark.parametrize("solver", solvers.SOLVERS, ids=lambda solver: solver.name)
+each_solver = pytest.mark.parametrize("solver", CPU.solvers + GPU.solvers, ids=lambda solver: solver.name)
 SAMPLES = 3
 SORT = """
 func.func @main(%arg0: tensor<3x50xf32>) -> tensor<3x50xf32> {
@@ -189,7 +192,7 @@ def test_the_request_for_a_heuristic(solver, tmp_path):
 @pytest.mark.parametrize("cpu", ["haswell", "znver5"])
 @pytest.mark.parametrize("name", ["matmul", "winograd", "attention"])
 def test_no_tile_spills_its_accumulators(name, cpu):
-    signature, solver, chosen = signature_for(solvers.named(name)), solvers.named(name), target.named(cpu)
+    signature, solver, chosen = signature_for(CPU.solver(name)), CPU.solver(name), target.named(cpu)
     if name == "matmul":  # Its weights are packed for one target, so this one needs weights that are an input.
         feeds = {"x": floats(48, 64), "w": floats(64, 64)}
         (signature,) = niello.load(model_of([node("MatMul", "x w")], feeds)).signatures

@@ -11,8 +11,10 @@ import typer
 import niello
 from niello import settings
 from niello.cli.console import print_table
-from niello.runtime import devices, target
+from niello.runtime import devices
+from niello.runtime.devices.cpu import target
 from niello.runtime.devices.cpu.device import default_threads
+from niello.runtime.devices.gpu.target import GpuTarget
 from niello.runtime.storage import cache
 
 _PACKAGES = (
@@ -83,7 +85,7 @@ def _describe_gpu() -> tuple[bool, str]:
             gpu = devices.create("gpu").target
     except niello.DeviceError as error:
         return False, f"none: {error}"
-    assert isinstance(gpu, target.GpuTarget)
+    assert isinstance(gpu, GpuTarget)
     facts = [gpu.name, *["a software adapter"] * gpu.is_software, f"{gpu.buffer_bytes >> 20} MiB a buffer"]
     return True, ", ".join([*facts, *gpu.features])
 

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from niello import settings
-from niello.compiler import solvers, workers
+from niello.compiler import backends, workers
 from niello.compiler.backends.solver import PerformanceConfig, Solution, Solver
 from niello.errors import CompileError, UnsupportedError
 from niello.ir.signature import Signature
 from niello.runtime import progress, trace
-from niello.runtime.devices.gpu.host_steps import is_left_to_the_host
-from niello.runtime.kernel import ConcreteKernel, Kernel, ReferenceKernel
+from niello.runtime.kernel import Kernel
+from niello.runtime.plan import KernelCode
 from niello.runtime.storage import cache
-from niello.runtime.target import AnyTarget
-from niello.runtime.target import current as host_target
+from niello.runtime.target import Target
 
 
 class Choice(NamedTuple):
@@ -24,42 +23,42 @@ class Choice(NamedTuple):
     config: PerformanceConfig
 
 
-def default_kernels(signatures: Sequence[Signature], target: AnyTarget) -> list[Kernel]:
+def default_kernels(signatures: Sequence[Signature], target: Target) -> list[Kernel]:
     """For each signature, the kernel of the first solver that applies, with its default config."""
-    choices, built = {}, {}
+    backend, choices, built = backends.serving(target), {}, {}
     for signature in dict.fromkeys(signatures):
-        if applicable := solvers.applicable(signature, target):
+        if applicable := backend.applicable(signature, target):
             choices[signature] = Choice(signature, applicable[0], applicable[0].default_config(signature, target))
-        elif target.device == "gpu" and is_left_to_the_host(signature):
-            (built[signature],) = default_kernels([signature], host_target())
+        elif other := backend.delegate(signature):
+            (built[signature],) = default_kernels([signature], other)
         else:
             raise UnsupportedError(f"the {target.device} device has no kernel for this:\n{signature}")
     built |= zip(choices, build(list(choices.values()), target))
     return [built[signature] for signature in signatures]
 
 
-def all_kernels(signature: Signature, target: AnyTarget | None) -> list[Kernel]:
+def all_kernels(signature: Signature, target: Target | None) -> list[Kernel]:
     """A kernel from every solver that applies, and last the reference."""
     if target is None:
-        return [ReferenceKernel(signature)]
-    applicable = solvers.applicable(signature, target)
+        return [Kernel(signature)]
+    applicable = backends.serving(target).applicable(signature, target)
     choices = [Choice(signature, solver, solver.default_config(signature, target)) for solver in applicable]
-    return [*build(choices, target), ReferenceKernel(signature)]
+    return [*build(choices, target), Kernel(signature)]
 
 
-def build(choices: Sequence[Choice], target: AnyTarget) -> list[ConcreteKernel]:
+def build(choices: Sequence[Choice], target: Target) -> list[Kernel]:
     solutions = [solver.get_solution(signature, target, config) for signature, solver, config in choices]
-    if target.device == "cpu":
-        solutions.append(Solution("niello.compiler.backends.cpu.kernels.launcher:generate", None, target, {}))
-    binaries = _perform(list(map(workers.Task, solutions)), "Compiling kernels")
-    launcher = binaries.pop().code if target.device == "cpu" else ()
+    if (backend := backends.serving(target)).launcher:
+        solutions.append(Solution(backend.launcher, None, target, {}))
+    binaries = _perform([workers.Task(solution, backend.codegen) for solution in solutions], "Compiling kernels")
+    launcher = binaries.pop().code if backend.launcher else ()
     return [
-        ConcreteKernel(signature, solver.name, binary.config, target, binary, launcher)
+        Kernel(signature, solver.name, binary.config, target, binary, launcher)
         for (signature, solver, _), binary in zip(choices, binaries)
     ]
 
 
-def try_to_build(choices: Sequence[Choice], target: AnyTarget) -> list[ConcreteKernel | None]:
+def try_to_build(choices: Sequence[Choice], target: Target) -> list[Kernel | None]:
     """None for each that fails to compile."""
     try:
         return list(build(choices, target))
@@ -70,18 +69,18 @@ def try_to_build(choices: Sequence[Choice], target: AnyTarget) -> list[ConcreteK
         return [None] * len(choices)
 
 
-def listings(wanted: Sequence[tuple[ConcreteKernel, str]]) -> list[str]:
+def listings(wanted: Sequence[tuple[KernelCode, str]]) -> list[str]:
     """Each kernel's IR at a stage of code generation."""
-    tasks = [workers.Task(_solution_of(kernel), stage) for kernel, stage in wanted]
-    return _perform(tasks, "Listing kernels")
+    return _perform([_listing_task(kernel, stage) for kernel, stage in wanted], "Listing kernels")
 
 
-def _solution_of(kernel: ConcreteKernel) -> Solution:
-    solver = solvers.named(kernel.solver)
-    config = (
-        solver.parse_config(kernel.config) if kernel.config else solver.default_config(kernel.signature, kernel.target)
-    )
-    return solver.get_solution(kernel.signature, kernel.target, config)
+def _listing_task(kernel: KernelCode, stage: str) -> workers.Task:
+    signature, target = kernel.signature, kernel.target
+    assert target
+    backend = backends.serving(target)
+    solver = backend.solver(kernel.solver)
+    config = solver.parse_config(kernel.config) if kernel.config else solver.default_config(signature, target)
+    return workers.Task(solver.get_solution(signature, target, config), backend.codegen, stage)
 
 
 def _perform(tasks: Sequence[workers.Task], activity: str) -> list[Any]:

@@ -7,10 +7,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from niello import settings
-from niello.compiler import kernels, regions
-from niello.compiler.backends.cpu.passes import scans
-from niello.compiler.backends.gpu import parallel_patterns
-from niello.compiler.fusion import horizontal, vertical
+from niello.compiler import backends, kernels, regions
+from niello.compiler.fusion.partition import partition
 from niello.compiler.fusion.vertical import Group
 from niello.compiler.memory import MemoryPlan
 from niello.compiler.passes import buffers, simplify
@@ -23,32 +21,31 @@ from niello.ir.node import MERGED_LABELS, Node
 from niello.ir.primitives import Input, View
 from niello.ir.signature import Signature
 from niello.ir.specs import TensorSpec
-from niello.runtime.kernel import Kernel, ReferenceKernel
+from niello.runtime.kernel import Kernel
 from niello.runtime.plan import Plan, Stage, Step
-from niello.runtime.target import AnyTarget, Target
+from niello.runtime.target import Target
 
 
-def compile_graph(graph: Graph, target: AnyTarget | None) -> Plan:
+def compile_graph(graph: Graph, target: Target | None) -> Plan:
     """With no target, the plan evaluates the graph just as it was built, so that it also checks the passes."""
     settings.debug(2, graph)
     if target is None:
         graph = buffers.separate_results(graph)
         groups = _whole_stages(graph)
         fused = [_extract(group) for group in groups]
-        return _assemble(graph, groups, fused, [ReferenceKernel(each.signature) for each in fused], None)
+        return _assemble(graph, groups, fused, [Kernel(each.signature) for each in fused], None)
     graph = optimize(graph, target)
     settings.debug(2, graph)
-    graph, groups = horizontal.fuse(graph)
+    graph, groups = partition(graph)
     fused = [_extract(group, group.updates) for group in groups]
     chosen = kernels.default_kernels([each.signature for each in fused], target)
     return _assemble(graph, groups, fused, chosen, target)
 
 
-def optimize(graph: Graph, target: AnyTarget) -> Graph:
+def optimize(graph: Graph, target: Target) -> Graph:
+    backend = backends.serving(target)
     graph = rewrite(graph, [*simplify.RULES, layout.transpose_last])
-    graph = attention.fuse_attention(graph)
-    if target.device == "cpu":
-        graph = attention.fuse_weights(graph)
+    graph = backend.match_patterns(attention.fuse_attention(graph))
     if (narrowed := used_rows.narrow_to_used_rows(graph)) is not graph:
         graph = rewrite(narrowed, simplify.RULES)
     while unified := unify_measures(graph):
@@ -56,10 +53,7 @@ def optimize(graph: Graph, target: AnyTarget) -> Graph:
     if (by_rows := messages.reduce_by_rows(graph)) is not graph:
         graph = projections.project_before_aggregating(rewrite(by_rows, simplify.RULES))
         graph = keeping.keep_structure(rewrite(graph, simplify.RULES))
-    if isinstance(target, Target):  # A GPU reads its weights as they are.
-        graph = rewrite(graph, [scans.sum_in_float64, *layout.packing_rules(target, graph.allows_bfloat16)])
-    else:
-        graph = rewrite(graph, [*parallel_patterns.RULES, *simplify.RULES])
+    graph = backend.specialize(graph, target)
     graph = buffers.separate_results(buffers.read_reshaped_results(graph))
     return buffers.separate_overwritten(graph)
 
@@ -94,7 +88,7 @@ def _whole_stages(graph: Graph) -> list[Group]:
         if node in graph.regions:
             continue
         later = {stages[user] for user in graph.users[node]} - {stages[node]}
-        if vertical.is_in_memory(node):
+        if node.op.is_in_memory:
             later = {stages[user] for user in graph.users[node]}
         elif later or node in results:
             groups[stages[node]].outputs.append(node)
@@ -104,7 +98,7 @@ def _whole_stages(graph: Graph) -> list[Group]:
 
 
 def _assemble(
-    graph: Graph, groups: Sequence[Group], fused: Sequence[_Fused], chosen: Sequence[Kernel], target: AnyTarget | None
+    graph: Graph, groups: Sequence[Group], fused: Sequence[_Fused], chosen: Sequence[Kernel], target: Target | None
 ) -> Plan:
     stage_of = assign_stages(graph)
     count = max((stage_of[node] + 1 for node in (*graph.measures.values(), *graph.regions)), default=0) + 1

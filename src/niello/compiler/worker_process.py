@@ -8,48 +8,27 @@ import fcntl
 import importlib
 import os
 import pickle
+import pkgutil
 import select
 import signal
 import sys
 import traceback
-from typing import Any
 
 from mlir import ir
 
-from niello.compiler.backends.cpu import codegen  # noqa: F401 (imported while still idle)
-from niello.compiler.backends.cpu.kernels import (
-    attention,  # noqa: F401 (imported while still idle)
-    nests,  # noqa: F401 (imported while still idle)
-    products,  # noqa: F401 (imported while still idle)
-)
 from niello.compiler.workers import IDLE_SECONDS, Errand, Task
 from niello.errors import CompileError, NielloError
-from niello.runtime.kernel import Binary
-from niello.runtime.target import GpuTarget
-
-
-def _function(name: str) -> Any:
-    module, _, function = name.partition(":")
-    return getattr(importlib.import_module(module), function)
 
 
 def perform(task: Task | Errand) -> object:
     if isinstance(task, Errand):
-        return _function(task.function)(*task.arguments)
+        return pkgutil.resolve_name(task.function)(*task.arguments)
     solution = task.solution
-    generated = _function(solution.generator)(solution.signature, solution.target, **solution.build_options)
-    if isinstance(solution.target, GpuTarget):
-        from niello.compiler.backends.gpu import codegen as gpu
-
-        return (
-            gpu.listing(generated, solution.target, task.listing)
-            if task.listing
-            else gpu.binary(generated, solution.target)
-        )
+    generated = pkgutil.resolve_name(solution.generator)(solution.signature, solution.target, **solution.build_options)
+    codegen = importlib.import_module(task.codegen)
     if task.listing:
         return codegen.listing(generated, solution.target, task.listing)
-    code = codegen.object_code(generated, solution.target)
-    return Binary(code, generated.config, generated.items, generated.work, generated.scratch)
+    return codegen.binary(generated, solution.target)
 
 
 def die_with_parent(lifeline: int) -> None:
@@ -69,6 +48,8 @@ def main() -> None:
     sys.setrecursionlimit(10_000)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a library prints must not mix with the answers.
+    for module in ("codegen", "kernels.attention", "kernels.nests", "kernels.products"):  # While it is still idle.
+        importlib.import_module(f"niello.compiler.backends.cpu.{module}")
     with ir.Context() as context, ir.Location.unknown():
         context.enable_multithreading(False)
         while select.select([sys.stdin], [], [], IDLE_SECONDS)[0] and sys.stdin.buffer.peek(1):  # type: ignore[union-attr]

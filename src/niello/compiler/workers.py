@@ -32,6 +32,7 @@ class Task:
     """Build a solution into a Binary, or, if `listing` names a stage, into the text of that stage."""
 
     solution: Solution
+    codegen: str  # As in `Backend`.
     listing: str | None = None
 
 

@@ -13,8 +13,7 @@ from niello.ir.printing import format_table
 from niello.reports import dataflow, pages, plans
 from niello.reports.plans import Listings, Timing
 from niello.runtime.devices import Device
-from niello.runtime.kernel import ConcreteKernel, Kernel
-from niello.runtime.plan import Plan
+from niello.runtime.plan import KernelCode, Plan
 from niello.runtime.trace import Record, recording
 
 _GRAPH_STAGES = ("graph", "optimized")
@@ -103,12 +102,12 @@ class Explanation(pages.Page):
         graph, target = self._planner.graph({}), self._target
         return {x: str(pipeline.optimize(graph, target) if x == "optimized" and target else graph) for x in stages}
 
-    def _kernel_listings(self, stages: Sequence[str]) -> dict[Kernel, dict[str, str]]:
+    def _kernel_listings(self, stages: Sequence[str]) -> dict[KernelCode, dict[str, str]]:
         """`stages` is one stage, or starts with "signature". A kernel with no code shows its signature instead."""
-        found: dict[Kernel, dict[str, str]] = {step.kernel: {} for step in self._plan.steps}
+        found: dict[KernelCode, dict[str, str]] = {step.kernel: {} for step in self._plan.steps}
         wanted = []
         for kernel, texts in found.items():
-            compiled = [(kernel, x) for x in stages if x != "signature"] if isinstance(kernel, ConcreteKernel) else []
+            compiled = [(kernel, x) for x in stages if x != "signature"] if kernel.target else []
             if len(compiled) < len(stages):
                 texts[stages[0]] = kernel.signature.text
             wanted += compiled

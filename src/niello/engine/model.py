@@ -25,8 +25,8 @@ from niello.ir.signature import Signature
 from niello.ir.specs import ENTROPY, RUN_NUMBER, TensorSpec
 from niello.runtime import devices, trace
 from niello.runtime.devices import Device
+from niello.runtime.devices.cpu.target import CpuTarget
 from niello.runtime.plan import Plan
-from niello.runtime.target import Target
 
 if TYPE_CHECKING:
     from niello.compiler.search.tuner import TuningReport
@@ -171,7 +171,7 @@ def placed(model: Model, device: str, threads: int | None) -> Model:
     return model
 
 
-def _common_target(plans: Sequence[Plan]) -> Target | None:
+def _common_target(plans: Sequence[Plan]) -> CpuTarget | None:
     """Code that came from a file may ask less of a CPU than this machine's would."""
     kernels = [step.kernel for plan in plans for step in plan.steps] + [x.kernel for plan in plans for x in plan.tuned]
     targets = {getattr(kernel, "target", None) for kernel in kernels}

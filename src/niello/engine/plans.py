@@ -16,7 +16,7 @@ from niello.errors import FormatError, UnsupportedError
 from niello.ir.graph import Graph
 from niello.runtime.plan import Plan
 from niello.runtime.storage import cache
-from niello.runtime.target import AnyTarget
+from niello.runtime.target import Target
 
 
 class Source(Protocol):
@@ -38,7 +38,7 @@ class PortableSource(Protocol):
 
 
 class Planner:
-    def __init__(self, source: Source, target: AnyTarget | None, allows_bfloat16: bool = False) -> None:
+    def __init__(self, source: Source, target: Target | None, allows_bfloat16: bool = False) -> None:
         self._source, self._target, self._allows_bfloat16 = source, target, allows_bfloat16
         self._fingerprints: tuple[Fingerprint, ...] = ()
         self._saved = source if isinstance(source, SavedModel) else None
@@ -130,7 +130,7 @@ class Planner:
             raise FormatError(f"{self._source.path} has changed since it was loaded; load it again")
 
 
-def anticipate_compiling(target: AnyTarget | None) -> None:
+def anticipate_compiling(target: Target | None) -> None:
     """With an empty cache there will be kernels to compile, so the workers may start while the model is read."""
     if target and cache.is_empty("kernels"):
         from niello.compiler import workers

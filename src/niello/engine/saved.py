@@ -21,7 +21,7 @@ from niello.ir.dtypes import Array
 from niello.ir.graph import Graph
 from niello.runtime.plan import Plan
 from niello.runtime.storage import archive, cache, container
-from niello.runtime.target import AnyTarget
+from niello.runtime.target import Target
 
 _ENTRY_FIELDS = 5  # Of the perf-db.
 
@@ -38,7 +38,7 @@ class Portable:
 def pieces(
     graph: Portable,
     allows_bfloat16: bool,
-    code: tuple[AnyTarget, Any] | None,
+    code: tuple[Target, Any] | None,
     plans: Sequence[Plan] = (),
     tuning: Sequence[Sequence[str]] = (),
 ) -> list[Any]:
@@ -91,7 +91,7 @@ class SavedModel:
             if any(len(entry) != _ENTRY_FIELDS for entry in self.tuning):
                 raise ValueError("an entry of its tuning is incomplete")
 
-    def code(self) -> tuple[AnyTarget, Any] | None:
+    def code(self) -> tuple[Target, Any] | None:
         """What it was compiled for and into, if this very build did that."""
         with self._checking():
             if not self._code or self._code["build"] != cache.source_digest():

@@ -10,11 +10,13 @@ import numpy as np
 
 from niello.ir import dims, primitives, scalar
 from niello.ir.guards import Guard
-from niello.ir.node import Node
+from niello.ir.node import Node, Primitive
 from niello.ir.signature import Signature
 from niello.ir.specs import TensorSpec
 
-_IR_CLASSES = (Node, Signature, Guard, TensorSpec, *(getattr(primitives, name) for name in primitives.__all__))
+
+def _family(parent: type[Primitive]) -> list[type[Primitive]]:
+    return [parent, *(kind for child in parent.__subclasses__() for kind in _family(child))]
 
 
 class Encoder:
@@ -61,7 +63,8 @@ class Decoder:
     """Arrays come back as views of the blobs. `classes` are those allowed beyond the IR's own."""
 
     def __init__(self, objects: Sequence[Any], blobs: Sequence[Any], classes: Iterable[type] = ()) -> None:
-        allowed = {kind.__name__: kind for kind in (*_IR_CLASSES, *classes)}
+        kinds = Node, Signature, Guard, TensorSpec, primitives.Monoid, *_family(Primitive), *classes
+        allowed = {kind.__name__: kind for kind in kinds}
         self._blobs = blobs
         self._objects: list[Any] = []
         for name, attributes in objects:

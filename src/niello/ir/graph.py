@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 from niello.ir.dims import Dim
+from niello.ir.dtypes import BOOL
 from niello.ir.guards import Guard
-from niello.ir.node import Node
-from niello.ir.primitives import Region
+from niello.ir.node import Node, Primitive, Type
 from niello.ir.printing import format_nodes
 from niello.ir.specs import TensorSpec
 from niello.locks import cached_property
@@ -70,6 +71,26 @@ class Graph:
         lines = [f"guard {guard}" for guard in self.guards] + lines
         lines += [f"size {name} = {names[node]}" for name, node in self.measures.items()]
         return "\n".join(lines + [f"output {name!r} = {names[node]}" for name, node in self.outputs.items()])
+
+
+@dataclass(frozen=True)
+class Region(Primitive):
+    """The first operand is a scalar that steers it, and the others are the inputs of each body. It ends a stage."""
+
+    bodies: tuple[Graph, ...]
+
+    @property
+    def nested(self) -> tuple[Graph, ...]:
+        return self.bodies
+
+    def describe(self) -> list[str]:
+        return [type(self).__name__.lower()]
+
+    def infer(self, *_: Node) -> Type:
+        return BOOL, (0,)  # It has no elements of its own.
+
+    def map_sizes(self, function: Callable[[Dim], Dim]) -> Self:
+        return replace(self, bodies=tuple(body.map_sizes(function) for body in self.bodies))
 
 
 def in_order(results: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:

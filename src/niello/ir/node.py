@@ -39,10 +39,35 @@ class Reader(Protocol):
 class Primitive:
     """An operation with its attributes. A subclass states its type rule, its NumPy reference and its element."""
 
-    # Whether it reads some elements of its operands more than once.
-    repeats: ClassVar[bool] = False
-    # How many of its leading operands it updates in place, one for each of its leading results.
-    overwrites: ClassVar[int] = 0
+    # Its traits, which are all that fusion and memory planning know of it.
+    repeats: ClassVar[bool] = False  # It reads some elements of its operands more than once.
+    branches: ClassVar[bool] = False  # It reads an operand only where a condition on the index holds.
+    is_product: ClassVar[bool] = False  # It is heavy, and wants its operands in memory.
+    checks_indices: ClassVar[bool] = False  # It can meet an index out of range.
+    is_sequential: ClassVar[bool] = False  # One thread takes many of its elements in a row.
+    has_own_loops: ClassVar[bool] = False  # It has no `element`, and needs a solver of its own.
+    overwrites: ClassVar[int] = 0  # It updates so many leading operands in place, one for each of its leading results.
+
+    @property
+    def starts_kernel(self) -> bool:
+        """Whether it is always the root of a kernel, as it is no expression in its operands."""
+        return self.has_own_loops or self.is_sequential
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether it is in a buffer before any kernel has run."""
+        return False
+
+    @property
+    def nested(self) -> Sequence[object]:
+        """What is printed beneath it."""
+        return ()
+
+    def describe(self) -> list[str]:
+        """Its name and its attributes as they are printed, less those that the node's type says."""
+        shown = {x.name: getattr(self, x.name) for x in fields(self) if x.name not in ("shape", "dtype")}
+        attributes = (f"{name}={list(x) if isinstance(x, tuple) else x!r}" for name, x in shown.items())
+        return [type(self).__name__.lower(), *(attribute.replace("\n", "; ") for attribute in attributes)]
 
     def infer(self, *operands: Node) -> Type:
         raise NotImplementedError
@@ -66,6 +91,17 @@ class Primitive:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         symbolic = {name: visit(value) for name, value in values.items() if isinstance(value, tuple | Expr)}
         return replace(self, **symbolic) if symbolic else self
+
+
+@dataclass(frozen=True)
+class Input(Primitive):
+    name: str
+    dtype: DType
+    shape: Shape
+    is_in_memory = True
+
+    def infer(self, *_: Node) -> Type:
+        return self.dtype, self.shape
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,8 +9,7 @@ from niello.ir import dims, reference
 from niello.ir.dims import Dim
 from niello.ir.dtypes import Array
 from niello.ir.graph import in_order
-from niello.ir.node import Node
-from niello.ir.primitives import Gather, Input, Scatter
+from niello.ir.node import Input, Node
 from niello.ir.printing import format_nodes
 from niello.locks import cached_property
 
@@ -59,7 +58,7 @@ class Signature:
     @cached_property
     def checks(self) -> list[Node]:
         """The nodes that can meet an index out of range. A kernel reports one by its position here."""
-        return [node for node in self.nodes if isinstance(node.op, Gather | Scatter)]
+        return [node for node in self.nodes if node.op.checks_indices]
 
     @cached_property
     def text(self) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from niello.ir import dims, dtypes, scalar
 from niello.ir.dims import Dim, Expr, Variable
@@ -16,9 +16,6 @@ from niello.ir.dtypes import INT64, DType, Number
 from niello.ir.operators import Operators
 from niello.ir.scalar import ScalarOp
 from niello.locks import cached_property
-
-if TYPE_CHECKING:
-    from niello.ir.primitives.traversals import Monoid
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,22 +104,6 @@ class Fold(Term):
     @property
     def binds(self) -> tuple[Variable, ...]:
         return self.variables
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Segment(Term):
-    """`body` combined by `monoid` over those values of `variable` from `begin` up to `end` for which `keep` holds."""
-
-    monoid: Monoid
-    variable: Variable
-    begin: Term
-    end: Term
-    keep: Term
-    body: Term
-
-    @property
-    def binds(self) -> tuple[Variable, ...]:
-        return (self.variable,)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -13,7 +13,7 @@ from niello.mlir import schedules
 from niello.mlir.arguments import memref_array, memref_descriptor, packed_arguments
 from niello.mlir.function import Function
 from niello.mlir.model import read_text
-from niello.runtime import target
+from niello.runtime.devices.cpu import target
 
 __all__ = ["jit", "memref_array", "memref_descriptor", "packed_arguments", "schedules"]
 

@@ -21,11 +21,11 @@ from niello.ir.signature import Signature
 from niello.ir.specs import TensorSpec, bind_sizes
 from niello.mlir import binding
 from niello.mlir.arguments import memref_descriptor, packed_arguments
-from niello.runtime import target, trace
-from niello.runtime.devices.cpu import loader
+from niello.runtime import trace
+from niello.runtime.devices.cpu import loader, target
+from niello.runtime.devices.cpu.target import CpuTarget
 from niello.runtime.kernel import Kernel, StreamConfig
 from niello.runtime.plan import Step
-from niello.runtime.target import Target
 
 _PACKED = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p)
 _asserting = locks.new(is_awaited=False)
@@ -47,10 +47,8 @@ class Opaque(Primitive):
 class ModuleKernel(Kernel):
     """Its outputs are the function's results, and then the memrefs that it may write. It runs on one thread."""
 
-    solver = "mlir"
-
-    def __init__(self, compiled: Compiled, identity: str, built_for: Target) -> None:
-        self.compiled, self.config, self._target = compiled, f"schedule={compiled.schedule}", built_for
+    def __init__(self, compiled: Compiled, identity: str, built_for: CpuTarget) -> None:
+        self.compiled, self._target = compiled, built_for
         self.inputs = [_spec(f"arg{k}", x) for k, x in enumerate(compiled.arguments)]
         self.written = [k for k, x in enumerate(compiled.arguments) if x.is_written]
         self.outputs = [_spec(f"result{k}", x) for k, x in enumerate(compiled.results)]
@@ -60,14 +58,11 @@ class ModuleKernel(Kernel):
             Node.of(Opaque(f"{compiled.name} {identity}", x.name, x.dtype, x.shape), *operands) for x in self.outputs
         ]
         updates = list(enumerate(self.written, len(compiled.results)))
-        self.signature, sizes = Signature.extract(operands, results, updates)
+        signature, sizes = Signature.extract(operands, results, updates)
+        super().__init__(signature, "mlir", f"schedule={compiled.schedule}")
         self.step = Step(self, (), sizes, compiled.operations, ())
         self._results_type = binding.results_type(compiled.results)
         self._entry: Any = None
-
-    @property
-    def device_name(self) -> str:
-        return "cpu"
 
     def _time(
         self, args: Sequence[int], inputs: Sequence[Array], outputs: Sequence[Array], stream: StreamConfig, runs: int
@@ -104,9 +99,6 @@ class ModuleKernel(Kernel):
         if trace.active:
             trace.note_submission([self.step], [seconds])
         return binding.take_results(returned, results, passed), seconds
-
-    def __repr__(self) -> str:
-        return f"<Kernel {self.solver} {self.config}>"
 
     def _check_arrays(self, arrays: Sequence[Array]) -> None:
         sizes = bind_sizes(self.inputs, [array.shape for array in arrays])

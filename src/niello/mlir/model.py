@@ -17,7 +17,7 @@ from niello.ir.signature import Signature
 from niello.mlir.function import Function
 from niello.reports import pages, plans
 from niello.reports.traces import trace
-from niello.runtime import target
+from niello.runtime.devices.cpu import target
 from niello.runtime.plan import Place, Plan, Stage
 from niello.runtime.trace import note_inputs
 
@@ -58,7 +58,7 @@ class ModuleModel(Model):
         self._files = [file] if (file := stored.file if stored else Path(filename)) else []
         self._target, compiled = target.current(), None
         if device == "cpu" and (code := stored and stored.code()) and code[0].suits(self._target):
-            assert isinstance(code[0], target.Target)
+            assert isinstance(code[0], target.CpuTarget)
             self._target, compiled = code[0], compiling.restore(code[1])
         schedule = "" if device == "reference" else None
         self._function = Function(compiling.Request(text, filename, None, schedule, None, self._target), compiled)

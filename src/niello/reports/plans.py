@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from niello.reports import dataflow, pages, roofline
 from niello.runtime.devices.cpu import cores, limits
-from niello.runtime.kernel import Kernel
-from niello.runtime.plan import Plan
+from niello.runtime.plan import KernelCode, Plan
 
 Listings = Mapping[str, str]  # The IR at each stage.
 
@@ -25,7 +24,7 @@ def draw(
     title: str,
     plan: Plan,
     graph_listings: Listings,
-    kernel_listings: Mapping[Kernel, Listings],
+    kernel_listings: Mapping[KernelCode, Listings],
     timings: Sequence[Timing],
     sizes: Mapping[str, int],
     machine: str,

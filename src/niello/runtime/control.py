@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+import functools
+from collections.abc import Callable
+from typing import Any
 
+from niello.ir.dtypes import Array
 from niello.runtime.plan import Control
 
-if TYPE_CHECKING:
-    from niello.runtime.executable import Call, Executable
+Body = Callable[[list[Any]], object]  # Runs on a buffer for each of its tensors.
 
 
 class BoundControl:
     """A control at known sizes. A body is bound when it first runs."""
 
-    def __init__(self, control: Control, bodies: Sequence[Executable], sizes: Mapping[str, int]) -> None:
-        self._control, self._bodies, self._sizes = control, bodies, sizes
-        self._download = bodies[0].device.download
-        self._calls: dict[int, Call] = {}
+    def __init__(self, control: Control, download: Callable[[Any], Array], bind_body: Callable[[int], Body]) -> None:
+        self._control, self._download, self._bound_body = control, download, functools.cache(bind_body)
 
     def run(self, buffers: list[Any]) -> None:
         """Put the buffers of its results among `buffers`."""
@@ -27,7 +26,7 @@ class BoundControl:
             buffers[number] = results[result]
 
     def _switch(self, index: Any, arguments: list[Any]) -> list[Any]:
-        chosen, count = int(self._download(index)), len(self._bodies)
+        chosen, count = int(self._download(index)), len(self._control.bodies)
         return self._run_body(chosen if 0 <= chosen < count else count - 1, arguments)
 
     def _loop(self, condition: Any, arguments: list[Any]) -> list[Any]:
@@ -37,11 +36,9 @@ class BoundControl:
         return arguments
 
     def _run_body(self, number: int, arguments: list[Any]) -> list[Any]:
-        if number not in self._calls:
-            self._calls[number] = self._bodies[number].bind(self._sizes)
         plan, first_output = self._control.bodies[number], len(arguments)
         buffers = arguments + [None] * (len(plan.outputs) + len(plan.carried))
         for state in self._control.in_place:
             buffers[first_output + 1 + state] = arguments[state]
-        self._calls[number].run(buffers)
+        self._bound_body(number)(buffers)
         return buffers[first_output : first_output + len(plan.outputs)]

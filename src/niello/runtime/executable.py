@@ -14,8 +14,7 @@ from niello.ir.dtypes import Array
 from niello.runtime import trace
 from niello.runtime.control import BoundControl
 from niello.runtime.devices import Device, LoadedStage
-from niello.runtime.kernel import Kernel
-from niello.runtime.plan import Job, Plan
+from niello.runtime.plan import Control, Job, KernelCode, Plan
 
 
 def submit(device: Device, jobs: Sequence[Job]) -> None:
@@ -44,7 +43,7 @@ class Executable:
         controls = (control for stage in plan.stages for control in stage.controls)
         self.bodies = {x: [Executable(replace(body, tuned=plan.tuned), device) for body in x.bodies] for x in controls}
         self.kept: Kept | None = None
-        self._tuned_stages: dict[tuple[int, tuple[Kernel, ...]], LoadedStage] = {}
+        self._tuned_stages: dict[tuple[int, tuple[KernelCode, ...]], LoadedStage] = {}
 
     def stage_at(self, number: int, sizes: Mapping[str, int]) -> LoadedStage:
         """With the kernels that were tuned for these sizes, if there are any."""
@@ -60,6 +59,9 @@ class Executable:
         """Raises GuardError if the plan is not for these sizes."""
         return Call(self, 0, sizes)
 
+    def bind_control(self, control: Control, sizes: Mapping[str, int]) -> BoundControl:
+        return BoundControl(control, self.device.download, lambda number: self.bodies[control][number].bind(sizes).run)
+
 
 class Call:
     """One stage of an executable at known sizes, ready to run any number of times."""
@@ -74,22 +76,21 @@ class Call:
         self._allocations = [(k, tensors[k].shape_for(sizes), tensors[k].dtype) for k in self._stage.writes]
         self._outputs = [(spec.name, k) for k, spec in enumerate(plan.outputs, len(plan.inputs))]
         self._unallocated = [None] * (len(tensors) - len(plan.inputs))
-        self._controls = [BoundControl(control, executable.bodies[control], sizes) for control in self._stage.controls]
+        self._controls = [executable.bind_control(control, sizes) for control in self._stage.controls]
         self._is_followed = number + 1 < len(plan.stages)
         self._next: Call | None = None
-        is_whole = len(plan.stages) == 1 and len(self._allocations) == len(self._unallocated)
-        self._run_alone = getattr(self._device, "run_alone", None) if is_whole else None
+        self._is_whole = len(plan.stages) == 1 and len(self._allocations) == len(self._unallocated)
 
     def compute(self, inputs: Sequence[Array]) -> dict[str, Array]:
         """Run the whole plan on arrays that fit its inputs, from this, its first stage."""
         device = self._device
         buffers = [*map(device.upload, inputs), *self._unallocated]
-        if self._run_alone is None or trace.active:
+        if not self._is_whole or trace.active:
             (self._resume(inputs, buffers) if self.executable.plan.kept_stages else self).run(buffers)
         else:
             for number, shape, dtype in self._allocations:
                 buffers[number] = device.allocate(shape, dtype)
-            self._run_alone(self.program, buffers)
+            device.submit([Job(self.program, buffers)], None)
         results = {}
         for name, number in self._outputs:
             results[name] = device.download(buffers[number])

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import abc
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from niello.errors import ArgumentError, ShapeError
 from niello.ir import dims
-from niello.ir.dims import Dim
 from niello.ir.dtypes import Array
-from niello.ir.signature import Signature
-from niello.runtime.plan import Code, Job, Place, Stage, Step
-from niello.runtime.target import AnyTarget
-
-if TYPE_CHECKING:
-    from niello.runtime.devices.gpu.abi import Dispatch
+from niello.runtime import devices
+from niello.runtime.plan import Job, KernelCode
 
 
 @dataclass(frozen=True)
@@ -40,10 +33,11 @@ class RunResult:
     seconds: float  # The fastest of the timed runs.
 
 
-class Kernel(abc.ABC):
-    signature: Signature
-    solver: str
-    config: str
+class Kernel(KernelCode):
+    """Code that can be run on its own. `Kernel(signature)` is the NumPy reference."""
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.solver} {self.config}".rstrip() + ">"
 
     def run(
         self,
@@ -62,14 +56,10 @@ class Kernel(abc.ABC):
     def _time(
         self, args: Sequence[int], inputs: Sequence[Array], outputs: Sequence[Array], stream: StreamConfig, runs: int
     ) -> list[float]:
-        from niello.runtime import devices  # The devices are built on this module.
-
         arrays, sizes = [*inputs, *outputs], dict(zip(self.signature.sizes, args))
-        device = devices.create(self.device_name, stream.threads)
-        places = tuple(Place("tensor", number) for number in range(len(arrays)))
-        step = Step(self, places, self.signature.sizes, (), tuple(node.label for node in self.signature.checks))
+        device = devices.create(self.target.device if self.target else "reference", stream.threads)
         buffers = [device.upload(array) for array in arrays]
-        program = device.load(Stage((step,)), ()).bind(sizes)
+        program = device.load(self.as_stage(), ()).bind(sizes)
         turns = [[*map(device.upload, others), *buffers[len(inputs) :]] for others in stream.rotation] or [buffers]
         jobs = [Job(program, turns[run % len(turns)]) for run in range(runs)]
         seconds: list[float] = []
@@ -78,10 +68,6 @@ class Kernel(abc.ABC):
             if (result := device.download(buffer)) is not array:
                 array[...] = result
         return seconds
-
-    @property
-    @abc.abstractmethod
-    def device_name(self) -> str: ...
 
     def _check(self, args: Sequence[int], inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         signature = self.signature
@@ -98,50 +84,3 @@ class Kernel(abc.ABC):
             raise ArgumentError("an output that overwrites an input must be the same array as that input")
         if not all(array.flags.writeable for array in outputs):
             raise ArgumentError("outputs must be writable")
-
-
-@dataclass(frozen=True)
-class Binary:
-    """What the code generator built. The Dims are in the signature's sizes."""
-
-    code: Code
-    config: str  # As resolved.
-    items: Dim  # How many pieces threads may share the work in.
-    work: Dim  # About how many scalar operations it is in all.
-    scratch: Dim  # Bytes for each thread, or on a GPU for all together.
-    dispatches: tuple[Dispatch, ...] = ()  # On a GPU, these take the place of the items, and `code` is their shaders.
-
-
-@dataclass(frozen=True, eq=False)
-class ConcreteKernel(Kernel):
-    """A Signature paired with an algorithm, as machine code. `launcher` is the code that runs it on a CPU's threads."""
-
-    signature: Signature
-    solver: str
-    config: str
-    target: AnyTarget
-    binary: Binary
-    launcher: Code
-
-    @property
-    def device_name(self) -> str:
-        return self.target.device
-
-    def __repr__(self) -> str:
-        return f"<Kernel {self.solver} {self.config}>"
-
-
-@dataclass(frozen=True, eq=False)
-class ReferenceKernel(Kernel):
-    """A Signature evaluated by NumPy."""
-
-    signature: Signature
-    solver: str = "reference"
-    config: str = ""
-
-    @property
-    def device_name(self) -> str:
-        return "reference"
-
-    def __repr__(self) -> str:
-        return "<Kernel reference>"

@@ -5,19 +5,48 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from niello.ir.dims import Dim
 from niello.ir.dtypes import Array
 from niello.ir.guards import Guard
+from niello.ir.signature import Signature
 from niello.ir.specs import TensorSpec
-
-if TYPE_CHECKING:
-    from niello.runtime.kernel import Kernel
+from niello.runtime.target import Target
 
 ALIGNMENT = 64
 
 Code = tuple[bytes, ...]  # Object files that are linked together.
+
+
+@dataclass(frozen=True)
+class Binary:
+    """What a back end built. The Dims are in the signature's sizes."""
+
+    code: Code = ()
+    config: str = ""  # As resolved.
+    items: Dim = 0  # How many pieces threads may share the work in.
+    work: Dim = 0  # About how many scalar operations it is in all.
+    scratch: Dim = 0  # Bytes for each thread, or on a GPU for all together.
+    dispatches: tuple[Any, ...] = ()  # On a GPU, these take the place of the items, and `code` is their shaders.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class KernelCode:
+    """What a device needs in order to compute a signature. With no `target` there is no code, and NumPy computes it."""
+
+    signature: Signature
+    solver: str = "reference"
+    config: str = ""
+    target: Target | None = None
+    binary: Binary = Binary()
+    launcher: Code = ()  # What runs it on the device's threads, where that is generated too.
+
+    def as_stage(self) -> Stage:
+        """With its inputs, and then its outputs, as the tensors."""
+        signature = self.signature
+        places = tuple(Place("tensor", number) for number in range(len(signature.inputs + signature.outputs)))
+        return Stage((Step(self, places, signature.sizes, (), tuple(node.label for node in signature.checks)),))
 
 
 @dataclass(frozen=True)
@@ -30,7 +59,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Step:
-    kernel: Kernel
+    kernel: KernelCode
     operands: tuple[Place, ...]  # The signature's inputs, then its outputs.
     sizes: tuple[str, ...]  # The plan's name for each of the signature's sizes.
     ops: tuple[str, ...]  # The user's names for what was fused.
@@ -64,7 +93,7 @@ class Tuned:
     """A kernel that takes the place of a step's own when the step's free sizes fall in `bucket`."""
 
     bucket: tuple[int, ...]
-    kernel: Kernel
+    kernel: KernelCode
 
 
 def bucket_of(sizes: Iterable[int]) -> tuple[int, ...]:

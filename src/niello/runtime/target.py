@@ -1,146 +1,33 @@
-"""The CPU or GPU that code is generated for."""
+"""What code is generated for."""
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
-from pathlib import Path
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Literal
 
-from niello import settings
-from niello.errors import ArgumentError
-
-_AVX2 = ("avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
-_AVX512 = (*_AVX2, "avx512f", "avx512cd", "avx512vl", "avx512bw", "avx512dq")
-_VNNI = (*_AVX512, "avx512vnni")
-_BF16 = (*_VNNI, "avx512bf16")
-
-# What NIELLO_CPU may name: LLVM exits the process on a name that it does not know. Each is generated as its
-# architecture's baseline plus the features listed, so the list is all that a machine needs in order to run it.
-_NAMED = {
-    **dict.fromkeys(["x86-64-v2", "nehalem"], ("x86_64", ("sse4.2", "popcnt"))),
-    **dict.fromkeys(["x86-64-v3", "haswell", "broadwell", "skylake"], ("x86_64", _AVX2)),
-    "alderlake": ("x86_64", (*_AVX2, "avxvnni")),
-    **dict.fromkeys(["znver1", "znver2", "znver3"], ("x86_64", _AVX2)),
-    **dict.fromkeys(["x86-64-v4", "skylake-avx512"], ("x86_64", _AVX512)),
-    **dict.fromkeys(["cascadelake", "icelake-server"], ("x86_64", _VNNI)),
-    **dict.fromkeys(["sapphirerapids", "znver4", "znver5"], ("x86_64", _BF16)),
-    **dict.fromkeys(["aarch64", "cortex-a72"], ("aarch64", ("neon",))),
-    **dict.fromkeys(["neoverse-n1", "neoverse-v1", "apple-m1"], ("aarch64", ("neon", "dotprod"))),
-}
+Feature = Literal["int64", "float64", "int64 atomics"]
 
 
 @dataclass(frozen=True)
 class Target:
-    device: ClassVar[str] = "cpu"
+    """Each kind of device describes itself in a subclass. These are the questions that others may ask of any."""
+
+    device: ClassVar[str]  # The name of its device, and of the back end that compiles for it.
     name: str
-    triple: str
-    llvm_cpu: str
-    features: str  # In LLVM's spelling: "+avx2,-avx512f".
-    vector_bytes: int
-    registers: int
-    l2_bytes: int
 
     @property
-    def architecture(self) -> str:
-        return self.triple.split("-")[0].replace("arm64", "aarch64")
+    def tuning_name(self) -> str:
+        """Targets with the same one share their entries in the perf-db."""
+        return self.name
 
     @property
-    def enabled(self) -> frozenset[str]:
-        return frozenset(feature[1:] for feature in self.features.split(",") if feature.startswith("+"))
+    def most_tensor_bytes(self) -> int | None:
+        """The size up to which a tensor of any type fits one buffer, if there is a limit."""
+        return None
 
-    def lanes(self, itemsize: int) -> int:
-        return self.vector_bytes // itemsize
+    def has(self, feature: Feature) -> bool:
+        return True
 
-    def missing_on(self, machine: Target) -> list[str]:
-        """What `machine` lacks to run code made for this target."""
-        if machine.architecture != self.architecture:
-            return [self.architecture]
-        return sorted(self.enabled - machine.enabled - {"neon"})
-
-    def suits(self, machine: AnyTarget) -> bool:
-        """Whether code made for this target runs on `machine`, and fills its vectors."""
-        if not isinstance(machine, Target):
-            return False
-        is_alike = (self.triple, self.vector_bytes) == (machine.triple, machine.vector_bytes)
-        return self == machine or (is_alike and bool(self.features) and not self.missing_on(machine))
-
-
-@dataclass(frozen=True)
-class GpuTarget:
-    device: ClassVar[str] = "gpu"
-    name: str
-    features: tuple[str, ...]  # Among "int64", "float64" and "int64 atomics".
-    threads: int  # The most in a workgroup.
-    shared_bytes: int  # Of workgroup memory.
-    bindings: int  # How many buffers a shader may use.
-    buffer_bytes: int
-    loop_limit: int  # After so many iterations in all, the driver ends a thread's loops. 0 is for no limit.
-    is_software: bool
-
-    def suits(self, machine: AnyTarget) -> bool:
+    def suits(self, machine: Target) -> bool:
+        """Whether code made for this target is good enough for `machine`."""
         return self == machine
-
-
-AnyTarget: TypeAlias = Target | GpuTarget
-
-
-def current() -> Target:
-    """This machine, or the CPU that NIELLO_CPU names."""
-    name = settings.cpu()
-    return host() if name in (None, "native") else named(name)
-
-
-@functools.cache
-def host() -> Target:
-    import llvmlite.binding as llvm
-
-    name = llvm.get_host_cpu_name()
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot list them on every system; the name implies them.
-        features = ""
-    triple = llvm.get_process_triple()
-    if not triple.startswith("x86_64") and "+dotprod" not in features and _has_arm_dot_product(name):
-        features = f"{features},+dotprod".lstrip(",")
-    return _describe(name, triple, name, features, _l2_bytes())
-
-
-def _has_arm_dot_product(cpu: str) -> bool:
-    try:
-        return "asimddp" in Path("/proc/cpuinfo").read_text().split()
-    except OSError:
-        return cpu.startswith("apple-m")
-
-
-@functools.cache
-def named(name: str) -> Target:
-    if name not in _NAMED:
-        raise ArgumentError(f"NIELLO_CPU={name!r} is not a CPU that Niello knows; use one of {', '.join(_NAMED)}")
-    architecture, features = _NAMED[name]
-    triple = host().triple if architecture == host().architecture else f"{architecture}-unknown-linux-gnu"
-    baseline = "x86-64-v2" if architecture == "x86_64" else "generic"
-    return _describe(name, triple, baseline, ",".join(f"+{feature}" for feature in features), None)
-
-
-def _describe(name: str, triple: str, llvm_cpu: str, features: str, l2: int | None) -> Target:
-    enabled = features.split(",")
-    if not triple.startswith("x86_64"):
-        vector_bytes, registers = 16, 32
-    elif "+avx512f" in enabled:
-        vector_bytes, registers = 64, 32
-    else:
-        vector_bytes, registers = (32 if "+avx" in enabled else 16), 16
-    usual_l2 = 256 << 10 if registers == 16 else 1 << 20
-    return Target(name, triple, llvm_cpu, features, vector_bytes, registers, l2 or usual_l2)
-
-
-def _l2_bytes() -> int | None:
-    try:
-        for cache in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
-            level, kind, size = ((cache / name).read_text().strip() for name in ("level", "type", "size"))
-            if level == "2" and kind != "Instruction":
-                return int(size.removesuffix("K")) << 10
-    except (OSError, ValueError):
-        pass
-    return None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 from niello.errors import DataTypeError, ShapeError
 from niello.ir.builder import Value
-from niello.runtime.target import AnyTarget, GpuTarget
+from niello.runtime.target import Feature, Target
 from niello.webnn.descriptors import DATA_TYPES, MOST_AXES, MOST_BYTES
 
 
@@ -64,8 +64,8 @@ _INDEXING |= {"pad", "resample2d", "triangular"}
 _WIDENING = {"quantize_linear": "float64", "dequantize_linear": "int64"}
 
 
-def support_limits(target: AnyTarget | None) -> Record:
-    lacking = {"int64", "float64"} - set(target.features) if isinstance(target, GpuTarget) else set()
+def support_limits(target: Target | None) -> Record:
+    lacking = {feature for feature in get_args(Feature) if target and not target.has(feature)}
 
     def record(operator: str, limit: Limit) -> Record:
         refused = {"int64", "uint64"} if "int64" in lacking else set()
@@ -78,6 +78,5 @@ def support_limits(target: AnyTarget | None) -> Record:
         for operator, limits in OPERATORS.items()
     }
     edges = {name: record(name, ANY) for name in ("input", "constant", "output")}
-    # On a GPU, a byte takes four.
-    most_bytes = target.buffer_bytes // 4 if isinstance(target, GpuTarget) else MOST_BYTES
+    most_bytes = (target and target.most_tensor_bytes) or MOST_BYTES
     return Record(preferred_input_layout="nhwc", max_tensor_byte_length=most_bytes, **edges, **operators)

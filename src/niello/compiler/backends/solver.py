@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from niello.errors import FormatError
 from niello.ir.signature import Signature
-from niello.runtime.target import AnyTarget
+from niello.runtime.target import Target
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Solution:
 
     generator: str
     signature: Signature | None
-    target: AnyTarget
+    target: Target
     build_options: Mapping[str, Any]
 
 
@@ -59,6 +59,7 @@ class Solver(abc.ABC):
     device: ClassVar[str] = "cpu"
     generator: ClassVar[str]
     config_type: ClassVar[type[PerformanceConfig]]
+    is_last_resort: ClassVar[bool] = False  # It is there to be right, and can be a thousand times slower.
 
     @abc.abstractmethod
     def is_applicable(self, signature: Signature, target: Any) -> bool: ...

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from niello.compiler.emit import machine, registers, segments
+from niello.compiler.emit import machine, registers
 from niello.compiler.emit.control import Local, each, when
-from niello.compiler.emit.machine import Memory
-from niello.compiler.emit.pointers import Pointer
+from niello.compiler.emit.pointers import Memory, Pointer
 from niello.compiler.emit.registers import SCALAR, Reg, constant, lane_numbers, word
 from niello.compiler.emit.sums import LONGEST_RUN
-from niello.compiler.loops.strides import strides
+from niello.compiler.loops import strides
 from niello.ir import dims, dtypes, scalar
 from niello.ir.dims import Dim, Variable
 from niello.ir.dtypes import INT64
 from niello.ir.terms import (
     Apply,
     At,
-    Bisect,
     Convert,
     Fold,
     Literal,
@@ -31,7 +30,6 @@ from niello.ir.terms import (
     Position,
     Reinterpret,
     Row,
-    Segment,
     Store,
     Term,
     Within,
@@ -230,15 +228,11 @@ class Scope:
                 return self._row(term)
             case Fold():
                 return self._fold(term)
-            case Segment():
-                return segments.reduce(self, term)
-            case Bisect():
-                return segments.search(self, term)
             case Within():
                 return self._within(term)
             case Lookup():
                 return self._lookup(term)
-        raise TypeError(f"cannot emit {type(term).__name__}")
+        return emit_loop(term, self)
 
     def _is_contiguous(self, offset: Dim) -> bool:
         assert self._lanes
@@ -364,6 +358,12 @@ class Scope:
         if position.width and inner._lanes:
             inner._lanes = replace(inner._lanes, varying=inner._lanes.varying | {variable.name})
         return inner._emit(body)
+
+
+@functools.singledispatch
+def emit_loop(term: Term, scope: Scope) -> Reg:
+    """A term whose loop has bounds that arrive as data. `segments` registers them."""
+    raise TypeError(f"cannot emit {type(term).__name__}")
 
 
 def _for_vectors(buffer: Memory) -> Pointer:

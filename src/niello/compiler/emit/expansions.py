@@ -8,32 +8,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
+from niello.compiler.emit.machine import EXPANSIONS
+from niello.compiler.emit.registers import Reg
 from niello.ir import scalar
-from niello.ir.dtypes import FLOAT32, FLOAT64, INT32, DType
+from niello.ir.dtypes import FLOAT32, INT32
 from niello.ir.scalar import ScalarOp
 
-if TYPE_CHECKING:
-    from niello.compiler.emit.registers import Reg
-
-Expansion = Callable[..., "Reg"]
-_EXPANSIONS: dict[tuple[ScalarOp, str], Expansion] = {}
+Expansion = Callable[..., Reg]
 
 # ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
 
-def find(op: ScalarOp, dtype: DType) -> Expansion | None:
-    return _EXPANSIONS.get((op, dtype.name)) or _EXPANSIONS.get((op, dtype.kind))
-
-
 def expands(op: ScalarOp, *types: str) -> Callable[[Expansion], Expansion]:
     """`types` are names of types, or letters for their kinds."""
 
     def register(function: Expansion) -> Expansion:
-        _EXPANSIONS.update({(op, name): function for name in types})
+        EXPANSIONS.update({(op, name): function for name in types})
         return function
 
     return register
@@ -165,18 +158,3 @@ def _erf(x: Reg) -> Reg:
     numerator = (1.12837915, 0.190407058, 0.0527488062, 0.00376564366, 0.000284883552, 2.05008566e-06)
     denominator = (1, 0.502076602, 0.114109361, 0.0149692698, 0.00116254241, 3.80917416e-05)
     return _odd_rational(x, 3.92, numerator, denominator)
-
-
-def round_to_odd(x: Reg) -> Reg:
-    """float64 to float32 in such a way that rounding on to float16 is as if done in one step."""
-    nearest = x.to(FLOAT32)
-    back = nearest.to(FLOAT64)
-    bits = nearest.bits_as(INT32)
-    toward_zero = (abs(back) > abs(x)).select(bits - 1, bits)
-    return ((back < x) | (back > x)).select(toward_zero | 1, bits).bits_as(FLOAT32)
-
-
-def nearest_bfloat16(x: Reg) -> Reg:
-    """Its bits, in the low half of an int32. Ties go to even."""
-    bits = x.bits_as(INT32)
-    return x.differs(x).select(0x7FC0, (bits + (((bits >> 16) & 1) + 0x7FFF)) >> 16)

@@ -5,38 +5,29 @@ Like MLIR's insertion point, the machine is ambient. It is the CPU unless a gene
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
-from niello.compiler.emit import expansions
 from niello.ir.dtypes import INT64, DType, Number
 from niello.ir.scalar import ScalarOp
 
-if TYPE_CHECKING:
-    from niello.compiler.emit.registers import Reg
+R = TypeVar("R")  # A register.
+
+# What `expansions` registers, by the operation and the name or the kind of its type.
+EXPANSIONS: dict[tuple[ScalarOp, str], Callable[..., Any]] = {}
 
 
-class Memory(Protocol):
-    """Elements of one type, at offsets that count them."""
-
-    def __add__(self, offset: Reg | int) -> Memory: ...
-
-    def __getitem__(self, offset: Reg | int) -> Reg: ...
-
-    def __setitem__(self, offset: Reg | int, value: Reg | Number) -> None: ...
-
-
-class Slot(Protocol):
+class Slot(Protocol[R]):
     """Where a mutable register lives."""
 
-    def get(self) -> Reg: ...
+    def get(self) -> R: ...
 
-    def set(self, value: Reg) -> None: ...
+    def set(self, value: R) -> None: ...
 
 
-class Machine:
+class Machine(Generic[R]):
     """The CPU. Another machine overrides what it does differently, and answers None where the usual way will do."""
 
     word: DType = INT64  # The type of offsets and of loop variables.
@@ -46,29 +37,29 @@ class Machine:
         """The type of the registers that hold values of `dtype`."""
         return dtype
 
-    def expansion(self, op: ScalarOp, dtype: DType) -> expansions.Expansion | None:
-        return expansions.find(op, dtype)
+    def expansion(self, op: ScalarOp, dtype: DType) -> Callable[..., R] | None:
+        return EXPANSIONS.get((op, dtype.name)) or EXPANSIONS.get((op, dtype.kind))
 
-    def constant(self, value: Number, dtype: DType) -> Reg | None:
+    def constant(self, value: Number, dtype: DType) -> R | None:
         return None
 
-    def convert(self, value: Reg, dtype: DType) -> Reg | None:
+    def convert(self, value: R, dtype: DType) -> R | None:
         return None
 
-    def reinterpret(self, value: Reg, dtype: DType) -> Reg | None:
+    def reinterpret(self, value: R, dtype: DType) -> R | None:
         return None
 
-    def slot(self, dtype: DType) -> Slot | None:
+    def slot(self, dtype: DType) -> Slot[R] | None:
         return None
 
 
-_CPU = Machine()
+_CPU = Machine[Any]()
 _current = ContextVar("machine", default=_CPU)
 current = _current.get
 
 
 @contextmanager
-def using(machine: Machine) -> Iterator[None]:
+def using(machine: Machine[Any]) -> Iterator[None]:
     token = _current.set(machine)
     try:
         yield

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from mlir import ir
@@ -17,6 +18,16 @@ _DYNAMIC_INDEX = -(2**31)  # How getelementptr says "see the operands".
 
 def pointer_type() -> ir.Type:
     return llvm.PointerType.get()
+
+
+class Memory(Protocol):
+    """Elements of one type, at offsets that count them."""
+
+    def __add__(self, offset: Reg | int) -> Memory: ...
+
+    def __getitem__(self, offset: Reg | int) -> Reg: ...
+
+    def __setitem__(self, offset: Reg | int, value: Reg | Number) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import arith, llvm, vector
 
-from niello.compiler.emit import expansions, machine
+from niello.compiler.emit import machine
 from niello.ir import scalar
 from niello.ir.dtypes import (
     BFLOAT16,
@@ -185,9 +185,9 @@ class Reg(Operators):
         if source == BFLOAT16:
             return (self.bits_as(INT16).to(INT32) << 16).bits_as(FLOAT32).to(dtype)
         if dtype == BFLOAT16:
-            return expansions.nearest_bfloat16(self.to(FLOAT32)).to(INT16).bits_as(dtype)
+            return nearest_bfloat16(self.to(FLOAT32)).to(INT16).bits_as(dtype)
         if (source, dtype) == (FLOAT64, FLOAT16):
-            return expansions.round_to_odd(self).to(dtype)
+            return round_to_odd(self).to(dtype)
         if FLOAT16 in (source, dtype) and FLOAT32 not in (source, dtype):
             return self.to(FLOAT32).to(dtype)
         if dtype == BOOL:
@@ -246,3 +246,18 @@ def _bits(dtype: DType) -> int:
 def _create(name: str, result: ir.Type, operands: list[ir.Value], **attributes: ir.Attribute) -> ir.Value:
     # Scalar operations name their instructions as text, so these go through the generic builder.
     return ir.Operation.create(name, [result], operands, attributes).result
+
+
+def round_to_odd(x: Reg) -> Reg:
+    """float64 to float32 in such a way that rounding on to float16 is as if done in one step."""
+    nearest = x.to(FLOAT32)
+    back = nearest.to(FLOAT64)
+    bits = nearest.bits_as(INT32)
+    toward_zero = (abs(back) > abs(x)).select(bits - 1, bits)
+    return ((back < x) | (back > x)).select(toward_zero | 1, bits).bits_as(FLOAT32)
+
+
+def nearest_bfloat16(x: Reg) -> Reg:
+    """Its bits, in the low half of an int32. Ties go to even."""
+    bits = x.bits_as(INT32)
+    return x.differs(x).select(0x7FC0, (bits + (((bits >> 16) & 1) + 0x7FFF)) >> 16)

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from niello.compiler.emit import machine, registers, sums
 from niello.compiler.emit.control import Local, each, repeat, when
+from niello.compiler.emit.emitter import Scope, emit_loop
 from niello.compiler.emit.registers import SCALAR, Reg, constant, word
 from niello.ir import terms
 from niello.ir.dtypes import FLOAT32
 from niello.ir.primitives import Bitcast, Cast, Constant, Map, Monoid
+from niello.ir.primitives.traversals import Segment
 from niello.ir.signature import Signature
-from niello.ir.terms import Apply, Bisect, Convert, Load, Lookup, Segment, Term
+from niello.ir.terms import Apply, Bisect, Convert, Load, Lookup, Term
 from niello.runtime.plan import ALIGNMENT
-
-if TYPE_CHECKING:
-    from niello.compiler.emit.emitter import Scope
 
 _LANES = 4
 _COSTLY_LANES = 8
@@ -55,7 +53,8 @@ def accumulate(total: Local, monoid: Monoid, value: Reg, condition: Reg | None =
     total.set(call(monoid.combine, total.get(), operand))
 
 
-def reduce(scope: Scope, segment: Segment) -> Reg:
+@emit_loop.register
+def _reduce_segment(segment: Segment, scope: Scope) -> Reg:
     scope.lift([segment])
     monoid, total = segment.monoid, Local(identity(segment.monoid, scope.width_of(segment)))
     begin, end = (_bound(scope, bound) for bound in (segment.begin, segment.end))
@@ -184,7 +183,8 @@ def across_lanes(total: Reg, monoid: Monoid) -> Reg:
     return total.first_lane()
 
 
-def search(scope: Scope, term: Bisect) -> Reg:
+@emit_loop.register
+def _search(term: Bisect, scope: Scope) -> Reg:
     def element(position: Reg) -> Reg:
         found: Reg = scope.bind({term.variable: position}).value(term.body)
         return found

@@ -5,34 +5,14 @@ So an update, its count of entries and a reduction of it take one pass. Arithmet
 
 from __future__ import annotations
 
-import graphlib
 from collections.abc import Hashable, Iterable
 
-from niello.compiler.fusion import vertical
 from niello.compiler.fusion.vertical import Group
-from niello.compiler.passes.stages import assign_stages
-from niello.ir.graph import Graph
 from niello.ir.node import Node
-from niello.ir.primitives import Copy, Input, MaskedProduct, Part, Relist, Scan, Scatter, Sort, Sweep, Traversal
+from niello.ir.primitives import MaskedProduct, Part, Relist, Sweep
 from niello.ir.primitives.traversals import whole
 
 _SCALAR = (1,)
-
-
-def fuse(graph: Graph) -> tuple[Graph, list[Group]]:
-    """The groups in running order, and the graph, to which copies may have been added."""
-    groups = vertical.fuse(graph, assign_stages(graph))
-    if not any(isinstance(node.op, Traversal) for node in graph.nodes):
-        return graph, groups
-    merged = _merge(groups, set(graph.stored))
-    ordered = _order(merged)
-    if ordered is not None:
-        return graph, ordered
-    overwritten = {base for group in merged for _, base in group.updates if isinstance(base.op, Input)}
-    graph = _read_from_copies(graph, overwritten)
-    ordered = _order(vertical.fuse(graph, assign_stages(graph)))
-    assert ordered is not None
-    return graph, ordered
 
 
 def _domain(group: Group) -> Hashable | None:
@@ -45,12 +25,12 @@ def _domain(group: Group) -> Hashable | None:
             return group.root.shape
         case Sweep() if not isinstance(node.op, Relist):
             return node.inputs[0].shape
-        case Traversal() | Scan() | Scatter() | Sort():
+        case op if op.starts_kernel:
             return None
     return node.shape if node.rank == 1 and not group.has_product and not group.has_reduction else None
 
 
-def _merge(groups: list[Group], results: set[Node]) -> list[Group]:
+def merge(groups: list[Group], results: set[Node]) -> list[Group]:
     domains = {group: _domain(group) for group in groups}
     remaining = list(groups)
     # Scalars go last, when the kernels that they may join are complete.
@@ -95,36 +75,3 @@ def _ancestors(groups: Iterable[Group], producers: dict[Node, Group]) -> set[Gro
         found |= earlier
         pending += earlier
     return found
-
-
-def _order(groups: list[Group]) -> list[Group] | None:
-    """Producers come before readers, and readers before whoever overwrites what they read; None if they cannot."""
-    producers = {node: group for group in groups for node in group.outputs}
-    sorter = graphlib.TopologicalSorter[Group]()
-    for group in groups:
-        sorter.add(group, *(producers[node] for node in group.inputs if node in producers))
-        for node, base in group.updates:
-            if isinstance(whole(node).op, Sweep) and not group.inputs[base]:
-                return None
-            sorter.add(group, *(reader for reader in groups if base in reader.inputs and reader is not group))
-    try:
-        sorter.prepare()
-    except graphlib.CycleError:
-        return None
-    ordered, ready = [], list(sorter.get_ready())
-    while ready:
-        ordered.append(group := min(ready, key=vertical.running_order))
-        ready.remove(group)
-        sorter.done(group)
-        ready += sorter.get_ready()
-    return ordered
-
-
-def _read_from_copies(graph: Graph, overwritten: set[Node]) -> Graph:
-    copies = {node: Node.of(Copy(), node) for node in overwritten}
-
-    def redirect(node: Node) -> Node:
-        kept = node.op.overwrites
-        return node.with_inputs([*node.inputs[:kept], *(copies.get(x, x) for x in node.inputs[kept:])])
-
-    return graph.map_nodes(redirect)

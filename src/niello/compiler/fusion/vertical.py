@@ -11,30 +11,22 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from niello.compiler.backends.cpu.tiling import is_product
 from niello.compiler.loops.lowering import Variables
+from niello.compiler.passes.buffers import overwritten_bases
 from niello.ir import dims, terms
 from niello.ir.dims import Dim, Shape, Variable
 from niello.ir.graph import Graph
 from niello.ir.node import Node
 from niello.ir.primitives import (
-    Concat,
     Constant,
     Conv,
     Copy,
     Elementwise,
     EntryRows,
-    Input,
-    Iota,
     Pad,
     Part,
     Reduce,
-    Result,
     RowReduce,
-    Scan,
-    Scatter,
-    Sizes,
-    Sort,
     Sweep,
     Transpose,
     Traversal,
@@ -50,8 +42,6 @@ _DEEPEST = 64
 # And this bounds a kernel that is wide. Each part of a concatenation or a padding is a branch, which costs more.
 _MOST_READS = 256
 _READS_IN_A_BRANCH = 4
-# An element of these is no expression in the operands, so each is the root of a kernel.
-_ALWAYS_ROOT = Scan | Scatter | Sort | Traversal | Part
 
 
 @dataclass(eq=False)
@@ -101,10 +91,6 @@ class Access:
     is_on_demand: bool = False  # Only some elements are read, so it never pays to compute them all beforehand.
 
 
-def is_in_memory(node: Node) -> bool:
-    return isinstance(node.op, Input | Result) or (isinstance(node.op, Constant) and node.op.array.size > 1)
-
-
 def fuse(graph: Graph, stages: dict[Node, int]) -> list[Group]:
     """The groups, in an order in which they can run."""
     return _Fuser(graph, stages).run()
@@ -115,7 +101,7 @@ class _Fuser:
         self._graph, self._stages = graph, stages
         self._variables = Variables()
         self._accesses: dict[Node, dict[tuple[Group, Shape], Access]] = defaultdict(dict)
-        overwritten = [node.inputs[0] for node in graph.nodes if isinstance(node.op, Scatter)]
+        overwritten = [base for node in graph.nodes for base in overwritten_bases(node)]
         self._results, self._overwritten = set(graph.stored), set(overwritten)
         self._walks: dict[Dim, Node] = {}  # For each variable that runs over a row's entries, the pattern's offsets.
 
@@ -125,7 +111,7 @@ class _Fuser:
             accesses = list(self._accesses.pop(node, {}).values())
             is_wanted = node in self._results or node in self._overwritten
             inside: list[Access]
-            if is_in_memory(node) or isinstance(node.op, Part):
+            if node.op.is_in_memory or isinstance(node.op, Part):
                 inside = []
             elif isinstance(node.op, Traversal) and (is_wanted or not self._is_current_row(node, accesses)):
                 groups.append(self._start_traversal(node, node.op, position))
@@ -167,13 +153,13 @@ class _Fuser:
         return group
 
     def _can_stay_inside(self, node: Node, accesses: list[Access]) -> bool:
-        if isinstance(node.op, Constant | Sizes | Iota | EntryRows) or not accesses:
+        if not node.inputs or isinstance(node.op, EntryRows) or not accesses:
             return True
         if any(access.depth > _DEEPEST for access in accesses):
             return False
         if isinstance(node.op, View):
             return not (isinstance(node.op, Transpose) and any(_is_worth_copying(node, x) for x in accesses))
-        if isinstance(node.op, _ALWAYS_ROOT | Copy) or any(access.needs_memory for access in accesses):
+        if node.op.starts_kernel or isinstance(node.op, Copy) or any(access.needs_memory for access in accesses):
             return False
         if not _is_heavy(node) and not isinstance(node.op, Reduce):
             accesses = [access for access in accesses if not access.is_on_demand]
@@ -184,10 +170,10 @@ class _Fuser:
             return False
         if any(access.group is not first.group or not _is_computed_once(node, access) for access in accesses):
             return False
-        if isinstance(first.group.root.op, _ALWAYS_ROOT) and (_is_heavy(node) or isinstance(node.op, Reduce)):
+        if first.group.root.op.starts_kernel and (_is_heavy(node) or isinstance(node.op, Reduce)):
             return False
         # These take many elements in a row on one thread, and a pattern's row may be long.
-        is_sequential = first.group.has_reduction or isinstance(first.group.root.op, Scan | Scatter | Sort)
+        is_sequential = first.group.has_reduction or first.group.root.op.is_sequential
         if isinstance(node.op, RowReduce) and is_sequential:
             return False
         if _is_heavy(node):
@@ -206,7 +192,7 @@ class _Fuser:
             return None
         group = min((access.group for access in accesses), key=running_order)
         own = [access for access in accesses if access.group is group]
-        if len(own) > 1 or group.is_full or group.has_product or isinstance(group.root.op, _ALWAYS_ROOT):
+        if len(own) > 1 or group.is_full or group.has_product or group.root.op.starts_kernel:
             return None
         (access,) = own
         is_aligned = node.shape == group.root.shape and access.index == group.index and access.is_direct
@@ -219,16 +205,20 @@ class _Fuser:
         if access.is_repeated and not isinstance(op, View | Pad):
             access = replace(access, loops=_loops_after_lifting(access), is_repeated=False)
         recorder = _Recorder(self._variables, self._walks)
-        if isinstance(op, Scatter):
-            group.reads(node.inputs[0], False)
-            access = replace(access, loops=recorder.variables(node.inputs[1].shape))
-            recorder.reads = [(operand, access.loops) for operand in node.inputs[1:]]
-        elif isinstance(op, Scan | Sort):
-            recorder.reads = [(operand, access.index) for operand in node.inputs]
+        if op.starts_kernel and not isinstance(op, EntryRows):
+            for base in node.inputs[: op.overwrites]:
+                group.reads(base, False)
+            # It is taken to go through each of its other operands once, and through those of one shape together.
+            indices = {} if op.overwrites else {node.shape: access.index}
+            for operand in node.inputs[op.overwrites :]:
+                if operand.shape not in indices:
+                    indices[operand.shape] = recorder.variables(operand.shape)
+                recorder.reads.append((operand, indices[operand.shape]))
+            access = replace(access, loops=recorder.loops if op.overwrites else access.loops + recorder.loops)
         else:
             op.element(node, access.index, recorder)
             access = replace(access, loops=access.loops + recorder.loops)
-        group.cost += len(recorder.reads) * (_READS_IN_A_BRANCH if isinstance(op, Pad | Concat) else 1)
+        group.cost += len(recorder.reads) * (_READS_IN_A_BRANCH if op.branches else 1)
         keeps_elements = isinstance(op, Elementwise) or (isinstance(op, View) and op.inverse(()) is not None)
         for number, (operand, index) in enumerate(recorder.reads):
             self._note(
@@ -240,8 +230,8 @@ class _Fuser:
                     access.depth + 1,
                     access.is_direct and keeps_elements,
                     access.is_repeated or op.repeats,
-                    access.is_conditional or isinstance(op, Pad | Concat),
-                    access.needs_memory or is_product(node) or number in recorder.looked_up,
+                    access.is_conditional or op.branches,
+                    access.needs_memory or node.op.is_product or number in recorder.looked_up,
                     access.feeds_convolution or (isinstance(op, Conv) and number == 0),
                     access.is_on_demand or (isinstance(op, RowReduce) and index[0] in self._walks),
                 ),
@@ -297,7 +287,7 @@ class _Recorder:
 
 def _is_heavy(node: Node) -> bool:
     """A dense product, or a sparse one with features. A kernel has at most one, and maps after it."""
-    return is_product(node) or (isinstance(node.op, RowReduce) and node.rank > 1)
+    return node.op.is_product or (isinstance(node.op, RowReduce) and node.rank > 1)
 
 
 def running_order(group: Group) -> tuple[int, int]:

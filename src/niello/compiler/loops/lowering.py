@@ -6,7 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from niello.compiler.loops.strides import strides
+from niello.compiler.loops import strides
 from niello.ir import dims, terms
 from niello.ir.dims import Dim, Shape, Variable
 from niello.ir.dtypes import INT64

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 
+from niello.compiler.loops import strides
 from niello.compiler.loops.lowering import Lowering
-from niello.compiler.loops.strides import strides
 from niello.ir import dims, terms
 from niello.ir.dims import Dim, Shape, Variable
 from niello.ir.node import Node
-from niello.ir.primitives import Scan, Scatter
+from niello.ir.primitives import EntryRows, RowReduce, Scan, Scatter, Search
+from niello.ir.primitives.traversals import Segment
 from niello.ir.signature import Signature
-from niello.ir.terms import Apply, Fold, Literal, Load, Lookup, Row, Segment, Term
+from niello.ir.terms import Apply, Fold, Literal, Load, Lookup, Row, Term
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,17 @@ class Nest:
 
 def cost(term: Term) -> int:
     return term.op.cost if isinstance(term, Apply) else 0 if isinstance(term, Literal) else 1
+
+
+def is_nest(signature: Signature) -> bool:
+    """Whether every output is an expression in one index, so that `lower` applies."""
+    is_row_list = isinstance(signature.outputs[0].op, EntryRows)
+    has_own_loops = is_row_list or any(node.op.has_own_loops for node in signature.nodes)
+    return not has_own_loops and len({output.shape for output in signature.outputs}) == 1
+
+
+def is_dense_nest(signature: Signature) -> bool:
+    return is_nest(signature) and not any(isinstance(node.op, RowReduce | Search) for node in signature.nodes)
 
 
 def lower(signature: Signature, keeps_rows: bool = True) -> Nest:

@@ -3,12 +3,29 @@
 from __future__ import annotations
 
 from niello.compiler.loops.lowering import Lowering
+from niello.compiler.loops.nest import is_dense_nest, is_nest
 from niello.ir.dims import Variable
 from niello.ir.node import Node
-from niello.ir.primitives import MaskedProduct, Overwrite, Part, Sweep, Total
+from niello.ir.primitives import MaskedProduct, Overwrite, Part, Reduce, RowReduce, Sweep, Total
 from niello.ir.primitives.traversals import whole
 from niello.ir.signature import Signature
 from niello.ir.terms import Load, Store
+
+
+def sweep_kind(signature: Signature) -> str | None:
+    ops = [node.op for node in signature.nodes]
+    root = whole(signature.outputs[0]).op
+    if isinstance(root, MaskedProduct):
+        return "mxm_pull_dots" if root.by_dots else "mxm_push_rows"
+    is_other = root.starts_kernel and not isinstance(root, Sweep)
+    if is_other or is_dense_nest(signature):
+        return None
+    if is_nest(signature) and (signature.outputs[0].rank != 1 or any(isinstance(op, Reduce) for op in ops)):
+        return None
+    if any(isinstance(op, RowReduce) for op in ops):
+        return "pull"
+    is_listed = any(isinstance(node.op, Sweep) and node.op.listing(node) for node in signature.nodes)
+    return "list_sweep" if is_listed else "sweep"
 
 
 def listing_of(signature: Signature) -> tuple[Node, ...]:

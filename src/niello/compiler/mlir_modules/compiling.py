@@ -16,9 +16,9 @@ from niello.errors import ArgumentError, CompileError
 from niello.ir.dims import Shape
 from niello.ir.guards import Guard
 from niello.runtime import trace
+from niello.runtime.devices.cpu.target import CpuTarget
 from niello.runtime.plan import Code
 from niello.runtime.storage import cache
-from niello.runtime.target import Target
 
 STAGES = ("payload", "schedule", "scheduled", "bufferized", "lowered", "llvm", "asm")
 ENTRY_POINT = "niello_packed"  # (void **arguments) -> 0, or the address of the message of an assertion that failed
@@ -35,7 +35,7 @@ class Request:
     entry: str | None
     schedule: str | None
     pipeline: str | None
-    target: Target
+    target: CpuTarget
 
     def __str__(self) -> str:
         return f"{self.source}\n// schedule\n{self.schedule}\n// pipeline\n{self.pipeline}\n// {self.target}"

@@ -22,7 +22,7 @@ from niello.compiler.emit.operations import walk
 from niello.compiler.mlir_modules import lowering
 from niello.compiler.mlir_modules.interface import indexing_maps, output_count
 from niello.compiler.mlir_modules.reading import apply_schedule
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 _PRODUCT, _OTHER = "niello.contract", "niello.vectorize"
 _NAMED_MAPS = "elementwise map add sub mul div max min exp log abs ceil floor negf reciprocal round sqrt rsqrt square"
@@ -91,7 +91,7 @@ class _Op:
         return [min(chosen.get(loop, 0), extent or chosen.get(loop, 0)) for loop, extent in enumerate(self.extents)]
 
 
-def build(payload: ir.Module, target: Target) -> ir.Module:
+def build(payload: ir.Module, target: CpuTarget) -> ir.Module:
     # The operations to schedule are those that are left after the first steps, so a copy goes through these.
     trial, first_steps = ir.Module.parse(str(payload)), ir.Module.create()
     with schedules.sequence(first_steps) as root:
@@ -158,7 +158,7 @@ def _is_matrix_product(op: _Op) -> bool:
     return all(op.reduced[0] in loops for loops in op.inputs) and all(x in op.axes[0] + op.axes[1] for x in op.parallel)
 
 
-def _schedule_chain(chain: list[_Op], tiles: list[ir.Value], target: Target) -> None:
+def _schedule_chain(chain: list[_Op], tiles: list[ir.Value], target: CpuTarget) -> None:
     op = next((op for op in chain if op.reduced), chain[-1])
     ones = dict.fromkeys(range(len(op.extents)), 1)
     width = (4 if target.registers >= 32 else 2) * target.lanes(op.element_bytes or 4)
@@ -175,7 +175,7 @@ def _schedule_chain(chain: list[_Op], tiles: list[ir.Value], target: Target) -> 
         _peel_if_ragged(op, loops, along, width)
 
 
-def _register_tile(chain: list[_Op], op: _Op, tiles: list[ir.Value], width: int, target: Target) -> None:
+def _register_tile(chain: list[_Op], op: _Op, tiles: list[ir.Value], width: int, target: CpuTarget) -> None:
     """Panels of columns, then tiles of rows, then one step of the reduction at a time."""
     column, at = op.column, chain.index(op)
     assert column is not None and op.element_bytes

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from niello.compiler.fusion.vertical import is_in_memory
 from niello.compiler.passes.rewrite import map_with_originals
 from niello.ir.graph import Graph
 from niello.ir.node import Node
-from niello.ir.primitives import Attention, Broadcast, Copy, Input, Keep, Map, Region, Reshape, Scatter, While
+from niello.ir.primitives import (
+    Attention,
+    Broadcast,
+    Copy,
+    Input,
+    Keep,
+    Map,
+    Region,
+    Reshape,
+    Traversal,
+    While,
+)
 
 
 def read_reshaped_results(graph: Graph) -> Graph:
@@ -39,7 +49,7 @@ def separate_results(graph: Graph) -> Graph:
     def own(node: Node) -> Node:
         # Whoever else reads a broadcast should not have to wait for it to be written out.
         is_shared_broadcast = isinstance(node.op, Broadcast) and graph.users.get(node)
-        if node in taken or is_in_memory(node) or not node.inputs or is_shared_broadcast:
+        if node in taken or node.op.is_in_memory or not node.inputs or is_shared_broadcast:
             node = Node.of(Copy(), node, label=node.label)
         taken.add(node)
         return node
@@ -59,25 +69,24 @@ def _separate_operands(node: Node) -> Node:
     )
 
 
+def overwritten_bases(node: Node) -> tuple[Node, ...]:
+    """The operands that it updates in place. A traversal's are left out: they are inputs, handed over for that."""
+    return () if isinstance(node.op, Traversal) else node.inputs[: node.op.overwrites]
+
+
 def separate_overwritten(graph: Graph) -> Graph:
-    """A scatter updates its base in place, so the base is copied unless nothing else needs it."""
+    """What is updated in place is copied first, unless nothing else needs it."""
     results = set(graph.results)
-    shared = {
-        node
-        for node in graph.nodes
-        if isinstance(node.op, Scatter)
-        and (
-            is_in_memory(base := node.inputs[0])
-            or isinstance(base.op, Keep)
-            or base in results
-            or base in node.inputs[1:]
-            or len(graph.users[base]) > 1
-        )
-    }
 
-    def copy_base(original: Node, node: Node) -> Node:
-        if original not in shared:
-            return node
-        return node.with_inputs([Node.of(Copy(), node.inputs[0], label=node.label), *node.inputs[1:]])
+    def is_shared(base: Node, writer: Node) -> bool:
+        is_read_elsewhere = base in results or writer.inputs.count(base) > 1 or len(graph.users[base]) > 1
+        return is_read_elsewhere or base.op.is_in_memory or isinstance(base.op, Keep)
 
-    return map_with_originals(graph, copy_base)
+    def copy_bases(original: Node, node: Node) -> Node:
+        operands = list(node.inputs)
+        for number, base in enumerate(overwritten_bases(original)):
+            if is_shared(base, original):
+                operands[number] = Node.of(Copy(), operands[number], label=node.label)
+        return node.with_inputs(operands)
+
+    return map_with_originals(graph, copy_bases)

@@ -5,20 +5,20 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 
-from niello.compiler import kernels, solvers
+from niello.compiler import backends, kernels
 from niello.compiler.search.perfdb import Entry, PerfDb, parse_bucket
 from niello.errors import PerfDbError
 from niello.runtime.plan import Plan, Tuned
-from niello.runtime.target import AnyTarget
+from niello.runtime.target import Target
 
 
-def entries_of(plans: Sequence[Plan], target: AnyTarget) -> tuple[Entry, ...]:
+def entries_of(plans: Sequence[Plan], target: Target) -> tuple[Entry, ...]:
     """The entries that would give these plans their tuned kernels again."""
     database = PerfDb(target=target)
     return tuple(database.entry_of(tuned) for plan in plans for tuned in plan.tuned)
 
 
-def tuned_kernels(plan: Plan, target: AnyTarget, saved: Sequence[Sequence[str]] = ()) -> tuple[Tuned, ...]:
+def tuned_kernels(plan: Plan, target: Target, saved: Sequence[Sequence[str]] = ()) -> tuple[Tuned, ...]:
     """No trouble with the perf-db stops a model from running: what cannot be used is skipped with a warning."""
     database, choices = PerfDb(target=target), {}
     try:
@@ -26,7 +26,7 @@ def tuned_kernels(plan: Plan, target: AnyTarget, saved: Sequence[Sequence[str]] 
     except PerfDbError as error:
         warnings.warn(f"running untuned: {error}", stacklevel=2)
         return ()
-    by_name = {solver.name: solver for solver in solvers.SOLVERS}
+    by_name = {solver.name: solver for solver in backends.serving(target).solvers}
     for signature, entry in entries:
         if (config := database.validated(entry, signature, by_name.values())) is not None:
             choices[signature, parse_bucket(entry.bucket)] = kernels.Choice(signature, by_name[entry.solver], config)

@@ -17,9 +17,9 @@ from niello import locks, settings
 from niello.compiler.backends.solver import PerformanceConfig, Solver
 from niello.errors import ArgumentError, FormatError, PerfDbError
 from niello.ir.signature import Signature
-from niello.runtime import target as targets
+from niello.runtime.devices.cpu import target as targets
 from niello.runtime.plan import Tuned, bucket_of
-from niello.runtime.target import AnyTarget
+from niello.runtime.target import Target
 
 SCHEMA_VERSION = 1
 _SCHEMA = """
@@ -47,12 +47,10 @@ class PerfDb:
     Any number of threads and processes may use one file at once. `path` defaults to the user's own.
     """
 
-    def __init__(self, path: str | os.PathLike[str] | None = None, target: AnyTarget | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str] | None = None, target: Target | None = None) -> None:
         self.path = settings.perf_db_path() if path is None else Path(path).absolute()
         self._target = target or targets.current()
-        self._machine = self._target.name
-        if isinstance(cpu := self._target, targets.Target):
-            self._machine += f"/{cpu.registers}x{cpu.vector_bytes * 8}/{cpu.l2_bytes >> 10}K"
+        self._machine = self._target.tuning_name
 
     def store(self, signature: Signature, solver: Solver, config: PerformanceConfig, sizes: Sequence[int] = ()) -> None:
         """Choose this solver and config for `sizes`, the signature's free sizes, and the others in their bucket."""
@@ -190,7 +188,7 @@ def _digest(signature: Signature) -> str:
     return hashlib.sha256(signature.text.encode()).hexdigest()[:32]
 
 
-def _fits(signature: Signature, target: AnyTarget, solver: Solver, config: PerformanceConfig) -> bool:
+def _fits(signature: Signature, target: Target, solver: Solver, config: PerformanceConfig) -> bool:
     is_applicable = solver.device == target.device and solver.is_applicable(signature, target)
     return is_applicable and solver.is_valid_config(signature, target, config)
 

@@ -82,17 +82,18 @@ class _Observer(HostMemory):
                 self._run(step, tuple(program.sizes[name] for name in step.sizes), values)
 
     def _run(self, step: Step, sizes: tuple[int, ...], values: dict[Place, Array]) -> None:
-        signature = step.kernel.signature
+        kernel, signature = step.kernel, step.kernel.signature
+        assert isinstance(kernel, Kernel)
         sources, destinations = step.operands[: len(signature.inputs)], step.operands[len(signature.inputs) :]
         inputs, key = [values[place] for place in sources], (signature, bucket_of(sizes))
         if key not in self.problems:
             constants = frozenset(k for k, place in enumerate(sources) if place.kind == "constant")
             kept = [x if k in constants else aligned_copy(x) for k, x in enumerate(inputs)]
-            self.problems[key] = Problem(step.kernel, sizes, kept, constants, step.ops)
+            self.problems[key] = Problem(kernel, sizes, kept, constants, step.ops)
         self.problems[key].launches.append(self.launches)
         self.launches += 1
         outputs = _outputs(signature, sizes, inputs)
-        step.kernel.run(sizes, inputs, outputs, StreamConfig(threads=1))
+        kernel.run(sizes, inputs, outputs, StreamConfig(threads=1))
         for place, output in zip(destinations, outputs):
             if place.kind == "slot":
                 values[place] = output

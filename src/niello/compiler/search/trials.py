@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from niello import settings
-from niello.compiler import kernels, solvers
-from niello.compiler.backends.cpu.solvers.nests import GeneralSolver
+from niello.compiler import backends, kernels
 from niello.compiler.backends.solver import HEURISTIC_INIT_REQUEST
 from niello.compiler.kernels import Choice
 from niello.compiler.search.problems import Problem
@@ -19,8 +18,8 @@ from niello.errors import NielloError
 from niello.ir.dtypes import HALF_FLOATS, Array
 from niello.runtime.comparison import worst_difference
 from niello.runtime.devices.host import aligned_copy
-from niello.runtime.kernel import ConcreteKernel, Kernel, ReferenceKernel, StreamConfig
-from niello.runtime.target import AnyTarget
+from niello.runtime.kernel import Kernel, StreamConfig
+from niello.runtime.target import Target
 
 CLEARLY_FASTER = 0.98  # As a ratio of times.
 _WORTH_RETIMING = 1.03
@@ -38,19 +37,20 @@ class Candidate(NamedTuple):
 
 def _candidate(kernel: Kernel) -> Candidate:
     """With its config as it was resolved, which is where the next steps start from."""
-    solver = solvers.named(kernel.solver)
+    assert kernel.target
+    solver = backends.serving(kernel.target).solver(kernel.solver)
     config = solver.parse_config(kernel.config) if kernel.config else HEURISTIC_INIT_REQUEST
     return Candidate(Choice(kernel.signature, solver, config), kernel)
 
 
 class Trials:
-    def __init__(self, problem: Problem, target: AnyTarget, threads: int | None, weight_bytes: int) -> None:
+    def __init__(self, problem: Problem, target: Target, threads: int | None, weight_bytes: int) -> None:
         """`weight_bytes` is the size of all the model's constants, which pass through the caches on every run."""
         self._problem, self._target, self._threads = problem, target, threads
         self.best = _candidate(problem.kernel)
         self.timed = 0
         self._tried = {self.best.choice}
-        self._expected = self._results(ReferenceKernel(problem.signature))
+        self._expected = self._results(Kernel(problem.signature))
         self._tolerance = 1e-2 if any(node.dtype in HALF_FLOATS for node in problem.signature.nodes) else 1e-4
         self._inputs, self._outputs = problem.operands()
         own_bytes = sum(problem.inputs[k].nbytes for k in problem.constants)
@@ -75,8 +75,7 @@ class Trials:
     def _batches(self) -> Iterator[list[Choice]]:
         """The other solvers, and then the other values of each field in whichever config is the best by then."""
         signature, target = self._problem.signature, self._target
-        # The general solver is there to be right, and can be a thousand times slower.
-        rivals = [x for x in solvers.applicable(signature, target) if not isinstance(x, GeneralSolver)]
+        rivals = [x for x in backends.serving(target).applicable(signature, target) if not x.is_last_resort]
         yield [
             Choice(signature, x, x.default_config(signature, target))
             for x in rivals
@@ -93,8 +92,7 @@ class Trials:
         built = kernels.try_to_build(choices, self._target)
         # Configs that give the same code could differ only by noise.
         distinct = {kernel.binary.code: kernel for kernel in built if kernel}
-        if isinstance(self.best.kernel, ConcreteKernel):
-            distinct.pop(self.best.kernel.binary.code, None)
+        distinct.pop(self.best.kernel.binary.code, None)
         entrants = [_candidate(kernel) for kernel in distinct.values() if self._is_right(kernel)]
         self.timed += len(entrants)
         ratios = self._ratios(entrants, rounds=1)

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from niello.compiler import solvers
+from niello.compiler import backends
 from niello.compiler.kernels import Choice
 from niello.compiler.search.perfdb import PerfDb
 from niello.compiler.search.problems import Problem, observe
@@ -141,7 +141,7 @@ class Tuner:
     def _keep_incumbent(self, problem: Problem) -> None:
         """A default is stored as such, so that it follows the heuristic when that improves."""
         if not any((x.kernel.signature, x.bucket) == problem.key for x in self._plan.tuned):
-            solver = solvers.named(problem.kernel.solver)
+            solver = backends.serving(self._target).solver(problem.kernel.solver)
             choice = Choice(problem.signature, solver, solver.default_config(problem.signature, self._target))
             self._keep(problem, choice, self._plan_with(Tuned(problem.key[1], problem.kernel)))
 

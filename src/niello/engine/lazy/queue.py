@@ -18,7 +18,6 @@ from niello.engine.lazy.variants import Binding, Variant, remember
 from niello.errors import NielloError
 from niello.ir.dtypes import INT32, DType
 from niello.runtime import devices
-from niello.runtime.target import GpuTarget
 
 # This bounds memory, and also the size of a fused kernel.
 _MOST_PENDING = 24
@@ -53,7 +52,7 @@ class _Place:
 
     def _should_push_from_afar(self, product: Product, operands: tuple[Lazy, ...], threads: int) -> bool:
         target = self.device.target
-        if isinstance(target, GpuTarget) and product.folded_bytes > 4 and "int64 atomics" not in target.features:
+        if target and product.folded_bytes > 4 and not target.has("int64 atomics"):
             return False
         return direction.should_push(product, operands, threads, _count_edges)
 

@@ -1,5 +1,7 @@
 """The primitives. Every other operator is a composite of these."""
 
+from niello.ir.graph import Region
+from niello.ir.node import Input
 from niello.ir.primitives.attention import Attention, AttentionWeights
 from niello.ir.primitives.bfloat16 import Rounded, UnpackPairs
 from niello.ir.primitives.elementwise import Bitcast, Cast, Copy, Elementwise, Keep, Map
@@ -16,10 +18,10 @@ from niello.ir.primitives.patterns import (
     UnionEntries,
 )
 from niello.ir.primitives.reductions import Contract, Conv, DirectConv, Reduce, Scan
-from niello.ir.primitives.regions import Region, Result, Switch, While
+from niello.ir.primitives.regions import Result, Switch, While
 from niello.ir.primitives.semirings import MaskedProduct, Push, RowReduce
 from niello.ir.primitives.sorting import Sort
-from niello.ir.primitives.sources import Constant, Input, Iota, Sizes
+from niello.ir.primitives.sources import Constant, Iota, Sizes
 from niello.ir.primitives.sweeps import Overwrite, Relist, Sweep, Total
 from niello.ir.primitives.traversals import Monoid, Part, Traversal
 from niello.ir.primitives.views import Broadcast, Reshape, Slice, Transpose, Unpack, View, Windows

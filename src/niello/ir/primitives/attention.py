@@ -33,7 +33,7 @@ class Attention(Primitive):
     scale: float
     before: Formula
     after: Formula
-    repeats = True
+    repeats = is_product = True
     first_extra: ClassVar[int] = 3
 
     def infer(self, *operands: Node) -> Type:

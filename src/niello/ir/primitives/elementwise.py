@@ -23,6 +23,9 @@ class Elementwise(Primitive):
 class Map(Elementwise):
     function: ScalarOp
 
+    def describe(self) -> list[str]:
+        return [self.function.name]
+
     def infer(self, *operands: Node) -> Type:
         return self.function.result_type(*(operand.dtype for operand in operands)), operands[0].shape
 

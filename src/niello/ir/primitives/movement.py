@@ -31,6 +31,7 @@ class Pad(Primitive):
 
     before: Shape
     after: Shape
+    branches = True
 
     def infer(self, *operands: Node) -> Type:
         x = operands[0]
@@ -50,6 +51,7 @@ class Pad(Primitive):
 @dataclass(frozen=True)
 class Concat(Primitive):
     axis: int
+    branches = True
 
     def infer(self, *operands: Node) -> Type:
         shape = list(operands[0].shape)
@@ -86,6 +88,7 @@ class Gather(Primitive):
     """
 
     outside: Literal["error", "zero", "impossible"] = "error"
+    checks_indices = True
 
     def infer(self, *operands: Node) -> Type:
         return operands[0].dtype, operands[1].shape
@@ -112,6 +115,7 @@ class Scatter(Primitive):
     """
 
     combine: ScalarOp | None = None
+    checks_indices = is_sequential = True
     overwrites = 1
 
     def infer(self, *operands: Node) -> Type:

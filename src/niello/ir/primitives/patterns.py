@@ -19,6 +19,8 @@ class EntryRows(Traversal):
     """(offsets): the row of each of `count` entries. Inside a loop over a row's entries it costs nothing."""
 
     count: Dim
+    has_own_loops = False  # Inside a walk along the rows, it is an expression.
+    starts_kernel = True
 
     def infer(self, *operands: Node) -> Type:
         return INT32, (self.count,)

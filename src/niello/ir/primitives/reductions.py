@@ -54,6 +54,7 @@ class Scan(Primitive):
 
     function: ScalarOp
     axis: int
+    is_sequential = True
 
     def infer(self, *operands: Node) -> Type:
         (x,) = operands
@@ -68,7 +69,7 @@ class Scan(Primitive):
 class Contract(Primitive):
     """The matrix product of [*batch, rows, depth] and [*batch, depth, columns]."""
 
-    repeats = True
+    repeats = is_product = True
 
     def infer(self, *operands: Node) -> Type:
         a, b = operands
@@ -97,7 +98,7 @@ class Conv(Primitive):
     dilations: tuple[int, ...]
     before: Shape
     after: Shape
-    repeats = True
+    repeats = is_product = True
 
     @property
     def _padding(self) -> Pad:

@@ -5,29 +5,12 @@ A body sees the free sizes of the graph around it. Everything else reaches it th
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from dataclasses import dataclass
 
-from niello.ir.dims import Dim, Shape
-from niello.ir.dtypes import BOOL, DType
+from niello.ir.dims import Shape
+from niello.ir.dtypes import DType
+from niello.ir.graph import Region
 from niello.ir.node import Node, Primitive, Type
-
-if TYPE_CHECKING:
-    from niello.ir.graph import Graph
-
-
-@dataclass(frozen=True)
-class Region(Primitive):
-    """The first operand is a scalar that steers it, and the others are the inputs of each body. It ends a stage."""
-
-    bodies: tuple[Graph, ...]
-
-    def infer(self, *_: Node) -> Type:
-        return BOOL, (0,)  # It has no elements of its own.
-
-    def map_sizes(self, function: Callable[[Dim], Dim]) -> Self:
-        return replace(self, bodies=tuple(body.map_sizes(function) for body in self.bodies))
 
 
 @dataclass(frozen=True)
@@ -54,6 +37,7 @@ class Result(Primitive):
     number: int
     dtype: DType
     shape: Shape
+    is_in_memory = True
 
     def infer(self, *_: Node) -> Type:
         return self.dtype, self.shape

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from niello.ir.node import Node, Primitive, Reader, Type
 from niello.ir.primitives.sweeps import refill, slab_types
 from niello.ir.primitives.traversals import (
     Monoid,
+    Segment,
     Traversal,
     bundle,
     coordinates,
@@ -21,10 +21,8 @@ from niello.ir.primitives.traversals import (
     find,
     rows_of_entries,
 )
-from niello.ir.terms import Segment, Term
-
-if TYPE_CHECKING:
-    from niello.ir.signature import Signature
+from niello.ir.signature import Signature
+from niello.ir.terms import Term
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ class Sort(Primitive):
     order. NaN comes last, and the two zeros tie.
     """
 
+    has_own_loops = is_sequential = True
+
     def infer(self, *operands: Node) -> Type:
         return INT64, operands[0].shape
 

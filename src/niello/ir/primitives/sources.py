@@ -8,19 +8,9 @@ import numpy as np
 
 from niello.ir import terms
 from niello.ir.dims import Dim, Shape, concrete, flatten
-from niello.ir.dtypes import INT64, Array, DType
+from niello.ir.dtypes import INT64, Array
 from niello.ir.node import Node, Primitive, Reader, Type
 from niello.ir.terms import Term
-
-
-@dataclass(frozen=True)
-class Input(Primitive):
-    name: str
-    dtype: DType
-    shape: Shape
-
-    def infer(self, *_: Node) -> Type:
-        return self.dtype, self.shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +18,13 @@ class Constant(Primitive):
     """Data known at build time. One with a single element is written into the kernels that use it."""
 
     array: Array
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self.array.size > 1
+
+    def describe(self) -> list[str]:
+        return ["constant", str(self.array.tolist()) if self.array.size <= 8 else "..."]
 
     def _identity(self) -> object:
         # Comparing weights would cost more than sharing equal ones saves.

@@ -7,16 +7,15 @@ indices in any order, with a count of how many of them are in use. Kernels trust
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from niello.ir.dims import Shape
+from niello.ir.dims import Shape, Variable
 from niello.ir.dtypes import BOOL, Array, DType, Number
 from niello.ir.node import Node, Primitive, Type
-
-if TYPE_CHECKING:
-    from niello.ir.signature import Signature
+from niello.ir.signature import Signature
+from niello.ir.terms import Term
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,22 @@ class Monoid:
         return result
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Segment(Term):
+    """`body` combined by `monoid` over those values of `variable` from `begin` up to `end` for which `keep` holds."""
+
+    monoid: Monoid
+    variable: Variable
+    begin: Term
+    end: Term
+    keep: Term
+    body: Term
+
+    @property
+    def binds(self) -> tuple[Variable, ...]:
+        return (self.variable,)
+
+
 @dataclass(frozen=True)
 class Traversal(Primitive):
     """A primitive with loops of its own, which is always the root of a kernel.
@@ -53,6 +68,7 @@ class Traversal(Primitive):
     Its other operands are in memory. If it has several results, each is a `Part` of it.
     """
 
+    has_own_loops: ClassVar[bool] = True
     on_demand: ClassVar[tuple[int, ...]] = ()
     walks: ClassVar[int | None] = None  # The offsets by whose rows it goes through those operands.
 
@@ -68,6 +84,7 @@ class Part(Primitive):
     number: int
     dtype: DType
     shape: Shape
+    has_own_loops = True
 
     def infer(self, *operands: Node) -> Type:
         return self.dtype, self.shape

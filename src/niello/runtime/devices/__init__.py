@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from niello.errors import ArgumentError, UnknownDeviceError
 from niello.ir.dtypes import Array, DType
 from niello.runtime.plan import Job, Stage
-from niello.runtime.target import AnyTarget
+from niello.runtime.target import Target
 
 
 class Program(Protocol):
@@ -25,12 +25,11 @@ class LoadedStage(Protocol):
 class Device(Protocol):
     """Buffers are the device's own objects. One with no `target` gets each stage as a single reference kernel.
 
-    A device may also offer the shortcuts `run_alone` and `prepare`, as the CPU does, and `clear` and `when_lost`, as
-    the GPU does.
+    A device may also offer the shortcut `prepare`, as the CPU does, and `clear` and `when_lost`, as the GPU does.
     """
 
     @property
-    def target(self) -> AnyTarget | None: ...
+    def target(self) -> Target | None: ...
 
     def allocate(self, shape: tuple[int, ...], dtype: DType) -> Any:
         """A buffer with any contents."""

@@ -8,15 +8,16 @@ from typing import Any
 
 from niello import files
 from niello.ir.encoding import Decoder, Encoder
+from niello.runtime.devices.cpu.target import CpuTarget
 from niello.runtime.devices.gpu.abi import Dispatch
-from niello.runtime.kernel import Binary, ConcreteKernel, ReferenceKernel
-from niello.runtime.plan import Control, Place, Plan, Stage, Step, Tuned
+from niello.runtime.devices.gpu.target import GpuTarget
+from niello.runtime.kernel import Kernel
+from niello.runtime.plan import Binary, Control, Place, Plan, Stage, Step, Tuned
 from niello.runtime.storage import container
 from niello.runtime.storage.container import Blob
-from niello.runtime.target import GpuTarget, Target
+from niello.runtime.target import Target
 
-_CLASSES: tuple[type, ...] = (Binary, ConcreteKernel, Dispatch, GpuTarget, ReferenceKernel, Target)
-_CLASSES += (Control, Place, Plan, Stage, Step, Tuned)
+_CLASSES = (Binary, Control, Dispatch, Kernel, Place, Plan, Stage, Step, Tuned, CpuTarget, GpuTarget)
 
 
 def encode(value: Any) -> tuple[dict[str, Any], list[Blob]]:
@@ -25,7 +26,7 @@ def encode(value: Any) -> tuple[dict[str, Any], list[Blob]]:
 
 
 def decode(contents: Mapping[str, Any], blobs: Sequence[Blob]) -> Any:
-    return Decoder(contents["objects"], blobs, _CLASSES).decode(contents["root"])
+    return Decoder(contents["objects"], blobs, (*_CLASSES, *Target.__subclasses__())).decode(contents["root"])
 
 
 def write(path: Path, value: Any, is_private: bool) -> None:

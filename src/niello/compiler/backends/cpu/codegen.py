@@ -14,7 +14,8 @@ from mlir.passmanager import PassManager
 from niello.compiler.backends.cpu.kernels.frame import Generated, Routine
 from niello.compiler.emit.operations import walk
 from niello.errors import CompileError
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
+from niello.runtime.plan import Binary
 
 _BUFFERIZE = """
     one-shot-bufferize, canonicalize, cse,
@@ -28,13 +29,14 @@ _TO_LLVM = """
 """
 
 
-def object_code(generated: Generated, target: Target) -> tuple[bytes, ...]:
+def binary(generated: Generated, target: CpuTarget) -> Binary:
     """One object for the kernel, and one for each routine that it calls."""
     kernel = machine(target).emit_object(optimize(_to_llvm(generated.module, _TO_LLVM), target))
-    return kernel, *(_routine_code(routine, target) for routine in generated.routines)
+    code = kernel, *(_routine_code(routine, target) for routine in generated.routines)
+    return Binary(code, generated.config, generated.items, generated.work, generated.scratch)
 
 
-def listing(generated: Generated, target: Target, stage: str) -> str:
+def listing(generated: Generated, target: CpuTarget, stage: str) -> str:
     routines = generated.routines
     match stage:
         case "payload":
@@ -50,11 +52,11 @@ def listing(generated: Generated, target: Target, stage: str) -> str:
 
 
 @functools.cache
-def _routine_code(routine: Routine, target: Target) -> bytes:
+def _routine_code(routine: Routine, target: CpuTarget) -> bytes:
     return bytes(machine(target).emit_object(_routine_llvm(routine, target)))
 
 
-def _routine_llvm(routine: Routine, target: Target) -> Any:
+def _routine_llvm(routine: Routine, target: CpuTarget) -> Any:
     return optimize(_to_llvm(_scheduled(routine), _BUFFERIZE + _TO_LLVM), target)
 
 
@@ -86,7 +88,7 @@ def refuse_unlowered(module: ir.Module) -> None:
         raise CompileError(f"these operations were not lowered: {listed}")
 
 
-def optimize(module: Any, target: Target, vectorize: bool = False) -> Any:
+def optimize(module: Any, target: CpuTarget, vectorize: bool = False) -> Any:
     cpu = machine(target)
     module.triple, module.data_layout = cpu.triple, str(cpu.target_data)
     # Vector widths and unrolling are the config's to choose.
@@ -99,7 +101,7 @@ def optimize(module: Any, target: Target, vectorize: bool = False) -> Any:
 
 
 @functools.cache
-def machine(target: Target) -> Any:
+def machine(target: CpuTarget) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     # LLVM's scheduler reorders the steps of an unrolled tile until it spills. The CPU does the reordering that counts.

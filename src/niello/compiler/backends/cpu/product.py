@@ -5,20 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from niello.compiler.backends.cpu import tiling
+from niello.compiler.loops import strides
 from niello.compiler.loops.lowering import Lowering
-from niello.compiler.loops.strides import strides
+from niello.compiler.loops.products import find_product, index_in_output
 from niello.ir import dims, scalar, terms
-from niello.ir.dims import Dim, Shape, Variable
+from niello.ir.dims import Dim, Variable
 from niello.ir.dtypes import DType
-from niello.ir.node import Node
-from niello.ir.primitives import Conv, Unpack, View, bfloat16
+from niello.ir.primitives import Conv, Unpack, bfloat16
 from niello.ir.signature import Signature
 from niello.ir.terms import Convert, Load, Store, Term
-from niello.runtime.target import Target
-
-
-def find_product(signature: Signature) -> Node | None:
-    return next(filter(tiling.is_product, signature.nodes), None)
+from niello.runtime.devices.cpu.target import CpuTarget
 
 
 @dataclass(frozen=True)
@@ -79,7 +75,7 @@ class Product:
         ]
 
 
-def lower(signature: Signature, target: Target) -> Product:
+def lower(signature: Signature, target: CpuTarget) -> Product:
     node = find_product(signature)
     assert node is not None
     lowering = Lowering(signature)
@@ -141,14 +137,3 @@ def _contiguous_start(copy: Term, variables: tuple[Variable, ...]) -> Load | Non
         if not dims.free(start) & {variable.name for variable in variables}:
             return Load(copy.dtype, copy.value.buffer, start)
     return None
-
-
-def index_in_output(signature: Signature, product: Node, index: Shape) -> Shape:
-    """Follow one element of the product forward. Fusion allows only maps and invertible views on the way."""
-    indices = {product: index}
-    for node in signature.nodes:
-        source = next((operand for operand in node.inputs if operand in indices), None)
-        if source is not None:
-            inverse = node.op.inverse(source.shape) if isinstance(node.op, View) else None
-            indices[node] = inverse.source_index(indices[source], node.shape) if inverse else indices[source]
-    return indices[signature.outputs[0]]

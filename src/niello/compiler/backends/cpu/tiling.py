@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from niello.compiler.loops.products import is_thin
 from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, UINT8, DType
 from niello.ir.node import Node
-from niello.ir.primitives import Attention, Contract, Conv, UnpackIntegers, UnpackPairs, Widened
+from niello.ir.primitives import Contract, Conv, UnpackIntegers, UnpackPairs, Widened
 from niello.ir.primitives.bfloat16 import HALF
-from niello.runtime.target import Target
-
-_FEWEST_COLUMNS = 4
+from niello.runtime.devices.cpu.target import CpuTarget
 
 
 class Dot(NamedTuple):
@@ -26,26 +25,17 @@ class Dot(NamedTuple):
         return 4 // self.left.itemsize
 
 
-def is_product(node: Node) -> bool:
-    return isinstance(node.op, Attention | Contract | Conv)
-
-
 def runs_on_tiles(node: Node) -> bool:
     if not isinstance(node.op, Contract | Conv) or is_thin(node):
         return False
     return node.dtype in (FLOAT32, FLOAT64) or isinstance(node.inputs[0].op, Widened)
 
 
-def is_thin(node: Node) -> bool:
-    """With so few columns, as in a depthwise convolution, most of a tile would be padding."""
-    return dims.at_most(node.shape[-1], _FEWEST_COLUMNS - 1)
-
-
-def multiplies_bfloat16(target: Target) -> bool:
+def multiplies_bfloat16(target: CpuTarget) -> bool:
     return "avx512bf16" in target.enabled
 
 
-def dot_for(node: Node, target: Target) -> Dot | None:
+def dot_for(node: Node, target: CpuTarget) -> Dot | None:
     """How a product on tiles multiplies its operands, if they are narrower than its sums."""
     match node.inputs[1].op:
         case UnpackPairs():
@@ -59,7 +49,7 @@ def dot_for(node: Node, target: Target) -> Dot | None:
     return Dot(INT16, "vpdpwssd" if _has_vnni(target) else "pmaddwd")
 
 
-def byte_dot(target: Target, has_small_weights: bool) -> Dot | None:
+def byte_dot(target: CpuTarget, has_small_weights: bool) -> Dot | None:
     """The weights are signed bytes. pmaddubsw saturates at 16 bits, which only small ones never reach."""
     if "dotprod" in target.enabled:
         return Dot(INT8, "sdot")
@@ -68,26 +58,26 @@ def byte_dot(target: Target, has_small_weights: bool) -> Dot | None:
     return Dot(UINT8, "pmaddubsw") if has_small_weights and target.architecture == "x86_64" else None
 
 
-def _has_vnni(target: Target) -> bool:
+def _has_vnni(target: CpuTarget) -> bool:
     return ("avx512vnni" if "avx512f" in target.enabled else "avxvnni") in target.enabled
 
 
-def most_tile_rows(target: Target, vectors: int) -> int:
+def most_tile_rows(target: CpuTarget, vectors: int) -> int:
     """Besides the accumulators, a tile needs one row of the panel and a broadcast in registers."""
     return (target.registers - vectors - 1) // vectors
 
 
-def usual_tile_rows(target: Target, vectors: int) -> int:
+def usual_tile_rows(target: CpuTarget, vectors: int) -> int:
     """Beyond eight rows there are too few integer registers for their addresses."""
     return min(most_tile_rows(target, vectors), 8)
 
 
-def tile_heights(target: Target, vectors: int) -> list[int]:
+def tile_heights(target: CpuTarget, vectors: int) -> list[int]:
     """Those that are worth timing."""
     return [rows for rows in (4, 5, 6, 7, 8) if rows <= most_tile_rows(target, vectors)]
 
 
-def panel_width(target: Target, dtype: DType, columns: Dim) -> int:
+def panel_width(target: CpuTarget, dtype: DType, columns: Dim) -> int:
     """It follows from the target, the type and the static sizes alone, so all kernels of a signature agree on it."""
     lanes = target.lanes(dtype.itemsize)
     if not isinstance(columns, int):

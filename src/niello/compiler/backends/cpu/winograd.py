@@ -12,7 +12,7 @@ from niello.ir import dims
 from niello.ir.dtypes import FLOAT32, Array
 from niello.ir.node import Node
 from niello.ir.primitives import Conv, DirectConv
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 TAPS = 3
 PATCH = 2  # The side of the squares that the output is computed in.
@@ -23,7 +23,7 @@ _USUAL_SIDE = 28
 _SLOWEST_WORTHWHILE = 0.85
 
 
-def pays(node: Node, target: Target) -> bool:
+def pays(node: Node, target: CpuTarget) -> bool:
     """Whether it is a convolution that this method can run, and is likely to run faster."""
     match node:
         case Node(DirectConv()):

@@ -13,8 +13,8 @@ from mlir.passmanager import PassManager
 from niello.compiler.backends.gpu.kernels.frame import Shaders
 from niello.compiler.emit.operations import walk
 from niello.errors import UnsupportedError
-from niello.runtime.kernel import Binary
-from niello.runtime.target import GpuTarget
+from niello.runtime.devices.gpu.target import GpuTarget
+from niello.runtime.plan import Binary
 
 # With a capability missing here, MLIR would narrow the type without a word. So what a shader needs is checked after.
 _ENVIRONMENT = """#spirv.target_env<

@@ -1,4 +1,4 @@
-"""Splits a nest into several, for a machine that gives each iteration a thread of its own.
+"""Loop fission: splits a nest into several, for a machine that gives each iteration a thread of its own.
 
 There, a reduction cannot be lifted out of the loops that it ignores, and a long one leaves the other threads idle.
 So such a reduction becomes a nest of its own that fills a temporary, and a long one becomes two. Or, where the nest
@@ -70,13 +70,13 @@ def as_rows(nest: Nest, sizes: Collection[str]) -> Rows | None:
 
 
 def split(nest: Nest, sizes: Collection[str]) -> Split:
-    hoister = _Hoister(nest, sizes)
-    body = tuple(hoister.rewrite(statement, nest.loops, (), _LONGEST_IN_PLACE) for statement in nest.body)
-    hoister.result.nests.append(Nest(nest.loops, body))
-    return hoister.result
+    splitter = _Splitter(nest, sizes)
+    body = tuple(splitter.rewrite(statement, nest.loops, (), _LONGEST_IN_PLACE) for statement in nest.body)
+    splitter.result.nests.append(Nest(nest.loops, body))
+    return splitter.result
 
 
-class _Hoister:
+class _Splitter:
     def __init__(self, nest: Nest, sizes: Collection[str]) -> None:
         self.result, self._sizes = Split(), frozenset(sizes)
         self._with_folds: set[Term] = set()
@@ -84,7 +84,7 @@ class _Hoister:
             if isinstance(term, Fold) or not self._with_folds.isdisjoint(term.children):
                 self._with_folds.add(term)
         self._rewritten: dict[tuple[Term, Loops, Conditions], Term] = {}
-        self._hoisted: dict[tuple[Term, Conditions], Term] = {}
+        self._split_off: dict[tuple[Term, Conditions], Term] = {}
 
     def rewrite(self, term: Term, loops: Loops, conditions: Conditions, budget: int) -> Term:
         """`budget` is how many iterations a reduction may have and stay."""
@@ -117,11 +117,11 @@ class _Hoister:
         if used == loops and isinstance(count, int) and count <= budget:
             inner_budget = budget // max(count, 1)
             return replace(fold, body=self.rewrite(fold.body, loops + fold.variables, conditions, inner_budget))
-        if (fold, conditions) not in self._hoisted:
-            self._hoisted[fold, conditions] = self._hoist(fold, used, conditions, count)
-        return self._hoisted[fold, conditions]
+        if (fold, conditions) not in self._split_off:
+            self._split_off[fold, conditions] = self._split(fold, used, conditions, count)
+        return self._split_off[fold, conditions]
 
-    def _hoist(self, fold: Fold, loops: Loops, conditions: Conditions, count: Dim) -> Term:
+    def _split(self, fold: Fold, loops: Loops, conditions: Conditions, count: Dim) -> Term:
         body = self.rewrite(fold.body, loops + fold.variables, conditions, _LONGEST_IN_PLACE // RUN)
         if dims.at_most(count, RUN):
             return self._stored(replace(fold, body=body), loops, conditions)

@@ -1,4 +1,4 @@
-"""Respells, for a GPU, the sparse primitives that go through a row or a whole pattern in order."""
+"""Rewrites as parallel work the sparse primitives that go through a row or a whole pattern in order."""
 
 from __future__ import annotations
 

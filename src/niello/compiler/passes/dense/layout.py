@@ -1,39 +1,24 @@
 """Chooses layouts for the whole graph.
 
 Convolutions and pools keep channels last, so a channels-first model wraps each in transposes. Moving transposes
-toward the outputs makes those between two convolutions meet and cancel. Constant matrices are then packed as panels.
+toward the outputs makes those between two convolutions meet and cancel.
 """
 
 from __future__ import annotations
 
-import numpy as np
-
-from niello.compiler.backends.cpu import tiling, winograd
-from niello.compiler.backends.cpu.passes import integers
-from niello.compiler.passes.rewrite import Rule, derive
-from niello.ir import dims, folding
-from niello.ir.dtypes import FLOAT32
+from niello.compiler.passes.rewrite import derive
+from niello.ir import dims
 from niello.ir.node import Node
 from niello.ir.primitives import (
     Broadcast,
     Concat,
     Constant,
-    Contract,
-    Conv,
-    DirectConv,
     Elementwise,
     Pad,
     Reduce,
-    Rounded,
     Slice,
     Transpose,
-    Unpack,
-    UnpackPairs,
 )
-from niello.runtime.devices.host import aligned_empty
-from niello.runtime.target import Target
-
-_SMALLEST_ROUNDED = 32
 
 
 def transpose_last(node: Node) -> Node | None:
@@ -69,64 +54,3 @@ def _is_channels_first(transpose: Transpose) -> bool:
 def _follows(operand: Node, transpose: Transpose) -> bool:
     """Whether the operand can take the other layout for free."""
     return operand.op == transpose or isinstance(operand.op, Broadcast | Constant)
-
-
-def packing_rules(target: Target, allows_bfloat16: bool = False) -> list[Rule]:
-    def rule_out_winograd(node: Node) -> Node | None:
-        """A solver does not see the filter's values. Those that arrive as data may be anything."""
-        if not winograd.pays(node, target):
-            return None
-        match node.inputs[1].op:
-            case Unpack():
-                return None
-            case Constant(array) if not winograd.has_blind_taps(array):
-                return None
-        return derive(node, DirectConv(**vars(node.op)), *node.inputs)
-
-    def pack_as_bfloat16(node: Node) -> Node | None:
-        """Not for a small matrix, or where Winograd's method gains as much without rounding."""
-        match node:
-            case Node(Contract() | Conv(), [left, Node(Constant(array))]) if node.dtype == FLOAT32:
-                rows, columns = array.shape[-2:]
-                if min(rows, columns) >= _SMALLEST_ROUNDED and not winograd.pays(node, target):
-                    panels = UnpackPairs.pack(array, tiling.panel_width(target, node.dtype, columns))
-                    packed = Node.of(UnpackPairs(columns, rows), folding.constant(panels))
-                    return node.with_inputs([Node.of(Rounded(), left), packed])
-        return None
-
-    def pack_constant_matrix(node: Node) -> Node | None:
-        if not tiling.runs_on_tiles(node):
-            return None
-        match node.inputs[1]:
-            case Node(Constant(array)) | Node(Broadcast(), [Node(Constant(array))]):
-                right = node.inputs[1]
-                if array.shape[-2:] != right.shape[-2:] or array.size <= 1:
-                    return None
-                panels = Unpack.pack(array, tiling.panel_width(target, node.dtype, array.shape[-1]), aligned_empty)
-                packed = Node.of(Unpack(array.shape[-1]), folding.constant(panels))
-                right = right.with_inputs([packed]) if right.inputs else packed
-                return node.with_inputs([node.inputs[0], right])
-        return None
-
-    def put_groups_last_in_filter(node: Node) -> Node | None:
-        """A depthwise convolution is vectorised across its groups."""
-        match node:
-            case Node(Conv(), [image, Node(Constant(array))]) if not tiling.runs_on_tiles(node) and len(array) > 1:
-                stored = folding.constant(np.ascontiguousarray(array.swapaxes(0, 1)))
-                return node.with_inputs([image, Node.of(Transpose((1, 0, 2)), stored)])
-        return None
-
-    def pad_thin_image(node: Node) -> Node | None:
-        """With few channels, a window's whole row fills a vector, but only if no tap needs a bounds check."""
-        match node:
-            case Node(Conv(window, strides, dilations, before, after), [image, filter_]) if any(before + after):
-                if dims.at_most(image.shape[-1], target.lanes(node.dtype.itemsize) - 1):
-                    zero = folding.constant(np.zeros((), node.dtype))
-                    padded = derive(node, Pad((0, *before, 0), (0, *after, 0)), image, zero)
-                    none = (0,) * len(window)
-                    return derive(node, Conv(window, strides, dilations, none, none), padded, filter_)
-        return None
-
-    rounding = [pack_as_bfloat16] if allows_bfloat16 and tiling.multiplies_bfloat16(target) else []
-    narrowing = [integers.narrowing_rule(target), *rounding]
-    return [pad_thin_image, rule_out_winograd, *narrowing, pack_constant_matrix, put_groups_last_in_filter]

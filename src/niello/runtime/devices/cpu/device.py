@@ -12,11 +12,10 @@ import numpy as np
 from niello import settings
 from niello.errors import ArgumentError, IndexRangeError
 from niello.ir.dtypes import Array, DType
-from niello.runtime import target
 from niello.runtime.devices import garbage
-from niello.runtime.devices.cpu import cores, recycling
+from niello.runtime.devices.cpu import cores, recycling, target
 from niello.runtime.devices.cpu.table import Table, TableTemplate
-from niello.runtime.devices.cpu.team import Team, team_of
+from niello.runtime.devices.cpu.team import team_of
 from niello.runtime.devices.host import HostMemory, check_room
 from niello.runtime.plan import Job, Stage
 
@@ -25,6 +24,7 @@ MOST_THREADS = 1024
 # An array's data pointer directly follows the object header, which NumPy's C ABI fixes. Reading it there takes a
 # tenth of the time of `array.ctypes.data`, and that would be most of a small model's run.
 _DATA_POINTER = object.__basicsize__
+_ONE = ctypes.c_int64(1)
 _word_at = ctypes.c_int64.from_address
 
 
@@ -52,66 +52,42 @@ class CpuDevice(HostMemory):
         return TableTemplate(stage, constants)
 
     def submit(self, jobs: Sequence[Job], seconds: list[float] | None) -> None:
-        self._launch([job.program for job in jobs], _encode(jobs), seconds)
-
-    def run_alone(self, table: Table, buffers: Sequence[Array]) -> None:
-        """`submit` for one untimed job whose buffers all exist, in fewer steps, for the sake of small models."""
-        words = [table.address, len(buffers)]
-        for buffer in buffers:
-            words.append(_word_at(id(buffer) + _DATA_POINTER).value)
-        if table.launcher:
-            team = team_of(self.threads, table.launcher)
-            with team.lock:
-                team.reserve(table.arena_bytes, table.scratch_bytes, table.argument_count)
-                if failed := team.launch(team.address, array("q", words).tobytes(), 1, None):
-                    raise _fault(team, [table], failed)
+        if seconds is None:
+            return _launch(self.threads, *_encode(jobs))
+        tables, stream = _encode(jobs)
+        clock = np.zeros(2 + sum(len(table.stage.steps) for table in tables), np.int64)
+        _launch(self.threads, tables, stream, ctypes.c_void_p(clock.ctypes.data))
+        seconds += (np.diff(clock[:-1]) * 1e-9).tolist()
+        return None
 
     def prepare(self, job: Job) -> Callable[[], None]:
         """A quicker way to submit `job` again and again. It holds only the buffers' addresses."""
-        table, stream = job.program, _encode([job])
-        if not table.launcher or self.threads == 1:
-            return functools.partial(self._launch, [table], stream, None)
-        team = team_of(self.threads, table.launcher)
-        with team.lock:
-            team.reserve(table.arena_bytes, table.scratch_bytes, table.argument_count)
-
-        start = team.prepare(stream)
-
-        def launch() -> None:
-            if team.is_orphaned:
-                return self._launch([table], stream, None)
-            with team.lock:
-                if failed := start():
-                    raise _fault(team, [table], failed)
-            return None
-
-        return launch
-
-    def _launch(self, tables: Sequence[Table], stream: bytes, seconds: list[float] | None) -> None:
-        launcher = tables[0].launcher if tables else ()
-        if not (launcher := launcher or max((table.launcher for table in tables), default=())):
-            return  # Every result is empty, so there is no kernel.
-        clock = None if seconds is None else np.zeros(2 + sum(len(table.stage.steps) for table in tables), np.int64)
-        team = team_of(self.threads, launcher)
-        with team.lock:
-            for table in tables:
-                team.reserve(table.arena_bytes, table.scratch_bytes, table.argument_count)
-            if failed := team.launch(team.address, stream, len(tables), None if clock is None else clock.ctypes.data):
-                raise _fault(team, tables, failed)
-        if seconds is not None and clock is not None:
-            seconds += (np.diff(clock[:-1]) * 1e-9).tolist()
+        return functools.partial(_launch, self.threads, *_encode([job]))
 
 
-def _fault(team: Team, tables: Sequence[Table], failed: int) -> IndexRangeError:
-    check, index, extent = team.fault()
-    step = [step for table in tables for step in table.stage.steps][failed - 1]
-    return IndexRangeError.at(step.checks[check], index, extent)
-
-
-def _encode(jobs: Sequence[Job]) -> bytes:
+def _encode(jobs: Sequence[Job]) -> tuple[list[Table], bytes]:
+    """The tables that have any kernel, and the words that tell the launcher of them and of their buffers."""
+    tables: list[Table] = []
     words: list[int] = []
     for table, buffers in jobs:
-        words += (table.address, len(buffers))
-        for buffer in buffers:
-            words.append(0 if buffer is None else _word_at(id(buffer) + _DATA_POINTER).value)
-    return array("q", words).tobytes()
+        if table.launcher:
+            tables.append(table)
+            words += (table.address, len(buffers))
+            for buffer in buffers:
+                words.append(0 if buffer is None else _word_at(id(buffer) + _DATA_POINTER).value)
+    return tables, array("q", words).tobytes()
+
+
+def _launch(threads: int, tables: Sequence[Table], stream: bytes, clock: ctypes.c_void_p | None = None) -> None:
+    if not tables:
+        return
+    team = team_of(threads, tables[0].launcher)
+    with team.lock:
+        for table in tables:
+            if table.team is not team:  # A team's memory only grows.
+                team.reserve(table.arena_bytes, table.scratch_bytes, table.argument_count)
+                table.team = team
+        if failed := team.launch(stream, _ONE if len(tables) == 1 else ctypes.c_int64(len(tables)), clock):
+            check, index, extent = team.fault()
+            step = [step for table in tables for step in table.stage.steps][failed - 1]
+            raise IndexRangeError.at(step.checks[check], index, extent)

@@ -11,8 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import llvmlite.binding as llvm
 
 from niello.ir.dtypes import Array
-from niello.runtime import target
-from niello.runtime.devices.cpu import loader
+from niello.runtime.devices.cpu import loader, target
 from niello.runtime.devices.host import aligned_bytes, memory_bytes
 from niello.runtime.plan import ALIGNMENT
 

@@ -10,11 +10,9 @@ from niello.errors import DeviceError
 from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.dtypes import Array
-from niello.runtime import target
-from niello.runtime.devices.cpu import abi, loader
+from niello.runtime.devices.cpu import abi, loader, target
 from niello.runtime.devices.host import aligned
-from niello.runtime.kernel import ConcreteKernel, Kernel
-from niello.runtime.plan import ALIGNMENT, Code, Stage
+from niello.runtime.plan import ALIGNMENT, Code, KernelCode, Stage
 
 # An estimate of the fewest scalar operations for which handing work to other threads saves more than it costs.
 _LEAST_SHARED_WORK = 60_000
@@ -29,7 +27,7 @@ class TableTemplate:
         self.launcher: Code = ()
         self.argument_count = 0
         self._libraries: list[loader.Library] = []
-        self._kernels: dict[tuple[Kernel, tuple[str, ...]], tuple[int, Dim, Dim, Dim]] = {}
+        self._kernels: dict[tuple[KernelCode, tuple[str, ...]], tuple[int, Dim, Dim, Dim]] = {}
         self._constants: dict[int, Array] = {}
         self._dims: dict[Dim, int] = {}
         self._slots = [self._number(dims.round_up(size, ALIGNMENT)) for size in stage.slots]
@@ -83,10 +81,10 @@ class TableTemplate:
         words[at + 1] = (work >= _LEAST_SHARED_WORK) & (items > 1) & (items <= abi.MOST_SHARED_ITEMS)
         return Table(self, words, arena_bytes, max((numbers[number] for number in self._scratch), default=0))
 
-    def _load(self, kernel: Kernel, names: tuple[str, ...]) -> tuple[int, Dim, Dim, Dim]:
+    def _load(self, kernel: KernelCode, names: tuple[str, ...]) -> tuple[int, Dim, Dim, Dim]:
         """The kernel's address, and its items, work and scratch in the plan's sizes."""
         if (kernel, names) not in self._kernels:
-            assert isinstance(kernel, ConcreteKernel) and isinstance(kernel.target, target.Target)
+            assert isinstance(kernel.target, target.CpuTarget)
             if missing := kernel.target.missing_on(target.host()):
                 raise DeviceError(
                     f"this machine cannot run code for {kernel.target.name}: it lacks {' '.join(missing)}"
@@ -109,4 +107,5 @@ class Table:
         self.stage, self.launcher, self.argument_count = template.stage, template.launcher, template.argument_count
         self.arena_bytes, self.scratch_bytes = arena_bytes, scratch_bytes
         self.address = words.ctypes.data
+        self.team: object = None  # The last that made room for it.
         self._kept_alive = template, words

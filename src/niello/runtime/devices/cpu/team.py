@@ -22,7 +22,6 @@ from niello.runtime.plan import Code
 
 _WORD = 8
 _PAGE = 4096
-_LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p)
 _SERVE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
@@ -35,12 +34,13 @@ class Team:
     def __init__(self, launcher: Code, threads: int) -> None:
         self.lock = threading.Lock()  # A forked child makes teams of its own.
         self.arena_bytes = self.scratch_bytes = self.argument_count = -1
-        self.is_orphaned = False  # By a fork.
         self._threads = threads
         self._library = loader.load(launcher, "launch", "serve")
-        self.launch = self._checked(_LAUNCH(self._library.address("launch")))
         self._words = _zeros(abi.Team.SHARES + threads * abi.SHARE_STRIDE)
         self.address = self._words.ctypes.data
+        launch = ctypes.CFUNCTYPE(ctypes.c_int64)(self._library.address("launch"))
+        launch.argtypes = None  # type: ignore[assignment]  # Then ctypes converts no argument at each call.
+        self.launch = functools.partial(self._checked(launch), ctypes.c_void_p(self.address))
         self._words[abi.Team.THREADS] = threads
         self._words[abi.Team.CLOCK_ID] = time.CLOCK_MONOTONIC
         self._pthread("mutex_init", abi.Team.MUTEX)
@@ -75,12 +75,6 @@ class Team:
         if argument_count > self.argument_count:
             self._arguments = _zeros(argument_count)
             self.argument_count, self._words[abi.Team.ARGUMENTS] = argument_count, self._arguments.ctypes.data
-
-    def prepare(self, stream: bytes) -> Callable[[], int]:
-        """`launch` for one untimed job. With no declared types, ctypes converts no argument at each call."""
-        launch = ctypes.CFUNCTYPE(ctypes.c_int64)(self._library.address("launch"))
-        launch.argtypes = None  # type: ignore[assignment]
-        return functools.partial(self._checked(launch), ctypes.c_void_p(self.address), stream, ctypes.c_int64(1), None)
 
     def fault(self) -> tuple[int, int, int]:
         """The check that failed in the last launch, the index that it met, and the extent that it allows."""
@@ -144,8 +138,7 @@ def _stop_all() -> None:
 
 def _forget_all() -> None:
     # A forked child has none of its parent's threads.
-    while _teams:
-        _teams.popitem()[1].is_orphaned = True
+    _teams.clear()
     _started.clear()
 
 

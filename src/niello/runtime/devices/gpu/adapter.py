@@ -14,7 +14,7 @@ from niello import locks, settings
 from niello.errors import DeviceError, NielloError
 from niello.runtime.devices.gpu.abi import Fault
 from niello.runtime.devices.gpu.buffers import Pool
-from niello.runtime.target import GpuTarget
+from niello.runtime.devices.gpu.target import GpuTarget
 
 _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")
 _FEATURES = {"int64": "shader-int64", "float64": "shader-f64", "int64 atomics": "shader-int64-atomic-all-ops"}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -10,79 +9,29 @@ from typing import Any
 
 import numpy as np
 
-from niello import settings
 from niello.errors import DeviceError, IndexRangeError, NielloError
-from niello.ir.dtypes import Array, DType
-from niello.runtime.devices import garbage
+from niello.ir.dtypes import Array
 from niello.runtime.devices.gpu import abi, adapter
 from niello.runtime.devices.gpu.abi import Fault
 from niello.runtime.devices.gpu.buffers import Block, GpuBuffer
+from niello.runtime.devices.gpu.memory import BYTE, GpuMemory
 from niello.runtime.devices.gpu.programs import Command, LoadedStage, name_of
 from niello.runtime.plan import Job, Place, Stage
 
-_BYTE = np.dtype(np.uint8)
 _Step = tuple[Sequence[Command], Mapping[Place | int, Block]]
 
 
-class GpuDevice:
+class GpuDevice(GpuMemory):
     """Its buffers stay on the GPU. A submission returns at once, unless it is timed or one of its kernels can fault."""
 
     def __init__(self) -> None:
-        self.connection = adapter.connect()
-        self.target = self.connection.target
+        super().__init__()
         self._arena: dict[Place | int, GpuBuffer] = {}  # Its programs run one at a time, so they share this.
-        self._constants: weakref.WeakValueDictionary[int, GpuBuffer] = weakref.WeakValueDictionary()
-        self._checks = settings.checks()
 
     def when_lost(self, method: Callable[[str], None]) -> None:
         """Have a method called with a message if the GPU is lost while the method's object lives."""
         with self.connection.use():
             self.connection.watchers = [*(x for x in self.connection.watchers if x()), weakref.WeakMethod(method)]
-
-    def allocate(self, shape: tuple[int, ...], dtype: DType) -> GpuBuffer:
-        count = math.prod(shape) * abi.stored(dtype).itemsize
-        self.check_size(count, f"a tensor of {dtype}{list(shape)}")
-        return self._take(count, shape, dtype)
-
-    def upload(self, array: Array) -> GpuBuffer:
-        buffer = self.allocate(array.shape, array.dtype)
-        self.write(buffer, array)
-        return buffer
-
-    def write(self, buffer: GpuBuffer, array: Array) -> None:
-        if array.size:
-            stored = np.ascontiguousarray(array, abi.stored(buffer.dtype)).reshape(-1).view(_BYTE)
-            with self.connection.use():
-                self.connection.queue.write_buffer(buffer.block.handle, 0, stored)
-
-    def clear(self, buffer: GpuBuffer) -> None:
-        with self.connection.use():
-            encoder = self.connection.device.create_command_encoder()
-            encoder.clear_buffer(buffer.block.handle)
-            self.connection.queue.submit([encoder.finish()])
-
-    def download(self, buffer: GpuBuffer) -> Array:
-        if not buffer.nbytes:
-            return np.empty(buffer.shape, buffer.dtype)
-        with self.connection.use():
-            contents = self.connection.queue.read_buffer(buffer.block.handle, 0, buffer.nbytes)
-        stored = np.frombuffer(contents, abi.stored(buffer.dtype)).reshape(buffer.shape)
-        with np.errstate(all="ignore"):  # What was never written may be anything.
-            return stored.astype(buffer.dtype, copy=not stored.flags.writeable)
-
-    def constant(self, array: Array) -> GpuBuffer:
-        """`upload`, but only once for all the stages that use the array."""
-        if (buffer := self._constants.get(id(array))) is None:
-            buffer = self._constants[id(array)] = self.upload(array)
-            buffer.source = array
-        return buffer
-
-    def check_size(self, count: int, what: str) -> None:
-        if count > self.target.buffer_bytes:
-            raise DeviceError(
-                f"{what} takes {count:,} bytes on the GPU, "
-                f"and {self.target.name} limits a buffer to {self.target.buffer_bytes:,}"
-            )
 
     def load(self, stage: Stage, constants: Sequence[Array]) -> LoadedStage:
         return LoadedStage(self, stage, constants)
@@ -93,7 +42,7 @@ class GpuDevice:
             for program, _ in jobs:
                 for place, count in program.arena.items():
                     if place not in self._arena or self._arena[place].block.size < count:
-                        self._arena[place] = self._take(count, (), _BYTE)
+                        self._arena[place] = self._take(count, (), BYTE)
                     elif self._checks:
                         self._spoil(self._arena[place].block)
             steps: list[_Step] = []
@@ -126,16 +75,6 @@ class GpuDevice:
         connection.queue.submit([encoder.finish()])
         if clock and seconds is not None:
             seconds += clock.read()
-
-    def _take(self, count: int, shape: tuple[int, ...], dtype: DType) -> GpuBuffer:
-        with self.connection.use():
-            buffer = GpuBuffer(self.connection.pool, self.connection.pool.take(count), shape, dtype)
-            if self._checks:
-                self._spoil(buffer.block)
-        return buffer
-
-    def _spoil(self, block: Block) -> None:
-        self.connection.queue.write_buffer(block.handle, 0, garbage.spoil(np.empty(block.size, _BYTE)))
 
     def _fault(self, jobs: Sequence[Job]) -> NielloError | None:
         queue, handle = self.connection.queue, self.connection.faults.handle

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,11 +13,10 @@ from niello.ir.dtypes import INT32
 from niello.ir.primitives import ProductColumns, ProductCounts, UnionCounts, UnionEntries
 from niello.ir.primitives.traversals import whole
 from niello.ir.signature import Signature
+from niello.runtime.devices.cpu.device import CpuDevice
 from niello.runtime.devices.gpu.buffers import Block
-from niello.runtime.plan import Place, Step
-
-if TYPE_CHECKING:
-    from niello.runtime.devices.gpu.device import GpuDevice
+from niello.runtime.devices.gpu.memory import GpuMemory
+from niello.runtime.plan import Job, Place, Step
 
 
 def is_left_to_the_host(signature: Signature) -> bool:
@@ -31,7 +29,7 @@ class HostStep:
     step: Step
     sizes: Mapping[str, int]  # By the signature's names.
 
-    def run(self, device: GpuDevice, blocks: Mapping[Place | int, Block]) -> float:
+    def run(self, device: GpuMemory, blocks: Mapping[Place | int, Block]) -> float:
         """Returns the seconds that it took, with the copies."""
         start, signature = time.perf_counter(), self.step.kernel.signature
         count, nodes = len(signature.inputs), (*signature.inputs, *signature.outputs)
@@ -40,7 +38,8 @@ class HostStep:
         for handle, array in operands[:count]:
             if array.size:
                 array[:] = np.frombuffer(device.connection.queue.read_buffer(handle, 0, array.nbytes), INT32)
-        self.step.kernel.run(list(self.sizes.values()), arrays[:count], arrays[count:])
+        host = CpuDevice()
+        host.submit([Job(host.load(self.step.kernel.as_stage(), ()).bind(self.sizes), arrays)], None)
         for handle, array in operands[count:]:
             if array.size:
                 device.connection.queue.write_buffer(handle, 0, array)

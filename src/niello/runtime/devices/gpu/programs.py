@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +16,8 @@ from niello.runtime.devices.gpu.abi import Dispatch
 from niello.runtime.devices.gpu.adapter import Connection
 from niello.runtime.devices.gpu.buffers import Block, GpuBuffer
 from niello.runtime.devices.gpu.host_steps import HostStep, is_left_to_the_host
-from niello.runtime.kernel import ConcreteKernel
+from niello.runtime.devices.gpu.memory import GpuMemory
 from niello.runtime.plan import Place, Stage, Step
-
-if TYPE_CHECKING:
-    from niello.runtime.devices.gpu.device import GpuDevice
 
 _MOST_PIPELINES = 4096
 _MOST_BIND_GROUPS = 16  # For each command.
@@ -30,12 +27,14 @@ _step_serials = itertools.count()
 
 
 class LoadedStage:
-    def __init__(self, device: GpuDevice, stage: Stage, constants: Sequence[Array]) -> None:
+    def __init__(self, device: GpuMemory, stage: Stage, constants: Sequence[Array]) -> None:
         self.device, self.stage = device, stage
         numbers = {place.number for step in stage.steps for place in step.operands if place.kind == "constant"}
         self.constants = {number: device.constant(constants[number]) for number in numbers}
         self.serials = [next(_step_serials) & _LARGEST_WORD for _ in stage.steps]
-        self.kernels = [_checked(step, device.connection) for step in stage.steps]
+        for kernel in (step.kernel for step in stage.steps):
+            if kernel.target and kernel.target != device.target and not is_left_to_the_host(kernel.signature):
+                raise DeviceError(f"code for {kernel.target.name} cannot run on the GPU {device.target.name}")
 
     def bind(self, sizes: Mapping[str, int]) -> Program:
         return Program(self, sizes)
@@ -74,7 +73,7 @@ class Program:
         self.may_fault = False
         self._words: list[int] = []
         for number, step in enumerate(self.stage.steps):
-            kernel = loaded.kernels[number]
+            kernel = step.kernel
             own_sizes = {own: sizes[name] for own, name in zip(kernel.signature.sizes, step.sizes)}
             if is_left_to_the_host(kernel.signature):
                 self.host_steps[number] = HostStep(step, own_sizes)
@@ -124,14 +123,6 @@ class Program:
 
 def name_of(step: Step) -> str:
     return step.ops[-1] if step.ops else f"a {step.kernel.solver} kernel"
-
-
-def _checked(step: Step, connection: Connection) -> ConcreteKernel:
-    kernel = step.kernel
-    assert isinstance(kernel, ConcreteKernel)
-    if kernel.target != connection.target and not is_left_to_the_host(kernel.signature):
-        raise DeviceError(f"code for {kernel.target.name} cannot run on the GPU {connection.target.name}")
-    return kernel
 
 
 def _pipeline(connection: Connection, code: bytes, dispatch: Dispatch) -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from niello.compiler.backends.cpu import product, tiling
+from niello.compiler.backends.cpu import tiling
 from niello.compiler.backends.cpu.kernels import frame
 from niello.compiler.backends.cpu.kernels.frame import Frame, Generated
 from niello.compiler.backends.cpu.kernels.tiles import Tile
@@ -20,8 +20,9 @@ from niello.compiler.emit.control import Local, clear, each, when
 from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.pointers import Pointer
 from niello.compiler.emit.registers import SCALAR, Reg, constant, transpose
+from niello.compiler.loops import strides
 from niello.compiler.loops.lowering import Lowering
-from niello.compiler.loops.strides import strides
+from niello.compiler.loops.products import find_product, index_in_output
 from niello.ir import dims, scalar
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT32
@@ -31,24 +32,24 @@ from niello.ir.primitives.attention import formula_term
 from niello.ir.signature import Signature
 from niello.ir.terms import Load, Store, Term
 from niello.runtime.devices.cpu.abi import Scratch
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 _WORK_PER_SCORE = 8  # Besides the products'.
 
 
-def generate(signature: Signature, target: Target, perf_config: AttentionConfig | None = None) -> Generated:
-    node = product.find_product(signature)
+def generate(signature: Signature, target: CpuTarget, perf_config: AttentionConfig | None = None) -> Generated:
+    node = find_product(signature)
     assert node is not None
     return _Generator(signature, node, perf_config or _heuristic(target), target).generate()
 
 
-def _heuristic(target: Target) -> AttentionConfig:
+def _heuristic(target: CpuTarget) -> AttentionConfig:
     """The keys are padded to whole tiles, so a wider one would waste more than it gains at the usual lengths."""
     return AttentionConfig(tiling.usual_tile_rows(target, 2), tile_vectors=2, block_tiles=4)
 
 
 class _Generator:
-    def __init__(self, signature: Signature, node: Node, config: AttentionConfig, target: Target) -> None:
+    def __init__(self, signature: Signature, node: Node, config: AttentionConfig, target: CpuTarget) -> None:
         assert isinstance(node.op, Attention)
         self.signature, self.config, self.lanes = signature, config, target.lanes(4)
         self.width = config.tile_vectors * self.lanes
@@ -75,7 +76,7 @@ class _Generator:
         weight = Load(FLOAT32, "weight", self.key) * Load(FLOAT32, "factor", 0)
         self.normalize = Store(FLOAT32, "weight", self.key, formula_term(node.op.after, weight, node, at, lowering))
         lowering.given[node] = Load(FLOAT32, "result", self.column)
-        self.epilogue = lowering.store(0, product.index_in_output(signature, node, (*matrix, self.row, self.column)))
+        self.epilogue = lowering.store(0, index_in_output(signature, node, (*matrix, self.row, self.column)))
 
     def generate(self) -> Generated:
         tile_size = self.tile.rows * self.width

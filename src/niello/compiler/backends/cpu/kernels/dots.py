@@ -13,13 +13,13 @@ from niello.compiler.emit import control, schedules
 from niello.compiler.emit.control import Local, each
 from niello.compiler.emit.registers import Reg, constant, mlir_type
 from niello.ir.dtypes import FLOAT32, INT16, INT32
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 _PMADDWD = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
 _PMADDUBSW = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}
 
 
-def lanes(dot: Dot, target: Target) -> int:
+def lanes(dot: Dot, target: CpuTarget) -> int:
     """LLVM splits a vector that is too wide for the CPU, but not an intrinsic's."""
     widest = 16 if "avx512bw" in target.enabled else 8 if "avx2" in target.enabled else 4
     return target.lanes(4) if dot.instruction.endswith("by fields") else min(target.lanes(4), widest)

@@ -12,7 +12,8 @@ from niello.compiler.loops.nest import Nest
 from niello.ir import terms
 from niello.ir.dims import Variable
 from niello.ir.dtypes import INT64
-from niello.ir.terms import Segment, Term
+from niello.ir.primitives.traversals import Segment
+from niello.ir.terms import Term
 
 
 @dataclass(frozen=True)

@@ -18,14 +18,14 @@ from niello.compiler.emit.registers import Reg, constant
 from niello.ir.dtypes import INT32, INT64
 from niello.runtime.devices.cpu import abi
 from niello.runtime.devices.cpu.abi import Scratch, Team
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 # A waiting thread first spins, then yields its core between looks, and after about a millisecond goes to sleep.
 _SPINS = 256
 _LOOKS_BEFORE_SLEEP = 2500
 
 
-def generate(signature: None, target: Target) -> Generated:
+def generate(signature: None, target: CpuTarget) -> Generated:
     module = ir.Module.create()
     with ir.InsertionPoint(module.body):
         _define_run_items()
@@ -77,7 +77,7 @@ def _define_help() -> None:
         control.give(done.get())
 
 
-def _define_share(target: Target) -> None:
+def _define_share(target: CpuTarget) -> None:
     with control.function("share", ["pointer", "word"]) as (team, items):
         threads = team[Team.THREADS]
         (team + Team.ITEMS_LEFT).release(items)
@@ -142,7 +142,7 @@ def _read_clock(team: Pointer, clock: Pointer, position: Reg) -> None:
         timespec[0] = timespec[0] * 1_000_000_000 + timespec[1]
 
 
-def _define_serve(target: Target) -> None:
+def _define_serve(target: CpuTarget) -> None:
     with control.function("serve", ["pointer", "word"]) as (team, thread):
         looks = Local(0)
         with repeat() as again:
@@ -160,7 +160,7 @@ def _define_serve(target: Target) -> None:
             again.set((team + Team.STOP).acquire().equals(0))
 
 
-def _wait(looks: Local, target: Target) -> None:
+def _wait(looks: Local, target: CpuTarget) -> None:
     looks.set(looks.get() + 1)
     for spins in branches(looks.get() < _SPINS):
         if not spins:

@@ -12,28 +12,29 @@ from niello.compiler.backends.cpu.solvers.nests import NestConfig
 from niello.compiler.emit.control import each
 from niello.compiler.emit.emitter import Scope, Span
 from niello.compiler.emit.registers import SCALAR, Reg
+from niello.compiler.loops import nest, strides
 from niello.compiler.loops.nest import Nest
-from niello.compiler.loops.strides import nest, strides
 from niello.ir import dims, terms
 from niello.ir.dims import Variable
+from niello.ir.primitives.traversals import Segment
 from niello.ir.signature import Signature
-from niello.ir.terms import Fold, Load, Row, Segment
-from niello.runtime.target import Target
+from niello.ir.terms import Fold, Load, Row
+from niello.runtime.devices.cpu.target import CpuTarget
 
 _SCALAR_BLOCK = 1024
 
 
-def generate_scalar(signature: Signature, target: Target) -> Generated:
+def generate_scalar(signature: Signature, target: CpuTarget) -> Generated:
     return _generate(signature, nest.lower(signature), SCALAR, _SCALAR_BLOCK, "")
 
 
-def generate_vectorized(signature: Signature, target: Target, perf_config: NestConfig | None = None) -> Generated:
+def generate_vectorized(signature: Signature, target: CpuTarget, perf_config: NestConfig | None = None) -> Generated:
     lowered = nest.lower(signature)
     config = perf_config or _heuristic(lowered, target)
     return _generate(signature, lowered, config.vectors * target.lanes(4), config.block, str(config))
 
 
-def _heuristic(lowered: Nest, target: Target) -> NestConfig:
+def _heuristic(lowered: Nest, target: CpuTarget) -> NestConfig:
     """Several vectors a step hide the latency of each, until they no longer fit the registers or a short row."""
     everything = terms.walk(*lowered.body)
     folds = [term for term in everything if isinstance(term, Fold)]

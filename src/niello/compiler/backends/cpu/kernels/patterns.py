@@ -24,12 +24,12 @@ from niello.ir.primitives import (
 )
 from niello.ir.primitives.traversals import whole
 from niello.ir.signature import Signature
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 _PAST_THE_END = 2**31
 
 
-def generate(signature: Signature, target: Target) -> Generated:
+def generate(signature: Signature, target: CpuTarget) -> Generated:
     node = whole(signature.outputs[0])
     op, offsets = node.op, node.inputs[0]
     if isinstance(op, CountingOrder):

@@ -22,17 +22,17 @@ from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.signature import Signature
 from niello.runtime.devices.cpu.abi import Scratch
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 _MOST_KEPT_PANELS = 8
 
 
-def generate(signature: Signature, target: Target, perf_config: ProductConfig | None = None) -> Generated:
+def generate(signature: Signature, target: CpuTarget, perf_config: ProductConfig | None = None) -> Generated:
     problem = product.lower(signature, target)
     return _Generator(problem, perf_config or _heuristic(problem, target), target).generate(signature)
 
 
-def _heuristic(problem: Product, target: Target) -> ProductConfig:
+def _heuristic(problem: Product, target: CpuTarget) -> ProductConfig:
     itemsize = problem.dtype.itemsize
     tile_rows = tiling.usual_tile_rows(target, problem.width // target.lanes(itemsize))
     depth = problem.depth if isinstance(problem.depth, int) else 256
@@ -42,7 +42,7 @@ def _heuristic(problem: Product, target: Target) -> ProductConfig:
 
 
 class _Generator:
-    def __init__(self, problem: Product, config: ProductConfig, target: Target) -> None:
+    def __init__(self, problem: Product, config: ProductConfig, target: CpuTarget) -> None:
         self.problem, self.config = problem, config
         self.copy_width = 4 * target.lanes(problem.dtype.itemsize)
         tallest = Tile(problem.dtype, config.tile_rows, problem.width, config.unroll)

@@ -15,10 +15,10 @@ from niello.ir.dtypes import INT32, INT64
 from niello.ir.primitives import Push
 from niello.ir.primitives.traversals import whole
 from niello.ir.signature import Signature
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 
-def generate(signature: Signature, target: Target) -> Generated:
+def generate(signature: Signature, target: CpuTarget) -> Generated:
     node = whole(signature.outputs[0])
     assert isinstance(node.op, Push)
     monoid, is_widened = sums.widened(node.op.monoid), sums.may_drift(node.op.monoid)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from niello.compiler.backends.cpu.kernels.frame import Frame
-from niello.compiler.emit import machine, segments
+from niello.compiler.emit import segments
 from niello.compiler.emit.control import Local, each, when
-from niello.compiler.emit.emitter import Scope
+from niello.compiler.emit.elements import Elements
 from niello.compiler.emit.pointers import Pointer
-from niello.compiler.emit.registers import Reg, word
+from niello.compiler.emit.registers import Reg
 from niello.compiler.loops.lowering import Lowering
 from niello.ir import dims
 from niello.ir.dims import Dim
@@ -23,37 +23,6 @@ GRAIN = 8192
 MOST_ITEMS = 256
 ROWS_AHEAD = 16  # For prefetching. Short rows, such as a grid's, need this many to hide a miss.
 _ROW_COST = 4  # In entries.
-
-
-class Elements:
-    """Reads one-dimensional operands, with whatever maps are fused into them."""
-
-    def __init__(self, scope: Scope, lowering: Lowering) -> None:
-        self.scope, self.lowering = scope, lowering
-
-    def read(self, node: Node, index: Reg | int) -> Reg:
-        variable = self.lowering.fresh.one(node.shape[0])
-        value: Reg = self.scope.bind({variable: word(index)}).value(self.lowering(node, [variable]))
-        return value
-
-    def index(self, node: Node, index: Reg | int) -> Reg:
-        return self.read(node, index).to(machine.current().word)
-
-    def span(self, offsets: Node, row: Reg) -> tuple[Reg, Reg]:
-        return self.index(offsets, row), self.index(offsets, row + 1)
-
-    def walk(
-        self, offsets: Node, row: Reg, *operands: Node, skip: Reg | int = 0, step: Reg | int = 1
-    ) -> Iterator[tuple[Reg, Iterator[Reg]]]:
-        """Each entry of a row, with the operands' elements there. Each of those is computed when it is taken."""
-        variable = self.lowering.fresh.one(offsets.shape[0] - 1)
-        entry = self.lowering.entries(offsets, variable, operands[0].shape[0])
-        elements = [self.lowering(operand, [entry]) for operand in operands]
-        scope = self.scope.bind({variable: row})
-        scope.lift(elements)
-        begin, end = self.span(offsets, row)
-        for position in each(begin + skip, end, step):
-            yield position, (scope.bind({entry: position}).value(element) for element in elements)
 
 
 class Operands(Elements):

@@ -11,20 +11,21 @@ from collections.abc import Sequence
 from niello.compiler.backends.cpu.kernels import frame
 from niello.compiler.backends.cpu.kernels.frame import Generated
 from niello.compiler.emit.control import Local, each, repeat, when
+from niello.compiler.emit.elements import precedes
 from niello.compiler.emit.pointers import Pointer
 from niello.compiler.emit.registers import Reg
 from niello.compiler.loops.lowering import Lowering
 from niello.ir import dims, terms
 from niello.ir.dims import Dim
-from niello.ir.dtypes import INT64, is_float
+from niello.ir.dtypes import INT64
 from niello.ir.signature import Signature
 from niello.ir.terms import Load, Store
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 _WORK_PER_ELEMENT = 64
 
 
-def generate(signature: Signature, target: Target) -> Generated:
+def generate(signature: Signature, target: CpuTarget) -> Generated:
     root, lowering = signature.outputs[0], Lowering(signature)
     *outer, length = root.shape
     row, column = lowering.fresh.one(dims.product(outer)), lowering.fresh.one(length)
@@ -71,12 +72,3 @@ def _merge(source: Sequence[Pointer], destination: Sequence[Pointer], begin: Reg
         for old, new in zip(source, destination):
             new[place] = old[taken]
         next_left.set(takes_right.select(left, left + 1))
-
-
-def precedes(pairs: Sequence[tuple[Reg, Reg]]) -> Reg:
-    (a, b), *tie_breakers = pairs
-    return _is_less(a, b) | (~_is_less(b, a) & precedes(tie_breakers)) if tie_breakers else _is_less(a, b)
-
-
-def _is_less(a: Reg, b: Reg) -> Reg:
-    return ~(a >= b) & a.equals(a) if is_float(a.dtype) else a < b

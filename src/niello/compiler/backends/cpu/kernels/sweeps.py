@@ -18,28 +18,29 @@ from niello.compiler.emit.control import Local, each, when
 from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.pointers import Pointer
 from niello.compiler.emit.registers import SCALAR, Reg, constant
+from niello.compiler.loops import sweep
 from niello.compiler.loops.lowering import Lowering
-from niello.compiler.loops.strides import sweep
 from niello.compiler.passes.simplify import splat_value
 from niello.ir import terms
 from niello.ir.dims import Dim
 from niello.ir.dtypes import BOOL, INT64, DType
 from niello.ir.node import Node
 from niello.ir.primitives import Elementwise, MaskedProduct, RowReduce, Total
+from niello.ir.primitives.traversals import Segment
 from niello.ir.signature import Signature
-from niello.ir.terms import Bisect, Literal, Load, Lookup, Segment, Store
+from niello.ir.terms import Bisect, Literal, Load, Lookup, Store
 from niello.runtime.devices.cpu.abi import Common, Scratch
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 _BLOCK_ROWS = 256
 
 
-def generate(signature: Signature, target: Target, perf_config: SweepConfig | None = None) -> Generated:
+def generate(signature: Signature, target: CpuTarget, perf_config: SweepConfig | None = None) -> Generated:
     return _Generator(signature, target, perf_config or SweepConfig(rows.GRAIN)).generate()
 
 
 class _Generator:
-    def __init__(self, signature: Signature, target: Target, config: SweepConfig) -> None:
+    def __init__(self, signature: Signature, target: CpuTarget, config: SweepConfig) -> None:
         self.signature, self.config = signature, config
         self.lowering = lowering = Lowering(signature)
         self.listing, self.product = sweep.listing_of(signature), sweep.product_of(signature)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from niello.compiler.backends.cpu import product, tiling
+from niello.compiler.backends.cpu import tiling
 from niello.compiler.backends.cpu.kernels import frame
 from niello.compiler.backends.cpu.kernels.blocks import Block, RowBlocks
 from niello.compiler.backends.cpu.kernels.frame import Frame, Generated
@@ -22,6 +22,7 @@ from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.pointers import Pointer
 from niello.compiler.emit.registers import SCALAR, Reg, constant
 from niello.compiler.loops.lowering import Lowering
+from niello.compiler.loops.products import find_product, index_in_output
 from niello.ir import dims, terms
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT32
@@ -31,24 +32,24 @@ from niello.ir.primitives.movement import read_padded
 from niello.ir.signature import Signature
 from niello.ir.terms import Load
 from niello.runtime.devices.cpu.abi import Scratch
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 _LINE = 16  # Elements in a cache line.
 
 
-def generate(signature: Signature, target: Target, perf_config: WinogradConfig | None = None) -> Generated:
-    node = product.find_product(signature)
+def generate(signature: Signature, target: CpuTarget, perf_config: WinogradConfig | None = None) -> Generated:
+    node = find_product(signature)
     assert node is not None
     return _Generator(signature, node, perf_config or _heuristic(target), target).generate()
 
 
-def _heuristic(target: Target) -> WinogradConfig:
+def _heuristic(target: CpuTarget) -> WinogradConfig:
     tile_rows = tiling.usual_tile_rows(target, TILE_VECTORS)
     return WinogradConfig(tile_rows, block_tiles=math.ceil(54 / tile_rows), block_depth=64)
 
 
 class _Generator:
-    def __init__(self, signature: Signature, node: Node, config: WinogradConfig, target: Target) -> None:
+    def __init__(self, signature: Signature, node: Node, config: WinogradConfig, target: CpuTarget) -> None:
         assert isinstance(node.op, Conv)
         image, filter_ = node.inputs
         self.signature, self.config, self.lanes = signature, config, target.lanes(4)
@@ -80,7 +81,7 @@ class _Generator:
         index = (self.image, self.y, self.x, 0, column)
         self.direct = node.op.element(node, index, lowering)
         lowering.given[node] = Load(FLOAT32, "sums", self.lane)
-        self.epilogue = lowering.store(0, product.index_in_output(signature, node, index))
+        self.epilogue = lowering.store(0, index_in_output(signature, node, index))
 
     def generate(self) -> Generated:
         points, panels = SIDE**2, math.ceil(self.outputs / self.width)

@@ -11,6 +11,7 @@ from __future__ import annotations
 import numpy as np
 
 from niello.compiler.backends.cpu import tiling
+from niello.compiler.loops.products import is_thin
 from niello.compiler.passes.rewrite import Rule, derive
 from niello.ir import dtypes, folding, scalar
 from niello.ir.dtypes import INT16, INT32, Array, DType, is_float
@@ -31,15 +32,15 @@ from niello.ir.primitives import (
 )
 from niello.ir.primitives.integers import LARGEST_SMALL_WEIGHT
 from niello.ir.scalar import ScalarOp
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 _FARTHEST_LOOK = 12  # In nodes, back from an operand.
 
 
-def narrowing_rule(target: Target) -> Rule:
+def narrowing_rule(target: CpuTarget) -> Rule:
     def narrow_integer_product(node: Node) -> Node | None:
         is_wide = isinstance(node.op, Contract | Conv) and not isinstance(node.inputs[0].op, Widened)
-        if not is_wide or node.dtype != INT32 or tiling.is_thin(node) or 0 in node.inputs[1].shape:
+        if not is_wide or node.dtype != INT32 or is_thin(node) or 0 in node.inputs[1].shape:
             return None
         if not all(_fits(operand, INT16) for operand in node.inputs):
             return None
@@ -48,7 +49,7 @@ def narrowing_rule(target: Target) -> Rule:
     return narrow_integer_product
 
 
-def _in_halves(node: Node, target: Target) -> Node:
+def _in_halves(node: Node, target: CpuTarget) -> Node:
     left, right = node.inputs
     match right:
         case Node(Constant(array)) if array.size > 1:
@@ -58,7 +59,7 @@ def _in_halves(node: Node, target: Target) -> Node:
     return node.with_inputs([_narrowed(left, INT16), right])
 
 
-def _in_bytes(node: Node, target: Target) -> Node | None:
+def _in_bytes(node: Node, target: CpuTarget) -> Node | None:
     left, right = node.inputs
     if not isinstance(node.op, Contract) or not isinstance(right.op, Constant) or not (source := _byte_source(left)):
         return None
@@ -121,7 +122,7 @@ def _narrowed(node: Node, dtype: DType) -> Node:
     return derive(node, Widened(), derive(node, Cast(dtype), node))
 
 
-def _packed(weights: Array, group: int, target: Target) -> Node:
+def _packed(weights: Array, group: int, target: CpuTarget) -> Node:
     rows, columns = weights.shape[-2:]
     view = UnpackIntegers(columns, rows, group, _is_small(weights))
     return Node.of(view, folding.constant(view.panels(weights, tiling.panel_width(target, INT32, columns))))

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from niello.compiler.backends.cpu import tiling
 from niello.compiler.backends.solver import FixedSolver, PerformanceConfig, Solver
-from niello.ir.primitives import Attention, Contract, Conv, EntryRows, Reduce, RowReduce, Search, Sort, Traversal
+from niello.compiler.loops.nest import is_dense_nest, is_nest
+from niello.ir.primitives import Attention, Contract, Conv, Reduce, RowReduce, Search
 from niello.ir.signature import Signature
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,10 @@ class GeneralSolver(FixedSolver):
     """Plain scalar loops. It applies to every nest, so the others may be narrow."""
 
     name = "general"
+    is_last_resort = True
     generator = "niello.compiler.backends.cpu.kernels.nests:generate_scalar"
 
-    def is_applicable(self, signature: Signature, target: Target) -> bool:
+    def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
         return is_nest(signature)
 
 
@@ -33,11 +35,11 @@ class _VectorSolver(Solver):
     generator = "niello.compiler.backends.cpu.kernels.nests:generate_vectorized"
     config_type = NestConfig
 
-    def accepts(self, signature: Signature, target: Target, config: NestConfig) -> bool:
+    def accepts(self, signature: Signature, target: CpuTarget, config: NestConfig) -> bool:
         step = config.vectors * target.lanes(4)
         return config.vectors in (1, 2, 4, 8) and 0 < config.block <= 1 << 30 and config.block % step == 0
 
-    def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
+    def search_space(self, signature: Signature, target: CpuTarget) -> Iterator[PerformanceConfig]:
         return itertools.starmap(NestConfig, itertools.product((1, 2, 4, 8), (512, 4096)))
 
 
@@ -45,23 +47,12 @@ def _has(signature: Signature, *primitives: type) -> bool:
     return any(isinstance(node.op, primitives) for node in signature.nodes)
 
 
-def is_nest(signature: Signature) -> bool:
-    """Whether every output is an expression in one index, so that no primitive brings loops of its own."""
-    has_own_loops = any(isinstance(x.op, Sort | Traversal) and not isinstance(x.op, EntryRows) for x in signature.nodes)
-    is_row_list = isinstance(signature.outputs[0].op, EntryRows)
-    return not has_own_loops and not is_row_list and len({output.shape for output in signature.outputs}) == 1
-
-
-def is_dense_nest(signature: Signature) -> bool:
-    return is_nest(signature) and not _has(signature, RowReduce, Search)
-
-
 class ElementwiseSolver(_VectorSolver):
     """Chains of maps and data movement, vectorised along the output's rows."""
 
     name = "elementwise"
 
-    def is_applicable(self, signature: Signature, target: Target) -> bool:
+    def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
         return is_dense_nest(signature) and not _has(signature, Attention, Reduce, Contract, Conv)
 
 
@@ -70,7 +61,7 @@ class ReductionSolver(_VectorSolver):
 
     name = "row_reduction"
 
-    def is_applicable(self, signature: Signature, target: Target) -> bool:
+    def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
         return (
             is_dense_nest(signature)
             and _has(signature, Reduce, Contract)
@@ -83,7 +74,7 @@ class SpmmSolver(_VectorSolver):
 
     name = "spmm_pull"
 
-    def is_applicable(self, signature: Signature, target: Target) -> bool:
+    def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
         ranks = [node.rank for node in signature.nodes if isinstance(node.op, RowReduce)]
         return is_nest(signature) and max(ranks, default=0) > 1 and not _has(signature, Reduce, Search)
 
@@ -93,5 +84,5 @@ class DepthwiseSolver(_VectorSolver):
 
     name = "depthwise_conv"
 
-    def is_applicable(self, signature: Signature, target: Target) -> bool:
+    def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
         return _has(signature, Conv) and not any(map(tiling.runs_on_tiles, signature.nodes))

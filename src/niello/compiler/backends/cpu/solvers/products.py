@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from niello.compiler.backends.cpu import tiling
-from niello.compiler.backends.cpu.product import find_product
 from niello.compiler.backends.solver import PerformanceConfig, Solver
+from niello.compiler.loops.products import find_product
 from niello.ir.primitives import Contract, Conv
 from niello.ir.signature import Signature
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 
 @dataclass(frozen=True)
@@ -28,21 +28,21 @@ class _TileSolver(Solver):
     config_type = ProductConfig
     primitive: ClassVar[type]
 
-    def is_applicable(self, signature: Signature, target: Target) -> bool:
+    def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
         node = find_product(signature)
         return node is not None and isinstance(node.op, self.primitive) and tiling.runs_on_tiles(node)
 
-    def accepts(self, signature: Signature, target: Target, config: ProductConfig) -> bool:
+    def accepts(self, signature: Signature, target: CpuTarget, config: ProductConfig) -> bool:
         fits = 1 <= config.tile_rows <= tiling.most_tile_rows(target, self._vectors(signature, target))
         has_blocks = config.tile_rows <= config.block_rows <= 1 << 16 and 0 < config.block_depth <= 1 << 16
         return fits and has_blocks and config.unroll in (1, 2, 4, 8)
 
-    def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
+    def search_space(self, signature: Signature, target: CpuTarget) -> Iterator[PerformanceConfig]:
         heights = tiling.tile_heights(target, self._vectors(signature, target))
         choices = (128, 256, 512, 1024, 4096), (24, 48, 96, 192, 384), heights, (2, 4, 8)
         return itertools.starmap(ProductConfig, itertools.product(*choices))
 
-    def _vectors(self, signature: Signature, target: Target) -> int:
+    def _vectors(self, signature: Signature, target: CpuTarget) -> int:
         node = find_product(signature)
         assert node is not None
         return tiling.panel_width(target, node.dtype, node.shape[-1]) // target.lanes(node.dtype.itemsize)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from niello.compiler.backends.solver import FixedSolver
 from niello.ir.primitives import Sort
 from niello.ir.signature import Signature
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 
 class MergeSortSolver(FixedSolver):
@@ -14,5 +14,5 @@ class MergeSortSolver(FixedSolver):
     name = "merge_sort"
     generator = "niello.compiler.backends.cpu.kernels.sorting:generate"
 
-    def is_applicable(self, signature: Signature, target: Target) -> bool:
+    def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
         return isinstance(signature.outputs[0].op, Sort)

@@ -6,29 +6,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from niello.compiler.backends.cpu.solvers.nests import is_dense_nest, is_nest
 from niello.compiler.backends.solver import FixedSolver, PerformanceConfig, Solver
+from niello.compiler.loops.sweep import sweep_kind
 from niello.ir.primitives import (
     CountingOrder,
     EntryRows,
     KeptEntries,
-    MaskedProduct,
     ProductColumns,
     ProductCounts,
     Push,
-    Reduce,
-    RowReduce,
-    Scan,
-    Scatter,
-    Sort,
-    Sweep,
-    Traversal,
     UnionCounts,
     UnionEntries,
 )
 from niello.ir.primitives.traversals import whole
 from niello.ir.signature import Signature
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 
 @dataclass(frozen=True)
@@ -36,33 +28,17 @@ class SweepConfig(PerformanceConfig):
     grain: int  # A work item has at least this many rows and entries.
 
 
-def sweep_kind(signature: Signature) -> str | None:
-    ops = [node.op for node in signature.nodes]
-    root = whole(signature.outputs[0]).op
-    if isinstance(root, MaskedProduct):
-        return "mxm_pull_dots" if root.by_dots else "mxm_push_rows"
-    is_other = isinstance(root, Scan | Scatter | Sort | Traversal) and not isinstance(root, Sweep)
-    if is_other or is_dense_nest(signature):
-        return None
-    if is_nest(signature) and (signature.outputs[0].rank != 1 or any(isinstance(op, Reduce) for op in ops)):
-        return None
-    if any(isinstance(op, RowReduce) for op in ops):
-        return "pull"
-    is_listed = any(isinstance(node.op, Sweep) and node.op.listing(node) for node in signature.nodes)
-    return "list_sweep" if is_listed else "sweep"
-
-
 class _SweepSolver(Solver):
     generator = "niello.compiler.backends.cpu.kernels.sweeps:generate"
     config_type = SweepConfig
 
-    def is_applicable(self, signature: Signature, target: Target) -> bool:
+    def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
         return sweep_kind(signature) == self.name
 
-    def accepts(self, signature: Signature, target: Target, config: SweepConfig) -> bool:
+    def accepts(self, signature: Signature, target: CpuTarget, config: SweepConfig) -> bool:
         return 0 < config.grain <= 1 << 30
 
-    def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
+    def search_space(self, signature: Signature, target: CpuTarget) -> Iterator[PerformanceConfig]:
         return map(SweepConfig, (1024, 8192, 65536))
 
 
@@ -95,7 +71,7 @@ class RowSumsSolver(_SweepSolver):
 class _TraversalSolver(FixedSolver):
     primitives: ClassVar[tuple[type, ...]]
 
-    def is_applicable(self, signature: Signature, target: Target) -> bool:
+    def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
         return isinstance(whole(signature.outputs[0]).op, self.primitives)
 
 
@@ -115,15 +91,3 @@ class PatternSolver(_TraversalSolver):
     name = "pattern"
     generator = "niello.compiler.backends.cpu.kernels.patterns:generate"
     primitives = (EntryRows, KeptEntries, CountingOrder, UnionCounts, UnionEntries)
-
-
-SPARSE_SOLVERS = [
-    PullSolver(),
-    PushSolver(),
-    SweepSolver(),
-    ListSweepSolver(),
-    DotsSolver(),
-    RowSumsSolver(),
-    ProductPatternSolver(),
-    PatternSolver(),
-]

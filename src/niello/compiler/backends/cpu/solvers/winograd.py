@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from niello.compiler.backends.cpu import tiling, winograd
-from niello.compiler.backends.cpu.product import find_product
 from niello.compiler.backends.solver import PerformanceConfig, Solver
+from niello.compiler.loops.products import find_product
 from niello.ir.signature import Signature
-from niello.runtime.target import Target
+from niello.runtime.devices.cpu.target import CpuTarget
 
 TILE_VECTORS = 2  # Wider tiles would push the transformed filter out of the cache.
 
@@ -29,15 +29,15 @@ class WinogradSolver(Solver):
     generator = "niello.compiler.backends.cpu.kernels.winograd:generate"
     config_type = WinogradConfig
 
-    def is_applicable(self, signature: Signature, target: Target) -> bool:
+    def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
         node = find_product(signature)
         return node is not None and winograd.pays(node, target)
 
-    def accepts(self, signature: Signature, target: Target, config: WinogradConfig) -> bool:
+    def accepts(self, signature: Signature, target: CpuTarget, config: WinogradConfig) -> bool:
         fits = 1 <= config.tile_rows <= tiling.most_tile_rows(target, TILE_VECTORS) and 1 <= config.block_tiles <= 64
         is_whole = 0 < config.block_depth <= 1024 and config.block_depth % target.lanes(4) == 0
         return fits and is_whole
 
-    def search_space(self, signature: Signature, target: Target) -> Iterator[PerformanceConfig]:
+    def search_space(self, signature: Signature, target: CpuTarget) -> Iterator[PerformanceConfig]:
         choices = tiling.tile_heights(target, TILE_VECTORS), (4, 7, 10, 16, 24, 36), (32, 64, 128)
         return itertools.starmap(WinogradConfig, itertools.product(*choices))

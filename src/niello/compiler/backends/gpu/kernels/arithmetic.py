@@ -15,7 +15,7 @@ from niello.compiler.backends.gpu.kernels.functions import is_nan
 from niello.compiler.backends.gpu.kernels.memory import pointer_type
 from niello.compiler.emit import expansions
 from niello.compiler.emit.machine import Machine, Slot
-from niello.compiler.emit.registers import Reg, constant, mlir_type
+from niello.compiler.emit.registers import Reg, constant, mlir_type, nearest_bfloat16, round_to_odd
 from niello.errors import UnsupportedError
 from niello.ir import dtypes, scalar
 from niello.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType, Number
@@ -27,7 +27,7 @@ _DROPPED_BITS = 13  # A float32's mantissa has so many more than a float16's.
 _EXPONENT_GAP = (127 - 15) << 23
 
 
-class Gpu(Machine):
+class Gpu(Machine[Reg]):
     """WebGPU has no narrow types, so a wider one carries each, and every result is wrapped or rounded to fit."""
 
     word = INT32
@@ -44,7 +44,7 @@ class Gpu(Machine):
         if dtype.kind == "f" and op in (scalar.NEG, scalar.SUB):
             return self._negated if op is scalar.NEG else lambda a, b: a + self._negated(b)
         own = _EXPANSIONS.get((op, dtype.kind)) or functions.find(op, dtype, self._settled)
-        return own or expansions.find(op, dtype)
+        return own or super().expansion(op, dtype)
 
     def constant(self, value: Number, dtype: DType) -> Reg | None:
         if dtype == INT32 and not -(2**31) <= value < 2**32:
@@ -65,9 +65,9 @@ class Gpu(Machine):
         if self.carrier(dtype) == dtype:
             return None
         if dtype == FLOAT16:
-            wide = _rounded_to_half(expansions.round_to_odd(value) if value.dtype == FLOAT64 else value.to(FLOAT32))
+            wide = _rounded_to_half(round_to_odd(value) if value.dtype == FLOAT64 else value.to(FLOAT32))
         elif dtype == BFLOAT16:
-            wide = (expansions.nearest_bfloat16(value.to(FLOAT32)) << 16).bits_as(FLOAT32)
+            wide = (nearest_bfloat16(value.to(FLOAT32)) << 16).bits_as(FLOAT32)
         else:
             spare = 32 - 8 * dtype.itemsize
             wide = value.to(self.carrier(dtype)) << spare >> spare
@@ -84,7 +84,7 @@ class Gpu(Machine):
             return Reg((_half_from_bits(bits) if dtype == FLOAT16 else (bits << 16).bits_as(FLOAT32)).value, dtype)
         return bits.to(dtype)
 
-    def slot(self, dtype: DType) -> Slot:
+    def slot(self, dtype: DType) -> Slot[Reg]:
         with ir.InsertionPoint.at_block_begin(self._entry):
             return _Variable(dtype)
 

@@ -12,7 +12,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from niello.compiler.backends.cpu import product
 from niello.compiler.backends.gpu.kernels.frame import Kernel, Shader, Shaders
 from niello.compiler.backends.gpu.kernels.tiles import Operand, Sums, Tiles, blocks, covering, usual_unroll
 from niello.compiler.backends.gpu.solvers.dense import GpuAttentionConfig, GpuAttentionSolver
@@ -20,6 +19,7 @@ from niello.compiler.emit.control import Local, each
 from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.registers import Reg, constant
 from niello.compiler.loops.lowering import Lowering
+from niello.compiler.loops.products import find_product, index_in_output
 from niello.ir import dims, scalar
 from niello.ir.dtypes import FLOAT32
 from niello.ir.node import Node
@@ -28,13 +28,13 @@ from niello.ir.primitives.attention import formula_term
 from niello.ir.scalar import ScalarOp
 from niello.ir.signature import Signature
 from niello.ir.terms import Load, Term
-from niello.runtime.target import GpuTarget
+from niello.runtime.devices.gpu.target import GpuTarget
 
 Block = list[list[Reg]]  # A thread's tile of scores or of weights.
 
 
 def generate(signature: Signature, target: GpuTarget, perf_config: GpuAttentionConfig | None = None) -> Shaders:
-    node, kernel = product.find_product(signature), Kernel(signature, target)
+    node, kernel = find_product(signature), Kernel(signature, target)
     assert node is not None
     config, problem = perf_config or _heuristic(signature, target, node), _Problem(signature, node)
     height, width = config.tile_rows * config.down, config.tile_columns * config.across
@@ -49,7 +49,7 @@ def _heuristic(signature: Signature, target: GpuTarget, node: Node) -> GpuAttent
     """One block covers the columns if it can, since each further one computes the scores again."""
     rows, columns = covering(node.shape[-2], 32), covering(node.shape[-1], 128)
     down = min(rows, 8)
-    config = GpuAttentionConfig(rows // down, 4, max(columns // 16, 1), 16, down, 16, usual_unroll(target))
+    config = GpuAttentionConfig(rows // down, max(columns // 16, 1), 16, down, 16, usual_unroll(target), tile_keys=4)
     return config if GpuAttentionSolver().accepts(signature, target, config) else replace(config, tile_keys=2, depth=8)
 
 
@@ -70,7 +70,7 @@ class _Problem:
             formula_term(formula, self.argument, node, (*matrix, self.row, self.key), lowering)
             for formula in (node.op.before, node.op.after)
         )
-        self.epilogue = lowering.store(0, product.index_in_output(signature, node, (*matrix, self.row, self.column)))
+        self.epilogue = lowering.store(0, index_in_output(signature, node, (*matrix, self.row, self.column)))
 
 
 class _Workgroup:

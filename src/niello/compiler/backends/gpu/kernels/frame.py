@@ -38,7 +38,7 @@ from niello.ir.primitives import Reduce, Reshape, Sizes
 from niello.ir.signature import Signature
 from niello.runtime.devices.gpu import abi
 from niello.runtime.devices.gpu.abi import Dispatch, Fault, Word
-from niello.runtime.target import GpuTarget
+from niello.runtime.devices.gpu.target import GpuTarget
 
 THREADS = 128  # In a workgroup whose threads have nothing to do with each other.
 # Besides its operands, a shader may bind its words, the fault record, and the temporaries of either width.

@@ -14,8 +14,8 @@ from niello.compiler.emit import registers
 from niello.compiler.emit.control import Local, each, when
 from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.sums import LONGEST_RUN
+from niello.compiler.loops import nest
 from niello.compiler.loops.lowering import Lowering
-from niello.compiler.loops.strides import nest
 from niello.ir import dims, scalar, terms
 from niello.ir.dims import Shape, Variable
 from niello.ir.dtypes import INT32
@@ -23,7 +23,7 @@ from niello.ir.node import Node
 from niello.ir.primitives import Scan, Scatter
 from niello.ir.signature import Signature
 from niello.ir.terms import Term
-from niello.runtime.target import GpuTarget
+from niello.runtime.devices.gpu.target import GpuTarget
 
 
 def generate(signature: Signature, target: GpuTarget) -> Shaders:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from niello.compiler.backends.cpu import product
 from niello.compiler.backends.gpu.kernels.frame import Kernel, Shaders
 from niello.compiler.backends.gpu.kernels.tiles import Operand, Tiles, blocks, covering, usual_unroll
-from niello.compiler.backends.gpu.solvers.dense import GpuMatmulSolver, TileConfig
+from niello.compiler.backends.gpu.solvers.dense import GpuMatmulSolver, GpuProductConfig
 from niello.compiler.loops.lowering import Lowering
+from niello.compiler.loops.products import find_product, index_in_output
 from niello.ir import dims, scalar, terms
 from niello.ir.dims import Dim, Variable
 from niello.ir.primitives import Conv
 from niello.ir.signature import Signature
 from niello.ir.terms import Load
-from niello.runtime.target import GpuTarget
+from niello.runtime.devices.gpu.target import GpuTarget
 
 _LONGEST_DEPTH = 32_768  # For one workgroup.
 # Estimates: the workgroups that fill a large GPU, and the least depth that is worth a workgroup's set-up.
@@ -22,8 +22,8 @@ _ENOUGH_GROUPS = 128
 _SHORTEST_SPLIT = 256
 
 
-def generate(signature: Signature, target: GpuTarget, perf_config: TileConfig | None = None) -> Shaders:
-    node, lowering, kernel = product.find_product(signature), Lowering(signature), Kernel(signature, target)
+def generate(signature: Signature, target: GpuTarget, perf_config: GpuProductConfig | None = None) -> Shaders:
+    node, lowering, kernel = find_product(signature), Lowering(signature), Kernel(signature, target)
     assert node is not None
     left, right = node.inputs
     *matrices, depth, columns = right.shape
@@ -44,7 +44,7 @@ def generate(signature: Signature, target: GpuTarget, perf_config: TileConfig | 
     places = split, batch, row, column
     partial = Load(node.dtype, "partial", dims.flatten(places, [x.extent for x in places]))
     lowering.given[node] = total = partial if split.extent == 1 else terms.fold(scalar.ADD, (split,), partial)
-    epilogue = lowering.store(0, product.index_in_output(signature, node, index))
+    epilogue = lowering.store(0, index_in_output(signature, node, index))
     if split.extent != 1:
         kernel.temporary("partial", node.dtype, split.extent * node.size)
 
@@ -67,7 +67,9 @@ def generate(signature: Signature, target: GpuTarget, perf_config: TileConfig | 
     return kernel.finish(config)
 
 
-def _heuristic(signature: Signature, target: GpuTarget, batch: Dim, rows: Dim, columns: Dim, depth: Dim) -> TileConfig:
+def _heuristic(
+    signature: Signature, target: GpuTarget, batch: Dim, rows: Dim, columns: Dim, depth: Dim
+) -> GpuProductConfig:
     """Blocks of 128 by 128 if there are enough of them, else of 64 by 64 or less; and splits if there are too few."""
 
     def groups(height: int, width: int) -> Dim:
@@ -81,14 +83,14 @@ def _heuristic(signature: Signature, target: GpuTarget, batch: Dim, rows: Dim, c
     if isinstance(count, int) and isinstance(depth, int):
         while count * splits < _ENOUGH_GROUPS and depth >= 2 * splits * _SHORTEST_SPLIT:
             splits *= 2
-    config = TileConfig(
+    config = GpuProductConfig(
         height // down,
         width // across,
-        min(splits, 64),
         max(covering(depth, 16), 4),
         down,
         across,
         usual_unroll(target),
+        min(splits, 64),
     )
     while not GpuMatmulSolver().accepts(signature, target, config) and config.depth > config.unroll:
         config = replace(config, depth=config.depth // 2)

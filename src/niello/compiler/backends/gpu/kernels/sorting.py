@@ -6,16 +6,16 @@ by counting how many of the neighbouring run come before it.
 
 from __future__ import annotations
 
-from niello.compiler.backends.cpu.kernels.sorting import precedes
 from niello.compiler.backends.gpu.kernels.frame import Kernel, Shader, Shaders
 from niello.compiler.emit import segments
+from niello.compiler.emit.elements import precedes
 from niello.compiler.emit.registers import Reg
 from niello.compiler.loops.lowering import Lowering
 from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.dtypes import INT32
 from niello.ir.signature import Signature
-from niello.runtime.target import GpuTarget
+from niello.runtime.devices.gpu.target import GpuTarget
 
 
 def generate(signature: Signature, target: GpuTarget) -> Shaders:

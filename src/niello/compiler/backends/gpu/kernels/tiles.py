@@ -8,16 +8,16 @@ from itertools import pairwise
 
 from niello.compiler.backends.gpu.kernels.frame import Shader
 from niello.compiler.backends.gpu.kernels.memory import Buffer
-from niello.compiler.backends.gpu.solvers.dense import GpuAttentionConfig, TileConfig
+from niello.compiler.backends.gpu.solvers.dense import TileConfig
 from niello.compiler.emit.control import Local, each, when
 from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.registers import Reg, constant
-from niello.compiler.loops.strides import strides
+from niello.compiler.loops import strides
 from niello.ir import dims
 from niello.ir.dims import Dim, Variable
 from niello.ir.dtypes import DType
 from niello.ir.terms import Term
-from niello.runtime.target import GpuTarget
+from niello.runtime.devices.gpu.target import GpuTarget
 
 Sums = list[list[Local]]
 
@@ -50,7 +50,7 @@ class Tiles:
     In workgroup memory a block is [steps, width + 1]; the padding spreads a column over the banks.
     """
 
-    def __init__(self, shader: Shader, dtype: DType, config: TileConfig | GpuAttentionConfig) -> None:
+    def __init__(self, shader: Shader, dtype: DType, config: TileConfig) -> None:
         self._shader, self._dtype, self._depth, self._unroll = shader, dtype, config.depth, config.unroll
         self.down, self.across = config.down, config.across
         self.row, self.column = shader.thread // self.across, shader.thread % self.across

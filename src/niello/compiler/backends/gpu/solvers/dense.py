@@ -8,16 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from niello.compiler.backends.cpu import tiling
-from niello.compiler.backends.cpu.product import find_product
-from niello.compiler.backends.cpu.solvers.nests import GeneralSolver, is_dense_nest
-from niello.compiler.backends.cpu.solvers.sorting import MergeSortSolver
 from niello.compiler.backends.gpu import fission
-from niello.compiler.backends.solver import PerformanceConfig, Solver
-from niello.compiler.loops.strides import nest
-from niello.ir.primitives import Attention, Contract, Conv, Reduce
+from niello.compiler.backends.solver import FixedSolver, PerformanceConfig, Solver
+from niello.compiler.loops import nest
+from niello.compiler.loops.nest import is_dense_nest, is_nest
+from niello.compiler.loops.products import find_product, is_thin
+from niello.ir.primitives import Attention, Contract, Conv, Reduce, Sort
 from niello.ir.signature import Signature
-from niello.runtime.target import GpuTarget
+from niello.runtime.devices.gpu.target import GpuTarget
 
 _MOST_SUMS = 64  # For one thread to keep in registers.
 
@@ -28,7 +26,6 @@ class TileConfig(PerformanceConfig):
 
     tile_rows: int
     tile_columns: int
-    splits: int  # So many workgroups share the depth of one block.
     depth: int  # This much of each operand is in workgroup memory at a time.
     down: int
     across: int
@@ -48,29 +45,22 @@ class TileConfig(PerformanceConfig):
 
 
 @dataclass(frozen=True)
-class GpuAttentionConfig(PerformanceConfig):
-    """As for a product, with a tile of scores and a tile of the result for each thread."""
+class GpuProductConfig(TileConfig):
+    splits: int  # So many workgroups share the depth of one block.
 
-    tile_rows: int
-    tile_keys: int
-    tile_columns: int
-    depth: int
-    down: int
-    across: int
-    unroll: int  # Of the loop over that depth.
 
-    @property
-    def threads(self) -> int:
-        return self.down * self.across
+@dataclass(frozen=True)
+class GpuAttentionConfig(TileConfig):
+    tile_keys: int  # Each thread also holds a tile of scores.
 
     @property
     def shared_elements(self) -> int:
-        rows, keys, columns = self.tile_rows * self.down, self.tile_keys * self.across, self.tile_columns * self.across
-        return self.depth * (rows + keys + columns + 3) + (keys + self.across) * (rows + 1)
+        rows, keys = self.tile_rows * self.down, self.tile_keys * self.across
+        return super().shared_elements + self.depth * (keys + 1) + (keys + self.across) * (rows + 1)
 
     @property
     def sums(self) -> int:
-        return self.tile_rows * (self.tile_keys + self.tile_columns)
+        return super().sums + self.tile_rows * self.tile_keys
 
 
 @dataclass(frozen=True)
@@ -105,7 +95,7 @@ class _TileSolver(_TunableSolver):
         node = find_product(signature)
         if node is None or not isinstance(node.op, self.primitive) or node.dtype.itemsize < 4:
             return False
-        return self.primitive is Attention or not tiling.is_thin(node)
+        return self.primitive is Attention or not is_thin(node)
 
     def accepts(self, signature: Signature, target: GpuTarget, config: Any) -> bool:
         node = find_product(signature)
@@ -117,9 +107,9 @@ class _TileSolver(_TunableSolver):
 class GpuMatmulSolver(_TileSolver):
     name = "gpu_matmul"
     generator = "niello.compiler.backends.gpu.kernels.products:generate"
-    config_type = TileConfig
+    config_type = GpuProductConfig
     primitive: ClassVar[type] = Contract
-    choices = (2, 4, 8), (2, 4, 8), (1, 4, 16), (8, 16), (8, 16), (16,), (1, 4)
+    choices = (2, 4, 8), (2, 4, 8), (8, 16), (8, 16), (16,), (1, 4), (1, 4, 16)
 
 
 class GpuConvSolver(GpuMatmulSolver):
@@ -134,7 +124,7 @@ class GpuAttentionSolver(_TileSolver):
     generator = "niello.compiler.backends.gpu.kernels.attention:generate"
     config_type = GpuAttentionConfig
     primitive = Attention
-    choices = (2, 4), (2, 4), (2, 4, 8), (8, 16), (8, 16), (16,), (1, 4)
+    choices = (2, 4), (2, 4, 8), (8, 16), (8, 16), (16,), (1, 4), (2, 4)
 
     def accepts(self, signature: Signature, target: GpuTarget, config: GpuAttentionConfig) -> bool:
         return config.depth <= config.tile_keys * config.across and super().accepts(signature, target, config)
@@ -158,25 +148,22 @@ class GpuRowSolver(_TunableSolver):
         return config.lanes >= fission.FEWEST_LANES and super().accepts(signature, target, config)
 
 
-class GpuGeneralSolver(GeneralSolver):
+class GpuGeneralSolver(FixedSolver):
     """A thread for each element. It applies to every nest, so the others may be narrow."""
 
     name = "gpu_general"
     device = "gpu"
     generator = "niello.compiler.backends.gpu.kernels.general:generate"
+    is_last_resort = True
+
+    def is_applicable(self, signature: Signature, target: GpuTarget) -> bool:
+        return is_nest(signature)
 
 
-class GpuSortSolver(MergeSortSolver):
+class GpuSortSolver(FixedSolver):
     name = "gpu_merge_sort"
     device = "gpu"
     generator = "niello.compiler.backends.gpu.kernels.sorting:generate"
 
-
-GPU_SOLVERS: list[Solver] = [
-    GpuAttentionSolver(),
-    GpuMatmulSolver(),
-    GpuConvSolver(),
-    GpuRowSolver(),
-    GpuSortSolver(),
-    GpuGeneralSolver(),
-]
+    def is_applicable(self, signature: Signature, target: GpuTarget) -> bool:
+        return isinstance(signature.outputs[0].op, Sort)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from niello.compiler.backends.cpu.solvers.nests import is_nest
-from niello.compiler.backends.cpu.solvers.sparse import sweep_kind
 from niello.compiler.backends.solver import PerformanceConfig, Solver
-from niello.ir.primitives import EntryRows, Push, RowReduce, Scan, Scatter
+from niello.compiler.loops.nest import is_nest
+from niello.compiler.loops.sweep import sweep_kind
+from niello.ir.primitives import EntryRows, Push, RowReduce
 from niello.ir.primitives.traversals import whole
 from niello.ir.signature import Signature
-from niello.runtime.target import GpuTarget
+from niello.runtime.devices.gpu.target import GpuTarget
 
 _TILES = (16, 32, 64, 128, 256)
 
@@ -29,7 +29,7 @@ def _kind(signature: Signature) -> str | None:
     root = whole(signature.outputs[0]).op
     if isinstance(root, Push | EntryRows):
         return "push" if isinstance(root, Push) else "entry_rows"
-    is_elementwise = is_nest(signature) and not isinstance(root, Scan | Scatter)
+    is_elementwise = is_nest(signature) and not root.is_sequential
     return sweep_kind(signature) or ("spmm_pull" if is_elementwise and _reduces_rows(signature) else None)
 
 
@@ -79,14 +79,3 @@ class GpuSpmmSolver(_GpuSparseSolver):
 class GpuEntryRowsSolver(_GpuSparseSolver):
     name = "gpu_entry_rows"
     generator = "niello.compiler.backends.gpu.kernels.sparse.rows:generate_entry_rows"
-
-
-GPU_SPARSE_SOLVERS: list[Solver] = [
-    GpuPullSolver(),
-    GpuPushSolver(),
-    GpuSweepSolver(),
-    GpuListSweepSolver(),
-    GpuDotsSolver(),
-    GpuSpmmSolver(),
-    GpuEntryRowsSolver(),
-]

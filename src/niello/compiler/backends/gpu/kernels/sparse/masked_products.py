@@ -6,12 +6,12 @@ both are long: such entries are queued, and then each gets a workgroup.
 
 from __future__ import annotations
 
-from niello.compiler.backends.cpu.kernels.rows import Elements
 from niello.compiler.backends.gpu.kernels.frame import Kernel, Shader
 from niello.compiler.backends.gpu.kernels.sparse import rows, teams
 from niello.compiler.backends.gpu.kernels.sparse.teams import THREADS
 from niello.compiler.emit import segments
 from niello.compiler.emit.control import Local, branches, each, when
+from niello.compiler.emit.elements import Elements
 from niello.compiler.emit.registers import Reg
 from niello.compiler.loops.lowering import Lowering
 from niello.ir import dims

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
-from niello.compiler.backends.cpu.kernels.rows import Elements
 from niello.compiler.backends.gpu.kernels import memory
 from niello.compiler.backends.gpu.kernels.frame import Kernel, Shader, Shaders
 from niello.compiler.backends.gpu.kernels.memory import Buffer
@@ -19,6 +18,7 @@ from niello.compiler.backends.gpu.kernels.sparse.teams import THREADS, Slab
 from niello.compiler.backends.gpu.solvers.sparse import RowsConfig
 from niello.compiler.emit import segments
 from niello.compiler.emit.control import each, when
+from niello.compiler.emit.elements import Elements
 from niello.compiler.emit.registers import Reg
 from niello.ir import dims
 from niello.ir.dims import Dim
@@ -27,7 +27,7 @@ from niello.ir.node import Node
 from niello.ir.primitives import Map, Monoid, Push
 from niello.ir.primitives.traversals import whole
 from niello.ir.signature import Signature
-from niello.runtime.target import GpuTarget
+from niello.runtime.devices.gpu.target import GpuTarget
 
 # The queue of each kind of row, and the lengths that belong in it.
 _QUEUES = {"short": (1, 31), "long": (32, 4095), "hubs": (4096, 2**31 - 1)}

@@ -11,25 +11,26 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from niello.compiler.backends.cpu.kernels.rows import Elements
 from niello.compiler.backends.gpu import fission
 from niello.compiler.backends.gpu.kernels import general
 from niello.compiler.backends.gpu.kernels.frame import Kernel, Shaders
 from niello.compiler.backends.gpu.solvers.sparse import RowsConfig
 from niello.compiler.emit import segments
 from niello.compiler.emit.control import when
+from niello.compiler.emit.elements import Elements
 from niello.compiler.emit.registers import Reg
+from niello.compiler.loops import nest
 from niello.compiler.loops.lowering import Lowering
-from niello.compiler.loops.strides import nest
 from niello.ir import dims, scalar, terms
 from niello.ir.dims import Dim, Shape, Variable
 from niello.ir.dtypes import BOOL, INT32
 from niello.ir.graph import in_order
 from niello.ir.node import Node
 from niello.ir.primitives import Monoid, RowReduce
+from niello.ir.primitives.traversals import Segment
 from niello.ir.signature import Signature
-from niello.ir.terms import Load, Segment, Term
-from niello.runtime.target import GpuTarget
+from niello.ir.terms import Load, Term
+from niello.runtime.devices.gpu.target import GpuTarget
 
 _TILES_IN_A_BLOCK = 128
 

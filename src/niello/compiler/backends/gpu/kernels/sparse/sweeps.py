@@ -5,7 +5,6 @@ Each workgroup leaves its totals in a temporary. A last dispatch combines those 
 
 from __future__ import annotations
 
-from niello.compiler.backends.cpu.kernels.rows import Elements
 from niello.compiler.backends.gpu.kernels.frame import Kernel, Shaders
 from niello.compiler.backends.gpu.kernels.sparse import masked_products, teams
 from niello.compiler.backends.gpu.kernels.sparse.rows import Balanced
@@ -13,13 +12,14 @@ from niello.compiler.backends.gpu.kernels.sparse.teams import THREADS, Slab
 from niello.compiler.backends.gpu.solvers.sparse import RowsConfig
 from niello.compiler.emit import segments
 from niello.compiler.emit.control import Local, when
+from niello.compiler.emit.elements import Elements
+from niello.compiler.loops import sweep
 from niello.compiler.loops.lowering import Lowering
-from niello.compiler.loops.strides import sweep
 from niello.ir import dims
 from niello.ir.dims import Dim, Variable
 from niello.ir.signature import Signature
 from niello.ir.terms import Load
-from niello.runtime.target import GpuTarget
+from niello.runtime.devices.gpu.target import GpuTarget
 
 
 def generate(signature: Signature, target: GpuTarget, perf_config: RowsConfig | None = None) -> Shaders:

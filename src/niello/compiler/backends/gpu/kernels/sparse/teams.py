@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from niello.compiler.backends.cpu.kernels.rows import Elements
 from niello.compiler.backends.gpu.kernels.frame import Kernel, Shader
 from niello.compiler.backends.gpu.kernels.memory import Buffer
 from niello.compiler.emit import segments
 from niello.compiler.emit.control import Local, each, when
+from niello.compiler.emit.elements import Elements
 from niello.compiler.emit.registers import Reg
 from niello.compiler.loops.lowering import Lowering
 from niello.ir import dims, scalar

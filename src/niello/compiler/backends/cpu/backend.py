@@ -1,0 +1,46 @@
+"""The CPU's passes, solvers and code generator."""
+
+from __future__ import annotations
+
+from niello.compiler.backends.backend import Backend
+from niello.compiler.backends.cpu.passes.packing import packing_rules
+from niello.compiler.backends.cpu.passes.scans import sum_in_float64
+from niello.compiler.backends.cpu.solvers import attention, nests, products, sorting, sparse, winograd
+from niello.compiler.passes.dense.attention import fuse_weights
+from niello.compiler.passes.rewrite import rewrite
+from niello.ir.graph import Graph
+from niello.runtime.devices.cpu.target import CpuTarget
+
+
+class CpuBackend(Backend):
+    device = "cpu"
+    codegen = "niello.compiler.backends.cpu.codegen"
+    launcher = "niello.compiler.backends.cpu.kernels.launcher:generate"
+
+    def match_patterns(self, graph: Graph) -> Graph:
+        return fuse_weights(graph)
+
+    def specialize(self, graph: Graph, target: CpuTarget) -> Graph:
+        return rewrite(graph, [sum_in_float64, *packing_rules(target, graph.allows_bfloat16)])
+
+
+BACKEND = CpuBackend(
+    attention.AttentionSolver(),
+    products.MatmulSolver(),
+    winograd.WinogradSolver(),
+    products.ConvSolver(),
+    nests.DepthwiseSolver(),
+    nests.ReductionSolver(),
+    nests.ElementwiseSolver(),
+    sorting.MergeSortSolver(),
+    nests.SpmmSolver(),
+    sparse.PullSolver(),
+    sparse.PushSolver(),
+    sparse.SweepSolver(),
+    sparse.ListSweepSolver(),
+    sparse.DotsSolver(),
+    sparse.RowSumsSolver(),
+    sparse.ProductPatternSolver(),
+    sparse.PatternSolver(),
+    nests.GeneralSolver(),
+)
