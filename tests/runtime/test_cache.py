@@ -4,6 +4,7 @@ import shutil
 import threading
 import time
 import types
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -210,3 +211,26 @@ def test_clearing_leaves_other_files_and_loaded_models(path, empty_cache):
     cache.clear()
     assert entries(empty_cache) == others
     assert_close(model.run({"x": np.ones((10_000, 40), np.float32)})["y"], floats(10_000, 40))
+
+
+def test_an_edit_to_niello_recompiles_only_what_it_shapes(path, tmp_path):
+    copy = shutil.copytree(Path(niello.__file__).parent, tmp_path / "edited" / "niello")
+    script = """
+        import sys
+        sys.path.insert(0, sys.argv[2])
+        import niello
+        with niello.trace() as trace:
+            niello.load(sys.argv[1])
+        print(trace.compiled, "niello.compiler.pipeline" in sys.modules)
+    """
+
+    def after_editing(name):
+        with (copy / name / "__init__.py").open("a") as file:
+            file.write("# An edit.\n")
+        return run_script(script, path, copy.parent)
+
+    save(path)
+    assert after_editing("ir") == "1 True"
+    assert after_editing("cli") == after_editing("torch") == "0 False"
+    assert after_editing("onnx") == "0 True"
+    assert after_editing("compiler") == "1 True"

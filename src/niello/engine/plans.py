@@ -20,7 +20,7 @@ from niello.runtime.target import Target
 
 
 class Source(Protocol):
-    """A model in some front end's terms."""
+    """A model in some front end's terms. One with a file names that front end's package as its `front_end`."""
 
     @property
     def path(self) -> Path | None:
@@ -62,7 +62,7 @@ class Planner:
     def plan(self, hints: Mapping[str, int]) -> Plan:
         identity = self._saved.digest if self._saved else self._source.path
         options = self._target, self._allows_bfloat16, sorted(hints.items())
-        key = cache.key(cache.source_digest(), str(identity), *options) if identity and self._target else None
+        key = cache.key(self._reader_digest(), str(identity), *options) if identity and self._target else None
         plan = self._untuned_plan(hints, key)
         # Closing a file drops the locks that SQLite holds on it in this process, so the perf-db is not opened.
         version = fingerprints.without_opening(settings.perf_db_path())
@@ -79,6 +79,11 @@ class Planner:
                 if key and is_settled:
                     cache.store("plans", key, entry)
         return replace(plan, tuned=entry[1])
+
+    def _reader_digest(self) -> str:
+        """Of the source code that makes its graph. A saved model may come from any front end."""
+        front_end = getattr(self._source, "front_end", None)
+        return cache.source_digest("engine", "loading", front_end) if front_end else cache.source_digest()
 
     def _untuned_plan(self, hints: Mapping[str, int], key: str | None) -> Plan:
         if key and (entry := cache.load("plans", key)):

@@ -105,6 +105,8 @@ def _is_pipe(path: Path) -> bool:
 class _OnnxFile:
     """Importing `onnx` takes longer than a warm start, so the file is opened only when a graph is needed."""
 
+    front_end = "onnx"
+
     def __init__(self, path: Path) -> None:
         self.path = path
 

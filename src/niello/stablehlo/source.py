@@ -35,6 +35,8 @@ class InText(InMemory):
 class InFile:
     """The file is parsed only when a graph is needed, so a warm start does not import JAX."""
 
+    front_end = "stablehlo"
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
