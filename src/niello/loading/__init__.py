@@ -6,21 +6,18 @@ import functools
 import io
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from niello.engine.model import Model, compile_model
-from niello.engine.saved import Portable, has_saved_name
+from niello.engine.saved import has_saved_name
 from niello.errors import ArgumentError, FormatError
-from niello.ir.graph import Graph
-from niello.loading import saved
+from niello.loading import front_ends, saved
 from niello.runtime.storage import container
 
 if TYPE_CHECKING:
     import onnx
-
-    from niello.onnx.reader import OnnxModel
 
 
 def load(
@@ -53,19 +50,25 @@ def _load_file(path: Path, device: str, threads: int | None, precision: str | No
         _require_trust(trusted or has_saved_name(path), str(path))
         return saved.load_file(path, device, threads, precision)
     if path.suffix == ".mlir":
-        from niello.loading import mlir
-
-        return mlir.load(path, device, threads, precision == "bf16")
+        return _load_mlir(path, device, threads, precision == "bf16")
     if _is_pipe(path):  # It can be read only once, and has no fingerprint.
         return _load_data(path.read_bytes(), device, threads, precision, trusted)
-    return compile_model(lambda: _OnnxFile(path), device, threads, precision == "bf16")
+    return compile_model(lambda: front_ends.onnx_file(path), device, threads, precision == "bf16")
+
+
+def _load_mlir(path: Path, device: str, threads: int | None, allows_bfloat16: bool) -> Model:
+    """The file holds either StableHLO, which becomes a graph, or a `linalg` or `tosa` module of the user's own."""
+    text = front_ends.mlir_text(path)
+    if re.search(r"""=\s*"?(stablehlo|chlo)\.\w""", re.sub(r"//.*", "", text)):
+        return compile_model(lambda: front_ends.stablehlo_file(path), device, threads, allows_bfloat16)
+    return front_ends.mlir_model(text, str(path), device, threads, allows_bfloat16)
 
 
 def _load_data(source: object, device: str, threads: int | None, precision: str | None, trusted: bool) -> Model:
     if isinstance(source, bytes | bytearray | memoryview) and source[: len(container.MAGIC)] == container.MAGIC:
         _require_trust(trusted, "the data")
         return saved.load(io.BytesIO(source), None, device, threads, precision)
-    return compile_model(lambda: _OnnxInMemory(source), device, threads, precision == "bf16")
+    return compile_model(lambda: front_ends.onnx_data(source), device, threads, precision == "bf16")
 
 
 def locate(source: str | os.PathLike[str], meanwhile: Callable[[Path], object] | None = None) -> Path:
@@ -100,42 +103,3 @@ def _is_pipe(path: Path) -> bool:
         return path.is_fifo()
     except OSError:  # The reader says what is wrong.
         return False
-
-
-class _OnnxFile:
-    """Importing `onnx` takes longer than a warm start, so the file is opened only when a graph is needed."""
-
-    front_end = "onnx"
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def read(self, hints: Mapping[str, int]) -> tuple[Graph, Sequence[Path]]:
-        from niello.onnx import reader
-
-        model = reader.read(self.path)
-        return model.to_graph(hints), model.files
-
-    def portable(self) -> Portable:
-        from niello.onnx import reader
-
-        return reader.read(self.path).portable
-
-
-class _OnnxInMemory:
-    path = None
-
-    def __init__(self, source: object) -> None:
-        import onnx
-
-        from niello.onnx import reader
-
-        if not isinstance(source, bytes | bytearray | memoryview | onnx.ModelProto):
-            raise ArgumentError(f"a model is a path, bytes or an onnx.ModelProto, not a {type(source).__name__}")
-        self._model: OnnxModel = reader.read(source if isinstance(source, onnx.ModelProto) else bytes(source))
-
-    def read(self, hints: Mapping[str, int]) -> tuple[Graph, Sequence[Path]]:
-        return self._model.to_graph(hints), ()
-
-    def portable(self) -> Portable:
-        return self._model.portable

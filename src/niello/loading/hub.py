@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from niello import settings
 from niello.errors import ArgumentError, MissingFileError, NielloError
+from niello.loading import front_ends
 from niello.runtime import progress
 from niello.runtime.storage import cache
 
@@ -85,7 +86,7 @@ def _download(address: str, known: _Download | None) -> _Download:
         if known and known.commit == commit:
             return known
         files = [_download_file(uri, name, commit)]
-        for location in _external_data(Path(files[0])):
+        for location in front_ends.onnx_external_data(Path(files[0])):
             wanted = posixpath.normpath(posixpath.join(posixpath.dirname(name), location))
             files.append(_download_file(uri, wanted, commit))
         if hub.try_to_load_from_cache(uri.id, name, **place) != files[0]:
@@ -126,23 +127,3 @@ def _download_file(uri: HfUri, name: str, revision: str | None) -> str:
 
     report = progress.reporter(f"Downloading {posixpath.basename(name)}")
     return str(hub.hf_hub_download(uri.id, name, repo_type=uri.type, revision=revision, tqdm_class=Reporter))
-
-
-def _external_data(model: Path) -> list[str]:
-    """Those locations that lie inside the model's folder. The reader refuses the others, and any damaged model."""
-    from google.protobuf.message import DecodeError, Message
-
-    from niello.onnx.wire import parse_model
-
-    try:
-        pending: list[Any] = [parse_model(memoryview(model.read_bytes()))[0]]
-    except (DecodeError, UnicodeDecodeError):
-        return []
-    locations: set[str] = set()
-    while pending:  # Tensors also lie in attributes, subgraphs and functions.
-        for field, value in pending.pop().ListFields():
-            if field.name == "external_data":
-                locations.update(entry.value for entry in value if entry.key == "location")
-            elif field.message_type:
-                pending += [value] if isinstance(value, Message) else value
-    return sorted(x for x in locations if not posixpath.isabs(x) and ".." not in x.split("/"))

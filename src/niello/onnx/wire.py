@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError, Message
@@ -61,3 +64,19 @@ def _varint(data: memoryview, start: int) -> tuple[int, int]:
         if byte < 0x80:
             return value, start + count + 1
     raise DecodeError(f"the number at byte {start} does not end")
+
+
+def external_locations(model: Path) -> list[str]:
+    """Those locations that lie inside the model's folder. The reader refuses the others, and any damaged model."""
+    try:
+        pending: list[Any] = [parse_model(memoryview(model.read_bytes()))[0]]
+    except (DecodeError, UnicodeDecodeError):
+        return []
+    locations: set[str] = set()
+    while pending:  # Tensors also lie in attributes, subgraphs and functions.
+        for field, value in pending.pop().ListFields():
+            if field.name == "external_data":
+                locations.update(entry.value for entry in value if entry.key == "location")
+            elif field.message_type:
+                pending += [value] if isinstance(value, Message) else value
+    return sorted(x for x in locations if not posixpath.isabs(x) and ".." not in x.split("/"))

@@ -45,3 +45,7 @@ class InFile:
 
     def portable(self) -> Portable:
         return to_portable(self.path.read_bytes())
+
+
+def saved_graph(graph: Portable, hints: Mapping[str, int]) -> Graph:
+    return to_graph(reader.parse(graph.text, graph.tensors), hints)

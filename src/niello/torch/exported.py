@@ -12,14 +12,14 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from niello.engine.model import Model, compile_model
-from niello.engine.saved import Portable
+from niello.engine.saved import Portable, checking
 from niello.errors import ArgumentError, UnsupportedError
 from niello.ir.builder import Value
 from niello.ir.graph import Graph
 from niello.torch import tensors
 from niello.torch.importer import Importer, is_tensor
 from niello.torch.operators import without_converted
-from niello.torch.portable import Program, to_portable
+from niello.torch.portable import Program, from_portable, to_portable
 from niello.torch.rehearsal import seems_refused
 
 
@@ -107,3 +107,8 @@ class Exported:
                     fed.builder.require(lower, "<=", size, problem)
                 if upper is not None:
                     fed.builder.require(size, "<=", upper, problem)
+
+
+def saved_graph(graph: Portable, hints: Mapping[str, int]) -> Graph:
+    with checking("the saved graph"):  # Converters take on trust what PyTorch has traced.
+        return Exported(from_portable(graph)).read(hints)[0]

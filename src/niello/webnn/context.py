@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
 from collections.abc import Mapping, Sequence
 from concurrent import futures
 from concurrent.futures import Future
@@ -11,33 +10,30 @@ from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
-from niello import locks
 from niello.engine import feeds
-from niello.errors import ArgumentError, DataTypeError, InvalidStateError, ShapeError
+from niello.errors import ArgumentError, DataTypeError, ShapeError
 from niello.ir.dtypes import Array
 from niello.runtime import devices
-from niello.runtime.context import Storage, Timeline
+from niello.runtime.context import Storage
 from niello.webnn import arguments, descriptors, limits
 from niello.webnn.descriptors import DataType
 from niello.webnn.graph import MLGraph
 from niello.webnn.limits import Record
+from niello.webnn.owner import Owner
 from niello.webnn.tensor import MLTensor, own_tensor
 
 PowerPreference = Literal["default", "high-performance", "low-power"]
 
 
-class MLContext:
+class MLContext(Owner):
     """Made by `ml.create_context`. Its writes, dispatches and reads take effect in call order. Threads may share one.
 
     A `with` block destroys it at its end.
     """
 
     def __init__(self, device: devices.Device, accelerated: bool) -> None:
-        self._timeline = Timeline(device)
+        super().__init__(device)
         self._accelerated = accelerated
-        self._members: weakref.WeakSet[MLGraph | MLTensor] = weakref.WeakSet()
-        self._members_lock = locks.new()
-        self._is_destroyed = False
         self._lost: Future[Record] = Future()
         self._lost.set_running_or_notify_cancel()  # So that no caller can cancel it.
         if when_lost := getattr(device, "when_lost", None):
@@ -130,15 +126,6 @@ class MLContext:
     def _lose(self, message: str) -> None:
         with contextlib.suppress(futures.InvalidStateError):  # The first cause stands.
             self._lost.set_result(Record(message=message))
-
-    def _adopt(self, member: MLGraph | MLTensor) -> None:
-        with self._members_lock:
-            self._check_alive()
-            self._members.add(member)
-
-    def _check_alive(self) -> None:
-        if self._is_destroyed:
-            raise InvalidStateError("the context has been destroyed")
 
     def _check_graph(self, graph: MLGraph) -> None:
         self._check_alive()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from niello.engine.feeds import check_names
 from niello.engine.variants import Variants
@@ -11,10 +11,8 @@ from niello.errors import ArgumentError, DataTypeError, InvalidStateError, Niell
 from niello.ir.specs import TensorSpec
 from niello.runtime.context import Storage
 from niello.runtime.devices import Program
+from niello.webnn.owner import Owner
 from niello.webnn.tensor import MLTensor, own_tensor
-
-if TYPE_CHECKING:
-    from niello.webnn.context import MLContext
 
 _MOST_REMEMBERED_BINDINGS = 256
 
@@ -22,7 +20,7 @@ _MOST_REMEMBERED_BINDINGS = 256
 class MLGraph:
     """Made by `MLGraphBuilder.build` and run by `MLContext.dispatch`, on any device. Threads may share one."""
 
-    def __init__(self, context: MLContext, variants: Variants, label: str) -> None:
+    def __init__(self, context: Owner, variants: Variants, label: str) -> None:
         self._context = context
         self._variants: Variants | None = variants
         self._input_names = [spec.name for spec in variants.plan.inputs]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 from niello.ir.builder import Value
 from niello.webnn.descriptors import DataType
-
-if TYPE_CHECKING:
-    from niello.webnn.recording import Step
 
 
 class MLOperand:
@@ -33,3 +33,23 @@ class MLOperand:
 
     def __repr__(self) -> str:
         return f"<MLOperand {self.data_type}{list(self._value.shape)}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One call of an operator."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    number: int = field(default_factory=itertools.count().__next__)
+
+    @property
+    def operands(self) -> Iterator[MLOperand]:
+        return (operand for _, operand in named_operands(self.arguments))
+
+
+def named_operands(given: Mapping[str, Any]) -> Iterator[tuple[str, MLOperand]]:
+    for name, argument in given.items():
+        for each in argument if isinstance(argument, tuple) else [argument]:
+            if isinstance(each, MLOperand):
+                yield name, each

@@ -9,8 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
 from niello.errors import ArgumentError, DataTypeError, NielloError, ShapeError
@@ -19,22 +18,9 @@ from niello.ir.builder import Builder, Value
 from niello.ir.dims import Dim, Shape
 from niello.webnn import arguments, descriptors, limits
 from niello.webnn.limits import Limit
-from niello.webnn.operand import MLOperand
+from niello.webnn.operand import MLOperand, Step, named_operands
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """One call of an operator."""
-
-    name: str
-    arguments: Mapping[str, Any]
-    number: int = field(default_factory=itertools.count().__next__)
-
-    @property
-    def operands(self) -> Iterator[MLOperand]:
-        return (operand for _, operand in _operands(self.arguments))
 
 
 class Recorder:
@@ -182,14 +168,7 @@ def _check_operands(
                 raise DataTypeError(f"{first_name} is {first.dtype}, so {name} cannot be {value.dtype}")
 
 
-def _operands(given: Mapping[str, Any]) -> Iterator[tuple[str, MLOperand]]:
-    for name, argument in given.items():
-        for each in argument if isinstance(argument, tuple) else [argument]:
-            if isinstance(each, MLOperand):
-                yield name, each
-
-
 def _complaint(name: str, label: object, given: Mapping[str, Any], error: Exception) -> str:
-    shown = itertools.islice(_operands(given), 10)
+    shown = itertools.islice(named_operands(given), 10)
     operands = ", ".join(f"{key} {operand.data_type}{list(operand._value.shape)}" for key, operand in shown)
     return (f"{name} [{label}]" if label else name) + f": {error}" + (f" (given {operands})" if operands else "")

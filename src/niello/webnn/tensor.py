@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Self, cast
+from typing import Self, cast
 
 from niello.errors import ArgumentError, DestroyedTensorError
 from niello.ir.dtypes import Array
 from niello.runtime.context import Storage
 from niello.webnn.descriptors import DataType
-
-if TYPE_CHECKING:
-    from niello.webnn.context import MLContext
+from niello.webnn.owner import Owner
 
 
 class MLTensor:
@@ -18,7 +16,7 @@ class MLTensor:
 
     def __init__(
         self,
-        context: MLContext,
+        context: Owner,
         storage: Storage,
         *,
         readable: bool = False,
@@ -71,7 +69,7 @@ class MLTensor:
     def __repr__(self) -> str:
         return f"<MLTensor {self.data_type}{list(self.shape)}>"
 
-    def _constant_for(self, context: MLContext) -> Array:
+    def _constant_for(self, context: Owner) -> Array:
         if not own_tensor(context, self, "the tensor").constant:
             raise ArgumentError("only a tensor from create_constant_tensor can be a constant")
         if (array := self._constant) is None:
@@ -79,7 +77,7 @@ class MLTensor:
         return array
 
 
-def own_tensor(context: MLContext, tensor: object, what: str) -> MLTensor:
+def own_tensor(context: Owner, tensor: object, what: str) -> MLTensor:
     if not isinstance(tensor, MLTensor):
         raise ArgumentError(f"{what} must be an MLTensor, not {type(tensor).__name__}")
     if tensor._context is not context:
