@@ -118,7 +118,7 @@ def test_an_image_whose_files_all_have_one_time(path, monkeypatch):
     def status(name):
         return types.SimpleNamespace(st_ino=1, st_size=os.stat(name).st_size, st_mtime_ns=0, st_ctime_ns=0)
 
-    monkeypatch.setattr("niello.engine.fingerprints.os", types.SimpleNamespace(stat=status))
+    monkeypatch.setattr("niello.engine.model.fingerprints.os", types.SimpleNamespace(stat=status))
     for seed in (0, 1):
         compiled_by(path, save(path, seed))
 

@@ -19,7 +19,7 @@ import niello
 from niello.compiler.backends.cpu import tiling
 from niello.compiler.backends.cpu.backend import BACKEND as CPU
 from niello.compiler.backends.cpu.solvers.nests import NestConfig
-from niello.engine.saved import SavedModel
+from niello.engine.model.saved import SavedModel
 from niello.onnx import backend as onnx_backend
 from niello.runtime.devices.cpu import target
 from niello.tuning import PerfDb

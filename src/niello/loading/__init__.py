@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from niello.engine.model import Model, compile_model
-from niello.engine.saved import has_saved_name
+from niello.engine.model.saved import has_saved_name
 from niello.errors import ArgumentError, FormatError
 from niello.loading import front_ends, saved
 from niello.runtime.storage import container

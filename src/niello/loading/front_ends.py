@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from niello.engine.model import Model
-from niello.engine.plans import Source
+from niello.engine.model.plans import Source
 from niello.ir.graph import Graph
 
 

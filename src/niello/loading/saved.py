@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from niello.engine.model import Model, placed
-from niello.engine.saved import Portable, SavedModel
+from niello.engine.model.saved import Portable, SavedModel
 from niello.errors import FormatError, MissingFileError, UnsupportedError
 from niello.ir.graph import Graph
 from niello.loading import front_ends

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from niello.compiler.mlir_modules import compiling
-from niello.engine import feeds
+from niello.engine.model import feeds
 from niello.errors import ArgumentError, VerificationError
 from niello.ir.dtypes import Array
 from niello.locks import cached_property

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from niello.compiler.mlir_modules import compiling
-from niello.engine import feeds as feeding
-from niello.engine import saved
-from niello.engine.model import Model, TensorInfo, describe
+from niello.engine.model import Model, TensorInfo, describe, saved
+from niello.engine.model import feeds as feeding
 from niello.errors import ArgumentError, DeviceError, FormatError, MissingFileError, UnsupportedError
 from niello.ir.dtypes import Array
 from niello.ir.signature import Signature

@@ -14,7 +14,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from niello.engine.saved import Portable
+from niello.engine.model.saved import Portable
 from niello.errors import FormatError, MissingFileError, ShapeError, UnsupportedError
 from niello.ir import dims, limits
 from niello.ir.builder import Builder, Value

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from niello.engine.saved import Portable
+from niello.engine.model.saved import Portable
 from niello.errors import ArgumentError
 from niello.ir.graph import Graph
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from niello.engine.saved import Portable
+from niello.engine.model.saved import Portable
 from niello.ir.dtypes import Array, is_float
 from niello.stablehlo import reader
 

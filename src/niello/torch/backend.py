@@ -19,7 +19,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
 from niello import settings
-from niello.engine.plans import anticipate_compiling
+from niello.engine.model.plans import anticipate_compiling
 from niello.errors import ArgumentError
 from niello.runtime import devices
 from niello.runtime.devices import Device

@@ -12,7 +12,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from niello.engine.model import Model, compile_model
-from niello.engine.saved import Portable, checking
+from niello.engine.model.saved import Portable, checking
 from niello.errors import ArgumentError, UnsupportedError
 from niello.ir.builder import Value
 from niello.ir.graph import Graph

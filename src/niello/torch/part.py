@@ -16,8 +16,8 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from niello import locks
-from niello.engine.sharing import SharingPlanner
-from niello.engine.variants import Variants
+from niello.engine.model.sharing import SharingPlanner
+from niello.engine.model.variants import Variants
 from niello.errors import ArgumentError, CompileError, IndexRangeError, ShapeError, UnsupportedError
 from niello.ir.composites import shapes
 from niello.ir.dtypes import BOOL, Array

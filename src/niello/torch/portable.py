@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from niello.engine.saved import Portable
+from niello.engine.model.saved import Portable
 from niello.errors import UnsupportedError
 from niello.ir.dtypes import Array
 from niello.torch.importer import Example, Size, example_of, module_of, size_of

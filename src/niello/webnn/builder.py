@@ -9,8 +9,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from niello.engine.plans import Planner
-from niello.engine.variants import Variants
+from niello.engine.model.plans import Planner
+from niello.engine.model.variants import Variants
 from niello.errors import ArgumentError, InvalidStateError, ShapeError
 from niello.ir import dims
 from niello.ir.builder import Builder, Value

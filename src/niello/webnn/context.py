@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
-from niello.engine import feeds
+from niello.engine.model import feeds
 from niello.errors import ArgumentError, DataTypeError, ShapeError
 from niello.ir.dtypes import Array
 from niello.runtime import devices

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from niello.engine.feeds import read_array
+from niello.engine.model.feeds import read_array
 from niello.errors import ArgumentError, DataTypeError, ShapeError
 from niello.ir.dims import Dim
 from niello.ir.dtypes import Array, DType

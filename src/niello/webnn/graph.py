@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from niello.engine.feeds import check_names
-from niello.engine.variants import Variants
+from niello.engine.model.feeds import check_names
+from niello.engine.model.variants import Variants
 from niello.errors import ArgumentError, DataTypeError, InvalidStateError, NielloError, ShapeError
 from niello.ir.specs import TensorSpec
 from niello.runtime.context import Storage

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from niello import files
-from niello.engine.weights import Store, read_tensor
+from niello.engine.model.weights import Store, read_tensor
 from niello.errors import FormatError, NielloError
 from niello.ir.dtypes import Array
 from niello.ir.graph import Graph

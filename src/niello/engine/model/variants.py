@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from niello import locks, settings
-from niello.engine.plans import Planner
+from niello.engine.model.plans import Planner
 from niello.errors import ShapeError
 from niello.ir.dtypes import Array
 from niello.ir.guards import GuardError

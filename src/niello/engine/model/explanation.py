@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from niello.compiler import kernels, pipeline, workers
-from niello.engine.plans import Planner
+from niello.engine.model.plans import Planner
 from niello.errors import ArgumentError, FormatError
 from niello.ir.printing import format_table
 from niello.reports import dataflow, pages, plans

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from niello.engine.plans import Planner
+from niello.engine.model.plans import Planner
 from niello.ir.dtypes import Array, DType
 from niello.runtime.plan import Plan
 

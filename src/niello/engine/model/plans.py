@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from niello import settings
-from niello.engine import fingerprints
-from niello.engine.fingerprints import Fingerprint
-from niello.engine.saved import Portable, SavedModel
+from niello.engine.model import fingerprints
+from niello.engine.model.fingerprints import Fingerprint
+from niello.engine.model.saved import Portable, SavedModel
 from niello.errors import FormatError, UnsupportedError
 from niello.ir.graph import Graph
 from niello.runtime.plan import Plan

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from niello.engine import feeds as feeding
-from niello.engine import saved
-from niello.engine.plans import Planner, Source, anticipate_compiling
-from niello.engine.variants import Variants
+from niello.engine.model import feeds as feeding
+from niello.engine.model import saved
+from niello.engine.model.plans import Planner, Source, anticipate_compiling
+from niello.engine.model.variants import Variants
 from niello.errors import ArgumentError
 from niello.ir import dims
 from niello.ir.dims import Dim
@@ -30,7 +30,7 @@ from niello.runtime.plan import Plan
 
 if TYPE_CHECKING:
     from niello.compiler.search.tuner import TuningReport
-    from niello.engine.explanation import Explanation
+    from niello.engine.model.explanation import Explanation
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Model:
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> Explanation:
         """The fused groups with their solvers and configs, and their times if there are `feeds` to run on."""
-        from niello.engine.explanation import Explanation, time_steps
+        from niello.engine.model.explanation import Explanation, time_steps
 
         if feeds is None:
             return Explanation(self._variants.plan.at_sizes({}), self._planner, self._device)
