@@ -130,6 +130,7 @@ def compiled(lines, device):
 
     def agrees(program, run):
         with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message="Niello leaves")  # The manual lists such operators.
             warnings.filterwarnings("error", message="Niello leaves(?!(.[^;]*: the operator is not supported;?)+$)")
             assert_same(results := program(run), eager(run))
         return results

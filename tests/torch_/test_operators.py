@@ -143,6 +143,12 @@ def test_products_and_attention(agree):
     agree(multiply, (torch.randn(2, 4, 3, 8), torch.randn(2, 2, 6, 8), mask), **REFERENCE)
 
 
+def test_the_factors_of_an_integer_product_wrap_around(agree):
+    agree(
+        lambda x: torch.addmm(x, x, x, alpha=-1, beta=-2), (torch.randint(99, (3, 3), dtype=torch.uint8),), **REFERENCE
+    )
+
+
 def test_an_empty_result_whose_other_sizes_are_free(agree):
     def reduce(x):
         y = x.any([2, 3], True).any(3)

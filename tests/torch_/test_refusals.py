@@ -65,6 +65,8 @@ def test_what_pytorch_always_refuses(function, x):
         (lambda x: (x % x)[:1] + 1, INTEGERS + 5, INTEGERS),
         (lambda x: x.fmod(x.sum()), INTEGERS, INTEGERS - 2),
         (lambda x: x.div(x.int(), rounding_mode="trunc"), INTEGERS + 5, INTEGERS),
+        (lambda x: BYTES.masked_fill(BYTES > 5, x[0]), INTEGERS, INTEGERS + 300),
+        (lambda x: x.half().masked_fill(x > 1, x[0]), FLOATS * torch.inf, FLOATS * 1e9),
         (lambda x: x[x > 1].amax(), FLOATS, -FLOATS),
         (lambda x: x[x > 1].topk(1)[0], FLOATS, -FLOATS),
         (lambda x: F.binary_cross_entropy(x, x.flip(0)), FLOATS / 9, FLOATS),

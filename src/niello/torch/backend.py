@@ -15,6 +15,7 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
@@ -70,12 +71,13 @@ def compile_graph(
         inference_compiler=functools.partial(_compile_aten, device, warn),
         decompositions=_decompositions(),
     )
-    return _once_accepted(module.forward, compiled) if is_doubtful else compiled
+    return _once_accepted(module, compiled) if is_doubtful else compiled
 
 
-def _once_accepted(original: Callable[..., Any], compiled: Callable[..., Any]) -> Callable[..., Any]:
+def _once_accepted(module: fx.GraphModule, compiled: Callable[..., Any]) -> Callable[..., Any]:
     """PyTorch takes the calls, and raises its own error, until it has accepted one."""
-    current = original
+    _LazyGraphModule.force_recompile(module)  # Or else its first call prints any error that it raises.
+    current: Callable[..., Any] = module.forward
 
     def call(*arguments: Any) -> Any:
         nonlocal current

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from niello.errors import ArgumentError
@@ -15,7 +16,7 @@ from niello.ir import dims, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import activations, elementwise, functions, reductions, shapes
 from niello.ir.composites.elementwise import unary, where
-from niello.ir.dtypes import BOOL
+from niello.ir.dtypes import BOOL, FLOAT64
 from niello.torch.call import Call, Converter, Operand, Table
 from niello.torch.tensors import NUMPY_TYPES, TORCH_TYPES
 
@@ -191,6 +192,19 @@ _POWERS: dict[Operand, Callable[[Value], Value]] = {
 @TABLE.converts("where.self")
 def choose(call: Call, condition: Value, chosen: Value, otherwise: Value) -> Value:
     return where(call.value(condition, BOOL), call.value(chosen), call.value(otherwise))
+
+
+@TABLE.converts("masked_fill.Tensor")
+def fill_where(call: Call, x: Value, mask: Value, fill: Value) -> Value:
+    """PyTorch reads the tensor as a number, which must fit."""
+    if x.dtype != BOOL and not np.can_cast(fill.dtype, x.dtype):
+        number, is_float = call.value(fill, FLOAT64), x.dtype.kind == "f"
+        most = float(np.finfo(x.dtype).max if is_float else np.iinfo(x.dtype).max)
+        least = -most if is_float or (x.dtype.kind == "u" and fill.dtype.kind != "f") else float(np.iinfo(x.dtype).min)
+        fits = (number >= least) & (number <= most)
+        fits = fits | elementwise.is_nan(number) | functions.is_infinite(number) if is_float else fits
+        call.refuse_any(elementwise.logical_not(fits), f"a value cannot be converted to {x.dtype} without overflow")
+    return choose(call, mask, fill, x)
 
 
 @TABLE.converts("gelu")

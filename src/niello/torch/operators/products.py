@@ -16,7 +16,10 @@ TABLE = Table(dict.fromkeys(("mm.default", "bmm.default"), lambda call, a, b: pr
 
 @TABLE.converts("addmm.default")
 def add_product(call: Call, c: Value, a: Value, b: Value) -> Value:
-    return products.gemm(a, b, c, call.options["alpha"], call.options["beta"])
+    alpha, beta = call.options["alpha"], call.options["beta"]
+    if call.dtype.kind != "f" and (alpha, beta) != (1, 1):  # The factors wrap around, as the products do.
+        return products.matmul(a, b) * call.value(call.fitting(alpha)) + c * call.value(call.fitting(beta))
+    return products.gemm(a, b, c, alpha, beta)
 
 
 @TABLE.converts("_scaled_dot_product_flash_attention_for_cpu")
