@@ -97,5 +97,4 @@ def _perform(tasks: Sequence[workers.Task], activity: str) -> list[Any]:
                 trace.note_compiled(task.solution.signature is not None)
                 settings.debug(1, f"compiled {task.solution.generator} {result.config}")
             report(done, len(missing))
-        cache.trim()
     return [found[key] for key in keys]

@@ -81,7 +81,6 @@ def build(request: Request) -> Compiled:
     compiled: Compiled = _in_worker("build", request)
     trace.note_compiled(1)
     cache.store("kernels", key, compiled)
-    cache.trim()
     return compiled
 
 

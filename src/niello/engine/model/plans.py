@@ -100,7 +100,6 @@ class Planner:
                 self._require_unchanged()  # Or else it may have mixed two versions of the model.
             if key and fingerprints.are_current(self._fingerprints):
                 cache.store("plans", key, (self._stamp, plan))
-                cache.trim()
         return plan
 
     @property

@@ -20,6 +20,9 @@ from niello.runtime.storage import archive
 Section = Literal["kernels", "plans", "downloads"]
 SECTIONS: tuple[Section, ...] = ("kernels", "plans", "downloads")
 
+_SLACK = 64  # A trim leaves one part in so many free.
+
+_room: dict[tuple[Path, int], int] = {}  # What this process may still write, by the cache's folder and limit.
 _sources: ContextVar[Collection[Path]] = ContextVar("sources", default=())
 
 
@@ -53,6 +56,7 @@ def store(section: Section, name: str, value: Any) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         archive.write(folder / name, value, is_private=not _may_share(folder))
+        _count((folder / name).stat().st_size)
     except OSError as error:
         settings.debug(1, f"cannot write to the cache: {error}")
 
@@ -81,9 +85,17 @@ def _may_share(folder: Path) -> bool:
         return False
 
 
-def trim() -> None:
-    """Drop the entries used longest ago until the rest fit the limit."""
-    room = settings.cache_limit_bytes()
+def _count(written: int) -> None:
+    """Listing a full cache takes longer than compiling a kernel, so that is done only when the room may be used up."""
+    cache = _, limit = settings.cache_dir(), settings.cache_limit_bytes()
+    _room[cache] = _room.get(cache, 0) - written
+    if _room[cache] < 0:
+        _room[cache] = limit // _SLACK
+        _trim(limit - limit // _SLACK)
+
+
+def _trim(room: int) -> None:
+    """Drop the entries used longest ago until the rest fit."""
     entries = [entry for section in SECTIONS for entry in _entries(section)]
     for path, status in sorted(entries, key=lambda entry: -entry[1].st_mtime_ns):
         if status.st_size <= room:
