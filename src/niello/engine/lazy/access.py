@@ -8,8 +8,8 @@ import numpy as np
 
 from niello.engine.lazy import queue
 from niello.engine.lazy.memory import Frozen
-from niello.engine.lazy.storage import Form, MatrixStore, PatternStore, pool_of
-from niello.engine.lazy.values import Lazy, empty_form, scalar_form
+from niello.engine.lazy.storage import MatrixStore, PatternStore, pool_of
+from niello.engine.lazy.values import Form, Lazy, empty_form, scalar_form
 from niello.errors import ShapeError
 from niello.ir.dtypes import INT32, Array, DType, Number
 from niello.ir.sparse import MOST_ENTRIES

@@ -12,8 +12,8 @@ from niello import locks
 from niello.engine.lazy import direction
 from niello.engine.lazy.memory import HOST, Memory, memory_of
 from niello.engine.lazy.segment import BY_COLUMNS, EDGES_FROM, RELIST, Statement, build
-from niello.engine.lazy.storage import Form, MatrixStore, VectorStore
-from niello.engine.lazy.values import Lazy, Operation, Product, empty_form, sure_entries
+from niello.engine.lazy.storage import MatrixStore, VectorStore
+from niello.engine.lazy.values import Form, Lazy, Operation, Product, empty_form, sure_entries
 from niello.engine.lazy.variants import Binding, Variant, remember
 from niello.errors import NielloError
 from niello.ir.dtypes import INT32, DType

@@ -4,37 +4,20 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from niello import settings
 from niello.engine.lazy.memory import HOST, Frozen, Memory
+from niello.engine.lazy.values import Form, Layout, Lazy
 from niello.ir.dtypes import BOOL, INT32, Array, DType
 from niello.ir.sparse.collections import Fullness
 from niello.locks import cached_property
 from niello.runtime.devices import garbage
 
-if TYPE_CHECKING:
-    from niello.engine.lazy.values import Lazy
-
-Layout = Literal["empty", "scalar", "full", "bitmap", "list", "rows", "columns"]
-
 _MOST_SPARES = 8
 _MOST_STOCKED_POOLS = 12
 _serials = itertools.count(1)
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Form:
-    """How a value is stored. Values share these objects where they can, as plans are found by their identity."""
-
-    layout: Layout
-    shape: tuple[int, ...]
-    dtype: DType
-    is_uniform: bool = False  # Whether a matrix stores one value for all its entries.
-    fullness: Fullness = None
 
 
 class VectorStore:

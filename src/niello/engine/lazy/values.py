@@ -1,4 +1,4 @@
-"""Recorded operations, and the values that they give."""
+"""Recorded operations, the values that they give, and the forms of those values."""
 
 from __future__ import annotations
 
@@ -7,12 +7,25 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, Literal
 
-from niello.engine.lazy.storage import Form
 from niello.ir.dtypes import DType
+from niello.ir.sparse.collections import Fullness
 
 LARGEST_SIZE = 2**31 - 2  # Indices are int32, and a pattern has one offset more than it has rows.
+
+Layout = Literal["empty", "scalar", "full", "bitmap", "list", "rows", "columns"]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Form:
+    """How a value is stored. Values share these objects where they can, as plans are found by their identity."""
+
+    layout: Layout
+    shape: tuple[int, ...]
+    dtype: DType
+    is_uniform: bool = False  # Whether a matrix stores one value for all its entries.
+    fullness: Fullness = None
 
 
 @functools.cache

@@ -11,8 +11,8 @@ from niello import settings
 from niello.engine.lazy import checks, segment
 from niello.engine.lazy.memory import HOST, Frozen, Memory
 from niello.engine.lazy.segment import Outcome, Statement
-from niello.engine.lazy.storage import Form, MatrixStore, PatternStore, VectorStore, pool_of
-from niello.engine.lazy.values import Lazy, empty_form, scalar_form
+from niello.engine.lazy.storage import MatrixStore, PatternStore, VectorStore, pool_of
+from niello.engine.lazy.values import Form, Lazy, empty_form, scalar_form
 from niello.errors import DeviceError, ShapeError
 from niello.ir import dims
 from niello.ir.guards import GuardError

@@ -10,6 +10,7 @@ from niello.graphblas.core import arrays
 from niello.graphblas.core.base import Container
 from niello.graphblas.core.masks import Mask
 from niello.graphblas.core.operand import Operand, number_of, scalar_operand
+from niello.graphblas.core.operators.kinds import AnyOperator
 from niello.graphblas.dtypes import FP64, lookup_dtype
 
 
@@ -87,3 +88,4 @@ def _restore(value: Any, dtype: Any, name: str | None) -> Scalar:
 
 
 Scalar._register(0)
+AnyOperator.make_operand = Scalar.from_value

@@ -36,16 +36,14 @@ class AnyOperator:
 
     opclass: str
     name: str
+    make_operand: ClassVar[Callable[[Any], Any]]  # Of a number. Operands build on operators, and fill this in.
 
     def __call__(self, left: Any, right: Any = None, **options: Any) -> Any:
         """`op(A)`, `op(A, 1)`, `op(1, A)`, `op(A & B)`, `op(A | B)` or `op(A @ B)`, as fits the kind."""
         if right is not None and hasattr(type(right), "_call") and (right.ndim or not hasattr(type(left), "_call")):
             return right.apply(self, left=left, **options)
         if not hasattr(type(left), "_call"):
-            # Scalars need operators, so this cannot stand at the top.
-            from niello.graphblas.core.scalar import Scalar
-
-            left = Scalar.from_value(left)
+            left = AnyOperator.make_operand(left)
         return left._call(self, options.pop("thunk", right), **options) if options else left._call(self, right)
 
 
