@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from niello.engine.lazy.segment import Segment
+from niello.engine.lazy.segment import Segment, is_written_in_part
 from niello.engine.lazy.storage import MatrixStore, VectorStore
 from niello.engine.lazy.values import Lazy
 from niello.ir.primitives import Push, Sweep
@@ -16,15 +16,14 @@ from niello.runtime.plan import Plan
 
 def check_plan(segment: Segment, plan: Plan) -> None:
     """A kernel that writes only some elements gets the store that it overwrites, as `Segment` says."""
-    in_place = {f"result{outcome.statement}" for outcome in segment.outcomes if outcome.kind == "in place"}
     for step in (step for stage in plan.stages for step in stage.steps):
         signature = step.kernel.signature
         for output, _ in signature.updates:
             if isinstance(whole(signature.outputs[output]).op, Push | Sweep):
                 place = step.operands[len(signature.inputs) + output]
-                name = plan.tensors[place.number].name if place.kind == "tensor" else "a temporary"
-                is_its_own = name.startswith("slab") or name.partition(".")[0] in in_place
-                assert is_its_own, f"{', '.join(step.ops)} writes part of {name}, which is not what it overwrites"
+                role = segment.roles[plan.tensors[place.number].name] if place.kind == "tensor" else None
+                is_its_own = role and is_written_in_part(role.home)
+                assert is_its_own, f"{', '.join(step.ops)} writes part of {role or 'a temporary'}, which is not its own"
 
 
 def check_run(spares: Iterable[VectorStore], results: Iterable[Lazy]) -> None:

@@ -10,18 +10,18 @@ from typing import Any
 
 from niello import locks
 from niello.engine.lazy import direction
+from niello.engine.lazy.binding import Binding, SegmentPlan, remember
 from niello.engine.lazy.memory import HOST, Memory, memory_of
 from niello.engine.lazy.segment import BY_COLUMNS, EDGES_FROM, RELIST, Statement, build
 from niello.engine.lazy.storage import MatrixStore, VectorStore
 from niello.engine.lazy.values import Form, Lazy, Operation, Product, empty_form, sure_entries
-from niello.engine.lazy.variants import Binding, Variant, remember
 from niello.errors import NielloError
 from niello.ir.dtypes import INT32, DType
 from niello.runtime import devices
 
 # This bounds memory, and also the size of a fused kernel.
 _MOST_PENDING = 24
-_MOST_VARIANTS = 2048
+_MOST_PLANS = 2048
 _MOST_BINDINGS = 512
 _PACKAGE = f"{Path(__file__).parents[2]}{os.sep}"
 
@@ -38,7 +38,7 @@ class _Place:
     def __init__(self, name: str, threads: int | None) -> None:
         self.device = devices.create(name, threads)
         self.threads: int = getattr(self.device, "threads", 1)
-        self.variants: dict[tuple[Any, ...], Variant] = {}
+        self.plans: dict[tuple[Any, ...], SegmentPlan] = {}
         self.bindings: dict[tuple[Any, ...], Binding] = {}
         self.memory = memory_of(self.device)
         self.should_push = direction.should_push if self.memory is HOST else self._should_push_from_afar
@@ -257,12 +257,12 @@ def _bind(
     patterns = [operand.store.pattern for operand in inputs if type(operand.store) is MatrixStore]
     layouts = ((x.layout, len(x.shape), x.dtype, x.is_uniform, x.fullness) if isinstance(x, Form) else x for x in key)
     general = (*layouts, tuple(map(patterns.index, patterns)))
-    if general not in place.variants:
+    if general not in place.plans:
         # The plan must be the key's, though the garbage collector or another thread may since have dropped a value.
         held = {value for value, is_dropped in zip(values, key[-len(values) :]) if not is_dropped}
-        variant = Variant(build(statements, inputs, held), place.device, place.memory)
-        remember(place.variants, general, variant, _MOST_VARIANTS)
-    remember(place.bindings, key, Binding(place.variants[general], inputs), _MOST_BINDINGS)
+        plan = SegmentPlan(build(statements, inputs, held), place.device, place.memory)
+        remember(place.plans, general, plan, _MOST_PLANS)
+    remember(place.bindings, key, Binding(place.plans[general], inputs), _MOST_BINDINGS)
     return place.bindings[key]
 
 

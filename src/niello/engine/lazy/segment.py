@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 from niello.engine.lazy.storage import PatternStore
 from niello.engine.lazy.values import Lazy, Operation
@@ -38,36 +39,68 @@ EDGES_FROM = Operation("count edges", _edges_from)
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """Where a result is left. Its tensors are the outputs named "result{statement}.{field}"."""
+class Computed:
+    """An input of the segment. A result whose home this is overwrites it."""
 
-    statement: int
-    kind: Literal["empty", "scalar", "spare", "in place", "matrix"]
-    source: int = -1  # The spare that it fills, the input that it overwrites, or one whose pattern it has.
-    is_uniform: bool = False
+    number: int
 
 
 @dataclass(frozen=True)
 class Spare:
-    """A store that the plan fills. Its tensors are named "slab{number}.{field}" if it is listed."""
+    """A vector store from a pool, which the plan fills."""
 
+    number: int
     dtype: DType
     size: Dim
-    slab: int | None
+    is_listed: bool
 
 
-@dataclass
-class Segment:
-    """Inputs are named "in{number}.{field}", and sizes "in{number}.{axis}" or "in{number}.entries".
+@dataclass(frozen=True)
+class NewScalar:
+    statement: int
 
-    A push, a relisting and an update in place write only some elements, and count on what their buffer held before.
-    So each must write to the output that is bound to the very store that it overwrites: that of a slab or of a result
-    "in place". Any other result with the same values needs a copy, since a spare holds whatever it was last used for.
+
+@dataclass(frozen=True)
+class NewMatrix:
+    statement: int
+    pattern_of: Computed | None  # If it needs no pattern of its own.
+    is_uniform: bool
+
+
+Home = Computed | Spare | NewScalar | NewMatrix
+Field = StrEnum("Field", "VALUES PRESENT INDICES OFFSETS COLUMNS SCALAR COUNT USED")  # The last three are numbers.
+
+
+class Role(NamedTuple):
+    home: Home
+    field: Field
+
+
+class Segment(NamedTuple):
+    """A push, a relisting and an update in place write only some elements, and count on what their buffer held before.
+
+    So each must write to the output that is bound to the very store that it overwrites: a listed Spare or a Computed.
+    Any other result with the same values needs a copy, since a spare holds whatever it was last used for.
     """
 
     graph: Graph
-    outcomes: list[Outcome] = field(default_factory=list)
-    spares: list[Spare] = field(default_factory=list)
+    roles: dict[str, Role]  # What each input and output of the graph is, but for slabs that nothing fills.
+    homes: dict[int, Home | None]  # For each statement whose result is held. One that is sure to be empty has none.
+    spares: list[Spare]
+
+    @property
+    def overwritten(self) -> list[Computed]:
+        return [home for home in self.homes.values() if isinstance(home, Computed)]
+
+
+def is_written_in_part(home: Home) -> bool:
+    return isinstance(home, Computed) or (isinstance(home, Spare) and home.is_listed)
+
+
+def sizes_of(number: int, value: Lazy) -> dict[str, int]:
+    """The sizes that an input gives the graph, by name: its axes, and then a matrix's entries."""
+    sizes = {f"in{number}.{axis}": size for axis, size in enumerate(value.shape)}
+    return sizes | {f"in{number}.entries": value.count} if len(sizes) == 2 else sizes
 
 
 def build(statements: Sequence[Statement], inputs: Sequence[Lazy], held: Container[Lazy]) -> Segment:
@@ -75,7 +108,7 @@ def build(statements: Sequence[Statement], inputs: Sequence[Lazy], held: Contain
     segment = _Builder(inputs, held, updates_in_place=True).build(statements)
     nodes = segment.graph.nodes
     can_fail = segment.graph.measures or any(isinstance(x.op, Scatter) or x.op == Gather() for x in nodes)
-    if can_fail and any(outcome.kind == "in place" for outcome in segment.outcomes):
+    if can_fail and segment.overwritten:
         return _Builder(inputs, held, updates_in_place=False).build(statements)
     return segment
 
@@ -104,19 +137,20 @@ class _Builder:
     def __init__(self, inputs: Sequence[Lazy], held: Container[Lazy], updates_in_place: bool) -> None:
         self._builder, self._held = SparseBuilder(), held
         self._outputs: dict[str, Value] = {}
+        self._roles: dict[str, Role] = {}
         self._spares: list[Spare] = []
-        self._adopted: dict[Slab, int] = {}
-        self._patterns: dict[PatternStore, tuple[Pattern, int]] = {}
+        self._adopted: dict[Slab, Spare] = {}
+        self._patterns: dict[PatternStore, tuple[Pattern, Computed]] = {}
         self._counts: dict[Vector, Value] = {}
         self._symbols: dict[Lazy, Any] = {x: self._declare(number, x) for number, x in enumerate(inputs)}
         self._overwritable = {
-            self._symbols[x].base: number
+            self._symbols[x].base: Computed(number)
             for number, x in enumerate(inputs)
             if updates_in_place and x not in held and len(x.shape) == 1 and x.count
         }
 
     def build(self, statements: Sequence[Statement]) -> Segment:
-        outcomes = []
+        homes = {}
         for number, ((result, operands), label) in enumerate(zip(statements, _labels(statements))):
             operation = result.operation
             assert operation is not None
@@ -124,8 +158,7 @@ class _Builder:
                 symbol = operation.build(*map(self._symbols.__getitem__, operands))
                 assert symbol.dtype == result.dtype, f"{operation.name} gives {symbol.dtype}, not {result.dtype}"
                 if result in self._held:
-                    outcome, symbol = self._store(number, symbol, result)
-                    outcomes.append(outcome)
+                    homes[number], symbol = self._store(number, symbol, result)
             self._symbols[result] = symbol
         # A slab that only passes a value on must still come back with its count, to be cleared later.
         needed = set(in_order([*self._builder.measured, *(value.node for value in self._outputs.values())]))
@@ -133,104 +166,106 @@ class _Builder:
             if filled not in self._adopted and filled.values.node.inputs[0] in needed:
                 self._adopt(filled)
         # Of several outputs with the same values, the first is computed and the others are copied from it.
-        own = tuple(f"result{outcome.statement}." for outcome in outcomes if outcome.kind == "in place")
-        first = {name: value for name, value in self._outputs.items() if name.startswith(("slab", *own))}
-        return Segment(self._builder.finish(first | self._outputs), outcomes, self._spares)
+        first = {name: value for name, value in self._outputs.items() if is_written_in_part(self._roles[name].home)}
+        return Segment(self._builder.finish(first | self._outputs), self._roles, homes, self._spares)
 
     def _declare(self, number: int, value: Lazy) -> Vector | Matrix:
         builder, form = self._builder, value.form
         assert form is not None
-        shape: list[Dim] = [dims.size(f"in{number}.{axis}") for axis in range(len(form.shape))]
+        sizes: list[Dim] = [*map(dims.size, sizes_of(number, value))]
+        shape = sizes[: len(form.shape)]
 
-        def tensor(name: str, dtype: DType, length: Dim) -> Value:
-            return builder.input(f"in{number}.{name}", dtype, [length])
+        def tensor(field: Field, dtype: DType, length: Dim) -> Value:
+            self._roles[name := f"in{number}.{field}"] = Role(Computed(number), field)
+            return builder.input(name, dtype, [length])
 
         if form.layout == "empty":
             if len(shape) == 2:
                 return Matrix.empty(builder, form.dtype, *shape)
             return Vector.empty(builder, form.dtype, dims.product(shape))
         if not shape:
-            return Vector.full(tensor("scalar", form.dtype, 1), 1)
+            return Vector.full(tensor(Field.SCALAR, form.dtype, 1), 1)
         if len(shape) == 2:
             if value.store.pattern not in self._patterns:
                 height, width = shape[:: -1 if form.layout == "columns" else 1]
-                length = height * width if form.fullness == "all" else dims.size(f"in{number}.entries")
-                columns = tensor("columns", INT32, length)
-                made = Pattern(tensor("offsets", INT32, height + 1), columns, height, width, form.fullness)
-                self._patterns[value.store.pattern] = made, number
+                length = height * width if form.fullness == "all" else sizes[-1]
+                columns = tensor(Field.COLUMNS, INT32, length)
+                made = Pattern(tensor(Field.OFFSETS, INT32, height + 1), columns, height, width, form.fullness)
+                self._patterns[value.store.pattern] = made, Computed(number)
             pattern = self._patterns[value.store.pattern][0]
-            values = tensor("values", form.dtype, 1 if form.is_uniform else pattern.length)
+            values = tensor(Field.VALUES, form.dtype, 1 if form.is_uniform else pattern.length)
             return Matrix(values, builder.constant([True]), pattern, form.layout == "columns")
-        (size,), count = shape, tensor("count", INT32, 1)
-        base = Vector.full(tensor("values", form.dtype, size), size)
+        (size,), count = shape, tensor(Field.COUNT, INT32, 1)
+        base = Vector.full(tensor(Field.VALUES, form.dtype, size), size)
         if form.layout != "full":
-            listing = Listing(tensor("indices", INT32, size), count) if form.layout == "list" else None
-            base = Vector(base.values, tensor("present", BOOL, size), size, listing)
+            listing = Listing(tensor(Field.INDICES, INT32, size), count) if form.layout == "list" else None
+            base = Vector(base.values, tensor(Field.PRESENT, BOOL, size), size, listing)
         self._counts[base] = count
         return replace(base, base=base)
 
-    def _store(self, number: int, symbol: Any, result: Lazy) -> tuple[Outcome, Any]:
+    def _store(self, number: int, symbol: Any, result: Lazy) -> tuple[Home | None, Any]:
         """Also returns the symbol that later statements should use."""
-        prefix = f"result{number}"
         if symbol.is_empty:
-            return Outcome(number, "empty"), symbol
+            return None, symbol
         if not result.shape:
-            self._emit(prefix, 1, scalar=symbol.values, count=cast(symbol.present, INT32))
-            return Outcome(number, "scalar"), symbol
+            self._emit(NewScalar(number), 1, scalar=symbol.values, count=cast(symbol.present, INT32))
+            return NewScalar(number), symbol
         if isinstance(symbol, Matrix):
             return self._store_matrix(number, symbol if result.operation is BY_COLUMNS else sparse.by_rows(symbol))
         # A full vector has no bitmap to take entries out of.
         can_update = symbol.base in self._overwritable and (symbol.has_no_gaps or not symbol.base.has_no_gaps)
         if can_update and symbol.changes and not symbol.support:
-            return self._update_in_place(number, symbol)
+            return self._update_in_place(symbol)
         if symbol.support or result.operation is RELIST:
             stored = symbol
             if symbol.slab is None or symbol.slab in self._adopted:
                 operands = spread(symbol.present, symbol.size), spread(symbol.values, symbol.size)
                 stored = self._builder.fill_slab(Relist(), symbol.dtype, symbol.size, *operands, *symbol.support or ())
-            return Outcome(number, "spare", self._adopt(stored.slab)), replace(symbol, stored=stored)
-        self._emit(prefix, symbol.size, values=symbol.values)
+            return self._adopt(stored.slab), replace(symbol, stored=stored)
+        self._spares.append(spare := Spare(len(self._spares), symbol.dtype, symbol.size, is_listed=False))
+        self._emit(spare, symbol.size, values=symbol.values)
         if not symbol.has_no_gaps:
-            self._emit(prefix, symbol.size, present=symbol.present)
-            self._emit(prefix, 1, count=self._count(cast(symbol.present, INT32), symbol.size))
-        self._spares.append(Spare(symbol.dtype, symbol.size, None))
-        return Outcome(number, "spare", len(self._spares) - 1), symbol
+            self._emit(spare, symbol.size, present=symbol.present)
+            self._emit(spare, 1, count=self._count(cast(symbol.present, INT32), symbol.size))
+        return spare, symbol
 
-    def _update_in_place(self, number: int, symbol: Vector) -> tuple[Outcome, Vector]:
-        base, changes, size, prefix = symbol.base, symbol.changes, symbol.size, f"result{number}"
+    def _update_in_place(self, symbol: Vector) -> tuple[Computed, Vector]:
+        base, changes, size = symbol.base, symbol.changes, symbol.size
         assert base is not None and changes is not None
 
         def overwrite(old: Value, new: Value) -> Value:
             return old.then(Overwrite(), self._builder.broadcast(new, old.shape), *changes)
 
-        stored = Vector.full(overwrite(base.values, symbol.values), size)
-        self._emit(prefix, None, values=stored.values)
+        home, stored = self._overwritable.pop(base), Vector.full(overwrite(base.values, symbol.values), size)
+        self._emit(home, None, values=stored.values)
         if not base.has_no_gaps:
             stored = Vector(stored.values, overwrite(base.present, symbol.present), size)
             growth = self._count(cast(symbol.present, INT32) - cast(base.present, INT32), size, *changes)
-            self._emit(prefix, None, present=stored.present, count=self._counts[base] + growth)
-        outcome = Outcome(number, "in place", self._overwritable.pop(base))
-        return outcome, replace(symbol, stored=stored)
+            self._emit(home, None, present=stored.present, count=self._counts[base] + growth)
+        return home, replace(symbol, stored=stored)
 
-    def _store_matrix(self, number: int, symbol: Matrix) -> tuple[Outcome, Matrix]:
-        stored, prefix = sparse.compact(symbol), f"result{number}"
+    def _store_matrix(self, number: int, symbol: Matrix) -> tuple[NewMatrix, Matrix]:
+        stored = sparse.compact(symbol)
         pattern, values = stored.pattern, stored.values
-        owner = next((owner for known, owner in self._patterns.values() if known is pattern), -1)
-        self._emit(prefix, 1 if is_uniform(values) else pattern.length, values=values)
-        if owner < 0:
-            self._emit(prefix, None, offsets=pattern.offsets, columns=pattern.columns)
-        return Outcome(number, "matrix", owner, is_uniform=is_uniform(values)), replace(symbol, stored=stored)
+        owner = next((owner for known, owner in self._patterns.values() if known is pattern), None)
+        home = NewMatrix(number, owner, is_uniform(values))
+        self._emit(home, 1 if home.is_uniform else pattern.length, values=values)
+        if owner is None:
+            self._emit(home, None, offsets=pattern.offsets, columns=pattern.columns)
+        return home, replace(symbol, stored=stored)
 
-    def _adopt(self, filled: Slab) -> int:
-        slab = [after for _, after in self._builder.slabs].index(filled)
-        self._emit(f"slab{slab}", None, **filled._asdict())
-        self._adopted[filled] = len(self._spares)
-        self._spares.append(Spare(filled.values.dtype, filled.values.shape[0], slab))
-        return self._adopted[filled]
+    def _adopt(self, filled: Slab) -> Spare:
+        spare = self._adopted[filled] = Spare(len(self._spares), filled.values.dtype, filled.values.shape[0], True)
+        self._spares.append(spare)
+        given = next(before for before, after in self._builder.slabs if after == filled)
+        self._roles |= {value.node.op.name: Role(spare, Field(field)) for field, value in given._asdict().items()}
+        self._emit(spare, None, **filled._asdict())
+        return spare
 
     def _count(self, ones: Value, size: Dim, *listing: Value) -> Value:
         return spread(ones, size).then(Total(sum_of(INT32)), *listing)
 
-    def _emit(self, prefix: str, length: Dim | None, **tensors: Value) -> None:
-        for name, value in tensors.items():
-            self._outputs[f"{prefix}.{name}"] = value if length is None else spread(value, length)
+    def _emit(self, home: Home, length: Dim | None, **tensors: Value) -> None:
+        for field, value in tensors.items():
+            self._roles[name := f"out{len(self._outputs)}.{field}"] = Role(home, Field(field))
+            self._outputs[name] = value if length is None else spread(value, length)
