@@ -65,6 +65,20 @@ seen.append(frontier.vxm(A, semiring.{name}["{dtype}"]).new(mask=~mask.S))
     assert solvers == {"gpu_push"}
 
 
+@pytest.mark.parametrize(
+    ("name", "count", "pushes"), [("plus_times", 200, True), ("plus_times", HUB, False), ("min_times", HUB, True)]
+)
+def test_a_long_float32_sum_is_pulled_and_stays_accurate(monkeypatch, name, count, pushes):
+    monkeypatch.setattr("niello.engine.lazy.direction.switch_points.push_edge", 1e-3)
+    rows, tenths = np.arange(count), np.full(count, 0.1, np.float32)
+    column = Matrix.from_coo(rows, np.zeros(count, int), tenths, nrows=10 * HUB, ncols=2)
+    ones = Vector.from_coo(rows, np.ones(count, np.float32), size=10 * HUB)
+    with niello.trace() as trace:
+        total = ones.vxm(column, name)[0].value
+    np.testing.assert_allclose(total, 0.1 if name == "min_times" else count / 10, rtol=2e-5)
+    assert ("gpu_push" in {launch.solver for launch in trace.launches}) == pushes
+
+
 def test_a_push_may_be_masked_by_a_hub_that_is_yet_to_be_pulled():
     solvers = solvers_of(f"""{SKEWED}
 most, one = Vector.from_coo(np.arange(5, n), 2.5, "FP32", size=n), Vector.from_coo([1], 1, "FP32", size=n)

@@ -23,6 +23,7 @@ from niello.runtime import devices
 _MOST_PENDING = 24
 _MOST_PLANS = 2048
 _MOST_BINDINGS = 512
+_MOST_DRIFTING_TERMS = 256  # That atomics may add to one cell. A pull adds in tiles, and stays accurate.
 _PACKAGE = f"{Path(__file__).parents[2]}{os.sep}"
 
 _pending: list[Lazy] = []
@@ -51,8 +52,10 @@ class _Place:
         _places.pop(self._choice, None)
 
     def _should_push_from_afar(self, product: Product, operands: tuple[Lazy, ...], threads: int) -> bool:
-        target = self.device.target
+        target, vector = self.device.target, operands[product.vector]
         if target and product.folded_bytes > 4 and not target.has("int64 atomics"):
+            return False
+        if product.drifts and (vector.operation or vector.count > _MOST_DRIFTING_TERMS):
             return False
         return direction.should_push(product, operands, threads, _count_edges)
 

@@ -57,6 +57,7 @@ class Product:
     is_complemented: bool = False
     exits_early: bool = False  # Whether a row's reduction is likely to stop at its first term.
     folded_bytes: int = 0  # The size of the terms that a push must fold together, unless any one of them will do.
+    drifts: bool = False  # Whether folding many terms one by one loses accuracy, as a float32 sum does.
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -57,9 +57,9 @@ def matvec(name: str, op: Any, left: DataType, right: DataType, is_transposed: b
 
     flips = is_transposed != is_vxm
     exits_early = monoid.takes_any or monoid.terminal is not None
-    product = Product(
-        0, 1, flips, exits_early=exits_early, folded_bytes=0 if monoid.takes_any else monoid.dtype.itemsize
-    )
+    folded_bytes = 0 if monoid.takes_any else monoid.dtype.itemsize
+    drifts = monoid.dtype.kind == "f" and folded_bytes == 4 and not typed.monoid.is_idempotent
+    product = Product(0, 1, flips, exits_early=exits_early, folded_bytes=folded_bytes, drifts=drifts)
     options: dict[str, Any] = {"takes_mask": True, "keeps_dense": True, "product": product, "as_stored": (0,)}
     options["sure"] = lambda matrix, vector: min(in_both(matrix, vector), Sure.SOME)
     return Recipe(name, typed.return_type, compute, typed, transposed_among(flips), is_reversed=is_vxm, **options)
