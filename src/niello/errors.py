@@ -1,5 +1,8 @@
 """Niello's errors. Each is also the builtin that Python or WebNN would raise in its place."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class NielloError(Exception):
     """The base of every error that Niello raises on purpose."""
@@ -80,3 +83,12 @@ class InvalidStateError(NielloError, RuntimeError):
 
 class DestroyedTensorError(InvalidStateError, TypeError):
     """WebNN's specification calls this a TypeError, and its tests an InvalidStateError."""
+
+
+@contextmanager
+def blaming(culprit: object) -> Iterator[None]:
+    """Put the name of a part of the model in front of any error that arises inside."""
+    try:
+        yield
+    except NielloError as error:
+        raise type(error)(f"{culprit}: {error}") from None

@@ -129,6 +129,11 @@ def test_floor_division_and_modulo_are_pythons(reference):
         np.testing.assert_array_equal(rest.to_dense(), x % y, strict=True)
 
 
+def test_floor_division_of_floats_whose_quotient_rounds_to_a_half(reference):
+    x, y = np.arange(1, 2000) * 2.0**41 + 2.0**51, np.full(1999, -0.7)
+    np.testing.assert_array_equal((ours.Vector.from_dense(x) // ours.Vector.from_dense(y)).to_dense(), x // y)
+
+
 def test_strings_and_builtins_spell_operators(reference):
     assert_same(
         """

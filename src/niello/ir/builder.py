@@ -252,5 +252,5 @@ class Builder:
 
 
 def _plainest_replacement(pair: tuple[Dim, Dim]) -> bool:
-    """Sorts a call before a symbol as the side to be replaced."""
-    return not isinstance(dims.as_atom(pair[0]), dims.Call)
+    """Sorts a compound before a symbol as the side to be replaced."""
+    return not isinstance(dims.as_atom(pair[0]), dims.Compound)

@@ -46,7 +46,9 @@ class Symbol(Atom):
         self.has_variable = extent is not None
 
 
-class Call(Atom):
+class Compound(Atom):
+    """One of `FUNCTIONS`, applied to two Dims."""
+
     __slots__ = ("a", "b", "function")
 
     def __init__(self, function: str, a: Dim, b: Dim) -> None:
@@ -181,9 +183,9 @@ def floor_div(a: Dim, b: Dim) -> Dim:
         high, _, base = coarser
         return quotient + floor_div(high, b // base)
     inner = as_atom(rest)
-    if isinstance(inner, Call) and inner.function == "div":
+    if isinstance(inner, Compound) and inner.function == "div":
         return quotient + floor_div(inner.a, inner.b * b)
-    return quotient + _lone(Call("div", rest, b))
+    return quotient + _lone(Compound("div", rest, b))
 
 
 def mod(a: Dim, b: Dim) -> Dim:
@@ -197,7 +199,7 @@ def mod(a: Dim, b: Dim) -> Dim:
     if coarser := _drop_low_digits(rest, b):
         high, low, base = coarser
         return mod(high, b // base) * base + low
-    return _lone(Call("mod", rest, b))
+    return _lone(Compound("mod", rest, b))
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:
@@ -236,11 +238,11 @@ def substitute(dim: Dim, values: Mapping[Atom, Dim]) -> Dim:
     def replace(atom: Atom) -> Dim:
         if atom in values:
             return values[atom]
-        if isinstance(atom, Call):
+        if isinstance(atom, Compound):
             return FUNCTIONS[atom.function](substitute(atom.a, values), substitute(atom.b, values))
         return _lone(atom)
 
-    if not any(atom in values or isinstance(atom, Call) for atom in atoms(dim)):
+    if not any(atom in values or isinstance(atom, Compound) for atom in atoms(dim)):
         return dim
     return sum(product(map(replace, monomial)) * coefficient for monomial, coefficient in dim.terms.items())
 
@@ -253,7 +255,7 @@ def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
         for atom in monomial:
             if isinstance(atom, Symbol):
                 value *= sizes[atom.name]
-            elif isinstance(atom, Call):
+            elif isinstance(atom, Compound):
                 value *= _ON_INTEGERS[atom.function](evaluate(atom.a, sizes), evaluate(atom.b, sizes))
         total += value
     return total
@@ -291,7 +293,7 @@ def unflatten(offset: Dim, shape: Sequence[Dim]) -> Shape:
 
 def to_json(dim: Dim) -> Any:
     def atom_to_json(atom: Atom) -> Any:
-        if isinstance(atom, Call):
+        if isinstance(atom, Compound):
             return [atom.function, to_json(atom.a), to_json(atom.b)]
         return next(iter(atom.free))
 
@@ -302,7 +304,7 @@ def to_json(dim: Dim) -> Any:
 
 def from_json(data: Any) -> Dim:
     def atom_from_json(atom: Any) -> Atom:
-        return Symbol(atom) if isinstance(atom, str) else Call(atom[0], from_json(atom[1]), from_json(atom[2]))
+        return Symbol(atom) if isinstance(atom, str) else Compound(atom[0], from_json(atom[1]), from_json(atom[2]))
 
     if isinstance(data, int):
         return data
@@ -332,12 +334,12 @@ def _extreme(function: str, a: Dim, b: Dim) -> Dim:
     """`max(0, max(0, n - 2) - 2)` is `max(0, n - 4)`. Left nested, each slice of a slice would double every proof."""
     for nested, other in ((a, b), (b, a)):
         for atom in atoms(nested):
-            if isinstance(atom, Call) and atom.function == function and terms(nested).get((atom,)) == 1:
+            if isinstance(atom, Compound) and atom.function == function and terms(nested).get((atom,)) == 1:
                 rest = nested - _lone(atom)
                 for kept, dropped in ((atom.a + rest, atom.b + rest), (atom.b + rest, atom.a + rest)):
                     if at_most(dropped, other) if function == "max" else at_most(other, dropped):
                         return FUNCTIONS[function](kept, other)
-    return _lone(Call(function, *sorted((a, b), key=str)))
+    return _lone(Compound(function, *sorted((a, b), key=str)))
 
 
 def _from_terms(raw: Mapping[Monomial, int]) -> Dim:
@@ -351,7 +353,7 @@ def _join_digits(total: Mapping[Monomial, int]) -> Dim | None:
     """Turn `(x // n) * n + x % n` back into `x`. This is what makes a reshape of contiguous data free."""
     for monomial, coefficient in total.items():
         for atom in monomial:
-            if isinstance(atom, Call) and atom.function == "mod":
+            if isinstance(atom, Compound) and atom.function == "mod":
                 cofactor = _without(monomial, (atom,)) or ()
                 scale = Expr({cofactor: coefficient}) if cofactor else coefficient
                 high = terms(floor_div(atom.a, atom.b) * atom.b * scale)
@@ -418,7 +420,7 @@ def _is_nonnegative(dim: Dim, steps: Iterator[int] | None = None) -> bool:
         rising = _is_nonnegative(slope, steps)
         if not rising and not _is_nonnegative(-slope, steps):
             return False
-        if isinstance(atom, Call) and atom.function in ("min", "max"):
+        if isinstance(atom, Compound) and atom.function in ("min", "max"):
             cases = (_is_nonnegative(rest + slope * side, steps) for side in (atom.a, atom.b))
             return all(cases) if rising == (atom.function == "min") else any(cases)
         bound = (0 if _is_nonnegative_atom(atom) else None) if rising else _upper_bound(atom)
@@ -427,7 +429,7 @@ def _is_nonnegative(dim: Dim, steps: Iterator[int] | None = None) -> bool:
 
 
 def _is_nonnegative_atom(atom: Atom) -> bool:
-    if not isinstance(atom, Call) or atom.function == "mod":
+    if not isinstance(atom, Compound) or atom.function == "mod":
         return True
     if atom.function == "div":
         return _is_nonnegative(atom.a)
@@ -437,7 +439,7 @@ def _is_nonnegative_atom(atom: Atom) -> bool:
 def _upper_bound(atom: Atom) -> Dim | None:
     if isinstance(atom, Symbol):
         return None if atom.extent is None else atom.extent - 1
-    assert isinstance(atom, Call)
+    assert isinstance(atom, Compound)
     if atom.function == "mod":
         # A remainder of sizes is 0 when its divisor is; inside a loop the divisor is positive.
         return atom.b - 1 if atom.has_variable or isinstance(atom.b, int) else atom.b

@@ -53,7 +53,7 @@ def is_plain(size: Dim) -> bool:
 
 
 def _atom_count(size: Dim) -> int:
-    return sum(1 + _atom_count(x.a) + _atom_count(x.b) if isinstance(x, dims.Call) else 1 for x in dims.atoms(size))
+    return sum(1 + _atom_count(x.a) + _atom_count(x.b) if isinstance(x, dims.Compound) else 1 for x in dims.atoms(size))
 
 
 def fold(node: Node) -> Node | None:

@@ -1,6 +1,6 @@
 """The functions that Niello's own schedules are built with, for use in a schedule function.
 
-That function runs in the compiler's process. Each name here finds its namesake in `compiler.codegen.schedules` when
+That function runs in the compiler's process. Each name here finds its namesake in `compiler.emit.schedules` when
 it is called, so that importing this module does not load MLIR into the caller's.
 """
 

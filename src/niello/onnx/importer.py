@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from niello.errors import FormatError, UnsupportedError
+from niello.errors import FormatError, UnsupportedError, blaming
 from niello.ir.builder import Builder, Value
 from niello.ir.specs import TensorSpec
-from niello.onnx.call import Call, Item, Path
 from niello.onnx.fused import FUSED
+from niello.onnx.onnx_call import Item, OnnxCall, Path
 from niello.onnx.operators import CONVERTERS
 from niello.onnx.schemas import NEWEST_OPSET, find_schema
-from niello.onnx.structure import Attribute, Body, Function, Operation, Opsets, blaming, plain
+from niello.onnx.structure import Attribute, Body, Function, Operation, Opsets, plain
 
 FunctionKey = tuple[str, str, str]  # Domain, name and overload.
 
@@ -113,9 +113,11 @@ class Scope:
         inputs: Sequence[Item | None],
         attributes: Mapping[str, Attribute],
         defaults: Mapping[str, Any],
-    ) -> Call:
+    ) -> OnnxCall:
         opset, given = self.opsets.get("", NEWEST_OPSET), plain(attributes)
-        return Call(self.builder, opset, inputs, given, defaults, operation.outputs, self.run, self.path, self.draws)
+        return OnnxCall(
+            self.builder, given, defaults, opset, inputs, operation.outputs, self.run, self.path, self.draws
+        )
 
     def _inline(
         self,

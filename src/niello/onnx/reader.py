@@ -15,7 +15,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from niello.engine.model.saved import Portable
-from niello.errors import FormatError, MissingFileError, ShapeError, UnsupportedError
+from niello.errors import FormatError, MissingFileError, ShapeError, UnsupportedError, blaming
 from niello.ir import dims, limits
 from niello.ir.builder import Builder, Value
 from niello.ir.dims import Dim
@@ -23,11 +23,11 @@ from niello.ir.dtypes import Array, DType
 from niello.ir.graph import Graph
 from niello.ir.guards import Guard
 from niello.ir.specs import ENTROPY, RUN_NUMBER
-from niello.onnx.call import Item
 from niello.onnx.importer import FunctionKey, Scope, is_supported
+from niello.onnx.onnx_call import Item
 from niello.onnx.operators import random
 from niello.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
-from niello.onnx.structure import Body, Function, Opsets, blaming, domain_name, read_function, read_graph, read_opsets
+from niello.onnx.structure import Body, Function, Opsets, domain_name, read_function, read_graph, read_opsets
 from niello.onnx.tensors import TensorReader, element_type
 from niello.onnx.wire import parse_model
 

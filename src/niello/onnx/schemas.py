@@ -12,7 +12,7 @@ from onnx import AttributeProto, defs, helper, numpy_helper
 from niello.errors import DataTypeError, FormatError, UnsupportedError
 from niello.ir.builder import Value
 from niello.ir.dtypes import SUPPORTED, DType
-from niello.onnx.call import Item, as_tensor
+from niello.onnx.onnx_call import Item, as_tensor
 from niello.onnx.structure import Attribute, Function, Operation, read_attribute, read_function
 from niello.onnx.tensors import TensorReader, type_code
 

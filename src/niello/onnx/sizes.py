@@ -38,7 +38,7 @@ def as_sizes(value: Value) -> list[Dim]:
     if (derived := _derived(integers)) is not None:
         return derived
     flat = shapes.reshape(integers, [count])
-    return [_measured(number) for number in shapes.unstack(flat, count)]
+    return [shapes.signed_size(number) for number in shapes.unstack(flat, count)]
 
 
 def as_count(number: Value) -> Dim:
@@ -73,14 +73,6 @@ def pinned(builder: Builder, size: Dim, guess: int) -> int:
         low, high = (low, middle) if builder.decide(size, "<=", middle) else (middle + 1, high)
     builder.require(size, "==", low, f"{size} has no single value")
     return low
-
-
-def _measured(number: Value) -> Dim:
-    """Free sizes are never negative, so the sign is measured apart and becomes a guard."""
-    builder = number.builder
-    is_negative = builder.measure(cast(number < 0, INT64))
-    magnitude = builder.measure(where(number < 0, -1 - number, number))
-    return magnitude if builder.decide(is_negative, "==", 0) else -1 - magnitude
 
 
 class _NoClosedFormError(Exception):

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import onnx
 from onnx import AttributeProto
 
-from niello.errors import FormatError, NielloError, UnsupportedError
+from niello.errors import FormatError, UnsupportedError, blaming
 from niello.ir.dtypes import Array
 from niello.onnx.tensors import TensorReader
 
@@ -70,15 +69,6 @@ class Function:
     body: Body
     defaults: Mapping[str, Attribute]
     opsets: Opsets
-
-
-@contextmanager
-def blaming(culprit: object) -> Iterator[None]:
-    """Put the name of a part of the model in front of any error that arises inside."""
-    try:
-        yield
-    except NielloError as error:
-        raise type(error)(f"{culprit}: {error}") from None
 
 
 def plain(attributes: Mapping[str, Attribute]) -> dict[str, Any]:

@@ -9,14 +9,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 import niello.stablehlo.operations  # noqa: F401 (it fills the table of converters)
-from niello.errors import NielloError, UnsupportedError
+from niello.errors import UnsupportedError, blaming
 from niello.ir import limits
 from niello.ir.builder import Builder, Value
 from niello.ir.composites.elementwise import cast
 from niello.ir.dtypes import INT64
 from niello.ir.graph import Graph
 from niello.ir.primitives import Sizes
-from niello.stablehlo.call import CONVERTERS, Call
+from niello.stablehlo.hlo_call import CONVERTERS, HloCall
 from niello.stablehlo.program import Block, Operation, Program, Tensor
 
 # JAX computes dynamic shapes in int32, but only int64 folds to symbolic sizes. So these work on sizes in int64,
@@ -49,11 +49,8 @@ class _Importer:
         self._open.add(block)
         scope = outer.new_child(dict(zip(block.arguments, arguments)))
         for operation in block.operations:
-            try:
-                with self._builder.labelled(operation.location.partition(" ")[0]):
-                    scope.update(zip(operation.results, self._convert(operation, scope)))
-            except NielloError as error:
-                raise type(error)(f"{operation.location}: {error}") from None
+            with blaming(operation.location), self._builder.labelled(operation.location.partition(" ")[0]):
+                scope.update(zip(operation.results, self._convert(operation, scope)))
         self._open.remove(block)
         return [scope[result] for result in block.results]
 
@@ -71,7 +68,8 @@ class _Importer:
         elif operation.name not in _TAKES_SIZES:
             operands = [cast(x, declared.dtype) for x, declared in zip(operands, operation.operands)]
         inline = functools.partial(self.inline, outer=scope)
-        return Call(operation, self._program, self._builder, inline, self._hints).convert(operands)
+        call = HloCall(self._builder, operation.attributes, {}, operation, self._program, inline, self._hints)
+        return call.convert(operands)
 
 
 def _works_on_sizes(operation: Operation, operands: Sequence[Value]) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from niello.errors import NielloError, UnsupportedError
+from niello.errors import UnsupportedError, blaming
 from niello.ir import dims
 from niello.ir.builder import Builder, Value
 from niello.ir.composites import shapes
@@ -20,7 +20,7 @@ from niello.ir.dims import Dim
 from niello.ir.dtypes import BOOL, FLOAT64, INT64, DType
 from niello.torch import tensors
 from niello.torch.arguments import bind
-from niello.torch.call import Call, as_size
+from niello.torch.aten_call import AtenCall
 from niello.torch.operators import converter_for
 
 
@@ -110,7 +110,7 @@ class Importer:
         if isinstance(example, torch.SymBool | bool):
             number = self.builder.decide(self.builder.measure(number), "!=", 0)
         elif number.dtype == INT64:
-            number = as_size(number)
+            number = shapes.signed_size(number)
         self.values[node] = number
 
     def convert_all(self, graph: fx.Graph) -> None:
@@ -123,11 +123,8 @@ class Importer:
 
     def convert(self, node: fx.Node) -> None:
         """Errors name the operator."""
-        try:
-            with self.builder.labelled(_label(node)):
-                self.values[node] = self._converted(node)
-        except NielloError as error:
-            raise type(error)(f"{name_of(node)}: {error}") from None
+        with blaming(name_of(node)), self.builder.labelled(_label(node)):
+            self.values[node] = self._converted(node)
 
     def result(self, node: fx.Node) -> Value:
         """The counterpart of `node` as a tensor, also if it is a number."""
@@ -165,10 +162,11 @@ class Importer:
             return arguments[0][arguments[1]]
         assert converter is not None
         named: Any = fx.node.map_arg(node.kwargs, self.values.__getitem__)
-        arguments, options = bind(converter, getattr(target, "_schema", None), arguments, named)
-        results = converter(Call(self.builder, options, example, self._selections), *arguments)
-        options.ignore("layout", "device", "memory_format")  # The example shows what came of these.
-        options.require_all_read()
+        arguments, others, defaults = bind(converter, getattr(target, "_schema", None), arguments, named)
+        call = AtenCall(self.builder, others, defaults, example, self._selections)
+        results = converter(call, *arguments)
+        call.disregard("layout", "device", "memory_format")  # The example shows what came of these.
+        call.refuse_unread()
         if not isinstance(results, list | tuple):
             return _typed(results, example)
         for user in node.users:

@@ -10,7 +10,7 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from niello.errors import ArgumentError, DataTypeError, NielloError, ShapeError
 from niello.ir import dims
@@ -21,6 +21,8 @@ from niello.webnn.limits import Limit
 from niello.webnn.operand import MLOperand, Step, named_operands
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+Formula = TypeVar("Formula")
+P = ParamSpec("P")
 
 
 class Recorder:
@@ -92,6 +94,25 @@ def operator(usual: Limit, **special: Limit) -> Callable[[Method], Method]:
         return cast(Method, call)
 
     return declare
+
+
+class Family(Generic[Formula, P]):
+    """Operators that share a signature and a body: those of `template`, whose first parameter is how they differ."""
+
+    def __init__(self, template: Callable[Concatenate[Formula, P], MLOperand]) -> None:
+        self._template = template
+
+    def __call__(self, usual: Limit, formula: Formula, doc: str, **special: Limit) -> Callable[P, MLOperand]:
+        """One of them, to be assigned to its name in a class. The limits are as for `operator`."""
+        method: Any = functools.partial(self._template, formula)
+
+        class Unnamed:
+            def __set_name__(self, owner: type, name: str) -> None:
+                method.__name__, method.__qualname__, method.__doc__ = name, f"{owner.__name__}.{name}", doc
+                method.__module__ = owner.__module__
+                setattr(owner, name, operator(usual, **special)(method))
+
+        return cast(Callable[P, MLOperand], Unnamed())
 
 
 def value_of(operand: MLOperand | None) -> Value | None:

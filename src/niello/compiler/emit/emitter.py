@@ -176,7 +176,7 @@ class Scope:
             start, lanes = self._variables[atom.name], self._lanes
             is_spread = lanes and lanes.variable.name == atom.name and not first_lane
             return start + lane_numbers(lanes.width) if lanes and is_spread else start
-        assert isinstance(atom, dims.Call)
+        assert isinstance(atom, dims.Compound)
         if atom.function in ("min", "max"):
             a, b = (self.index(_within_a_word(side), first_lane) for side in (atom.a, atom.b))
             return a.min(b) if atom.function == "min" else a.max(b)

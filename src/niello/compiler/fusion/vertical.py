@@ -317,7 +317,7 @@ def _is_worth_copying(transpose: Node, access: Access) -> bool:
     """A product reads its operands many times, so one that a transpose has scattered is first put in order."""
     if not access.needs_memory or isinstance(transpose.inputs[0].op, Constant):
         return False
-    is_divided = any(isinstance(atom, dims.Call) for position in access.index[-2:] for atom in dims.atoms(position))
+    is_divided = any(isinstance(atom, dims.Compound) for position in access.index[-2:] for atom in dims.atoms(position))
     return is_divided or access.feeds_convolution
 
 

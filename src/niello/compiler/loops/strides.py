@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from niello.ir import dims, terms
-from niello.ir.dims import Call, Dim, Expr, Variable
+from niello.ir.dims import Compound, Dim, Expr, Variable
 from niello.ir.terms import At, Load, Store, Term
 
 NewVariable = Callable[[Dim], Variable]
@@ -41,9 +41,9 @@ def _indices(roots: Sequence[Term]) -> list[Expr]:
     return list(dict.fromkeys(index for term in terms.walk(*roots) for index in term.indices))
 
 
-def _divisions(dim: Dim) -> Iterator[Call]:
+def _divisions(dim: Dim) -> Iterator[Compound]:
     for atom in dims.atoms(dim):
-        if isinstance(atom, Call):
+        if isinstance(atom, Compound):
             yield from _divisions(atom.a)
             if atom.function in ("div", "mod"):
                 yield atom

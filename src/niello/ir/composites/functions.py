@@ -10,8 +10,9 @@ import numpy as np
 
 from niello.ir import scalar
 from niello.ir.builder import Value
-from niello.ir.composites.elementwise import cast, clamp, unary, where, widened
+from niello.ir.composites.elementwise import cast, clamp, logical_not, unary, where, widened
 from niello.ir.dtypes import FLOAT64, INT64, is_float
+from niello.ir.primitives import Bitcast
 
 # Beyond this, x * x + 1 rounds to x * x even in float64.
 _SQUARE_SWAMPS_ONE = 1e9
@@ -25,6 +26,18 @@ def sign(x: Value) -> Value:
 
 def is_infinite(x: Value) -> Value:
     return abs(x).equals(math.inf) if is_float(x.dtype) else x.differs(x)
+
+
+def is_finite(x: Value) -> Value:
+    return abs(x) < math.inf
+
+
+def sign_bit(x: Value) -> Value:
+    return x.then(Bitcast(np.dtype(f"i{x.dtype.itemsize}"))) < 0
+
+
+def copy_sign(x: Value, y: Value) -> Value:
+    return where(sign_bit(y), -abs(x), abs(x))
 
 
 def power(base: Value, exponent: Value) -> Value:
@@ -47,6 +60,8 @@ def floored_remainder(a: Value, b: Value) -> Value:
 
 
 def bitwise_not(x: Value) -> Value:
+    if x.dtype.kind == "b":
+        return logical_not(x)
     return x ^ (-1 if x.dtype.kind == "i" else int(np.iinfo(x.dtype).max))
 
 
@@ -131,6 +146,21 @@ def asin(x: Value) -> Value:
 @widened
 def acos(x: Value) -> Value:
     return 2 * atan(unary(scalar.SQRT, (1 - x) / (1 + x)))
+
+
+@widened
+def cube_root(x: Value) -> Value:
+    estimate = copy_sign(x.builder.map(scalar.POW, abs(x), 1 / 3), x)
+    # A third is rounded, and one Newton step takes that error out.
+    return where(is_finite(x) & x.differs(0), estimate + (x / (estimate * estimate) - estimate) / 3, x)
+
+
+@widened
+def atan2(y: Value, x: Value) -> Value:
+    # The quotient of two zeros or of two infinities would be NaN.
+    slope = where(y.equals(0) & x.equals(0), 0, where(abs(y).equals(abs(x)), 1, abs(y / x)))
+    angle = atan(slope)
+    return copy_sign(where(sign_bit(x), math.pi - angle, angle), y)
 
 
 @widened

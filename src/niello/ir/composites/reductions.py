@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from niello.ir import dims, scalar
 from niello.ir.builder import Value
@@ -15,11 +15,17 @@ from niello.ir.dtypes import is_float
 from niello.ir.primitives import Reduce, Scan
 from niello.ir.scalar import ScalarOp
 
+Reducer = Callable[[Value, Collection[int]], Value]
+
 
 @widened
 def reduce(x: Value, op: ScalarOp, axes: Collection[int]) -> Value:
     needed = tuple(axis for axis in sorted(axes) if x.shape[axis] != 1)
     return x.then(Reduce(op, needed)) if needed else x
+
+
+def by(op: ScalarOp) -> Reducer:
+    return lambda x, axes: reduce(x, op, axes)
 
 
 @widened
@@ -128,3 +134,12 @@ def batch_norm(
     deviation = unary(scalar.SQRT, variance + epsilon)
     result = (x - spread(centre)) * spread(1 / deviation if scale is None else scale / deviation)
     return result if bias is None else result + spread(bias)
+
+
+def folded_batch_norm(
+    x: Value, axis: int, centre: Value, variance: Value, epsilon: float, scale: Value | None, bias: Value | None
+) -> Value:
+    """`batch_norm` rounded as PyTorch does: one multiplication and one addition, by vectors that fold to constants."""
+    factor = (1 if scale is None else scale) / unary(scalar.SQRT, variance + epsilon)
+    offset = (0 if bias is None else bias) - centre * factor
+    return x * shapes.along(factor, axis, x.rank) + shapes.along(offset, axis, x.rank)

@@ -13,6 +13,7 @@ from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast, clamp, maximum, unary, where
 from niello.ir.composites.indexing import take
 from niello.ir.composites.reductions import reduce
+from niello.ir.composites.rounding import round_half_down
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
 
@@ -38,10 +39,6 @@ def cubic(a: float) -> Filter:
         return where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, where(d < 2, a * (((d - 5) * d + 8) * d - 4), 0))
 
     return Filter(2, weight)
-
-
-def round_half_down(x: Value) -> Value:
-    return unary(scalar.CEIL, x - 0.5)
 
 
 def half_pixel(x: Value, axis: int, size: Dim) -> Value:

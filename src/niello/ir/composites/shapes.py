@@ -7,8 +7,9 @@ from collections.abc import Collection, Sequence
 from niello.errors import DataTypeError, ShapeError
 from niello.ir import dims
 from niello.ir.builder import Value
+from niello.ir.composites.elementwise import cast, where
 from niello.ir.dims import Dim, Shape
-from niello.ir.dtypes import Number
+from niello.ir.dtypes import INT64, Number
 from niello.ir.primitives import Concat, Pad, Reshape, Slice, Transpose
 
 
@@ -125,3 +126,11 @@ def pad(x: Value, before: Sequence[Dim], after: Sequence[Dim], fill: Value | Num
     if value.dtype != x.dtype:
         raise DataTypeError(f"cannot pad {x.dtype} with {value.dtype}")
     return x.then(Pad(tuple(before), tuple(after)), value)
+
+
+def signed_size(number: Value) -> Dim:
+    """An int64 that arrives as data. Free sizes are never negative, so the sign is measured apart."""
+    builder = number.builder
+    is_negative = builder.measure(cast(number < 0, INT64))
+    magnitude = builder.measure(where(number < 0, -1 - number, number))
+    return magnitude if builder.decide(is_negative, "==", 0) else -1 - magnitude

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from niello.ir.builder import Value
 from niello.ir.composites import shapes
-from niello.ir.composites.elementwise import logical_not
 from niello.ir.composites.functions import bitwise_not
 from niello.ir.dims import Dim
 from niello.ir.dtypes import is_float
@@ -23,9 +22,7 @@ def argsort(keys: Sequence[Value], axis: int) -> Value:
 
 def descending(key: Value) -> Value:
     """The key that sorts the other way round. Ties still keep their order, and NaN still comes last."""
-    if is_float(key.dtype):
-        return -key
-    return logical_not(key) if key.dtype.kind == "b" else bitwise_not(key)
+    return -key if is_float(key.dtype) else bitwise_not(key)
 
 
 def reorder(x: Value, order: Value, axis: int) -> Value:
@@ -34,9 +31,13 @@ def reorder(x: Value, order: Value, axis: int) -> Value:
     return x.then(Gather(), *index)
 
 
-def top_positions(key: Value, count: Dim, axis: int) -> Value:
-    """Where the `count` largest elements are, the largest first. Of equal ones, the earlier wins."""
-    problem = f"cannot take the top {count} along axis {axis} of {list(key.shape)}"
-    key.builder.require(0, "<=", count, problem)
-    key.builder.require(count, "<=", key.shape[axis], problem)
-    return shapes.narrow(argsort([descending(key)], axis), axis, 0, count)
+def top_k(x: Value, count: Dim, axis: int, largest: bool, nan_is_largest: bool = False) -> list[Value]:
+    """The `count` largest or smallest elements in order, and their positions. Of equal ones, the earlier wins."""
+    problem = f"cannot take the top {count} along axis {axis} of {list(x.shape)}"
+    x.builder.require(0, "<=", count, problem)
+    x.builder.require(count, "<=", x.shape[axis], problem)
+    keys = [descending(x) if largest else x]
+    if largest and nan_is_largest and is_float(x.dtype):
+        keys.insert(0, x.equals(x))
+    positions = shapes.narrow(argsort(keys, axis), axis, 0, count)
+    return [reorder(x, positions, axis), positions]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from niello.errors import ShapeError
@@ -11,7 +12,7 @@ from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast, unary, widened
 from niello.ir.composites.functions import power
 from niello.ir.composites.reductions import reduce, size_as
-from niello.ir.dims import Shape
+from niello.ir.dims import Dim, Shape
 from niello.ir.dtypes import Number
 from niello.ir.primitives import Windows
 from niello.ir.scalar import ScalarOp
@@ -46,11 +47,35 @@ class Window:
         for extent, low, high, span in zip(image.shape[1:], self.before, self.after, self.spans):
             image.builder.require(span, "<=", low + extent + high, problem)
 
+    def positions(self, image: Value, divide: Callable[[Dim, Dim], Dim] = dims.floor_div) -> Shape:
+        """How often it stops along each axis. If `divide` rounds up, the last one may overhang the padding."""
+        axes = zip(self.before, image.shape[1:], self.after, self.spans, self.strides)
+        return tuple(divide(low + extent + high - span, stride) + 1 for low, extent, high, span, stride in axes)
+
+    def ceil_mode_positions(self, image: Value) -> Shape:
+        """As many as cover the image, but none that would start in the padding at the end."""
+        counts = []
+        for extent, low, high, span, stride in zip(image.shape[1:], self.before, self.after, self.spans, self.strides):
+            room = low + extent + high - span + stride
+            image.builder.require(1, "<=", room, f"a window that spans {span} does not fit an axis of size {extent}")
+            counts.append(dims.ceil_div(dims.minimum(room, low + extent), stride))
+        return tuple(counts)
+
     def reaching(self, image: Value, positions: Shape) -> Window:
         """This window, with the further padding at the end that it needs to stop at so many `positions`."""
         ends = [(count - 1) * stride + span for count, stride, span in zip(positions, self.strides, self.spans)]
         needed = [end - low - extent for end, low, extent in zip(ends, self.before, image.shape[1:])]
         return replace(self, after=tuple(map(dims.maximum, needed, self.after)))
+
+
+def channels_last(x: Value) -> Value:
+    if x.rank < 3:
+        raise ShapeError(f"an image needs a batch, channels and a spatial axis, but the shape is {list(x.shape)}")
+    return shapes.move_axis(x, 1, x.rank - 1)
+
+
+def channels_first(image: Value) -> Value:
+    return shapes.move_axis(image, image.rank - 1, 1)
 
 
 def patches(image: Value, window: Window, positions: Shape | None = None, fill: Number = 0) -> Value:

@@ -9,13 +9,13 @@ from typing import Any
 from niello.errors import FormatError, ShapeError, UnsupportedError
 from niello.ir import dims
 from niello.ir.builder import Value
-from niello.ir.composites import activations, indexing, products, reductions, shapes
+from niello.ir.composites import activations, attention, indexing, products, shapes
 from niello.ir.composites.elementwise import cast, where
 from niello.ir.composites.quantization import dequantize
 from niello.ir.dtypes import INT64
-from niello.onnx.call import Call
 from niello.onnx.fused.layers import biased
 from niello.onnx.fused.table import FusedTable
+from niello.onnx.onnx_call import OnnxCall
 from niello.onnx.sizes import as_count
 
 TABLE = FusedTable()
@@ -25,26 +25,26 @@ _PACKED: dict[str, Any] = _MASKING | {"do_rotary": 0, "past_present_share_buffer
 
 
 @TABLE.converts("Attention", qkv_hidden_sizes=(), rotary_embedding_dim=0, **_PACKED)
-def attention(call: Call) -> list[Value]:
+def packed_attention(call: OnnxCall) -> list[Value]:
     call.disregard("rotary_embedding_dim")  # It is for do_rotary.
     projected = biased(products.matmul(call.ranked(0, 3, 3), call.ranked(1, 2, 2)), call.optional(2))
     return _attend_packed(call, projected, call.optional(3), call.optional(4), call.optional(5))
 
 
 @TABLE.converts("QAttention", **_PACKED)
-def quantized_attention(call: Call) -> list[Value]:
+def quantized_attention(call: OnnxCall) -> list[Value]:
     x = dequantize(call.ranked(0, 3, 3), call[3], call.optional(6))
     projected = biased(products.matmul(x, dequantize(call.ranked(1, 2, 2), call[4], call.optional(7))), call[2])
     return _attend_packed(call, projected, call.optional(5), call.optional(8), None)
 
 
 def _attend_packed(
-    call: Call, projected: Value, mask: Value | None, past: Value | None, bias: Value | None
+    call: OnnxCall, projected: Value, mask: Value | None, past: Value | None, bias: Value | None
 ) -> list[Value]:
     widths = call.get("qkv_hidden_sizes") or [projected.shape[2] // 3] * 3
     if len(widths) != 3:
         raise FormatError(f"qkv_hidden_sizes must have 3 entries, not {len(widths)}")
-    query, keys, values = (_split_heads(x, _heads(call)) for x in shapes.split(projected, 2, widths))
+    query, keys, values = (_split_heads(x, call.positive("num_heads")) for x in shapes.split(projected, 2, widths))
     if past is not None:
         if past.rank != 5:
             raise ShapeError(f"the past has shape {list(past.shape)}, but its rank must be 5")
@@ -54,7 +54,7 @@ def _attend_packed(
 
 
 @TABLE.converts("MultiHeadAttention", **_MASKING)
-def multi_head_attention(call: Call) -> list[Value]:
+def multi_head_attention(call: OnnxCall) -> list[Value]:
     if call.optional(1) is None or call.optional(2) is None:
         raise UnsupportedError("packed queries, keys and values are not supported")
     parts = [call.ranked(0, 3, 3), call.ranked(1, 3, 4), call.ranked(2, 3, 4)]
@@ -64,7 +64,7 @@ def multi_head_attention(call: Call) -> list[Value]:
         biases = shapes.split(bias, 0, [width, width, bias.shape[0] - 2 * width])
     # Keys and values that come split into heads are from a cache, and have their bias already.
     query, keys, values = (
-        x if x.rank == 4 else _split_heads(biased(x, b), _heads(call)) for x, b in zip(parts, biases)
+        x if x.rank == 4 else _split_heads(biased(x, b), call.positive("num_heads")) for x, b in zip(parts, biases)
     )
     if call.optional(6) is not None:
         keys, values = shapes.concat([call[6], keys], 2), shapes.concat([call[7], values], 2)
@@ -88,8 +88,8 @@ def multi_head_attention(call: Call) -> list[Value]:
     v_quant_type="NONE",
     kv_cache_bit_width=0,
 )
-def group_query_attention(call: Call) -> list[Value]:
-    builder, heads, shared = call.builder, _heads(call), _heads(call, "kv_num_heads")
+def group_query_attention(call: OnnxCall) -> list[Value]:
+    builder, heads, shared = call.builder, call.positive("num_heads"), call.positive("kv_num_heads")
     call.disregard("qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon")  # They are for the inputs 14 and 15.
     if heads % shared:
         raise ShapeError(f"{heads} heads cannot share {shared} keys evenly")
@@ -125,7 +125,7 @@ def group_query_attention(call: Call) -> list[Value]:
     return [mixed, keys, values]
 
 
-def _visible(call: Call, seen: Value, positions: Value, last: Value) -> Value:
+def _visible(call: OnnxCall, seen: Value, positions: Value, last: Value) -> Value:
     """Whether the queries at `positions` may see the keys at `seen`, in rows that end at `last`."""
     if not call.choice("causal", {0: False, 1: True}):
         return seen <= last
@@ -134,7 +134,7 @@ def _visible(call: Call, seen: Value, positions: Value, last: Value) -> Value:
 
 
 @TABLE.converts("RotaryEmbedding", interleaved=0, num_heads=0, rotary_embedding_dim=0, scale=1.0, is_packed_batching=0)
-def rotary_embedding(call: Call) -> Value:
+def rotary_embedding(call: OnnxCall) -> Value:
     x, given, half = call.ranked(0, 3, 4), cast(call.ranked(1, 0, 2), INT64), call.ranked(2, 2, 2).shape[1]
     heads = call.get("num_heads")  # An input of rank 4 shows them itself.
     if x.rank == 3:
@@ -149,13 +149,6 @@ def rotary_embedding(call: Call) -> Value:
     return rotated if call[0].rank == 4 else _join_heads(rotated)
 
 
-def _heads(call: Call, name: str = "num_heads") -> int:
-    count: int = call.get(name)
-    if count < 1:
-        raise FormatError(f"{name} must be given, and be positive")
-    return count
-
-
 def _split_heads(x: Value, heads: int) -> Value:
     if x.rank != 3:
         raise ShapeError(f"only [batch, positions, width] can be split into heads, not {list(x.shape)}")
@@ -167,19 +160,19 @@ def _join_heads(x: Value) -> Value:
     return shapes.reshape(shapes.transpose(x, [0, 2, 1, 3]), [batch, length, heads * size])
 
 
-def _scores(call: Call, query: Value, keys: Value) -> Value:
+def _scores(call: OnnxCall, query: Value, keys: Value) -> Value:
     scale: float = call.get("scale") or max(call.fixed(query.shape[3]), 1) ** -0.5
-    return products.gemm(query, shapes.transpose(keys, [0, 1, 3, 2]), alpha=scale)
+    return attention.scores(query, keys, scale)
 
 
 def _mix(scores: Value, values: Value, is_smooth: bool = False) -> Value:
     if is_smooth:  # One more key, whose score and value are 0.
         scores, values = shapes.pad(scores, [0] * 4, [0, 0, 0, 1]), shapes.pad(values, [0] * 4, [0, 0, 1, 0])
-    return _join_heads(products.matmul(reductions.softmax(scores, [3]), values))
+    return _join_heads(attention.mix(scores, values))
 
 
 def _attend_masked(
-    call: Call, query: Value, keys: Value, values: Value, mask: Value | None, bias: Value | None
+    call: OnnxCall, query: Value, keys: Value, values: Value, mask: Value | None, bias: Value | None
 ) -> Value:
     """`mask` is each row's length, or is not zero at the keys that a row, or each of its queries, may see."""
     builder, scores = call.builder, biased(_scores(call, query, keys), bias)
@@ -192,7 +185,7 @@ def _attend_masked(
         visible = builder.broadcast(seen < spread if mask.rank == 1 else spread > 0, scores.shape)
         scores = where(visible, scores, scores + penalty)
     if call.get("unidirectional"):
-        scores = where(seen <= builder.iota([1, 1, length, 1], 2) + builder.sizes(total - length), scores, -math.inf)
+        scores = attention.causal(scores, (length, total), total - length)
     return _mix(scores, values)
 
 

@@ -12,8 +12,8 @@ from niello.ir.builder import Value
 from niello.ir.composites import elementwise, indexing, products, reductions, shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.dtypes import INT32
-from niello.onnx.call import Call
 from niello.onnx.fused.table import FusedTable
+from niello.onnx.onnx_call import OnnxCall
 from niello.onnx.operators import CONVERTERS
 from niello.onnx.schemas import find_schema
 from niello.onnx.structure import plain
@@ -33,7 +33,9 @@ TABLE = FusedTable()
 TABLE.converts("SimplifiedLayerNormalization", "", axis=-1, epsilon=1e-5, stash_type=1)(CONVERTERS["RMSNormalization"])
 
 
-def as_standard(call: Call, op_type: str, *operands: Value | None, opset: int | None = None, **overrides: Any) -> Value:
+def as_standard(
+    call: OnnxCall, op_type: str, *operands: Value | None, opset: int | None = None, **overrides: Any
+) -> Value:
     """The standard's operator, with those of the call's attributes that it has."""
     opset = opset or call.opset
     schema = find_schema(op_type, opset)
@@ -52,27 +54,27 @@ def biased(x: Value, bias: Value | None) -> Value:
 
 
 @TABLE.converts("Gelu")
-def gelu(call: Call) -> Value:
+def gelu(call: OnnxCall) -> Value:
     return elementwise.gelu(call[0])
 
 
 @TABLE.converts("BiasGelu")
-def bias_gelu(call: Call) -> Value:
+def bias_gelu(call: OnnxCall) -> Value:
     return elementwise.gelu(biased(call[0], call.optional(1)))
 
 
 @TABLE.converts("FastGelu")
-def fast_gelu(call: Call) -> Value:
+def fast_gelu(call: OnnxCall) -> Value:
     return elementwise.gelu_tanh(biased(call[0], call.optional(1)))
 
 
 @TABLE.converts("QuickGelu", alpha=1.702)
-def quick_gelu(call: Call) -> Value:
+def quick_gelu(call: OnnxCall) -> Value:
     return call[0] * elementwise.sigmoid(call[0] * float(call.get("alpha")))
 
 
 @TABLE.converts("FusedMatMul", alpha=1.0, transA=0, transB=0, transBatchA=0, transBatchB=0)
-def fused_matmul(call: Call) -> Value:
+def fused_matmul(call: OnnxCall) -> Value:
     a, b = (
         shapes.move_axis(x, x.rank - 1, x.rank - 2) if call.get(flag) and x.rank > 1 else x
         for x, flag in [(call[0], "transA"), (call[1], "transB")]
@@ -81,7 +83,7 @@ def fused_matmul(call: Call) -> Value:
 
 
 @TABLE.converts("FusedConv", activation="", activation_params=(), group=1, **WINDOW_DEFAULTS)
-def fused_conv(call: Call) -> Value:
+def fused_conv(call: OnnxCall) -> Value:
     total = biased(as_standard(call, "Conv", call[0], call[1], call.optional(2)), call.optional(3))
     names, parameters = call.choice("activation", _ACTIVATIONS), call.get("activation_params")
     if len(parameters) > len(names):
@@ -100,31 +102,31 @@ def fused_conv(call: Call) -> Value:
     activation_beta=math.nan,
     activation_gamma=math.nan,
 )
-def fused_gemm(call: Call) -> Value:
+def fused_gemm(call: OnnxCall) -> Value:
     given = {name: call.get(f"activation_{name}", math.nan) for name in call.choice("activation", _ACTIVATIONS)}
     total = as_standard(call, "Gemm", call[0], call[1], call.optional(2))
     return _activated(call, total, {name: value for name, value in given.items() if not math.isnan(value)})
 
 
-def _activated(call: Call, x: Value, parameters: dict[str, Any]) -> Value:
+def _activated(call: OnnxCall, x: Value, parameters: dict[str, Any]) -> Value:
     return as_standard(replace(call, attributes={}, defaults={}), call.get("activation"), x, **parameters)
 
 
 @TABLE.converts("SkipLayerNormalization", epsilon=1e-12)
-def skip_layer_normalization(call: Call) -> list[Value | None]:
+def skip_layer_normalization(call: OnnxCall) -> list[Value | None]:
     total = biased(biased(call.ranked(0, 1), call[1]), call.optional(4))
     return _with_sum(call, _normalize(call, total, call[2], call.optional(3)), total)
 
 
 @TABLE.converts("SkipSimplifiedLayerNormalization", epsilon=1e-12)
-def skip_simplified_layer_normalization(call: Call) -> list[Value | None]:
+def skip_simplified_layer_normalization(call: OnnxCall) -> list[Value | None]:
     total = biased(biased(call.ranked(0, 1), call[1]), call.optional(3))
     normal = reductions.rms_normalize(total, [total.rank - 1], call.get("epsilon"))
     return _with_sum(call, normal * call.builder.broadcast(call[2], total.shape), total)
 
 
 @TABLE.converts("EmbedLayerNormalization", epsilon=1e-12, mask_index_type=1)
-def embed_layer_normalization(call: Call) -> list[Value]:
+def embed_layer_normalization(call: OnnxCall) -> list[Value]:
     builder, ids, positions, mask = call.builder, call.ranked(0, 2, 2), call.optional(8), call.optional(7)
     call.disregard("mask_index_type")  # It only tells shape inference whether the second output is wanted.
     total = indexing.gather(call.ranked(2, 2, 2), ids, 0)
@@ -137,11 +139,11 @@ def embed_layer_normalization(call: Call) -> list[Value]:
     return [_normalize(call, total, call[5], call[6]), lengths, total]
 
 
-def _normalize(call: Call, x: Value, scale: Value, bias: Value | None) -> Value:
+def _normalize(call: OnnxCall, x: Value, scale: Value, bias: Value | None) -> Value:
     return reductions.normalize(x, [x.rank - 1], call.get("epsilon"), scale, bias)
 
 
-def _with_sum(call: Call, normal: Value, total: Value) -> list[Value | None]:
+def _with_sum(call: OnnxCall, normal: Value, total: Value) -> list[Value | None]:
     if call.wants(1) or call.wants(2):
         raise UnsupportedError("its mean and variance, which only training needs, are not supported")
     return [normal, None, None, total]

@@ -9,24 +9,24 @@ from niello.ir.builder import Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.composites.quantization import dequantize, quantize
+from niello.ir.composites.windows import channels_first, channels_last
 from niello.ir.dtypes import FLOAT32, DType
-from niello.onnx.call import Call
 from niello.onnx.fused.layers import WINDOW_DEFAULTS, as_standard
 from niello.onnx.fused.table import FusedTable
+from niello.onnx.onnx_call import OnnxCall
 from niello.onnx.operators import CONVERTERS
-from niello.onnx.operators.windows import channels_first, channels_last
 
 TABLE = FusedTable()
 TABLE.converts("QuantizeLinear", axis=1)(CONVERTERS["QuantizeLinear"])
 TABLE.converts("DequantizeLinear", axis=1)(CONVERTERS["DequantizeLinear"])
 
 
-def _operand(call: Call, first: int) -> Value:
+def _operand(call: OnnxCall, first: int) -> Value:
     """From a tensor, its scale and its zero point."""
     return dequantize(call[first], shapes.reshape(call[first + 1], ()), call.scalar(first + 2))
 
 
-def _result(call: Call, x: Value, first: int, dtype: DType) -> Value:
+def _result(call: OnnxCall, x: Value, first: int, dtype: DType) -> Value:
     """By a scale and a zero point."""
     zero_point = call.scalar(first + 1)
     zero_point = call.builder.constant(0, dtype) if zero_point is None else zero_point
@@ -35,7 +35,7 @@ def _result(call: Call, x: Value, first: int, dtype: DType) -> Value:
 
 def _like(op_type: str, operand_count: int, **defaults: Any) -> None:
     @TABLE.converts(f"QLinear{op_type}", **defaults)
-    def convert(call: Call) -> Value:
+    def convert(call: OnnxCall) -> Value:
         operands = [_operand(call, 3 * k) for k in range(operand_count)]
         is_turned = "channels_last" in defaults and call.get("channels_last")
         operands = list(map(channels_first, operands)) if is_turned else operands
@@ -53,7 +53,7 @@ _like("AveragePool", 1, channels_last=0, ceil_mode=0, count_include_pad=0, **WIN
 
 
 @TABLE.converts("QLinearConcat", axis=0)
-def qlinear_concat(call: Call) -> Value:
+def qlinear_concat(call: OnnxCall) -> Value:
     if len(call.inputs) < 5 or len(call.inputs) % 3 != 2:
         raise FormatError("it needs a scale and a zero point for its result and for each of its parts")
     parts = [_operand(call, first) for first in range(2, len(call.inputs), 3)]
@@ -61,12 +61,12 @@ def qlinear_concat(call: Call) -> Value:
 
 
 @TABLE.converts("QLinearWhere")
-def qlinear_where(call: Call) -> Value:
+def qlinear_where(call: OnnxCall) -> Value:
     return _result(call, as_standard(call, "Where", call[0], _operand(call, 1), _operand(call, 4)), 7, call[1].dtype)
 
 
 @TABLE.converts("QGemm", alpha=1.0, transA=0, transB=0)
-def qgemm(call: Call) -> Value:
+def qgemm(call: OnnxCall) -> Value:
     """The bias is an integer at the scale of the product. Without a scale for it, the result stays float32."""
     axis = 0 if call.get("transB") else 1
     scale, zero_point = shapes.along(call[4], axis, 2), shapes.along(call[5], axis, 2)

@@ -10,30 +10,30 @@ from niello.ir.builder import Value
 from niello.ir.composites import products, shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.dtypes import FLOAT32, is_float
-from niello.onnx.call import Call
 from niello.onnx.fused.layers import biased
 from niello.onnx.fused.table import FusedTable
+from niello.onnx.onnx_call import OnnxCall
 from niello.onnx.operators.quantization import integer_product, quantize_dynamically
 
 TABLE = FusedTable()
 
 
 @TABLE.converts("DynamicQuantizeMatMul")
-def dynamic_quantize_matmul(call: Call) -> Value:
+def dynamic_quantize_matmul(call: OnnxCall) -> Value:
     a, scale, zero_point = quantize_dynamically(call[0])
     total = integer_product(a, zero_point, _bytes(call[1]), call.optional(3))
     return biased(cast(total, FLOAT32) * (scale * call[2]), call.optional(4))
 
 
 @TABLE.converts("MatMulIntegerToFloat")
-def matmul_integer_to_float(call: Call) -> Value:
+def matmul_integer_to_float(call: OnnxCall) -> Value:
     total = integer_product(_bytes(call[0]), call.optional(4), _bytes(call[1]), call.optional(5))
     scale = cast(call[2], FLOAT32) * cast(call[3], FLOAT32)
     return biased(cast(cast(total, FLOAT32) * scale, call[2].dtype), call.optional(6))
 
 
 @TABLE.converts("MatMulNBits", K=0, N=0, bits=4, block_size=0, accuracy_level=0, weight_prepacked=0)
-def matmul_n_bits(call: Call) -> Value:
+def matmul_n_bits(call: OnnxCall) -> Value:
     """The weights are expanded to floats."""
     call.disregard("accuracy_level")  # It only permits rounding.
     depth, width, bits, block = map(call.get, ("K", "N", "bits", "block_size"))

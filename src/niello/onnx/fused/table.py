@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from niello.errors import FormatError
-from niello.onnx.call import Converter
+from niello.onnx.onnx_call import Converter
 
 
 @dataclass(frozen=True)

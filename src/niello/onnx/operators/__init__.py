@@ -1,41 +1,9 @@
 """The table of operators. One that is not here is inlined if the standard defines it by others."""
 
-from niello.onnx.call import Converter
-from niello.onnx.operators import (
-    control,
-    detection,
-    elementwise,
-    indexing,
-    products,
-    quantization,
-    random,
-    ranking,
-    recurrent,
-    reductions,
-    resampling,
-    sequences,
-    shapes,
-    signals,
-    sources,
-    windows,
-)
+import importlib
+import pkgutil
 
-_FAMILIES = (
-    control,
-    detection,
-    elementwise,
-    indexing,
-    products,
-    quantization,
-    random,
-    ranking,
-    recurrent,
-    reductions,
-    resampling,
-    sequences,
-    shapes,
-    signals,
-    sources,
-    windows,
-)
+from niello.onnx.onnx_call import Converter
+
+_FAMILIES = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
 CONVERTERS: dict[str, Converter] = {name: converter for family in _FAMILIES for name, converter in family.TABLE.items()}

@@ -19,7 +19,7 @@ from niello.ir.dtypes import BOOL, INT64, DType
 from niello.ir.node import Node
 from niello.ir.primitives import Input
 from niello.onnx import sizes
-from niello.onnx.call import Call, Item, Table, as_tensor, checked_axis
+from niello.onnx.onnx_call import Item, OnnxCall, Table, as_tensor, checked_axis
 
 _MOST_UNROLLED_ROUNDS = 1024
 _UNSTEADY = "a loop that carries a sequence or changes a shape"
@@ -42,7 +42,7 @@ def _unknown(builder: Builder, dtype: DType, shape: Shape) -> Value:
 
 
 @TABLE.converts("If")
-def if_(call: Call) -> Sequence[Item]:
+def if_(call: OnnxCall) -> Sequence[Item]:
     then, otherwise = call.get("then_branch"), call.get("else_branch")
 
     def result_types(name: str) -> list[Type] | None:
@@ -142,7 +142,7 @@ class _Loop:
         return self.builder.broadcast(self.builder.constant(0, dtype), shape)
 
 
-def _run_body(call: Call, index: Value, inputs: Sequence[Item], least_outputs: int) -> list[Item]:
+def _run_body(call: OnnxCall, index: Value, inputs: Sequence[Item], least_outputs: int) -> list[Item]:
     body = call.get("body")
     if len(body.inputs) != len(inputs) or len(body.outputs) < least_outputs:
         raise FormatError(
@@ -153,7 +153,7 @@ def _run_body(call: Call, index: Value, inputs: Sequence[Item], least_outputs: i
 
 
 @TABLE.converts("Loop")
-def loop(call: Call) -> list[Item]:
+def loop(call: OnnxCall) -> list[Item]:
     true, start = call.builder.constant(True), call.scalar(1)
 
     def step(index: Value, state: Sequence[Item]) -> _Round:
@@ -166,7 +166,7 @@ def loop(call: Call) -> list[Item]:
 
 
 @TABLE.converts("Scan")
-def scan(call: Call) -> list[Value]:
+def scan(call: OnnxCall) -> list[Value]:
     if call.opset >= 9:
         return _scan(call, call.operands)
     # Opset 8 has a batch axis in front of everything.
@@ -177,7 +177,7 @@ def scan(call: Call) -> list[Value]:
     return [shapes.stack(parts, 0) for parts in zip(*(_scan(call, operands) for operands in zip(*split)))]
 
 
-def _scan(call: Call, operands: Sequence[Value]) -> list[Value]:
+def _scan(call: OnnxCall, operands: Sequence[Value]) -> list[Value]:
     builder, scanned = call.builder, call.get("num_scan_inputs")
     if not 1 <= scanned <= len(operands):
         raise FormatError(f"num_scan_inputs is {scanned}, but it has {len(operands)} inputs")

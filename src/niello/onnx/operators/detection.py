@@ -14,12 +14,13 @@ from niello.ir.composites import products, shapes
 from niello.ir.composites.elementwise import cast, clamp, maximum, unary, where
 from niello.ir.composites.reductions import reduce
 from niello.ir.composites.resampling import in_floats
-from niello.ir.composites.windows import Window
+from niello.ir.composites.rounding import round_half_away
+from niello.ir.composites.windows import Window, channels_first, channels_last
 from niello.ir.dims import Dim, Shape
 from niello.ir.dtypes import INT64
 from niello.ir.primitives import Gather
-from niello.onnx.call import Call, Table
-from niello.onnx.operators.windows import channels_first, channels_last, declared_window, filter_last
+from niello.onnx.onnx_call import OnnxCall, Table
+from niello.onnx.operators.windows import declared_window, filter_last
 
 TABLE = Table()
 
@@ -32,7 +33,7 @@ class _Taps(NamedTuple):
     weights: Value
 
 
-def _regions(call: Call, image: Value, width: int) -> list[Value]:
+def _regions(call: OnnxCall, image: Value, width: int) -> list[Value]:
     """Each column of the table of regions, as [regions, 1, 1]."""
     table = cast(call.ranked(1, 2, 2), image.dtype)
     table = call.builder.conform(table, (table.shape[0], width), f"rois must have {width} columns")
@@ -69,7 +70,7 @@ def _pool(image: Value, numbers: Value, down: _Taps, across: _Taps, op: scalar.S
 
 
 @TABLE.converts("RoiAlign")
-def roi_align(call: Call) -> Value:
+def roi_align(call: OnnxCall) -> Value:
     op, ratio = call.choice("mode", {"avg": scalar.ADD, "max": scalar.MAX}), call.get("sampling_ratio")
     shift = call.choice(
         "coordinate_transformation_mode", {"half_pixel": 0.5, "output_half_pixel": 0}, "output_half_pixel"
@@ -101,12 +102,9 @@ def roi_align(call: Call) -> Value:
 
 
 @TABLE.converts("MaxRoiPool")
-def max_roi_pool(call: Call) -> Value:
-    def rounded(x: Value) -> Value:
-        return where(x < 0, unary(scalar.CEIL, x - 0.5), unary(scalar.FLOOR, x + 0.5))
-
+def max_roi_pool(call: OnnxCall) -> Value:
     def taps(low: Value, high: Value, bins: int, extent: Dim) -> _Taps:
-        numbers, (start, end) = _bins(low, bins), (rounded(x * call.get("spatial_scale")) for x in (low, high))
+        numbers, (start, end) = _bins(low, bins), (round_half_away(x * call.get("spatial_scale")) for x in (low, high))
         size, limit = maximum(end - start + 1, 1) / bins, cast(call.builder.sizes(extent), low.dtype)
         first = clamp(start + unary(scalar.FLOOR, numbers * size), 0, limit)
         stop = clamp(start + unary(scalar.CEIL, (numbers + 1) * size), 0, limit)
@@ -124,7 +122,7 @@ def max_roi_pool(call: Call) -> Value:
 
 
 @TABLE.converts("DeformConv")
-def deform_conv(call: Call) -> Value:
+def deform_conv(call: OnnxCall) -> Value:
     """The displaced patches are gathered first, and each is then convolved as an image of one window."""
 
     def convolve(image: Value) -> Value:
@@ -134,8 +132,7 @@ def deform_conv(call: Call) -> Value:
         window.check(image)
         if tuple(window.shape) != filter_.shape[:-2]:
             raise ShapeError(f"a window of {list(window.shape)} does not match the filter's {list(filter_.shape[:-2])}")
-        room = zip(image.shape[1:], window.before, window.after, window.spans, window.strides)
-        pixels = (image.shape[0], *((low + extent + high - span) // step + 1 for extent, low, high, span, step in room))
+        pixels = (image.shape[0], *window.positions(image))
         taps = dims.product(window.shape)
         patches = shapes.reshape(_displaced(call, image, window, pixels), [dims.product(pixels), taps, image.shape[-1]])
         filter_, whole = shapes.reshape(filter_, [taps, *filter_.shape[-2:]]), Window((taps,), (1,), (1,), (0,), (0,))
@@ -145,11 +142,9 @@ def deform_conv(call: Call) -> Value:
     return channels_first(in_floats(channels_last(call[0]), convolve))
 
 
-def _displaced(call: Call, image: Value, window: Window, pixels: Shape) -> Value:
+def _displaced(call: OnnxCall, image: Value, window: Window, pixels: Shape) -> Value:
     """[*pixels, *window, offset groups, channels of one], interpolated linearly between pixels and with 0 outside."""
-    builder, groups, spatial = call.builder, call.get("offset_group"), image.rank - 2
-    if groups < 1:
-        raise FormatError(f"offset_group must be positive, not {groups}")
+    builder, groups, spatial = call.builder, call.positive("offset_group"), image.rank - 2
     grouped = shapes.reshape(image, [*image.shape[:-1], groups, image.shape[-1] // groups])
     shape = (*pixels, *window.shape, *grouped.shape[-2:])
 

@@ -14,7 +14,7 @@ from niello.ir.composites import activations, functions
 from niello.ir.composites import elementwise as maps
 from niello.ir.dtypes import BOOL, FLOAT64, DType, is_float
 from niello.ir.primitives import Bitcast
-from niello.onnx.call import Call, Converter, Table
+from niello.onnx.onnx_call import Converter, OnnxCall, Table
 from niello.onnx.tensors import element_type
 
 
@@ -31,7 +31,7 @@ def _variadic(function: Callable[[Value, Value], Value]) -> Converter:
     return lambda call: functools.reduce(function, call.operands)
 
 
-def _cast(call: Call, dtype: DType) -> Value:
+def _cast(call: OnnxCall, dtype: DType) -> Value:
     call.disregard("saturate", "round_mode")  # They are for 8-bit floats.
     return maps.cast(call[0], dtype)
 
@@ -107,17 +107,17 @@ TABLE = Table(
 
 
 @TABLE.converts("BitShift")
-def bit_shift(call: Call) -> Value:
+def bit_shift(call: OnnxCall) -> Value:
     return call.choice("direction", {"LEFT": functions.shift_left, "RIGHT": functions.shift_right})(call[0], call[1])
 
 
 @TABLE.converts("Clip")
-def clip(call: Call) -> Value:
+def clip(call: OnnxCall) -> Value:
     return maps.clamp(call[0], call.get("min", call.scalar(1)), call.get("max", call.scalar(2)))
 
 
 @TABLE.converts("BitCast")
-def bit_cast(call: Call) -> Value:
+def bit_cast(call: OnnxCall) -> Value:
     x, dtype = call[0], element_type(call.get("to"))
     if x.dtype.itemsize != dtype.itemsize:
         raise DataTypeError(f"{x.dtype} and {dtype} are not equally wide")
@@ -126,13 +126,13 @@ def bit_cast(call: Call) -> Value:
 
 
 @TABLE.converts("IsInf")
-def is_inf(call: Call) -> Value:
+def is_inf(call: OnnxCall) -> Value:
     positive = call[0].equals(math.inf) & bool(call.get("detect_positive"))
     return positive | (call[0].equals(-math.inf) & bool(call.get("detect_negative")))
 
 
 @TABLE.converts("Mod")
-def mod(call: Call) -> Value:
+def mod(call: OnnxCall) -> Value:
     a, b = call.operands
     # Where nothing is negative the two remainders agree, and the plain one folds on sizes.
     if call.get("fmod") or (_is_nonnegative(a) and _is_nonnegative(b)):
@@ -141,7 +141,7 @@ def mod(call: Call) -> Value:
 
 
 @TABLE.converts("Shrink")
-def shrink(call: Call) -> Value:
+def shrink(call: OnnxCall) -> Value:
     x = call[0] if is_float(call[0].dtype) else maps.cast(call[0], FLOAT64)
     bias, limit = call.get("bias"), call.get("lambd")
     return maps.cast(maps.where(x < -limit, x + bias, maps.where(x > limit, x - bias, 0)), call[0].dtype)

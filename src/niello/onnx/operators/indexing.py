@@ -13,7 +13,7 @@ from niello.ir.composites import indexing, shapes
 from niello.ir.composites.elementwise import cast, where
 from niello.ir.composites.functions import floored_remainder
 from niello.ir.dtypes import FLOAT64, INT64
-from niello.onnx.call import Call, Table
+from niello.onnx.onnx_call import OnnxCall, Table
 from niello.onnx.sizes import as_sizes
 
 _ON_NUMBERS = {"none": None, "add": scalar.ADD, "mul": scalar.MUL, "max": scalar.MAX, "min": scalar.MIN}
@@ -23,7 +23,7 @@ TABLE = Table(GatherElements=lambda call: indexing.gather_elements(call[0], call
 
 
 @TABLE.converts("Gather")
-def gather(call: Call) -> Value:
+def gather(call: OnnxCall) -> Value:
     data, indices = call.operands
     axis = call.axis(data.rank)
     known = indices.known
@@ -38,24 +38,24 @@ def gather(call: Call) -> Value:
 
 
 @TABLE.converts("GatherND")
-def gather_nd(call: Call) -> Value:
+def gather_nd(call: OnnxCall) -> Value:
     if (batch_axes := call.get("batch_dims", 0)) < 0:
         raise FormatError(f"batch_dims may not be negative, but is {batch_axes}")
     return indexing.gather_nd(call[0], call[1], batch_axes)
 
 
 @TABLE.converts("Scatter", "ScatterElements")
-def scatter_elements(call: Call) -> Value:
+def scatter_elements(call: OnnxCall) -> Value:
     axis = call.axis(call[0].rank)
     return _scatter(call, lambda base, updates, op: indexing.scatter_elements(base, call[1], updates, axis, op))
 
 
 @TABLE.converts("ScatterND")
-def scatter_nd(call: Call) -> Value:
+def scatter_nd(call: OnnxCall) -> Value:
     return _scatter(call, lambda base, updates, op: indexing.scatter_nd(base, call[1], updates, op))
 
 
-def _scatter(call: Call, scatter: Callable[[Value, Value, scalar.ScalarOp | None], Value]) -> Value:
+def _scatter(call: OnnxCall, scatter: Callable[[Value, Value, scalar.ScalarOp | None], Value]) -> Value:
     base, updates, kind = call[0], call[2], dtypes.kind(call[0].dtype)
     if call.get("reduction") != "mean" or kind == "b":
         return scatter(base, updates, call.choice("reduction", _ON_BOOLS if kind == "b" else _ON_NUMBERS, "none"))
@@ -67,7 +67,7 @@ def _scatter(call: Call, scatter: Callable[[Value, Value, scalar.ScalarOp | None
 
 
 @TABLE.converts("TensorScatter")
-def tensor_scatter(call: Call) -> Value:
+def tensor_scatter(call: OnnxCall) -> Value:
     cache, update = call[0], call[1]
     axis = call.axis(cache.rank)
     if axis == 0 or update.rank != cache.rank:
@@ -81,18 +81,18 @@ def tensor_scatter(call: Call) -> Value:
 
 
 @TABLE.converts("NonZero")
-def nonzero(call: Call) -> Value:
+def nonzero(call: OnnxCall) -> Value:
     return indexing.nonzero(call[0])
 
 
 @TABLE.converts("Compress")
-def compress(call: Call) -> Value:
+def compress(call: OnnxCall) -> Value:
     x = call[0] if "axis" in call.attributes else shapes.reshape(call[0], [dims.product(call[0].shape)])
     return indexing.take(x, shapes.squeeze(indexing.nonzero(call.ranked(1, 1, 1)), [0]), call.axis(x.rank))
 
 
 @TABLE.converts("OneHot")
-def one_hot(call: Call) -> Value:
+def one_hot(call: OnnxCall) -> Value:
     builder, indices = call.builder, cast(call[0], INT64)
     axis = call.axis(indices.rank + 1)
     (depth,) = as_sizes(shapes.reshape(call[1], ()))
@@ -103,7 +103,7 @@ def one_hot(call: Call) -> Value:
 
 
 @TABLE.converts("ReverseSequence")
-def reverse_sequence(call: Call) -> Value:
+def reverse_sequence(call: OnnxCall) -> Value:
     x, time, batch = call.ranked(0, 2), call.get("time_axis"), call.get("batch_axis")
     if {time, batch} != {0, 1}:
         raise FormatError(f"time_axis and batch_axis must be 0 and 1 in some order, not {time} and {batch}")
@@ -113,5 +113,5 @@ def reverse_sequence(call: Call) -> Value:
 
 
 @TABLE.converts("Trilu")
-def trilu(call: Call) -> Value:
+def trilu(call: OnnxCall) -> Value:
     return indexing.triangular(call.ranked(0, 2), call.scalar(1) or 0, bool(call.get("upper")))

@@ -6,7 +6,7 @@ from niello.ir.builder import Value
 from niello.ir.composites import products, shapes
 from niello.ir.composites.determinant import determinant
 from niello.ir.composites.einsum import einsum
-from niello.onnx.call import Call, Table
+from niello.onnx.onnx_call import OnnxCall, Table
 
 TABLE = Table(
     Det=lambda call: determinant(call.ranked(0, 2)),
@@ -16,7 +16,7 @@ TABLE = Table(
 
 
 @TABLE.converts("Gemm")
-def gemm(call: Call) -> Value:
+def gemm(call: OnnxCall) -> Value:
     a = call.ranked(0, 1) if call.opset >= 29 else call.ranked(0, 2, 2)
     if call.get("transA") and a.rank > 1:
         a = shapes.move_axis(a, a.rank - 1, a.rank - 2)

@@ -13,7 +13,7 @@ from niello.ir.composites.quantization import centred, dequantize, quantize
 from niello.ir.composites.reductions import reduce
 from niello.ir.dtypes import FLOAT32, is_float
 from niello.ir.primitives import Copy
-from niello.onnx.call import Call, Table
+from niello.onnx.onnx_call import OnnxCall, Table
 from niello.onnx.operators.windows import convolve
 
 _LONGEST_SHORT_ROW = 127
@@ -25,7 +25,7 @@ TABLE = Table(
 )
 
 
-def _spread(call: Call, parameter: Value) -> Value:
+def _spread(call: OnnxCall, parameter: Value) -> Value:
     """Shape a scale or zero point that is for the whole tensor, for each position on an axis, or for each block."""
     x, block = call[0], call.get("block_size", 0)
     if block < 0:
@@ -43,7 +43,7 @@ def _spread(call: Call, parameter: Value) -> Value:
 
 
 @TABLE.converts("QuantizeLinear")
-def quantize_linear(call: Call) -> Value:
+def quantize_linear(call: OnnxCall) -> Value:
     call.disregard("saturate")  # It is for 8-bit floats.
     x, scale, zero_point = call[0], call[1], call.optional(2)
     if zero_point is None:
@@ -56,7 +56,7 @@ def quantize_linear(call: Call) -> Value:
 
 
 @TABLE.converts("DequantizeLinear")
-def dequantize_linear(call: Call) -> Value:
+def dequantize_linear(call: OnnxCall) -> Value:
     scale, zero_point = call[1], call.optional(2)
     dtype = call.dtype("output_dtype", scale.dtype)
     zero_point = None if zero_point is None else _spread(call, zero_point)
@@ -79,7 +79,7 @@ def _extreme(x: Value, op: scalar.ScalarOp) -> Value:
 
 
 @TABLE.converts("QLinearMatMul")
-def qlinear_matmul(call: Call) -> Value:
+def qlinear_matmul(call: OnnxCall) -> Value:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point = call.operands
     factor = _by_row(cast(a_scale, FLOAT32)) * cast(b_scale, FLOAT32)
     return _requantize(
@@ -88,7 +88,7 @@ def qlinear_matmul(call: Call) -> Value:
 
 
 @TABLE.converts("QLinearConv")
-def qlinear_conv(call: Call) -> Value:
+def qlinear_conv(call: OnnxCall) -> Value:
     total = _convolve(call, call[0], call[2], call[3], call[5], call.optional(8))
     factor = shapes.reshape(call[1], ()) * shapes.along(call[4], 1, total.rank) / shapes.reshape(call[6], ())
     return _requantize(total, factor, shapes.reshape(call[7], ()))
@@ -104,7 +104,9 @@ def integer_product(a: Value, a_zero: Value | None, b: Value, b_zero: Value | No
     return products.matmul(centred(a, None if a_zero is None else _by_row(a_zero)), centred(b, b_zero))
 
 
-def _convolve(call: Call, x: Value, x_zero: Value | None, w: Value, w_zero: Value | None, bias: Value | None) -> Value:
+def _convolve(
+    call: OnnxCall, x: Value, x_zero: Value | None, w: Value, w_zero: Value | None, bias: Value | None
+) -> Value:
     x = centred(x, None if x_zero is None else shapes.reshape(x_zero, ()))
     return convolve(call, x, centred(w, None if w_zero is None else shapes.along(w_zero, 0, w.rank)), bias)
 

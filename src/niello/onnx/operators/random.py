@@ -15,12 +15,12 @@ from niello.ir.dims import Shape
 from niello.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, is_float
 from niello.ir.specs import ENTROPY, RUN_NUMBER
 from niello.onnx import sizes
-from niello.onnx.call import Call, Table
+from niello.onnx.onnx_call import OnnxCall, Table
 
 TABLE = Table()
 
 
-def _key(call: Call) -> Value:
+def _key(call: OnnxCall) -> Value:
     """A node's stream goes by its seed, or else by its outputs' names. Each run, call and round gets its own."""
     key = call.builder.constant(zlib.crc32(repr(call.get("seed", call.outputs)).encode()), np.uint64)
     if "seed" in call.attributes:
@@ -32,7 +32,7 @@ def _key(call: Call) -> Value:
     return key
 
 
-def _shape_and_type(call: Call) -> tuple[Shape, DType]:
+def _shape_and_type(call: OnnxCall) -> tuple[Shape, DType]:
     shape = call[0].shape if call.inputs else tuple(call.get("shape"))
     dtype = call.dtype("dtype", call[0].dtype if call.inputs else FLOAT32)
     if any(isinstance(extent, int) and extent < 0 for extent in shape):
@@ -43,24 +43,24 @@ def _shape_and_type(call: Call) -> tuple[Shape, DType]:
 
 
 @TABLE.converts("RandomUniform", "RandomUniformLike")
-def random_uniform(call: Call) -> Value:
+def random_uniform(call: OnnxCall) -> Value:
     low, high = float(call.get("low")), float(call.get("high"))
     return random.uniform(_key(call), *_shape_and_type(call)) * (high - low) + low
 
 
 @TABLE.converts("RandomNormal", "RandomNormalLike")
-def random_normal(call: Call) -> Value:
+def random_normal(call: OnnxCall) -> Value:
     return random.normal(_key(call), *_shape_and_type(call)) * float(call.get("scale")) + float(call.get("mean"))
 
 
 @TABLE.converts("Bernoulli")
-def bernoulli(call: Call) -> Value:
+def bernoulli(call: OnnxCall) -> Value:
     chance = cast(call[0], np.promote_types(call[0].dtype, FLOAT32))
     return cast(random.uniform(_key(call), chance.shape, chance.dtype) < chance, call.dtype("dtype", call[0].dtype))
 
 
 @TABLE.converts("Multinomial")
-def multinomial(call: Call) -> Value:
+def multinomial(call: OnnxCall) -> Value:
     logits, count = cast(call.ranked(0, 2, 2), FLOAT64), call.get("sample_size")
     if count < 0:
         raise ShapeError(f"sample_size may not be negative, but is {count}")
@@ -71,7 +71,7 @@ def multinomial(call: Call) -> Value:
 
 
 @TABLE.converts("Dropout")
-def dropout(call: Call) -> list[Value]:
+def dropout(call: OnnxCall) -> list[Value]:
     x, builder, ratio, training = call[0], call.builder, call.scalar(1), call.scalar(2)
     if training is None or sizes.truth(training) is False:
         call.disregard("ratio", "seed")  # They are for training.

@@ -8,23 +8,22 @@ from niello.ir.composites import control, indexing, shapes, sorting
 from niello.ir.composites.elementwise import cast, logical_not, maximum, minimum, where
 from niello.ir.composites.reductions import arg_extreme, reduce, scan
 from niello.ir.dtypes import INT64
-from niello.onnx.call import Call, Table
+from niello.onnx.onnx_call import OnnxCall, Table
 from niello.onnx.sizes import as_count, as_sizes
 
 TABLE = Table()
 
 
 @TABLE.converts("TopK")
-def top_k(call: Call) -> list[Value]:
+def top_k(call: OnnxCall) -> list[Value]:
     x, axis = call[0], call.axis(call[0].rank)
     call.disregard("sorted")  # Without it, any order will do.
     count = call.get("k") if call.opset < 10 else as_sizes(shapes.reshape(call[1], ()))[0]
-    positions = sorting.top_positions(x if call.get("largest", 1) else sorting.descending(x), count, axis)
-    return [sorting.reorder(x, positions, axis), positions]
+    return sorting.top_k(x, count, axis, bool(call.get("largest", 1)))
 
 
 @TABLE.converts("Unique")
-def unique(call: Call) -> list[Value]:
+def unique(call: OnnxCall) -> list[Value]:
     builder = call.builder
     x = call[0] if "axis" in call.attributes else shapes.reshape(call[0], [dims.product(call[0].shape)])
     axis = call.axis(x.rank)
@@ -46,7 +45,7 @@ def unique(call: Call) -> list[Value]:
 
 
 @TABLE.converts("NonMaxSuppression")
-def non_max_suppression(call: Call) -> Value:
+def non_max_suppression(call: OnnxCall) -> Value:
     """Each round picks the best remaining box of every image and class at once."""
     builder, scores = call.builder, call.ranked(1, 3, 3)
     batch, classes, count = scores.shape

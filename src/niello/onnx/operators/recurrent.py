@@ -9,7 +9,7 @@ from niello.errors import FormatError, UnsupportedError
 from niello.ir.builder import Value
 from niello.ir.composites import activations, elementwise, shapes
 from niello.ir.composites.recurrent import Activation, Cell, Gru, Lstm, Rnn, unroll
-from niello.onnx.call import Call, Table
+from niello.onnx.onnx_call import OnnxCall, Table
 
 _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 # Each activation, with the defaults of the alpha and beta that it takes.
@@ -31,19 +31,19 @@ TABLE = Table(RNN=lambda call: _run(call, [Rnn(*parts) for parts in _directions(
 
 
 @TABLE.converts("GRU")
-def gru(call: Call) -> list[Value]:
+def gru(call: OnnxCall) -> list[Value]:
     reset_after = bool(call.get("linear_before_reset"))
     return _run(call, [Gru(*parts, reset_after) for parts in _directions(call, ["sigmoid", "tanh"])])
 
 
 @TABLE.converts("LSTM")
-def lstm(call: Call) -> list[Value]:
+def lstm(call: OnnxCall) -> list[Value]:
     directions = zip(_directions(call, ["sigmoid", "tanh", "tanh"]), _by_direction(call, 7, 2))
     coupled = bool(call.get("input_forget"))
     return _run(call, [Lstm(*parts, peepholes, couples_gates=coupled) for parts, peepholes in directions])
 
 
-def _by_direction(call: Call, position: int, rank: int) -> Sequence[Value | None]:
+def _by_direction(call: OnnxCall, position: int, rank: int) -> Sequence[Value | None]:
     count = len(call.choice("direction", _BACKWARD))
     return (
         [None] * count if call.optional(position) is None else shapes.unstack(call.ranked(position, rank, rank), count)
@@ -51,7 +51,7 @@ def _by_direction(call: Call, position: int, rank: int) -> Sequence[Value | None
 
 
 def _directions(
-    call: Call, usual: list[str]
+    call: OnnxCall, usual: list[str]
 ) -> list[tuple[Value, Value, Value | None, Value | None, list[Activation]]]:
     """The fields that all cells have, for each direction."""
     count = len(call.choice("direction", _BACKWARD))
@@ -67,7 +67,7 @@ def _directions(
     return found
 
 
-def _activations(call: Call, usual: list[str], directions: int) -> list[Activation]:
+def _activations(call: OnnxCall, usual: list[str], directions: int) -> list[Activation]:
     names = call.get("activations") or usual * directions
     if len(names) < len(usual) * directions:
         raise FormatError(f"it needs {len(usual) * directions} activations, but names {len(names)}")
@@ -88,7 +88,7 @@ def _activate(function: Callable[..., Value], parameters: list[float], limit: fl
     return function(x if limit is None else elementwise.clamp(x, -limit, limit), *parameters)
 
 
-def _run(call: Call, cells: Sequence[Cell]) -> list[Value]:
+def _run(call: OnnxCall, cells: Sequence[Cell]) -> list[Value]:
     order = [1, 0, 2] if call.get("layout") else [0, 1, 2]
     x = shapes.transpose(call.ranked(0, 3, 3), order)
     x = call.builder.conform(x, (call.fixed(x.shape[0]), *x.shape[1:]), "the number of steps is not fixed")

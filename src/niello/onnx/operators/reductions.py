@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
-from niello.errors import FormatError, UnsupportedError
+from niello.errors import UnsupportedError
 from niello.ir import dims, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import functions, reductions, shapes, windows
 from niello.ir.composites.elementwise import cast, unary, where, widened
+from niello.ir.composites.reductions import Reducer
 from niello.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
-from niello.onnx.call import Call, Converter, Table
+from niello.onnx.onnx_call import Converter, OnnxCall, Table
 from niello.onnx.sizes import as_sizes
 from niello.onnx.tensors import element_type
-
-Reducer = Callable[[Value, Collection[int]], Value]
-
-
-def _by(op: scalar.ScalarOp) -> Reducer:
-    return lambda x, axes: reductions.reduce(x, op, axes)
 
 
 def _in_floats(reducer: Reducer) -> Reducer:
@@ -33,7 +28,7 @@ def _mean(x: Value, axes: Collection[int]) -> Value:
 
 
 def _reduction(reducer: Reducer) -> Converter:
-    def convert(call: Call) -> Value:
+    def convert(call: OnnxCall) -> Value:
         x = call[0]
         unless_given = [] if call.get("noop_with_empty_axes") else range(x.rank)
         axes = call.axes(1, x.rank) or unless_given
@@ -44,7 +39,7 @@ def _reduction(reducer: Reducer) -> Converter:
 
 
 def _arg_extreme(op: scalar.ScalarOp) -> Converter:
-    def convert(call: Call) -> Value:
+    def convert(call: OnnxCall) -> Value:
         axis = call.axis(call[0].rank)
         result = reductions.arg_extreme(call[0], op, axis, bool(call.get("select_last_index")))
         return result if call.get("keepdims") else shapes.squeeze(result, [axis])
@@ -53,7 +48,7 @@ def _arg_extreme(op: scalar.ScalarOp) -> Converter:
 
 
 def _cumulative(op: scalar.ScalarOp) -> Converter:
-    def convert(call: Call) -> Value:
+    def convert(call: OnnxCall) -> Value:
         (axis,) = call.fixed_axes(as_sizes(shapes.reshape(call[1], ())), call[0].rank)
         return reductions.cumulative(call[0], op, axis, bool(call.get("exclusive")), bool(call.get("reverse")))
 
@@ -63,7 +58,7 @@ def _cumulative(op: scalar.ScalarOp) -> Converter:
 def _along_rows(function: Reducer) -> Converter:
     """Before opset 13, a row is everything from the axis on."""
 
-    def convert(call: Call) -> Value:
+    def convert(call: OnnxCall) -> Value:
         x = call[0]
         axis = call.axis(x.rank)
         if call.opset >= 13:
@@ -92,24 +87,24 @@ TABLE = Table(
     ReduceL2=_reduction(_in_floats(reductions.l2_norm)),
     ReduceLogSum=_reduction(_in_floats(reductions.log_sum)),
     ReduceLogSumExp=_reduction(_in_floats(reductions.log_sum_exp)),
-    ReduceMax=_reduction(_by(scalar.MAX)),
+    ReduceMax=_reduction(reductions.by(scalar.MAX)),
     ReduceMean=_reduction(_mean),
-    ReduceMin=_reduction(_by(scalar.MIN)),
-    ReduceProd=_reduction(_by(scalar.MUL)),
-    ReduceSum=_reduction(_by(scalar.ADD)),
+    ReduceMin=_reduction(reductions.by(scalar.MIN)),
+    ReduceProd=_reduction(reductions.by(scalar.MUL)),
+    ReduceSum=_reduction(reductions.by(scalar.ADD)),
     ReduceSumSquare=_reduction(reductions.sum_of_squares),
     Softmax=_along_rows(reductions.softmax),
 )
 
 
-def _stashed(call: Call, *operands: Value | None) -> list[Any]:
+def _stashed(call: OnnxCall, *operands: Value | None) -> list[Any]:
     """In the type that `stash_type` asks for. A normalisation never works in less than float32 anyway."""
     is_wide = call.dtype("stash_type", FLOAT32) == FLOAT64
     return [cast(x, FLOAT64) if x is not None and is_wide else x for x in operands]
 
 
 @TABLE.converts("LayerNormalization")
-def layer_normalization(call: Call) -> list[Value]:
+def layer_normalization(call: OnnxCall) -> list[Value]:
     x, epsilon = call[0], call.get("epsilon")
     axes = range(call.axis(x.rank), x.rank)
     wide, scale, bias = _stashed(call, x, call[1], call.optional(2))
@@ -121,24 +116,22 @@ def layer_normalization(call: Call) -> list[Value]:
 
 
 @TABLE.converts("RMSNormalization")
-def rms_normalization(call: Call) -> Value:
+def rms_normalization(call: OnnxCall) -> Value:
     (x,), scale = _stashed(call, call[0]), call[1]
     result = reductions.rms_normalize(x, range(call.axis(x.rank), x.rank), call.get("epsilon"))
     return cast(result, scale.dtype) * call.builder.broadcast(scale, x.shape)
 
 
 @TABLE.converts("InstanceNormalization")
-def instance_normalization(call: Call) -> Value:
+def instance_normalization(call: OnnxCall) -> Value:
     x = call.ranked(0, 3)
     scale, bias = (shapes.along(call[position], 1, x.rank) for position in (1, 2))
     return reductions.normalize(x, range(2, x.rank), call.get("epsilon"), scale, bias)
 
 
 @TABLE.converts("GroupNormalization")
-def group_normalization(call: Call) -> Value:
-    x, groups = call.ranked(0, 2), call.get("num_groups")
-    if groups < 1:
-        raise FormatError(f"num_groups must be positive, not {groups}")
+def group_normalization(call: OnnxCall) -> Value:
+    x, groups = call.ranked(0, 2), call.positive("num_groups")
     batch, channels, *space = x.shape
     call.builder.require(channels % groups, "==", 0, f"{channels} channels cannot form {groups} groups")
     grouped = shapes.reshape(x, [batch, groups, channels // groups, dims.product(space)])
@@ -149,7 +142,7 @@ def group_normalization(call: Call) -> Value:
 
 
 @TABLE.converts("BatchNormalization")
-def batch_normalization(call: Call) -> list[Value]:
+def batch_normalization(call: OnnxCall) -> list[Value]:
     x, epsilon, kept = call.ranked(0, 1), call.get("epsilon"), call.get("momentum")
     if not call.get("spatial", 1) or x.rank == 1:
         x = shapes.reshape(x, [x.shape[0], dims.product(x.shape[1:])])
@@ -166,7 +159,7 @@ def batch_normalization(call: Call) -> list[Value]:
 
 
 @TABLE.converts("LpNormalization")
-def lp_normalization(call: Call) -> Value:
+def lp_normalization(call: OnnxCall) -> Value:
     x, order = call[0], call.get("p")
     if order not in (1, 2):
         raise UnsupportedError(f"p must be 1 or 2, not {order}")
@@ -175,7 +168,7 @@ def lp_normalization(call: Call) -> Value:
 
 
 @TABLE.converts("MeanVarianceNormalization")
-def mean_variance_normalization(call: Call) -> Value:
+def mean_variance_normalization(call: OnnxCall) -> Value:
     @widened
     def normalize(x: Value) -> Value:
         centre, variance = _moments(x, call.axes(1, x.rank) or range(x.rank))
@@ -185,7 +178,7 @@ def mean_variance_normalization(call: Call) -> Value:
 
 
 @TABLE.converts("LRN")
-def local_response_normalization(call: Call) -> Value:
+def local_response_normalization(call: OnnxCall) -> Value:
     return _across_channels(call.ranked(0, 2), *(call.get(name) for name in ("size", "alpha", "beta", "bias")))
 
 

@@ -15,9 +15,10 @@ from niello.ir.composites import indexing, resampling, shapes
 from niello.ir.composites.elementwise import cast, clamp, maximum, minimum, unary, where
 from niello.ir.composites.padding import reflected
 from niello.ir.composites.resampling import Filter, Rounding
+from niello.ir.composites.windows import channels_first, channels_last
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
-from niello.onnx.call import Call, Table
+from niello.onnx.onnx_call import OnnxCall, Table
 from niello.onnx.sizes import as_sizes
 
 TABLE = Table()
@@ -105,11 +106,11 @@ _ROUNDINGS: dict[str, Rounding] = {
 }
 
 
-def _transformation(call: Call) -> Callable[[_Stretch], Value]:
+def _transformation(call: OnnxCall) -> Callable[[_Stretch], Value]:
     return call.choice("coordinate_transformation_mode", _COORDINATES, "asymmetric")
 
 
-def _given(call: Call, position: int) -> Value | None:
+def _given(call: OnnxCall, position: int) -> Value | None:
     """Before these inputs were optional, an empty one stood for none."""
     value = call.optional(position)
     return None if value is None or 0 in value.shape else value
@@ -120,7 +121,7 @@ def _entries(vector: Value, count: int, name: str) -> list[Value]:
     return shapes.unstack(vector.builder.conform(vector, (count,), problem), count)
 
 
-def _stretches(call: Call, dtype: DType) -> list[_Stretch]:
+def _stretches(call: OnnxCall, dtype: DType) -> list[_Stretch]:
     """Those of the axes that may change, with coordinates of that type."""
     x, builder = call[0], call.builder
     axes = call.fixed_axes(call.get("axes") or range(x.rank), x.rank)
@@ -162,7 +163,7 @@ def _ratio(new: Dim, extent: Dim, old: Value) -> Value:
     return old.builder.constant(1, old.dtype) if new == extent else cast(old.builder.sizes(new), old.dtype) / old
 
 
-def _coordinates(call: Call, stretches: Sequence[_Stretch]) -> list[Value]:
+def _coordinates(call: OnnxCall, stretches: Sequence[_Stretch]) -> list[Value]:
     """Where each result lies in the source. Nothing moves if no size changes, nor along an axis whose scale is 1."""
     is_copy = functools.reduce(operator.and_, [x.new.equals(x.old) for x in stretches], call.builder.constant(True))
     transform, found = _transformation(call), []
@@ -173,7 +174,7 @@ def _coordinates(call: Call, stretches: Sequence[_Stretch]) -> list[Value]:
 
 
 @TABLE.converts("Resize", "Upsample")
-def resize(call: Call) -> Value:
+def resize(call: OnnxCall) -> Value:
     # Each is for some modes only, and exporters write them for all.
     call.disregard("nearest_mode", "exclude_outside", "antialias", "extrapolation_value")
     x, cubic = call[0], resampling.cubic(call.get("cubic_coeff_a", -0.75))
@@ -196,7 +197,7 @@ def resize(call: Call) -> Value:
     return x
 
 
-def _nearest(call: Call, x: Value, stretch: _Stretch, coordinates: Value) -> Value:
+def _nearest(call: OnnxCall, x: Value, stretch: _Stretch, coordinates: Value) -> Value:
     transform, mode = _transformation(call), call.get("nearest_mode", "floor")
     rounding = call.choice("nearest_mode", _ROUNDINGS, "floor")
     only_repeats = transform is (_Stretch.asymmetric if mode == "floor" else _Stretch.half_pixel) and mode != "ceil"
@@ -209,7 +210,7 @@ def _nearest(call: Call, x: Value, stretch: _Stretch, coordinates: Value) -> Val
     return resampling.nearest(x, stretch.axis, coordinates, rounding)
 
 
-def _interpolated(call: Call, filter_: Filter, x: Value, stretch: _Stretch, coordinates: Value) -> Value:
+def _interpolated(call: OnnxCall, filter_: Filter, x: Value, stretch: _Stretch, coordinates: Value) -> Value:
     if call.get("antialias") and stretch.size != 0:
         narrow, shrinkage = filter_, cast(minimum(stretch.scale, 1), FLOAT64)
         reach = cast(call.builder.sizes(narrow.radius), FLOAT64) / shrinkage
@@ -220,7 +221,7 @@ def _interpolated(call: Call, filter_: Filter, x: Value, stretch: _Stretch, coor
 
 
 @TABLE.converts("GridSample")
-def grid_sample(call: Call) -> Value:
+def grid_sample(call: OnnxCall) -> Value:
     x = call.ranked(0, 3)
     grid, spatial = call.ranked(1, x.rank, x.rank), x.rank - 2
     problem = f"a grid of {list(grid.shape)} does not fit an image of {list(x.shape)}"
@@ -239,10 +240,10 @@ def grid_sample(call: Call) -> Value:
             terms.append(where(inside, pixels * weight, 0))
         return functools.reduce(operator.add, terms)
 
-    return shapes.move_axis(resampling.in_floats(shapes.move_axis(x, 1, x.rank - 1), sample), x.rank - 1, 1)
+    return channels_first(resampling.in_floats(channels_last(x), sample))
 
 
-def _taps(call: Call, place: Value, extent: Dim) -> list[tuple[Value, Value, Value]]:
+def _taps(call: OnnxCall, place: Value, extent: Dim) -> list[tuple[Value, Value, Value]]:
     """The pixels along one axis that a sample is made of: the position, weight and presence of each."""
     linear, cubic = resampling.LINEAR, resampling.cubic(-0.75)
     filter_ = call.choice(

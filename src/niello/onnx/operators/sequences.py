@@ -8,7 +8,7 @@ from niello.ir.builder import Value
 from niello.ir.composites import shapes
 from niello.ir.dims import Dim
 from niello.ir.dtypes import INT64
-from niello.onnx.call import Call, Item, Table, as_tensor
+from niello.onnx.onnx_call import Item, OnnxCall, Table, as_tensor
 from niello.onnx.sizes import as_sizes
 
 TABLE = Table(
@@ -20,7 +20,7 @@ TABLE = Table(
 )
 
 
-def _position(call: Call, number: int, last: int) -> int:
+def _position(call: OnnxCall, number: int, last: int) -> int:
     """The place in the sequence that input `number` names, or else `last`."""
     given, length = call.scalar(number), len(call.sequence(0))
     position = last if given is None else call.fixed(as_sizes(given)[0], 0)
@@ -30,39 +30,39 @@ def _position(call: Call, number: int, last: int) -> int:
 
 
 @TABLE.converts("Optional")
-def optional(call: Call) -> list[Item]:
+def optional(call: OnnxCall) -> list[Item]:
     call.disregard("type")  # The input has it too.
     return [call.item(0)]
 
 
 @TABLE.converts("OptionalHasElement")
-def optional_has_element(call: Call) -> Value:
+def optional_has_element(call: OnnxCall) -> Value:
     call.disregard(0)  # All that matters is whether it is there.
     return call.builder.constant(any(item is not None for item in call.inputs))
 
 
 @TABLE.converts("SequenceEmpty")
-def sequence_empty(call: Call) -> list[Item]:
+def sequence_empty(call: OnnxCall) -> list[Item]:
     call.disregard("dtype")  # Each tensor that is inserted has its own.
     return [()]
 
 
 @TABLE.converts("SequenceInsert")
-def sequence_insert(call: Call) -> list[Item]:
+def sequence_insert(call: OnnxCall) -> list[Item]:
     tensors = call.sequence(0)
     position = _position(call, 2, len(tensors))
     return [(*tensors[:position], call[1], *tensors[position:])]
 
 
 @TABLE.converts("SequenceErase")
-def sequence_erase(call: Call) -> list[Item]:
+def sequence_erase(call: OnnxCall) -> list[Item]:
     tensors = call.sequence(0)
     position = _position(call, 1, len(tensors) - 1)
     return [tensors[:position] + tensors[position + 1 :]]
 
 
 @TABLE.converts("SplitToSequence")
-def split_to_sequence(call: Call) -> list[Item]:
+def split_to_sequence(call: OnnxCall) -> list[Item]:
     x, split = call[0], call.optional(1)
     axis = call.axis(x.rank)
     if not call.get("keepdims") and split is None:
@@ -78,7 +78,7 @@ def split_to_sequence(call: Call) -> list[Item]:
 
 
 @TABLE.converts("ConcatFromSequence")
-def concat_from_sequence(call: Call) -> Value:
+def concat_from_sequence(call: OnnxCall) -> Value:
     if not (tensors := call.sequence(0)):
         raise ShapeError("the sequence is empty")
     if call.get("new_axis"):
@@ -87,7 +87,7 @@ def concat_from_sequence(call: Call) -> Value:
 
 
 @TABLE.converts("SequenceMap")
-def sequence_map(call: Call) -> list[Item]:
+def sequence_map(call: OnnxCall) -> list[Item]:
     length, body = len(call.sequence(0)), call.get("body")
     items = [call.item(position) for position in range(len(call.inputs))]
     columns = [(item,) * length if isinstance(item, Value) else item for item in items]

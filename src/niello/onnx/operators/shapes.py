@@ -9,7 +9,7 @@ from niello.ir import dims
 from niello.ir.builder import Builder, Value
 from niello.ir.composites import padding, shapes
 from niello.ir.dims import Dim
-from niello.onnx.call import Call, Table
+from niello.onnx.onnx_call import OnnxCall, Table
 from niello.onnx.sizes import as_sizes
 
 # No axis is this long, so a bound beyond it means "to the end". Exporters write the largest int32 or int64.
@@ -22,7 +22,7 @@ TABLE = Table(
 
 
 @TABLE.converts("Reshape")
-def reshape(call: Call) -> Value:
+def reshape(call: OnnxCall) -> Value:
     x, builder, given = call[0], call.builder, as_sizes(call[1])
     problem = f"cannot reshape {list(x.shape)} to {given}"
     source = [builder.resolve(extent) for extent in x.shape]
@@ -59,14 +59,14 @@ def _missing_factor(builder: Builder, whole: Sequence[Dim], others: Sequence[Dim
 
 
 @TABLE.converts("Flatten")
-def flatten(call: Call) -> Value:
+def flatten(call: OnnxCall) -> Value:
     x = call[0]
     axis = x.rank if call.get("axis") == x.rank else call.axis(x.rank)
     return shapes.reshape(x, [dims.product(x.shape[:axis]), dims.product(x.shape[axis:])])
 
 
 @TABLE.converts("Squeeze")
-def squeeze(call: Call) -> Value:
+def squeeze(call: OnnxCall) -> Value:
     x = call[0]
     axes = call.axes(1, x.rank, likely=[axis for axis, extent in enumerate(x.shape) if extent == 1])
     if not axes:
@@ -75,13 +75,13 @@ def squeeze(call: Call) -> Value:
 
 
 @TABLE.converts("Unsqueeze")
-def unsqueeze(call: Call) -> Value:
+def unsqueeze(call: OnnxCall) -> Value:
     given = call.sizes(1, "axes") or []
     return shapes.unsqueeze(call[0], call.fixed_axes(given, call[0].rank + len(given)))
 
 
 @TABLE.converts("Expand")
-def expand(call: Call) -> Value:
+def expand(call: OnnxCall) -> Value:
     x, shape = call[0], tuple(as_sizes(call[1]))
     for extent in shape:
         call.builder.require(0, "<=", extent, f"the shape {list(shape)} has a negative size")
@@ -89,7 +89,7 @@ def expand(call: Call) -> Value:
 
 
 @TABLE.converts("Tile")
-def tile(call: Call) -> Value:
+def tile(call: OnnxCall) -> Value:
     x, repeats = call[0], as_sizes(call[1])
     problem = f"cannot repeat {list(x.shape)} by {repeats}"
     if len(repeats) != x.rank:
@@ -100,7 +100,7 @@ def tile(call: Call) -> Value:
 
 
 @TABLE.converts("Slice")
-def slice_(call: Call) -> Value:
+def slice_(call: OnnxCall) -> Value:
     x = call[0]
     starts, ends = call.sizes(1, "starts") or [], call.sizes(2, "ends") or []
     axes = call.axes(3, x.rank) or call.fixed_axes(range(len(starts)), x.rank)
@@ -142,7 +142,7 @@ def _slice_axis(x: Value, axis: int, start: Dim, end: Dim, step: int) -> Value:
 
 
 @TABLE.converts("Split")
-def split(call: Call) -> list[Value]:
+def split(call: OnnxCall) -> list[Value]:
     x, parts = call[0], len(call.outputs)
     axis = call.axis(x.rank)
     counts = call.sizes(1, "split")
@@ -156,7 +156,7 @@ def split(call: Call) -> list[Value]:
 
 
 @TABLE.converts("Pad")
-def pad(call: Call) -> Value:
+def pad(call: OnnxCall) -> Value:
     x, amounts = call[0], call.sizes(1, "pads") or []
     axes = call.axes(3, x.rank)
     axes = list(range(x.rank)) if axes is None else axes
@@ -181,8 +181,8 @@ def pad(call: Call) -> Value:
 
 
 @TABLE.converts("DepthToSpace")
-def depth_to_space(call: Call) -> Value:
-    x, block = call.ranked(0, 4, 4), _block_size(call)
+def depth_to_space(call: OnnxCall) -> Value:
+    x, block = call.ranked(0, 4, 4), call.positive("blocksize")
     batch, depth, height, width = x.shape
     channels = depth // (block * block)
     if call.choice("mode", {"DCR": True, "CRD": False}, "DCR"):
@@ -193,17 +193,10 @@ def depth_to_space(call: Call) -> Value:
 
 
 @TABLE.converts("SpaceToDepth")
-def space_to_depth(call: Call) -> Value:
-    x, block = call.ranked(0, 4, 4), _block_size(call)
+def space_to_depth(call: OnnxCall) -> Value:
+    x, block = call.ranked(0, 4, 4), call.positive("blocksize")
     batch, channels, height, width = x.shape
     blocks = shapes.reshape(x, [batch, channels, height // block, block, width // block, block])
     order = call.choice("mode", {"DCR": [0, 3, 5, 1, 2, 4], "CRD": [0, 1, 3, 5, 2, 4]}, "DCR")
     shape = [batch, channels * block * block, height // block, width // block]
     return shapes.reshape(shapes.transpose(blocks, order), shape)
-
-
-def _block_size(call: Call) -> int:
-    block: int = call.get("blocksize")
-    if block < 1:
-        raise FormatError(f"blocksize must be positive, not {block}")
-    return block

@@ -10,7 +10,7 @@ from niello.ir.builder import Value
 from niello.ir.composites import functions, indexing, products, shapes
 from niello.ir.composites.elementwise import cast, unary, where
 from niello.ir.dtypes import FLOAT32, FLOAT64, Array
-from niello.onnx.call import Call, Table, checked_axis
+from niello.onnx.onnx_call import OnnxCall, Table, checked_axis
 from niello.onnx.sizes import as_count, as_sizes
 
 _LONGEST_TRANSFORM = 4096  # A transform is a product with a matrix, which grows with the square of this.
@@ -18,7 +18,7 @@ _LONGEST_TRANSFORM = 4096  # A transform is a product with a matrix, which grows
 TABLE = Table()
 
 
-def _number(call: Call, position: int, default: int) -> int:
+def _number(call: OnnxCall, position: int, default: int) -> int:
     given = call.scalar(position)
     return default if given is None else call.fixed(as_sizes(given)[0], default)
 
@@ -40,7 +40,7 @@ def _matrix(length: int, inverse: bool, onesided: bool) -> Array:
     return matrix
 
 
-def _transform(call: Call, x: Value, matrix: Array) -> Value:
+def _transform(call: OnnxCall, x: Value, matrix: Array) -> Value:
     """Along the last axis but one, which is cut to the matrix's length, or counts as padded with zeros."""
     points, parts = min(call.fixed(x.shape[-2]), len(matrix)), call.fixed(x.shape[-1])
     if parts not in (1, 2):
@@ -51,7 +51,7 @@ def _transform(call: Call, x: Value, matrix: Array) -> Value:
 
 
 @TABLE.converts("DFT")
-def dft(call: Call) -> Value:
+def dft(call: OnnxCall) -> Value:
     x, inverse, onesided = call.ranked(0, 2), bool(call.get("inverse")), bool(call.get("onesided"))
     axis = checked_axis(call.get("axis", 1) if call.opset < 20 else _number(call, 2, -2), x.rank)
     if axis == x.rank - 1:
@@ -62,7 +62,7 @@ def dft(call: Call) -> Value:
 
 
 @TABLE.converts("STFT")
-def stft(call: Call) -> Value:
+def stft(call: OnnxCall) -> Value:
     builder, x, window = call.builder, call.ranked(0, 2, 3), call.optional(2)
     x = shapes.unsqueeze(x, [2]) if x.rank == 2 else x
     if window is not None:
@@ -79,7 +79,7 @@ def stft(call: Call) -> Value:
 
 
 @TABLE.converts("MelWeightMatrix")
-def mel_weight_matrix(call: Call) -> Value:
+def mel_weight_matrix(call: OnnxCall) -> Value:
     builder = call.builder
     count, length, rate, lowest, highest = (shapes.reshape(cast(x, FLOAT64), ()) for x in call.operands)
     filters, points = (as_count(shapes.reshape(cast(call[k], np.int64), ())) for k in range(2))

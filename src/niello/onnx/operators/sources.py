@@ -12,7 +12,7 @@ from niello.ir.composites.elementwise import cast, maximum, unary, widened
 from niello.ir.composites.functions import sign
 from niello.ir.dtypes import FLOAT32, FLOAT64, INT64, is_float
 from niello.onnx import sizes
-from niello.onnx.call import Call, Table
+from niello.onnx.onnx_call import OnnxCall, Table
 from niello.onnx.tensors import element_type
 
 TABLE = Table(
@@ -22,7 +22,7 @@ TABLE = Table(
 
 
 @TABLE.converts("Constant")
-def constant(call: Call) -> Value:
+def constant(call: OnnxCall) -> Value:
     if len(call.attributes) != 1:
         raise FormatError(f"it needs exactly one attribute with its value, but has {len(call.attributes)}")
     ((name, value),) = call.options.items()
@@ -32,7 +32,7 @@ def constant(call: Call) -> Value:
 
 
 @TABLE.converts("ConstantOfShape")
-def constant_of_shape(call: Call) -> Value:
+def constant_of_shape(call: OnnxCall) -> Value:
     fill = call.builder.constant(call.get("value", np.float32(0)))
     shape = tuple(sizes.as_sizes(call[0]))
     for extent in shape:
@@ -41,14 +41,14 @@ def constant_of_shape(call: Call) -> Value:
 
 
 @TABLE.converts("EyeLike")
-def eye_like(call: Call) -> Value:
+def eye_like(call: OnnxCall) -> Value:
     x = call.ranked(0, 2, 2)
     ones = (call.builder.iota(x.shape, 1) - call.builder.iota(x.shape, 0)).equals(call.get("k"))
     return cast(ones, element_type(call.get("dtype")) if "dtype" in call.attributes else x.dtype)
 
 
 @TABLE.converts("Range")
-def range_(call: Call) -> Value:
+def range_(call: OnnxCall) -> Value:
     start, limit, delta = (shapes.reshape(value, ()) for value in call.operands)
     if delta.known is not None and delta.known.item() == 0:
         raise FormatError("delta may not be 0")

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from niello.errors import FormatError, ShapeError
+from niello.errors import ShapeError
 from niello.ir import dims, dtypes, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import indexing, products, reductions, shapes, transposed, windows
 from niello.ir.composites.elementwise import is_nan, where
-from niello.ir.composites.windows import Window
+from niello.ir.composites.reductions import Reducer
+from niello.ir.composites.windows import Window, channels_first, channels_last
 from niello.ir.dims import Dim, Shape
 from niello.ir.dtypes import INT64
-from niello.onnx.call import Call, Table
-from niello.onnx.operators.reductions import Reducer
+from niello.onnx.onnx_call import OnnxCall, Table
 from niello.onnx.sizes import as_sizes
 
 # Whether padding is chosen to keep the size, and if so whether an odd amount puts its extra at the start.
@@ -22,26 +22,16 @@ _EXTRA_AT_START = {"NOTSET": None, "": None, "VALID": None, "SAME_UPPER": False,
 TABLE = Table(
     Conv=lambda call: convolve(call, call[0], call[1], call.optional(2)),
     GlobalAveragePool=lambda call: _over_space(call, reductions.mean),
-    GlobalMaxPool=lambda call: _over_space(call, lambda x, axes: reductions.reduce(x, scalar.MAX, axes)),
+    GlobalMaxPool=lambda call: _over_space(call, reductions.by(scalar.MAX)),
 )
 
 
-def channels_last(x: Value) -> Value:
-    if x.rank < 3:
-        raise ShapeError(f"an image needs a batch, channels and a spatial axis, but the shape is {list(x.shape)}")
-    return shapes.move_axis(x, 1, x.rank - 1)
-
-
-def channels_first(image: Value) -> Value:
-    return shapes.move_axis(image, image.rank - 1, 1)
-
-
-def _over_space(call: Call, reducer: Reducer) -> Value:
+def _over_space(call: OnnxCall, reducer: Reducer) -> Value:
     image = channels_last(call[0])
     return channels_first(reducer(image, range(1, image.rank - 1)))
 
 
-def declared_window(call: Call, image: Value, taps: Shape = ()) -> Window:
+def declared_window(call: OnnxCall, image: Value, taps: Shape = ()) -> Window:
     spatial = image.rank - 2
     ones = (1,) * spatial
     pads = call.get("pads")
@@ -60,7 +50,7 @@ def _with_total_padding(window: Window, totals: list[Dim], extra_at_start: bool)
     )
 
 
-def _window(call: Call, image: Value, taps: Shape = ()) -> Window:
+def _window(call: OnnxCall, image: Value, taps: Shape = ()) -> Window:
     window = declared_window(call, image, taps)
     extra_at_start = call.choice("auto_pad", _EXTRA_AT_START)
     if extra_at_start is None:
@@ -77,18 +67,8 @@ def _same_padding(extent: Dim, stride: int, span: Dim) -> Dim:
     return needed if dims.at_most(stride, span) else dims.maximum(needed, 0)
 
 
-def _positions(call: Call, image: Value, window: Window) -> Shape | None:
-    """How many windows `ceil_mode` makes. None of them may start in the padding at the end."""
-    if not call.get("ceil_mode"):
-        return None
-    counts = []
-    for extent, low, high, span, stride in zip(
-        image.shape[1:], window.before, window.after, window.spans, window.strides
-    ):
-        room = low + extent + high - span + stride
-        call.builder.require(1, "<=", room, f"a window that spans {span} does not fit an axis of size {extent}")
-        counts.append(dims.ceil_div(dims.minimum(room, low + extent), stride))
-    return tuple(counts)
+def _positions(call: OnnxCall, image: Value, window: Window) -> Shape | None:
+    return window.ceil_mode_positions(image) if call.get("ceil_mode") else None
 
 
 def _checked_filter(image: Value, weights: Value) -> Value:
@@ -104,7 +84,7 @@ def filter_last(image: Value, weights: Value) -> Value:
     return shapes.transpose(_checked_filter(image, weights), [*range(2, image.rank), 1, 0])
 
 
-def convolve(call: Call, x: Value, weights: Value, bias: Value | None) -> Value:
+def convolve(call: OnnxCall, x: Value, weights: Value, bias: Value | None) -> Value:
     image = channels_last(x)
     filter_ = filter_last(image, weights)
     window = _window(call, image, weights.shape[2:])
@@ -112,7 +92,7 @@ def convolve(call: Call, x: Value, weights: Value, bias: Value | None) -> Value:
 
 
 @TABLE.converts("ConvTranspose")
-def conv_transpose(call: Call) -> Value:
+def conv_transpose(call: OnnxCall) -> Value:
     image = channels_last(call[0])
     filter_ = shapes.transpose(_checked_filter(image, call[1]), [*range(2, image.rank), 0, 1])
     window = declared_window(call, image, filter_.shape[:-2])
@@ -136,7 +116,7 @@ def conv_transpose(call: Call) -> Value:
 
 
 @TABLE.converts("AveragePool")
-def average_pool(call: Call) -> Value:
+def average_pool(call: OnnxCall) -> Value:
     image = channels_last(call[0])
     window = _window(call, image)
     count_padding = bool(call.get("count_include_pad"))
@@ -144,27 +124,20 @@ def average_pool(call: Call) -> Value:
 
 
 @TABLE.converts("LpPool")
-def lp_pool(call: Call) -> Value:
+def lp_pool(call: OnnxCall) -> Value:
     image = channels_last(call[0])
     window = _window(call, image)
-    return channels_first(windows.lp_pool(image, _order(call), window, _positions(call, image, window)))
+    return channels_first(windows.lp_pool(image, call.positive("p"), window, _positions(call, image, window)))
 
 
 @TABLE.converts("GlobalLpPool")
-def global_lp_pool(call: Call) -> Value:
+def global_lp_pool(call: OnnxCall) -> Value:
     image = channels_last(call[0])
-    return channels_first(windows.lp_pool(image, _order(call), declared_window(call, image, image.shape[1:-1])))
-
-
-def _order(call: Call) -> int:
-    order: int = call.get("p")
-    if order < 1:
-        raise FormatError(f"p must be positive, not {order}")
-    return order
+    return channels_first(windows.lp_pool(image, call.positive("p"), declared_window(call, image, image.shape[1:-1])))
 
 
 @TABLE.converts("MaxPool")
-def max_pool(call: Call) -> list[Value]:
+def max_pool(call: OnnxCall) -> list[Value]:
     image = channels_last(call[0])
     window = _window(call, image)
     positions = _positions(call, image, window)
@@ -186,7 +159,7 @@ def max_pool(call: Call) -> list[Value]:
 
 
 @TABLE.converts("MaxUnpool")
-def max_unpool(call: Call) -> Value:
+def max_unpool(call: OnnxCall) -> Value:
     x, image = call[0], channels_last(call[0])
     window = declared_window(call, image)
     full = transposed.full_extents(image, window)
@@ -200,7 +173,7 @@ def max_unpool(call: Call) -> Value:
 
 
 @TABLE.converts("Col2Im")
-def col2im(call: Call) -> Value:
+def col2im(call: OnnxCall) -> Value:
     columns, builder = call.ranked(0, 3, 3), call.builder
     space, taps = as_sizes(call[1]), tuple(as_sizes(call[2]))
     for extent in space:

@@ -14,12 +14,12 @@ from niello.ir.folding import known_values
 from niello.ir.graph import in_order
 from niello.ir.guards import Relation
 from niello.ir.primitives import Input, Map, Part, Region
-from niello.stablehlo.call import Call
+from niello.stablehlo.hlo_call import HloCall
 
 _RELATIONS: dict[scalar.ScalarOp, Relation] = {scalar.EQ: "==", scalar.NE: "!=", scalar.LE: "<="}
 
 
-def assert_shapes(call: Call, *operands: Value) -> None:
+def assert_shapes(call: HloCall, *operands: Value) -> None:
     """The first operand is the condition. The message refers to the others as {0}, {1} and so on."""
     if not operands or operands[0].dtype != BOOL or any(x.rank for x in operands):
         raise FormatError("a shape assertion takes a bool, and then the scalars that its message shows")
@@ -42,7 +42,7 @@ def _holds(condition: Value) -> bool:
     return builder.decide(1, "<=", builder.measure(cast(condition, INT64)))
 
 
-def _in_this_run(call: Call, x: Value) -> Any:
+def _in_this_run(call: HloCall, x: Value) -> Any:
     """None unless it follows from sizes that are known."""
     for node in in_order([x.node]):
         is_hinted = all(dims.free(size) <= call.hints.keys() for size in node.symbolic_sizes)

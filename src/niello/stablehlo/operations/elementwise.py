@@ -12,13 +12,13 @@ import numpy as np
 from niello.errors import UnsupportedError
 from niello.ir import scalar
 from niello.ir.builder import Value
-from niello.ir.composites import functions, shapes
-from niello.ir.composites.elementwise import cast, clamp, is_nan, logical_not, sigmoid, unary, where, widened
+from niello.ir.composites import functions, rounding, shapes
+from niello.ir.composites.elementwise import cast, clamp, is_nan, sigmoid, unary, where, widened
 from niello.ir.composites.reductions import reduce
 from niello.ir.dtypes import BOOL, DType
 from niello.ir.primitives import Bitcast
 from niello.ir.scalar import ScalarOp
-from niello.stablehlo.call import Call, converts
+from niello.stablehlo.hlo_call import HloCall, converts
 
 _RELATIONS = {
     "EQ": Value.equals,
@@ -67,7 +67,7 @@ def total_order_key(x: Value) -> Value:
 
 
 @converts(*_SCALAR_OPS)
-def apply_scalar_op(call: Call, *operands: Value) -> Value:
+def apply_scalar_op(call: HloCall, *operands: Value) -> Value:
     op = scalar_op(call.operation.name, call.dtype)
     assert op is not None
     _check_accuracy(call)
@@ -75,7 +75,7 @@ def apply_scalar_op(call: Call, *operands: Value) -> Value:
 
 
 @converts("compare")
-def compare(call: Call, a: Value, b: Value) -> Value:
+def compare(call: HloCall, a: Value, b: Value) -> Value:
     if call.get("compare_type", None) == "TOTALORDER":
         a, b = total_order_key(a), total_order_key(b)
     result: Value = _RELATIONS[call["comparison_direction"]](*_alike([a, b]))
@@ -83,12 +83,12 @@ def compare(call: Call, a: Value, b: Value) -> Value:
 
 
 @converts("convert")
-def convert(call: Call, x: Value) -> Value:
+def convert(call: HloCall, x: Value) -> Value:
     return cast(x, call.dtype)
 
 
 @converts("bitcast_convert")
-def bitcast_convert(call: Call, x: Value) -> Value:
+def bitcast_convert(call: HloCall, x: Value) -> Value:
     """A wider element is made of the narrower ones along a last axis, the least significant first."""
     if BOOL in (x.dtype, call.dtype) and x.dtype != call.dtype:
         raise UnsupportedError("the bits of a bool are not supported")
@@ -104,7 +104,7 @@ def bitcast_convert(call: Call, x: Value) -> Value:
 
 
 @converts("reduce_precision")
-def reduce_precision(call: Call, x: Value) -> Value:
+def reduce_precision(call: HloCall, x: Value) -> Value:
     """Rounds to even. What the exponent cannot hold becomes infinite, or zero."""
     info, bits = np.finfo(x.dtype), _bits(x, "u")
     result = x
@@ -117,7 +117,7 @@ def reduce_precision(call: Call, x: Value) -> Value:
     return where(is_nan(x), x, result)
 
 
-def _check_accuracy(call: Call) -> None:
+def _check_accuracy(call: HloCall) -> None:
     """Each function has one implementation, which is so both the default and the most accurate."""
     if "TOLERANCE" in str(call.get("result_accuracy", "")):
         raise UnsupportedError("a result_accuracy that sets a tolerance is not supported")
@@ -134,10 +134,6 @@ def _bits(x: Value, kind: str) -> Value:
     return x if x.dtype.kind == kind else x.then(Bitcast(np.dtype(f"{kind}{x.dtype.itemsize}")))
 
 
-def _copy_sign(size: Value, source: Value) -> Value:
-    return where(_bits(source, "i") < 0, -size, size)
-
-
 def _divide(a: Value, b: Value) -> Value:
     if a.dtype.kind == "f":
         return a / b
@@ -147,27 +143,6 @@ def _divide(a: Value, b: Value) -> Value:
 def _remainder(a: Value, b: Value) -> Value:
     rest = a.builder.map(scalar.REM, a, b)
     return rest if a.dtype.kind == "f" else where(b.equals(0), a, rest)
-
-
-def _round_half_away(x: Value) -> Value:
-    whole = unary(scalar.FLOOR, abs(x))
-    return _copy_sign(where(abs(x) - whole >= 0.5, whole + 1, whole), x)
-
-
-@widened
-def _cube_root(x: Value) -> Value:
-    """A Newton step makes up for 1/3 being rounded."""
-    size = abs(x)
-    root = x.builder.map(scalar.POW, size, 1 / 3)
-    return _copy_sign(where((size > 0) & (size < math.inf), root + (size / (root * root) - root) / 3, root), x)
-
-
-@widened
-def _atan2(y: Value, x: Value) -> Value:
-    # The quotient of two zeros or of two infinities would be NaN.
-    slope = where(y.equals(0) & x.equals(0), 0, where(abs(y).equals(abs(x)), 1, abs(y / x)))
-    angle = functions.atan(slope)
-    return _copy_sign(where(_bits(x, "i") < 0, math.pi - angle, angle), y)
 
 
 def _population_count(x: Value) -> Value:
@@ -194,21 +169,21 @@ def _shift(op: ScalarOp, kind: str, x: Value, count: Value) -> Value:
 
 
 _COMPOSITES: dict[str, Callable[..., Value]] = {
-    "atan2": _atan2,
-    "cbrt": _cube_root,
+    "atan2": functions.atan2,
+    "cbrt": functions.cube_root,
     "clamp": lambda low, x, high: clamp(x, low, high),
     "count_leading_zeros": _leading_zeros,
     "divide": _divide,
     "exponential_minus_one": functions.expm1,
     "imag": lambda x: x.builder.broadcast(x.builder.constant(0, x.dtype), x.shape),
-    "is_finite": lambda x: abs(x) < math.inf,
+    "is_finite": functions.is_finite,
     "log_plus_one": functions.log1p,
     "logistic": sigmoid,
-    "not": lambda x: logical_not(x) if x.dtype == BOOL else functions.bitwise_not(x),
+    "not": functions.bitwise_not,
     "popcnt": _population_count,
     "real": lambda x: x,
     "remainder": _remainder,
-    "round_nearest_afz": _round_half_away,
+    "round_nearest_afz": rounding.round_half_away,
     "rsqrt": widened(lambda x: 1 / unary(scalar.SQRT, x)),
     "shift_left": functools.partial(_shift, scalar.SHL, "u"),
     "shift_right_arithmetic": functools.partial(_shift, scalar.SHR, "i"),
@@ -218,6 +193,6 @@ _COMPOSITES: dict[str, Callable[..., Value]] = {
 
 
 @converts(*_COMPOSITES)
-def apply_composite(call: Call, *operands: Value) -> Value:
+def apply_composite(call: HloCall, *operands: Value) -> Value:
     _check_accuracy(call)
     return _COMPOSITES[call.operation.name](*_alike(operands))

@@ -14,23 +14,23 @@ from niello.ir.composites.elementwise import cast, clamp, where
 from niello.ir.dims import Dim, Shape
 from niello.ir.dtypes import INT64
 from niello.ir.primitives import Gather, Scatter
-from niello.stablehlo.call import Call, converts
+from niello.stablehlo.hlo_call import HloCall, converts
 from niello.stablehlo.operations.reductions import combiner
 from niello.stablehlo.operations.shapes import spread
 
 
 @converts("dynamic_slice")
-def dynamic_slice(call: Call, x: Value, *starts: Value) -> Value:
+def dynamic_slice(call: HloCall, x: Value, *starts: Value) -> Value:
     return x.then(Gather(), *_box(x, call["slice_sizes"], starts)) if starts else x
 
 
 @converts("dynamic_update_slice")
-def dynamic_update_slice(call: Call, x: Value, update: Value, *starts: Value) -> Value:
+def dynamic_update_slice(call: HloCall, x: Value, update: Value, *starts: Value) -> Value:
     return update if update.shape == x.shape else x.then(Scatter(), update, *_box(x, update.shape, starts))
 
 
 @converts("gather", "dynamic_gather")
-def gather(call: Call, x: Value, indices: Value, sizes: Value | None = None) -> Value:
+def gather(call: HloCall, x: Value, indices: Value, sizes: Value | None = None) -> Value:
     call.disregard("indices_are_sorted")
     extents = call.sizes(sizes) if sizes else call["slice_sizes"]
     indices = _vectors_last(indices, call["index_vector_dim"])
@@ -55,7 +55,7 @@ def gather(call: Call, x: Value, indices: Value, sizes: Value | None = None) -> 
 
 
 @converts("scatter")
-def scatter(call: Call, *operands: Value) -> Sequence[Value]:
+def scatter(call: HloCall, *operands: Value) -> Sequence[Value]:
     call.disregard("indices_are_sorted", "unique_indices")  # They are promises.
     count = len(operands) // 2
     bases, indices, updates = operands[:count], operands[count], operands[count + 1 :]
@@ -85,7 +85,7 @@ def scatter(call: Call, *operands: Value) -> Sequence[Value]:
 
 
 def _scatter_at(
-    call: Call,
+    call: HloCall,
     bases: Sequence[Value],
     updates: Sequence[Value],
     followed: Mapping[int, int],
@@ -104,7 +104,7 @@ def _scatter_at(
 
 
 def _batching(
-    call: Call, in_operand: Sequence[int], in_indices: Sequence[int], batch_axes: Sequence[int]
+    call: HloCall, in_operand: Sequence[int], in_indices: Sequence[int], batch_axes: Sequence[int]
 ) -> dict[int, int]:
     return {axis: batch_axes[k - (k > call["index_vector_dim"])] for axis, k in zip(in_operand, in_indices)}
 

@@ -11,13 +11,13 @@ from niello.ir.composites import products, reductions, shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.composites.windows import Window
 from niello.ir.dtypes import BOOL, INT32
-from niello.stablehlo.call import Call, converts
+from niello.stablehlo.hlo_call import HloCall, converts
 from niello.stablehlo.operations.shapes import padded
 from niello.stablehlo.reader import ELEMENTS
 
 
 @converts("dot_general")
-def dot_general(call: Call, lhs: Value, rhs: Value) -> Value:
+def dot_general(call: HloCall, lhs: Value, rhs: Value) -> Value:
     def matrices(x: Value, side: str) -> tuple[Value, dims.Shape]:
         """`x` as [*batch, rows, columns], and the sizes of the axes that it neither batches nor contracts."""
         batch, summed = call[f"{side}_batching_dimensions"], call[f"{side}_contracting_dimensions"]
@@ -33,12 +33,12 @@ def dot_general(call: Call, lhs: Value, rhs: Value) -> Value:
 
 
 @converts("dot")
-def dot(call: Call, lhs: Value, rhs: Value) -> Value:
+def dot(call: HloCall, lhs: Value, rhs: Value) -> Value:
     return cast(products.matmul(_widen(call, lhs, "lhs"), _widen(call, rhs, "rhs")), call.dtype)
 
 
 @converts("convolution")
-def convolution(call: Call, lhs: Value, rhs: Value) -> Value:
+def convolution(call: HloCall, lhs: Value, rhs: Value) -> Value:
     def axes(side: str) -> list[int]:
         return [call[f"{side}_batch_dimension"], *call[f"{side}_spatial_dimensions"], call[f"{side}_feature_dimension"]]
 
@@ -68,11 +68,11 @@ def convolution(call: Call, lhs: Value, rhs: Value) -> Value:
 
 
 @converts("batch_norm_inference")
-def batch_norm_inference(call: Call, x: Value, scale: Value, offset: Value, mean: Value, variance: Value) -> Value:
+def batch_norm_inference(call: HloCall, x: Value, scale: Value, offset: Value, mean: Value, variance: Value) -> Value:
     return reductions.batch_norm(x, call["feature_index"], mean, variance, call["epsilon"], scale, offset)
 
 
-def _widen(call: Call, x: Value, side: str) -> Value:
+def _widen(call: HloCall, x: Value, side: str) -> Value:
     """Sums are taken in the result's type, unless that would lose some of an operand."""
     call.disregard("precision_config")  # Each of its levels is served by the highest.
     if call.get("accumulation_type", None):
@@ -82,7 +82,7 @@ def _widen(call: Call, x: Value, side: str) -> Value:
     return cast(x, INT32 if dtype == BOOL else dtype)
 
 
-def _as_the_algorithm_asks(call: Call, x: Value, side: str) -> Value:
+def _as_the_algorithm_asks(call: HloCall, x: Value, side: str) -> Value:
     call.disregard("allow_imprecise_accumulation")
     rounded, summed = call[f"{side}_precision_type"], call["accumulation_type"]
     if {rounded, summed} - ELEMENTS.keys() or {call[f"{side}_component_count"], call["num_primitive_operations"]} != {

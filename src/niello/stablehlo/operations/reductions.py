@@ -13,7 +13,7 @@ from niello.ir.composites import reductions, shapes
 from niello.ir.composites.elementwise import cast, is_nan, where
 from niello.ir.primitives import Scatter, Windows
 from niello.ir.scalar import ScalarOp
-from niello.stablehlo.call import Call, converts
+from niello.stablehlo.hlo_call import HloCall, converts
 from niello.stablehlo.operations.elementwise import scalar_op
 from niello.stablehlo.operations.shapes import padded
 from niello.stablehlo.program import Block
@@ -32,12 +32,12 @@ def combiner(body: Block) -> ScalarOp | None:
 
 
 @converts("reduce")
-def reduce(call: Call, *operands: Value) -> Sequence[Value]:
+def reduce(call: HloCall, *operands: Value) -> Sequence[Value]:
     return _reduce(call, *_operands_and_starts(call, operands), call["dimensions"])
 
 
 @converts("reduce_window")
-def reduce_window(call: Call, *operands: Value) -> Sequence[Value]:
+def reduce_window(call: HloCall, *operands: Value) -> Sequence[Value]:
     values, starts = _operands_and_starts(call, operands)
     if (running := _as_scan(call, values[0])) is not None:
         return [_from_start(call, running, starts[0])]
@@ -48,7 +48,7 @@ def reduce_window(call: Call, *operands: Value) -> Sequence[Value]:
 
 
 @converts("select_and_scatter")
-def select_and_scatter(call: Call, x: Value, source: Value, start: Value) -> Value:
+def select_and_scatter(call: HloCall, x: Value, source: Value, start: Value) -> Value:
     """The gradient of a pool: each element of `source` goes to the extreme of its window, of equal ones the first."""
     select, scatter = call.operation.bodies
     chooser = select.formula(select.results[0], dict(zip(select.arguments, "ab")))
@@ -65,13 +65,13 @@ def select_and_scatter(call: Call, x: Value, source: Value, start: Value) -> Val
     return shapes.reshape(shapes.narrow(flat, 0, 0, size), x.shape)
 
 
-def _operands_and_starts(call: Call, operands: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+def _operands_and_starts(call: HloCall, operands: Sequence[Value]) -> tuple[list[Value], list[Value]]:
     """In the types of the body, which may be wider."""
     typed = [cast(x, argument.dtype) for x, argument in zip(operands, call.body.arguments)]
     return typed[: len(typed) // 2], typed[len(typed) // 2 :]
 
 
-def _reduce(call: Call, values: Sequence[Value], starts: Sequence[Value], axes: Sequence[int]) -> list[Value]:
+def _reduce(call: HloCall, values: Sequence[Value], starts: Sequence[Value], axes: Sequence[int]) -> list[Value]:
     first = values[0]
     kept = [axis for axis in range(first.rank) if axis not in axes]
     shape, count = tuple(first.shape[axis] for axis in kept), dims.product(first.shape[axis] for axis in axes)
@@ -89,14 +89,14 @@ def _reduce(call: Call, values: Sequence[Value], starts: Sequence[Value], axes: 
     return call.elementwise(call.body, *starts, *(shapes.reshape(x, shape) for x in totals))
 
 
-def _from_start(call: Call, total: Value, start: Value) -> Value:
+def _from_start(call: HloCall, total: Value, start: Value) -> Value:
     op = combiner(call.body)
     assert op is not None
     is_identity = start.known is not None and start.known == op.start(start.dtype)
     return total if is_identity else call.builder.map(op, start, total)
 
 
-def _pairwise(call: Call, rows: list[Value], count: int) -> list[Value]:
+def _pairwise(call: HloCall, rows: list[Value], count: int) -> list[Value]:
     """Combine neighbours along the first axis until one is left. Their order is kept."""
     while count > 1:
         pairs, is_odd = divmod(count, 2)
@@ -124,16 +124,16 @@ def _least_at_extreme(x: Value, places: Value, op: ScalarOp, axes: Sequence[int]
     return extreme, reductions.reduce(candidates, scalar.MIN, axes)
 
 
-def _steps(call: Call, name: str) -> tuple[int, ...]:
+def _steps(call: HloCall, name: str) -> tuple[int, ...]:
     return tuple(call.get(name, (1,) * len(call.operation.operands[0].shape)))
 
 
-def _padding(call: Call, rank: int) -> list[list[int]]:
+def _padding(call: HloCall, rank: int) -> list[list[int]]:
     pairs: list[list[int]] = call.get("padding", np.zeros((rank, 2), int)).tolist()
     return pairs
 
 
-def _as_scan(call: Call, x: Value) -> Value | None:
+def _as_scan(call: HloCall, x: Value) -> Value | None:
     """JAX spells a cumulative sum as windows that span a whole axis, which would take quadratic time."""
     op, window, padding = combiner(call.body), _steps(call, "window_dimensions"), _padding(call, x.rank)
     moving = [axis for axis in range(x.rank) if window[axis] != 1 or any(padding[axis])]
@@ -146,13 +146,13 @@ def _as_scan(call: Call, x: Value) -> Value | None:
     return reductions.cumulative(x, op, axis, reverse=padding[axis][0] == 0)
 
 
-def _channels_last(call: Call, rank: int) -> list[int]:
+def _channels_last(call: HloCall, rank: int) -> list[int]:
     """An order of axes. Pooling a channels-first image in a convolution's layout lets the transposes cancel."""
     window = _steps(call, "window_dimensions")
     return [0, *range(2, rank), 1] if rank > 2 and window[1] == 1 < window[-1] else list(range(rank))
 
 
-def _windows(call: Call, x: Value, fill: Value, order: Sequence[int]) -> Value:
+def _windows(call: HloCall, x: Value, fill: Value, order: Sequence[int]) -> Value:
     """[*positions, *window], each with the axes in `order`."""
     window, strides, spacing, dilations = (
         tuple(_steps(call, name)[axis] for axis in order)

@@ -9,11 +9,11 @@ from niello.ir.builder import Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
-from niello.stablehlo.call import Call, converts
+from niello.stablehlo.hlo_call import HloCall, converts
 
 
 @converts("constant", "arith.constant")
-def constant(call: Call) -> Value:
+def constant(call: HloCall) -> Value:
     array = call["value"]
     if any(array.strides):
         return call.builder.constant(array)
@@ -21,22 +21,22 @@ def constant(call: Call) -> Value:
 
 
 @converts("iota", "dynamic_iota")
-def iota(call: Call, shape: Value | None = None) -> Value:
+def iota(call: HloCall, shape: Value | None = None) -> Value:
     return cast(call.builder.iota(call.sizes(shape) if shape else call.shape, call["iota_dimension"]), call.dtype)
 
 
 @converts("get_dimension_size")
-def get_dimension_size(call: Call, x: Value) -> Value:
+def get_dimension_size(call: HloCall, x: Value) -> Value:
     return call.builder.sizes(x.shape[call["dimension"]])
 
 
 @converts("reshape", "dynamic_reshape")
-def reshape(call: Call, x: Value, shape: Value | None = None) -> Value:
+def reshape(call: HloCall, x: Value, shape: Value | None = None) -> Value:
     return x if _keeps_scalar(call) else shapes.reshape(x, call.sizes(shape) if shape else call.shape)
 
 
 @converts("broadcast_in_dim", "dynamic_broadcast_in_dim")
-def broadcast_in_dim(call: Call, x: Value, shape: Value | None = None) -> Value:
+def broadcast_in_dim(call: HloCall, x: Value, shape: Value | None = None) -> Value:
     call.disregard("known_expanding_dimensions", "known_nonexpanding_dimensions")
     if _keeps_scalar(call):
         return x
@@ -44,27 +44,27 @@ def broadcast_in_dim(call: Call, x: Value, shape: Value | None = None) -> Value:
 
 
 @converts("broadcast")
-def broadcast(call: Call, x: Value) -> Value:
+def broadcast(call: HloCall, x: Value) -> Value:
     return call.builder.broadcast(x, (*call["broadcast_sizes"], *x.shape))
 
 
 @converts("transpose")
-def transpose(call: Call, x: Value) -> Value:
+def transpose(call: HloCall, x: Value) -> Value:
     return shapes.transpose(x, call["permutation"])
 
 
 @converts("reverse")
-def reverse(call: Call, x: Value) -> Value:
+def reverse(call: HloCall, x: Value) -> Value:
     return shapes.reverse(x, call["dimensions"])
 
 
 @converts("concatenate")
-def concatenate(call: Call, *parts: Value) -> Value:
+def concatenate(call: HloCall, *parts: Value) -> Value:
     return shapes.concat(parts, call["dimension"])
 
 
 @converts("slice", "real_dynamic_slice")
-def slice_(call: Call, x: Value, *bounds: Value) -> Value:
+def slice_(call: HloCall, x: Value, *bounds: Value) -> Value:
     starts, limits, steps = (
         map(call.sizes, bounds) if bounds else (call[x] for x in ("start_indices", "limit_indices", "strides"))
     )
@@ -76,7 +76,7 @@ def slice_(call: Call, x: Value, *bounds: Value) -> Value:
 
 
 @converts("pad", "dynamic_pad")
-def pad(call: Call, x: Value, fill: Value, *amounts: Value) -> Value:
+def pad(call: HloCall, x: Value, fill: Value, *amounts: Value) -> Value:
     names = "edge_padding_low", "edge_padding_high", "interior_padding"
     before, after, between = map(call.sizes, amounts) if amounts else (call[name] for name in names)
     return padded(x, cast(fill, x.dtype), before, after, between)
@@ -104,6 +104,6 @@ def padded(x: Value, fill: Value, before: Sequence[Dim], after: Sequence[Dim], b
     return x
 
 
-def _keeps_scalar(call: Call) -> bool:
+def _keeps_scalar(call: HloCall) -> bool:
     """In a region that is applied element by element, such a scalar stands for a whole tensor."""
     return call.operation.operands[0].shape == call.operation.results[0].shape == ()

@@ -8,13 +8,13 @@ from dataclasses import replace
 from niello.errors import UnsupportedError
 from niello.ir.builder import Value
 from niello.ir.composites import sorting
-from niello.stablehlo.call import Call, converts
+from niello.stablehlo.hlo_call import HloCall, converts
 from niello.stablehlo.operations.elementwise import total_order_key
 from niello.stablehlo.program import Block, Operation, Tensor
 
 
 @converts("sort")
-def sort(call: Call, *operands: Value) -> Sequence[Value]:
+def sort(call: HloCall, *operands: Value) -> Sequence[Value]:
     call.disregard("is_stable")  # It always is.
     body, axis = call.body, call.get("dimension", -1) % operands[0].rank
     comparisons = _comparisons(body, body.results[0])

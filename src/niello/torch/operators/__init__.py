@@ -7,7 +7,7 @@ from typing import Any
 
 from torch._ops import OpOverload
 
-from niello.torch.call import Converter
+from niello.torch.aten_call import Converter
 from niello.torch.operators import elementwise, indexing, products, reductions, scalars, shapes, windows
 
 _ATEN = {

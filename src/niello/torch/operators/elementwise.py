@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,10 +13,10 @@ import torch
 from niello.errors import ArgumentError
 from niello.ir import dims, scalar
 from niello.ir.builder import Value
-from niello.ir.composites import activations, elementwise, functions, reductions, shapes
+from niello.ir.composites import activations, elementwise, functions, reductions, rounding, shapes
 from niello.ir.composites.elementwise import unary, where
 from niello.ir.dtypes import BOOL, FLOAT64
-from niello.torch.call import Call, Converter, Operand, Table
+from niello.torch.aten_call import AtenCall, Converter, Operand, Table
 from niello.torch.tensors import NUMPY_TYPES, TORCH_TYPES
 
 
@@ -35,7 +34,7 @@ def _comparing(function: Callable[[Value, Value], Value]) -> Converter:
             return torch.empty((0,) * min(x.rank, 1), dtype=TORCH_TYPES[x.dtype], device="meta")
         return 0 if isinstance(x, dims.Expr) else x
 
-    def convert(call: Call, a: Operand, b: Operand) -> Value:
+    def convert(call: AtenCall, a: Operand, b: Operand) -> Value:
         common = NUMPY_TYPES[torch.result_type(stand_in(a), stand_in(b))]
         return function(call.value(a, common), call.value(b, common))
 
@@ -46,30 +45,8 @@ def _rounding(op: scalar.ScalarOp) -> Callable[[Value], Value]:
     return lambda x: unary(op, x) if x.dtype.kind == "f" else x
 
 
-def _truncate(x: Value) -> Value:
-    return where(x < 0, unary(scalar.CEIL, x), unary(scalar.FLOOR, x)) if x.dtype.kind == "f" else x
-
-
 def _reciprocal_root(x: Value) -> Value:
     return 1 / unary(scalar.SQRT, x)
-
-
-def _angle(y: Value, x: Value) -> Value:
-    def is_negative(number: Value) -> Value:
-        return (number < 0) | (1 / number < 0)  # The second is for minus zero.
-
-    # Two zeros and two infinities have an angle, but no quotient.
-    slope = where(y.equals(0) & x.equals(x), 0, where(abs(y).equals(abs(x)), 1, abs(y / x)))
-    upper = where(is_negative(x), math.pi - functions.atan(slope), functions.atan(slope))
-    return where(is_negative(y), -upper, upper)
-
-
-def _floor_divide(a: Value, b: Value) -> Value:
-    """As in Python: flooring the rounded quotient would make 1 // 0.1 ten."""
-    rest = a.builder.map(scalar.REM, a, b)
-    quotient = (a - rest) / b
-    quotient = where(rest.differs(0) & ((rest < 0) ^ (b < 0)), quotient - 1, quotient)
-    return where(b.equals(0), a / b, unary(scalar.ROUND_EVEN, quotient)) if a.dtype.kind == "f" else quotient
 
 
 _PRIMITIVES = (scalar.EXP, scalar.LOG, scalar.SQRT, scalar.TANH, scalar.ERF, scalar.SIN, scalar.COS, scalar.TAN)
@@ -87,9 +64,9 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "floor": _rounding(scalar.FLOOR),
     "ceil": _rounding(scalar.CEIL),
     "round.default": _rounding(scalar.ROUND_EVEN),
-    "trunc": _truncate,
+    "trunc": rounding.truncate,
     "mul": lambda a, b: a & b if a.dtype == BOOL else a * b,
-    "atan2": _angle,
+    "atan2": functions.atan2,
     "maximum": elementwise.maximum,
     "minimum": elementwise.minimum,
     "relu": elementwise.relu,
@@ -100,7 +77,7 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
-    "bitwise_not": lambda x: elementwise.logical_not(x) if x.dtype == BOOL else functions.bitwise_not(x),
+    "bitwise_not": functions.bitwise_not,
 }
 
 TABLE = Table(
@@ -120,31 +97,31 @@ TABLE = Table(
 )
 
 
-def _scaled(call: Call, x: Operand, alpha: Operand) -> Value:
-    alpha = call.options.get("alpha", alpha)  # Some overloads take it by keyword.
+def _scaled(call: AtenCall, x: Operand, alpha: Operand) -> Value:
+    alpha = call.get("alpha", alpha)  # Some overloads take it by keyword.
     if alpha == 1:
         return call.promoted(x)
     return _ARITHMETIC["mul"](call.promoted(x), call.promoted(call.fitting(alpha)))
 
 
 @TABLE.converts("add.Tensor", "add.Scalar")
-def add(call: Call, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+def add(call: AtenCall, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
     left, right = call.promoted(a), _scaled(call, b, alpha)
     return left | right if call.dtype == BOOL else left + right
 
 
 @TABLE.converts("sub.Tensor", "sub.Scalar")
-def subtract(call: Call, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
+def subtract(call: AtenCall, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
     return call.promoted(a) - _scaled(call, b, alpha)
 
 
 @TABLE.converts("clamp", "hardtanh")
-def clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> Value:
+def clamp(call: AtenCall, x: Value, low: Operand | None, high: Operand | None) -> Value:
     low, high = (None if bound is None else call.promoted(call.fitting(bound)) for bound in (low, high))
     return elementwise.clamp(call.promoted(x), low, high)
 
 
-def _dividing(call: Call, a: Operand, b: Operand) -> tuple[Value, Value]:
+def _dividing(call: AtenCall, a: Operand, b: Operand) -> tuple[Value, Value]:
     a, b = call.promoted(a), call.promoted(b)
     is_safe = b.dtype.kind == "f" or (b.known is not None and b.known.dtype != object and b.known.all())
     if not is_safe and call.builder.decide(dims.product(a.shape), "!=", 0):
@@ -153,25 +130,25 @@ def _dividing(call: Call, a: Operand, b: Operand) -> tuple[Value, Value]:
 
 
 @TABLE.converts("fmod")
-def truncated_remainder(call: Call, a: Operand, b: Operand) -> Value:
+def truncated_remainder(call: AtenCall, a: Operand, b: Operand) -> Value:
     return call.builder.map(scalar.REM, *_dividing(call, a, b))
 
 
 @TABLE.converts("remainder")
-def floored_remainder(call: Call, a: Operand, b: Operand) -> Value:
+def floored_remainder(call: AtenCall, a: Operand, b: Operand) -> Value:
     return functions.floored_remainder(*_dividing(call, a, b))
 
 
 @TABLE.converts("div", "true_divide")
-def divide(call: Call, a: Operand, b: Operand) -> Value:
-    (a, b), mode = _dividing(call, a, b), call.options.get("rounding_mode", None)
+def divide(call: AtenCall, a: Operand, b: Operand) -> Value:
+    (a, b), mode = _dividing(call, a, b), call.get("rounding_mode")
     if mode == "floor":
-        return _floor_divide(a, b)
-    return _truncate(a / b) if mode == "trunc" else a / b
+        return rounding.floor_divide(a, b)
+    return rounding.truncate(a / b) if mode == "trunc" else a / b
 
 
 @TABLE.converts("pow")
-def power(call: Call, base: Operand, exponent: Operand) -> Value:
+def power(call: AtenCall, base: Operand, exponent: Operand) -> Value:
     x = call.promoted(base)
     if x.dtype.kind == "f" and exponent in _POWERS:
         return _POWERS[exponent](x)
@@ -190,12 +167,12 @@ _POWERS: dict[Operand, Callable[[Value], Value]] = {
 
 
 @TABLE.converts("where.self")
-def choose(call: Call, condition: Value, chosen: Value, otherwise: Value) -> Value:
+def choose(call: AtenCall, condition: Value, chosen: Value, otherwise: Value) -> Value:
     return where(call.value(condition, BOOL), call.value(chosen), call.value(otherwise))
 
 
 @TABLE.converts("masked_fill.Tensor")
-def fill_where(call: Call, x: Value, mask: Value, fill: Value) -> Value:
+def fill_where(call: AtenCall, x: Value, mask: Value, fill: Value) -> Value:
     """PyTorch reads the tensor as a number, which must fit."""
     if x.dtype != BOOL and not np.can_cast(fill.dtype, x.dtype):
         number, is_float = call.value(fill, FLOAT64), x.dtype.kind == "f"
@@ -208,18 +185,18 @@ def fill_where(call: Call, x: Value, mask: Value, fill: Value) -> Value:
 
 
 @TABLE.converts("gelu")
-def gelu(call: Call, x: Value) -> Value:
-    return elementwise.gelu_tanh(x) if call.options["approximate"] == "tanh" else elementwise.gelu(x)
+def gelu(call: AtenCall, x: Value) -> Value:
+    return elementwise.gelu_tanh(x) if call.get("approximate") == "tanh" else elementwise.gelu(x)
 
 
 @TABLE.converts("elu")
-def elu(call: Call, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
+def elu(call: AtenCall, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
     x = call.promoted(x)
     return where(x < 0, functions.expm1(x * input_scale) * (alpha * scale), x * scale)
 
 
 @TABLE.converts("binary_cross_entropy.default")
-def cross_entropy(call: Call, x: Value, target: Value, weight: Value | None, reduction: int) -> Value:
+def cross_entropy(call: AtenCall, x: Value, target: Value, weight: Value | None, reduction: int) -> Value:
     """PyTorch's decomposition takes any numbers for probabilities."""
     x, target = call.promoted(x), call.promoted(target)
     for chances in (x, target):

@@ -13,7 +13,7 @@ from niello.ir.composites.functions import floored_remainder
 from niello.ir.dtypes import BOOL, INT64
 from niello.ir.primitives import Broadcast, Gather, Scatter
 from niello.ir.scalar import ScalarOp
-from niello.torch.call import Call, Operand, Table, axis_of
+from niello.torch.aten_call import AtenCall, Operand, Table, axis_of
 
 _REDUCTIONS = {"sum": scalar.ADD, "mean": scalar.ADD, "prod": scalar.MUL, "amax": scalar.MAX, "amin": scalar.MIN}
 
@@ -21,8 +21,8 @@ TABLE = Table(nonzero=lambda call, x: shapes.transpose(_where_set(call, x), [1, 
 
 
 @TABLE.converts("embedding")
-def embedding(call: Call, table: Value, index: Value) -> Value:
-    call.options.ignore("padding_idx", "scale_grad_by_freq", "sparse")  # These are for gradients.
+def embedding(call: AtenCall, table: Value, index: Value) -> Value:
+    call.disregard("padding_idx", "scale_grad_by_freq", "sparse")  # These are for gradients.
     return indexing.take(table, cast(index, INT64), 0)
 
 
@@ -31,20 +31,22 @@ def _with_an_axis(x: Value) -> Value:
 
 
 @TABLE.converts("index_select")
-def index_select(call: Call, x: Value, dim: int, index: Value) -> Value:
+def index_select(call: AtenCall, x: Value, dim: int, index: Value) -> Value:
     taken = indexing.take(_with_an_axis(x), cast(_with_an_axis(index), INT64), axis_of(x, dim))
     return taken if x.rank else shapes.reshape(taken, ())
 
 
 @TABLE.converts("gather")
-def gather(call: Call, x: Value, dim: int, index: Value) -> Value:
-    call.options.ignore("sparse_grad")
+def gather(call: AtenCall, x: Value, dim: int, index: Value) -> Value:
+    call.disregard("sparse_grad")
     taken = indexing.gather_elements(_with_an_axis(x), _with_an_axis(index), axis_of(x, dim), from_end=False)
     return shapes.reshape(taken, index.shape)
 
 
 @TABLE.converts("scatter.src", "scatter.value")
-def scatter(call: Call, base: Value, dim: int, index: Value, source: Operand, combine: ScalarOp | None = None) -> Value:
+def scatter(
+    call: AtenCall, base: Value, dim: int, index: Value, source: Operand, combine: ScalarOp | None = None
+) -> Value:
     index = _with_an_axis(index)
     if 0 in index.shape:
         return base
@@ -61,13 +63,13 @@ def scatter(call: Call, base: Value, dim: int, index: Value, source: Operand, co
 
 
 @TABLE.converts("scatter_add")
-def scatter_add(call: Call, base: Value, dim: int, index: Value, source: Value) -> Value:
+def scatter_add(call: AtenCall, base: Value, dim: int, index: Value, source: Value) -> Value:
     return scatter(call, base, dim, index, source, scalar.ADD)
 
 
 @TABLE.converts("scatter_reduce.two")
-def scatter_reduce(call: Call, base: Value, dim: int, index: Value, source: Value, reduction: str) -> Value:
-    op, includes_base = _REDUCTIONS[reduction], call.options["include_self"]
+def scatter_reduce(call: AtenCall, base: Value, dim: int, index: Value, source: Value, reduction: str) -> Value:
+    op, includes_base = _REDUCTIONS[reduction], call.get("include_self")
     start = base if includes_base else call.filled(base.shape, op.start(base.dtype))
     result = scatter(call, start, dim, index, source, op)
     if includes_base and reduction != "mean":
@@ -79,7 +81,7 @@ def scatter_reduce(call: Call, base: Value, dim: int, index: Value, source: Valu
     return result if includes_base else where(counts > 0, result, base)
 
 
-def _arrivals(call: Call, base: Value, axis: int, index: Value) -> Value:
+def _arrivals(call: AtenCall, base: Value, axis: int, index: Value) -> Value:
     """How many updates reach each element. Along an axis where the index only repeats, one count serves for all."""
     builder, shape = call.builder, base.shape
     if isinstance(index.node.op, Broadcast) and index.rank == base.rank:
@@ -91,24 +93,26 @@ def _arrivals(call: Call, base: Value, axis: int, index: Value) -> Value:
 
 
 @TABLE.converts("index_add")
-def index_add(call: Call, base: Value, dim: int, index: Value, source: Value) -> Value:
-    if (alpha := call.options["alpha"]) != 1:
+def index_add(call: AtenCall, base: Value, dim: int, index: Value, source: Value) -> Value:
+    if (alpha := call.get("alpha")) != 1:
         source = source * call.value(call.fitting(alpha))
     return _scatter_slices(call, base, dim, index, source, scalar.ADD)
 
 
 @TABLE.converts("index_copy.default")
-def index_copy(call: Call, base: Value, dim: int, index: Value, source: Value) -> Value:
+def index_copy(call: AtenCall, base: Value, dim: int, index: Value, source: Value) -> Value:
     return _scatter_slices(call, base, dim, index, source, None)
 
 
-def _scatter_slices(call: Call, base: Value, dim: int, index: Value, source: Value, combine: ScalarOp | None) -> Value:
+def _scatter_slices(
+    call: AtenCall, base: Value, dim: int, index: Value, source: Value, combine: ScalarOp | None
+) -> Value:
     source = _with_an_axis(source)
     spread = call.builder.broadcast(shapes.along(index, axis_of(base, dim), source.rank), source.shape)
     return scatter(call, base, dim, spread, source, combine)
 
 
-def _where_set(call: Call, mask: Value) -> Value:
+def _where_set(call: AtenCall, mask: Value) -> Value:
     if not mask.rank:
         raise UnsupportedError("a mask needs an axis")
     if mask not in call.selections:
@@ -120,7 +124,7 @@ def _is_mask(subscript: Value) -> bool:
     return subscript.dtype.kind in "bu"
 
 
-def _subscripted(call: Call, x: Value, subscripts: Sequence[Value | None]) -> list[Value]:
+def _subscripted(call: AtenCall, x: Value, subscripts: Sequence[Value | None]) -> list[Value]:
     """For each axis of `x`, the positions that `x[subscripts]` reads, by NumPy's rules."""
     builder = call.builder
     given: list[Value | None] = []
@@ -144,12 +148,12 @@ def _subscripted(call: Call, x: Value, subscripts: Sequence[Value | None]) -> li
 
 
 @TABLE.converts("index.Tensor", "_unsafe_index.Tensor")
-def subscript(call: Call, x: Value, subscripts: Sequence[Value | None]) -> Value:
+def subscript(call: AtenCall, x: Value, subscripts: Sequence[Value | None]) -> Value:
     return x.then(Gather(), *_subscripted(call, x, subscripts))
 
 
 @TABLE.converts("index_put", "_unsafe_index_put")
-def assign(call: Call, x: Value, subscripts: Sequence[Value | None], values: Value, accumulate: bool) -> Value:
+def assign(call: AtenCall, x: Value, subscripts: Sequence[Value | None], values: Value, accumulate: bool) -> Value:
     values, combine = call.value(values), scalar.MAX if x.dtype == BOOL else scalar.ADD
     mask = subscripts[0]
     if (

@@ -10,13 +10,13 @@ from niello.errors import UnsupportedError
 from niello.ir import dims, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import reductions, shapes, sorting
-from niello.ir.composites.elementwise import cast, maximum, unary
+from niello.ir.composites.elementwise import cast, maximum
 from niello.ir.composites.functions import power
 from niello.ir.composites.reductions import reduce
 from niello.ir.dims import Dim
 from niello.ir.dtypes import BOOL
 from niello.ir.scalar import ScalarOp
-from niello.torch.call import Call, Converter, Table, axis_of
+from niello.torch.aten_call import AtenCall, Converter, Table, axis_of
 
 Dims = int | Sequence[int] | None
 
@@ -32,14 +32,10 @@ def _kept(result: Value, axes: Sequence[int], keepdim: bool) -> Value:
 
 
 def _reducing(function: Callable[[Value, list[int]], Value]) -> Converter:
-    def convert(call: Call, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    def convert(call: AtenCall, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
         return _kept(function(call.promoted(x), _axes(x, dim)), _axes(x, dim), keepdim)
 
     return convert
-
-
-def _with(op: ScalarOp) -> Converter:
-    return _reducing(lambda x, axes: reduce(x, op, axes))
 
 
 def _extreme(op: ScalarOp) -> Converter:
@@ -53,7 +49,7 @@ def _filled(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _logical(op: ScalarOp) -> Converter:
-    def convert(call: Call, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    def convert(call: AtenCall, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
         axes = [] if dim in ([], ()) else _axes(x, dim)
         return _kept(reduce(cast(x, BOOL), op, axes), axes, keepdim)
 
@@ -61,7 +57,7 @@ def _logical(op: ScalarOp) -> Converter:
 
 
 def _position_of(op: ScalarOp) -> Converter:
-    def convert(call: Call, x: Value, dim: int | None, keepdim: bool) -> Value:
+    def convert(call: AtenCall, x: Value, dim: int | None, keepdim: bool) -> Value:
         x = _filled(x, _axes(x, dim))
         if dim is None or not x.rank:
             position = reductions.arg_extreme(shapes.reshape(x, [dims.product(x.shape)]), op, 0)
@@ -86,8 +82,8 @@ TABLE = Table(
         "max.dim": _with_position(scalar.MAX),
         "min.dim": _with_position(scalar.MIN),
     },
-    sum=_with(scalar.ADD),
-    prod=_with(scalar.MUL),
+    sum=_reducing(reductions.by(scalar.ADD)),
+    prod=_reducing(reductions.by(scalar.MUL)),
     mean=_reducing(reductions.mean),
     any=_logical(scalar.MAX),
     all=_logical(scalar.MIN),
@@ -101,20 +97,20 @@ TABLE = Table(
 
 
 @TABLE.converts("var.correction")
-def variance(call: Call, x: Value, dim: Dims) -> Value:
-    x, axes, correction = call.promoted(x), _axes(x, dim), call.options["correction"]
+def variance(call: AtenCall, x: Value, dim: Dims) -> Value:
+    x, axes, correction = call.promoted(x), _axes(x, dim), call.get("correction")
     count = reductions.size_as(dims.product(x.shape[axis] for axis in axes), x)
     freedom = maximum(count - call.promoted(1 if correction is None else correction), 0)
-    return _kept(reductions.sum_of_squares(x - reductions.mean(x, axes), axes) / freedom, axes, call.options["keepdim"])
+    return _kept(reductions.sum_of_squares(x - reductions.mean(x, axes), axes) / freedom, axes, call.get("keepdim"))
 
 
 @TABLE.converts("var_mean.correction")
-def variance_and_mean(call: Call, x: Value, dim: Dims) -> tuple[Value, Value]:
-    return variance(call, x, dim), _reducing(reductions.mean)(call, x, dim, call.options["keepdim"])
+def variance_and_mean(call: AtenCall, x: Value, dim: Dims) -> tuple[Value, Value]:
+    return variance(call, x, dim), _reducing(reductions.mean)(call, x, dim, call.get("keepdim"))
 
 
 @TABLE.converts("linalg_vector_norm")
-def norm(call: Call, x: Value, order: float, dim: Dims, keepdim: bool) -> Value:
+def norm(call: AtenCall, x: Value, order: float, dim: Dims, keepdim: bool) -> Value:
     x, axes = call.promoted(x), _axes(x, dim)
     if order in (1, 2):
         result = (reductions.l1_norm if order == 1 else reductions.l2_norm)(x, axes)
@@ -127,13 +123,13 @@ def norm(call: Call, x: Value, order: float, dim: Dims, keepdim: bool) -> Value:
     return _kept(result, axes, keepdim)
 
 
-def _optional(call: Call, *values: Value | None) -> list[Value | None]:
+def _optional(call: AtenCall, *values: Value | None) -> list[Value | None]:
     return [None if value is None else call.promoted(value) for value in values]
 
 
 @TABLE.converts("native_layer_norm")
 def layer_norm(
-    call: Call, x: Value, shape: Sequence[Dim], scale: Value | None, bias: Value | None, epsilon: float
+    call: AtenCall, x: Value, shape: Sequence[Dim], scale: Value | None, bias: Value | None, epsilon: float
 ) -> tuple[Value, None, None]:
     axes = range(x.rank - len(shape), x.rank)
     return reductions.normalize(call.promoted(x), axes, epsilon, *_optional(call, scale, bias)), None, None
@@ -141,7 +137,7 @@ def layer_norm(
 
 @TABLE.converts("native_group_norm")
 def group_norm(
-    call: Call, x: Value, scale: Value | None, bias: Value | None, *sizes_and_epsilon: Any
+    call: AtenCall, x: Value, scale: Value | None, bias: Value | None, *sizes_and_epsilon: Any
 ) -> tuple[Value, None, None]:
     batch, channels, pixels, groups, epsilon = sizes_and_epsilon
     grouped = shapes.reshape(call.promoted(x), [batch, groups, channels // groups * pixels])
@@ -152,44 +148,34 @@ def group_norm(
 
 @TABLE.converts("_native_batch_norm_legit_no_training")
 def batch_norm(
-    call: Call, x: Value, scale: Value | None, bias: Value | None, mean: Value, spread: Value
+    call: AtenCall, x: Value, scale: Value | None, bias: Value | None, mean: Value, spread: Value
 ) -> tuple[Value, None, None]:
-    call.options.ignore("momentum")
+    call.disregard("momentum")
     x, mean, spread = map(call.promoted, (x, mean, spread))
-    # One multiplication and one addition, as PyTorch has it. Both vectors fold to constants.
-    factor = (1 if scale is None else call.promoted(scale)) / unary(scalar.SQRT, spread + call.options["eps"])
-    offset = (0 if bias is None else call.promoted(bias)) - mean * factor
-    return x * shapes.along(factor, 1, x.rank) + shapes.along(offset, 1, x.rank), None, None
+    return reductions.folded_batch_norm(x, 1, mean, spread, call.get("eps"), *_optional(call, scale, bias)), None, None
 
 
 @TABLE.converts("_native_batch_norm_legit.no_stats")
 def batch_norm_by_own_statistics(
-    call: Call, x: Value, scale: Value | None, bias: Value | None, training: bool
+    call: AtenCall, x: Value, scale: Value | None, bias: Value | None, training: bool
 ) -> tuple[Value, None, None]:
     if not training:
         raise UnsupportedError("outside training it needs running statistics")
-    call.options.ignore("momentum")
+    call.disregard("momentum")
     spread = [None if vector is None else shapes.along(vector, 1, x.rank) for vector in _optional(call, scale, bias)]
-    return reductions.normalize(call.promoted(x), [0, *range(2, x.rank)], call.options["eps"], *spread), None, None
+    return reductions.normalize(call.promoted(x), [0, *range(2, x.rank)], call.get("eps"), *spread), None, None
 
 
 @TABLE.converts("sort.default", "sort.stable")
-def sort(call: Call, x: Value, dim: int = -1, descending: bool = False) -> tuple[Value, Value]:
-    if not x.rank:
-        raise UnsupportedError("sorting needs an axis")
-    call.options.ignore("stable")  # It always is.
-    axis, keys = axis_of(x, call.options.get("dim", dim)), [x]
-    if call.options.get("descending", descending):
-        # NaN counts as the largest.
-        keys = [x.equals(x), sorting.descending(x)] if x.dtype.kind == "f" else [sorting.descending(x)]
-    order = sorting.argsort(keys, axis)
-    return sorting.reorder(x, order, axis), order
+def sort(call: AtenCall, x: Value, dim: int = -1, descending: bool = False) -> list[Value]:
+    call.disregard("stable")  # It always is.
+    return top(call, x, None, call.get("dim", dim), call.get("descending", descending))
 
 
 @TABLE.converts("topk")
-def top(call: Call, x: Value, count: Dim, dim: int, largest: bool) -> list[Value]:
-    call.options.ignore("sorted")  # It always is.
-    axis, order = axis_of(x, dim), sort(call, x, dim, largest)[1]
-    call.builder.require(count, "<=", x.shape[axis], "it asks for more elements than there are")
-    order = shapes.narrow(order, axis, 0, count)
-    return [sorting.reorder(x, order, axis), order]
+def top(call: AtenCall, x: Value, count: Dim | None, dim: int, largest: bool) -> list[Value]:
+    if not x.rank:
+        raise UnsupportedError("sorting needs an axis")
+    call.disregard("sorted")  # It always is.
+    axis = axis_of(x, dim)
+    return sorting.top_k(x, x.shape[axis] if count is None else count, axis, largest, nan_is_largest=True)

@@ -17,7 +17,7 @@ from niello.ir.composites.elementwise import cast, maximum, minimum, unary
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT64, INT64
 from niello.ir.guards import Relation
-from niello.torch.call import Call, Converter, Operand, Table, as_size
+from niello.torch.aten_call import AtenCall, Converter, Operand, Table
 
 TABLE = Table(
     {
@@ -28,34 +28,34 @@ TABLE = Table(
 
 
 @TABLE.converts("sym_constrain_range_for_size")
-def constrain_size(call: Call, size: Dim) -> None:
-    least, most = call.options["min"] or 0, call.options["max"]
+def constrain_size(call: AtenCall, size: Dim) -> None:
+    least, most = call.get("min") or 0, call.get("max")
     call.builder.require(least, "<=", size, f"a size must be at least {least}")
     if most is not None:
         call.builder.require(size, "<=", most, f"a size must be at most {most}")
 
 
 @TABLE.converts("_assert_tensor_metadata")
-def assert_metadata(call: Call) -> None:
-    call.options.ignore("a", "size", "stride", "dtype")  # It restates what tracing found.
+def assert_metadata(call: AtenCall) -> None:
+    call.disregard("a", "size", "stride", "dtype")  # It restates what tracing found.
 
 
 @TABLE.converts("_assert_scalar")
-def assert_scalar(call: Call, holds: bool, message: str) -> None:
+def assert_scalar(call: AtenCall, holds: bool, message: str) -> None:
     if not holds:
         raise ShapeError(message)
 
 
 @TABLE.converts("_local_scalar_dense")
-def item(call: Call, x: Value) -> Operand:
+def item(call: AtenCall, x: Value) -> Operand:
     x = shapes.reshape(x, ())
     if x.dtype.kind == "b":
         return call.builder.decide(call.builder.measure(cast(x, INT64)), "!=", 0)
-    return cast(x, FLOAT64) if x.dtype.kind == "f" else as_size(cast(x, INT64))
+    return cast(x, FLOAT64) if x.dtype.kind == "f" else shapes.signed_size(cast(x, INT64))
 
 
 def _arithmetic(on_sizes: Callable[..., Any] | None, on_floats: Callable[..., Value] | None = None) -> Converter:
-    def convert(call: Call, *operands: Operand) -> Any:
+    def convert(call: AtenCall, *operands: Operand) -> Any:
         if on_sizes and all(isinstance(x, int | dims.Expr) for x in operands):
             return on_sizes(*operands)
         if on_floats and isinstance(call.example, float | torch.SymFloat):
@@ -66,7 +66,7 @@ def _arithmetic(on_sizes: Callable[..., Any] | None, on_floats: Callable[..., Va
 
 
 def _division(function: Callable[[Dim, Dim], Dim]) -> Converter:
-    def convert(call: Call, a: Dim, b: Dim) -> Dim:
+    def convert(call: AtenCall, a: Dim, b: Dim) -> Dim:
         if isinstance(a, Value | float) or isinstance(b, Value | float) or not call.builder.decide(0, "<=", b):
             raise UnsupportedError("it is supported only on sizes")
         return function(a, b)
@@ -75,7 +75,7 @@ def _division(function: Callable[[Dim, Dim], Dim]) -> Converter:
 
 
 def _comparison(relation: Relation, offset: int = 0, swapped: bool = False) -> Converter:
-    def convert(call: Call, a: Dim, b: Dim) -> bool:
+    def convert(call: AtenCall, a: Dim, b: Dim) -> bool:
         if isinstance(a, Value | float) or isinstance(b, Value | float):
             raise UnsupportedError("it is supported only on sizes")
         a, b = (b, a) if swapped else (a, b)
@@ -85,14 +85,14 @@ def _comparison(relation: Relation, offset: int = 0, swapped: bool = False) -> C
 
 
 def _rounding(op: scalar.ScalarOp | None) -> Converter:
-    def convert(call: Call, x: Operand) -> Dim:
+    def convert(call: AtenCall, x: Operand) -> Dim:
         number = call.value(x, FLOAT64)
-        return as_size(cast(unary(op, number) if op else number, INT64))
+        return shapes.signed_size(cast(unary(op, number) if op else number, INT64))
 
     return convert
 
 
-def _power(call: Call, base: Operand, exponent: Operand) -> Operand:
+def _power(call: AtenCall, base: Operand, exponent: Operand) -> Operand:
     if isinstance(base, dims.Expr) and isinstance(exponent, int) and exponent >= 0:
         return dims.product([base] * exponent)
     result: Operand = _arithmetic(None, functions.power)(call, base, exponent)

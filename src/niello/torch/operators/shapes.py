@@ -11,7 +11,7 @@ from niello.ir.composites import indexing, shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT64, INT64
-from niello.torch.call import Call, Operand, Table, axis_of
+from niello.torch.aten_call import AtenCall, Operand, Table, axis_of
 
 TABLE = Table(
     dict.fromkeys(("alias", "clone", "detach", "lift_fresh_copy"), lambda call, x: x),
@@ -27,25 +27,25 @@ TABLE = Table(
 
 
 @TABLE.converts("_to_copy", "prims.convert_element_type")
-def convert(call: Call, x: Value) -> Value:
-    call.options.ignore("non_blocking")
+def convert(call: AtenCall, x: Value) -> Value:
+    call.disregard("non_blocking")
     return call.value(x)
 
 
 @TABLE.converts("copy")
-def copy(call: Call, x: Value, source: Value) -> Value:
+def copy(call: AtenCall, x: Value, source: Value) -> Value:
     return call.filled(x.shape, convert(call, source))
 
 
 @TABLE.converts("empty", "empty_strided", "empty_permuted")
-def empty(call: Call, shape: Sequence[Dim]) -> Value:
+def empty(call: AtenCall, shape: Sequence[Dim]) -> Value:
     """Nothing may depend on what it holds."""
-    call.options.ignore("stride", "physical_layout")
+    call.disregard("stride", "physical_layout")
     return call.filled(shape, 0)
 
 
 @TABLE.converts("arange.start_step")
-def arange(call: Call, start: Dim | float, end: Dim | float, step: Dim | float) -> Value:
+def arange(call: AtenCall, start: Dim | float, end: Dim | float, step: Dim | float) -> Value:
     if call.dtype.kind != "f" and any(isinstance(number, float) for number in (start, end, step)):
         raise UnsupportedError("a range of integers needs integer bounds")
     is_integral = all(isinstance(number, int | dims.Expr) for number in (start, end, step))
@@ -62,20 +62,20 @@ def arange(call: Call, start: Dim | float, end: Dim | float, step: Dim | float) 
 
 
 @TABLE.converts("view.default", "_unsafe_view")
-def view(call: Call, x: Value, shape: Sequence[Dim]) -> Value:
+def view(call: AtenCall, x: Value, shape: Sequence[Dim]) -> Value:
     rest = dims.floor_div(dims.product(x.shape), dims.product(extent for extent in shape if extent != -1))
     return shapes.reshape(x, [rest if extent == -1 else extent for extent in shape])
 
 
 @TABLE.converts("expand")
-def expand(call: Call, x: Value, shape: Sequence[Dim]) -> Value:
-    call.options.ignore("implicit")
+def expand(call: AtenCall, x: Value, shape: Sequence[Dim]) -> Value:
+    call.disregard("implicit")
     old = (1,) * (len(shape) - x.rank) + x.shape
     return call.builder.broadcast(x, tuple(kept if extent == -1 else extent for kept, extent in zip(old, shape)))
 
 
 @TABLE.converts("squeeze.dims")
-def squeeze(call: Call, x: Value, axes: Sequence[int]) -> Value:
+def squeeze(call: AtenCall, x: Value, axes: Sequence[int]) -> Value:
     """Tracing takes a size that it does not know for more than 1, and the rest of the graph relies on that."""
     asked = [axis_of(x, dim) for dim in axes] if x.rank else []
     ones = [axis for axis in asked if x.shape[axis] == 1]
@@ -88,12 +88,12 @@ def squeeze(call: Call, x: Value, axes: Sequence[int]) -> Value:
 
 
 @TABLE.converts("repeat")
-def repeat(call: Call, x: Value, repeats: Sequence[Dim]) -> Value:
+def repeat(call: AtenCall, x: Value, repeats: Sequence[Dim]) -> Value:
     return shapes.tile(shapes.unsqueeze(x, range(len(repeats) - x.rank)), repeats)
 
 
 @TABLE.converts("diagonal")
-def diagonal(call: Call, x: Value, offset: int, dim1: int, dim2: int) -> Value:
+def diagonal(call: AtenCall, x: Value, offset: int, dim1: int, dim2: int) -> Value:
     axes = axis_of(x, dim1), axis_of(x, dim2)
     x = shapes.transpose(x, [*(axis for axis in range(x.rank) if axis not in axes), *axes])
     *batch, rows, columns = x.shape
@@ -106,7 +106,7 @@ def diagonal(call: Call, x: Value, offset: int, dim1: int, dim2: int) -> Value:
 
 
 @TABLE.converts("cat")
-def concatenate(call: Call, parts: Sequence[Value], dim: int) -> Value:
+def concatenate(call: AtenCall, parts: Sequence[Value], dim: int) -> Value:
     rank = call.example.ndim  # An empty vector may stand among tensors of any rank.
     return shapes.concat([call.value(part) for part in parts if part.rank == rank], dim % rank)
 
@@ -135,13 +135,13 @@ def _position(x: Value, axis: int, index: Dim) -> Dim:
 
 
 @TABLE.converts("slice.Tensor")
-def slice_(call: Call, x: Value, dim: int, start: Dim | None, end: Dim | None, step: Dim) -> Value:
+def slice_(call: AtenCall, x: Value, dim: int, start: Dim | None, end: Dim | None, step: Dim) -> Value:
     axis = axis_of(x, dim)
     return shapes.narrow(x, axis, *_span(x, axis, start, end, step))
 
 
 @TABLE.converts("select.int")
-def select(call: Call, x: Value, dim: int, index: Dim) -> Value:
+def select(call: AtenCall, x: Value, dim: int, index: Dim) -> Value:
     axis = axis_of(x, dim)
     return shapes.squeeze(shapes.narrow(x, axis, _position(x, axis, index), 1), [axis])
 
@@ -157,20 +157,20 @@ def _overwritten(x: Value, source: Value, axis: int, start: Dim, count: Dim, ste
 
 @TABLE.converts("slice_scatter")
 def slice_scatter(
-    call: Call, x: Value, source: Value, dim: int, start: Dim | None, end: Dim | None, step: Dim
+    call: AtenCall, x: Value, source: Value, dim: int, start: Dim | None, end: Dim | None, step: Dim
 ) -> Value:
     axis = axis_of(x, dim)
     return _overwritten(x, source, axis, *_span(x, axis, start, end, step))
 
 
 @TABLE.converts("select_scatter")
-def select_scatter(call: Call, x: Value, source: Value, dim: int, index: Dim) -> Value:
+def select_scatter(call: AtenCall, x: Value, source: Value, dim: int, index: Dim) -> Value:
     axis = axis_of(x, dim)
     return _overwritten(x, shapes.unsqueeze(source, [axis]), axis, _position(x, axis, index), 1, 1)
 
 
 @TABLE.converts("constant_pad_nd")
-def pad(call: Call, x: Value, amounts: Sequence[Dim], fill: Operand) -> Value:
+def pad(call: AtenCall, x: Value, amounts: Sequence[Dim], fill: Operand) -> Value:
     """The amounts are pairs, from the last axis backwards. A negative one cuts."""
     pairs = [(0, 0)] * (x.rank - len(amounts) // 2) + list(zip(amounts[::2], amounts[1::2]))[::-1]
     before, after = ([n if call.builder.decide(0, "<=", n) else 0 for n in side] for side in zip(*pairs))

@@ -13,8 +13,8 @@ from niello.ir.builder import Value
 from niello.ir.composites import indexing, products, reductions, shapes, transposed, windows
 from niello.ir.composites.elementwise import cast, where
 from niello.ir.composites.windows import Window
-from niello.ir.dims import Dim, Shape
-from niello.torch.call import Call, Table
+from niello.ir.dims import Dim
+from niello.torch.aten_call import AtenCall, Table
 
 TABLE = Table()
 Amounts = int | Sequence[int]
@@ -22,11 +22,11 @@ Amounts = int | Sequence[int]
 
 def _image(x: Value, spatial: int) -> Value:
     """With channels last, and a batch axis even if `x` has none."""
-    return shapes.move_axis(shapes.unsqueeze(x, range(spatial + 2 - x.rank)), 1, spatial + 1)
+    return windows.channels_last(shapes.unsqueeze(x, range(spatial + 2 - x.rank)))
 
 
 def _laid_out_as(x: Value, image: Value) -> Value:
-    return shapes.squeeze(shapes.move_axis(image, image.rank - 1, 1), range(image.rank - x.rank))
+    return shapes.squeeze(windows.channels_first(image), range(image.rank - x.rank))
 
 
 def _per_axis(amounts: Any, spatial: int) -> tuple[Any, ...]:
@@ -41,16 +41,8 @@ def _window(spatial: int, taps: Sequence[Dim], strides: Amounts, padding: Amount
     return window
 
 
-def _rounded_up(image: Value, window: Window) -> Shape:
-    """How many windows `ceil_mode` makes: all that start before the padding at the end, until the image is covered."""
-    return tuple(
-        dims.minimum(dims.ceil_div(extent + 2 * margin - span, stride) + 1, dims.ceil_div(extent + margin, stride))
-        for extent, margin, span, stride in zip(image.shape[1:], window.before, window.spans, window.strides)
-    )
-
-
 @TABLE.converts("convolution")
-def convolution(call: Call, x: Value, weights: Value, bias: Value | None, *settings: Any) -> Value:
+def convolution(call: AtenCall, x: Value, weights: Value, bias: Value | None, *settings: Any) -> Value:
     strides, padding, dilations, is_transposed, extras, groups = settings
     spatial, taps = weights.rank - 2, range(2, weights.rank)
     image, window = _image(x, spatial), _window(spatial, weights.shape[2:], strides, padding, dilations)
@@ -61,17 +53,17 @@ def convolution(call: Call, x: Value, weights: Value, bias: Value | None, *setti
     return _laid_out_as(x, transposed.conv_transpose(image, filter_, window, groups, bias))
 
 
-def max_pool(spatial: int, call: Call, x: Value, *settings: Any) -> tuple[Value, None]:
+def max_pool(spatial: int, call: AtenCall, x: Value, *settings: Any) -> tuple[Value, None]:
     *sliding, ceil_mode = settings
     image, window = _image(x, spatial), _window(spatial, *sliding)
-    positions = _rounded_up(image, window) if ceil_mode else None
+    positions = window.ceil_mode_positions(image) if ceil_mode else None
     return _laid_out_as(x, windows.pool(image, scalar.MAX, window, positions)), None
 
 
-def average_pool(spatial: int, call: Call, x: Value, *settings: Any) -> Value:
+def average_pool(spatial: int, call: AtenCall, x: Value, *settings: Any) -> Value:
     *sliding, ceil_mode, count_padding, divisor = settings
     image, window = _image(x, spatial), _window(spatial, *sliding)
-    positions = _rounded_up(image, window) if ceil_mode else None
+    positions = window.ceil_mode_positions(image) if ceil_mode else None
     if divisor:
         return _laid_out_as(x, windows.pool(image, scalar.ADD, window, positions) / call.value(divisor))
     return _laid_out_as(x, windows.average_pool(image, window, positions, count_padding))
@@ -83,7 +75,7 @@ for _spatial in (2, 3):
 
 
 @TABLE.converts("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
-def adaptive_average_pool(call: Call, x: Value, counts: Sequence[Dim]) -> Value:
+def adaptive_average_pool(call: AtenCall, x: Value, counts: Sequence[Dim]) -> Value:
     builder, x = call.builder, call.promoted(x)
     for axis, count in enumerate(counts, x.rank - len(counts)):
         extent = x.shape[axis]

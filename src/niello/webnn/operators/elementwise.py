@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -17,216 +19,84 @@ from niello.webnn.arguments import finite
 from niello.webnn.descriptors import DataType
 from niello.webnn.limits import ANY, FLOATS, SIGNED, TRUTH, Limit
 from niello.webnn.operand import MLOperand
-from niello.webnn.recording import Recorder, operator, shaped
+from niello.webnn.recording import Family, Recorder, operator, shaped
+
+Unary = Callable[[Value], Value]
+Binary = Callable[[Value, Value], Value]
 
 _QUANTIZED = Limit(("int8", "uint8", "int32", "uint32"))
 
 
+@Family
+def _unary(formula: Unary, self: Recorder, input: MLOperand, *, label: str = "") -> MLOperand:
+    return MLOperand(formula(input._value))
+
+
+@Family
+def _binary(formula: Binary, self: Recorder, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
+    return MLOperand(formula(a._value, b._value))
+
+
+@Family
+def _test(holds: Unary, self: Recorder, a: MLOperand, *, label: str = "") -> MLOperand:
+    return MLOperand(cast(holds(a._value), np.uint8))
+
+
+@Family
+def _comparison(holds: Binary, self: Recorder, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
+    return MLOperand(cast(holds(a._value, b._value), np.uint8))
+
+
 class ElementwiseOperators(Recorder):
-    @operator(ANY)
-    def add(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """`a + b`. Integers wrap around."""
-        return MLOperand(a._value + b._value)
+    add = _binary(ANY, lambda a, b: a + b, "`a + b`. Integers wrap around.")
+    sub = _binary(ANY, lambda a, b: a - b, "`a - b`. Integers wrap around.")
+    mul = _binary(ANY, lambda a, b: a * b, "`a * b`. Integers wrap around.")
+    div = _binary(ANY, lambda a, b: a / b, "`a / b`. Integers round toward zero, and give 0 where `b` is 0.")
+    max = _binary(ANY, elementwise.maximum, "The larger of `a` and `b`, or NaN if either is.")
+    min = _binary(ANY, elementwise.minimum, "The smaller of `a` and `b`, or NaN if either is.")
+    pow = _binary(ANY, functions.power, "`a` to the power of `b`.")
 
-    @operator(ANY)
-    def sub(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """`a - b`. Integers wrap around."""
-        return MLOperand(a._value - b._value)
+    equal = _comparison(ANY, Value.equals, "1 where `a == b` and otherwise 0, as uint8.", output=TRUTH)
+    not_equal = _comparison(ANY, Value.differs, "1 where `a != b` and otherwise 0, as uint8.", output=TRUTH)
+    greater = _comparison(ANY, lambda a, b: a > b, "1 where `a > b` and otherwise 0, as uint8.", output=TRUTH)
+    greater_or_equal = _comparison(
+        ANY, lambda a, b: a >= b, "1 where `a >= b` and otherwise 0, as uint8.", output=TRUTH
+    )
+    lesser = _comparison(ANY, lambda a, b: a < b, "1 where `a < b` and otherwise 0, as uint8.", output=TRUTH)
+    lesser_or_equal = _comparison(ANY, lambda a, b: a <= b, "1 where `a <= b` and otherwise 0, as uint8.", output=TRUTH)
+    logical_and = _comparison(TRUTH, lambda a, b: _truth(a) & _truth(b), "1 where both `a` and `b` are not 0.")
+    logical_or = _comparison(TRUTH, lambda a, b: _truth(a) | _truth(b), "1 where `a` or `b` is not 0.")
+    logical_xor = _comparison(TRUTH, lambda a, b: _truth(a) ^ _truth(b), "1 where exactly one of `a` and `b` is not 0.")
+    logical_not = _test(TRUTH, lambda a: a.equals(0), "1 where `a` is 0.")
+    is_nan = _test(ANY, elementwise.is_nan, "1 where `a` is NaN, as uint8.", output=TRUTH)
+    is_infinite = _test(
+        ANY, functions.is_infinite, "1 where `a` is an infinity of either sign, as uint8.", output=TRUTH
+    )
 
-    @operator(ANY)
-    def mul(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """`a * b`. Integers wrap around."""
-        return MLOperand(a._value * b._value)
-
-    @operator(ANY)
-    def div(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """`a / b`. Integers round toward zero, and give 0 where `b` is 0."""
-        return MLOperand(a._value / b._value)
-
-    @operator(ANY)
-    def max(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """The larger of `a` and `b`, or NaN if either is."""
-        return MLOperand(elementwise.maximum(a._value, b._value))
-
-    @operator(ANY)
-    def min(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """The smaller of `a` and `b`, or NaN if either is."""
-        return MLOperand(elementwise.minimum(a._value, b._value))
-
-    @operator(ANY)
-    def pow(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """`a` to the power of `b`."""
-        return MLOperand(functions.power(a._value, b._value))
-
-    @operator(ANY, output=TRUTH)
-    def equal(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """1 where `a == b` and otherwise 0, as uint8."""
-        return MLOperand(_flags(a._value.equals(b._value)))
-
-    @operator(ANY, output=TRUTH)
-    def not_equal(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """1 where `a != b` and otherwise 0, as uint8."""
-        return MLOperand(_flags(a._value.differs(b._value)))
-
-    @operator(ANY, output=TRUTH)
-    def greater(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """1 where `a > b` and otherwise 0, as uint8."""
-        return MLOperand(_flags(a._value > b._value))
-
-    @operator(ANY, output=TRUTH)
-    def greater_or_equal(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """1 where `a >= b` and otherwise 0, as uint8."""
-        return MLOperand(_flags(a._value >= b._value))
-
-    @operator(ANY, output=TRUTH)
-    def lesser(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """1 where `a < b` and otherwise 0, as uint8."""
-        return MLOperand(_flags(a._value < b._value))
-
-    @operator(ANY, output=TRUTH)
-    def lesser_or_equal(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """1 where `a <= b` and otherwise 0, as uint8."""
-        return MLOperand(_flags(a._value <= b._value))
-
-    @operator(TRUTH)
-    def logical_and(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """1 where both `a` and `b` are not 0."""
-        return MLOperand(_flags(_truth(a) & _truth(b)))
-
-    @operator(TRUTH)
-    def logical_or(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """1 where `a` or `b` is not 0."""
-        return MLOperand(_flags(_truth(a) | _truth(b)))
-
-    @operator(TRUTH)
-    def logical_xor(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
-        """1 where exactly one of `a` and `b` is not 0."""
-        return MLOperand(_flags(_truth(a) ^ _truth(b)))
-
-    @operator(TRUTH)
-    def logical_not(self, a: MLOperand, *, label: str = "") -> MLOperand:
-        """1 where `a` is 0."""
-        return MLOperand(_flags(a._value.equals(0)))
-
-    @operator(ANY, output=TRUTH)
-    def is_nan(self, a: MLOperand, *, label: str = "") -> MLOperand:
-        """1 where `a` is NaN, as uint8."""
-        return MLOperand(_flags(elementwise.is_nan(a._value)))
-
-    @operator(ANY, output=TRUTH)
-    def is_infinite(self, a: MLOperand, *, label: str = "") -> MLOperand:
-        """1 where `a` is an infinity of either sign, as uint8."""
-        return MLOperand(_flags(functions.is_infinite(a._value)))
-
-    @operator(SIGNED)
-    def abs(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """The absolute value."""
-        return MLOperand(abs(input._value))
-
-    @operator(SIGNED)
-    def neg(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """`-x`."""
-        return MLOperand(-input._value)
-
-    @operator(SIGNED)
-    def sign(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """-1, 0 or 1."""
-        return MLOperand(functions.sign(input._value))
-
-    @operator(SIGNED)
-    def relu(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """`max(x, 0)`."""
-        return MLOperand(elementwise.relu(input._value))
-
-    @operator(FLOATS)
-    def ceil(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """Round up."""
-        return MLOperand(unary(scalar.CEIL, input._value))
-
-    @operator(FLOATS)
-    def floor(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """Round down."""
-        return MLOperand(unary(scalar.FLOOR, input._value))
-
-    @operator(FLOATS)
-    def round_even(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """Round to the nearest whole number, and halves to the even one."""
-        return MLOperand(unary(scalar.ROUND_EVEN, input._value))
-
-    @operator(FLOATS)
-    def cos(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """The cosine of an angle in radians."""
-        return MLOperand(unary(scalar.COS, input._value))
-
-    @operator(FLOATS)
-    def sin(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """The sine of an angle in radians."""
-        return MLOperand(unary(scalar.SIN, input._value))
-
-    @operator(FLOATS)
-    def tan(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """The tangent of an angle in radians."""
-        return MLOperand(unary(scalar.TAN, input._value))
-
-    @operator(FLOATS)
-    def erf(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """The error function."""
-        return MLOperand(unary(scalar.ERF, input._value))
-
-    @operator(FLOATS)
-    def exp(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """e to the power of `x`."""
-        return MLOperand(unary(scalar.EXP, input._value))
-
-    @operator(FLOATS)
-    def log(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """The natural logarithm."""
-        return MLOperand(unary(scalar.LOG, input._value))
-
-    @operator(FLOATS)
-    def sqrt(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """The square root."""
-        return MLOperand(unary(scalar.SQRT, input._value))
-
-    @operator(FLOATS)
-    def tanh(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """The hyperbolic tangent."""
-        return MLOperand(unary(scalar.TANH, input._value))
-
-    @operator(FLOATS)
-    def reciprocal(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """`1 / x`."""
-        return MLOperand(1 / input._value)
-
-    @operator(FLOATS)
-    def gelu(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """`x * (1 + erf(x / sqrt(2))) / 2`."""
-        return MLOperand(elementwise.gelu(input._value))
-
-    @operator(FLOATS)
-    def hard_swish(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """`x * clamp(x + 3, 0, 6) / 6`."""
-        return MLOperand(activations.hard_swish(input._value))
-
-    @operator(FLOATS)
-    def sigmoid(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """`1 / (1 + exp(-x))`."""
-        return MLOperand(elementwise.sigmoid(input._value))
-
-    @operator(FLOATS)
-    def softplus(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """`log(1 + exp(x))`."""
-        return MLOperand(activations.softplus(input._value))
-
-    @operator(FLOATS)
-    def softsign(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """`x / (1 + abs(x))`."""
-        return MLOperand(activations.softsign(input._value))
-
-    @operator(ANY)
-    def identity(self, input: MLOperand, *, label: str = "") -> MLOperand:
-        """The same values. It lets an input or a constant be an output."""
-        return MLOperand(input._value)
+    abs = _unary(SIGNED, abs, "The absolute value.")
+    neg = _unary(SIGNED, lambda x: -x, "`-x`.")
+    sign = _unary(SIGNED, functions.sign, "-1, 0 or 1.")
+    relu = _unary(SIGNED, elementwise.relu, "`max(x, 0)`.")
+    ceil = _unary(FLOATS, partial(unary, scalar.CEIL), "Round up.")
+    floor = _unary(FLOATS, partial(unary, scalar.FLOOR), "Round down.")
+    round_even = _unary(
+        FLOATS, partial(unary, scalar.ROUND_EVEN), "Round to the nearest whole number, and halves to the even one."
+    )
+    cos = _unary(FLOATS, partial(unary, scalar.COS), "The cosine of an angle in radians.")
+    sin = _unary(FLOATS, partial(unary, scalar.SIN), "The sine of an angle in radians.")
+    tan = _unary(FLOATS, partial(unary, scalar.TAN), "The tangent of an angle in radians.")
+    erf = _unary(FLOATS, partial(unary, scalar.ERF), "The error function.")
+    exp = _unary(FLOATS, partial(unary, scalar.EXP), "e to the power of `x`.")
+    log = _unary(FLOATS, partial(unary, scalar.LOG), "The natural logarithm.")
+    sqrt = _unary(FLOATS, partial(unary, scalar.SQRT), "The square root.")
+    tanh = _unary(FLOATS, partial(unary, scalar.TANH), "The hyperbolic tangent.")
+    reciprocal = _unary(FLOATS, lambda x: 1 / x, "`1 / x`.")
+    gelu = _unary(FLOATS, elementwise.gelu, "`x * (1 + erf(x / sqrt(2))) / 2`.")
+    hard_swish = _unary(FLOATS, activations.hard_swish, "`x * clamp(x + 3, 0, 6) / 6`.")
+    sigmoid = _unary(FLOATS, elementwise.sigmoid, "`1 / (1 + exp(-x))`.")
+    softplus = _unary(FLOATS, activations.softplus, "`log(1 + exp(x))`.")
+    softsign = _unary(FLOATS, activations.softsign, "`x / (1 + abs(x))`.")
+    identity = _unary(ANY, lambda x: x, "The same values. It lets an input or a constant be an output.")
 
     @operator(FLOATS)
     def elu(self, input: MLOperand, *, alpha: float = 1.0, label: str = "") -> MLOperand:
@@ -258,7 +128,7 @@ class ElementwiseOperators(Recorder):
         self, condition: MLOperand, true_value: MLOperand, false_value: MLOperand, *, label: str = ""
     ) -> MLOperand:
         """`true_value` where `condition` is not 0, and otherwise `false_value`."""
-        return MLOperand(elementwise.where(_truth(condition), true_value._value, false_value._value))
+        return MLOperand(elementwise.where(_truth(condition._value), true_value._value, false_value._value))
 
     @operator(FLOATS, zero_point=_QUANTIZED, output=_QUANTIZED)
     def quantize_linear(
@@ -294,12 +164,8 @@ class ElementwiseOperators(Recorder):
         return MLOperand(cast(input._value, descriptors.to_dtype(data_type)))
 
 
-def _truth(operand: MLOperand) -> Value:
-    return cast(operand._value, BOOL)
-
-
-def _flags(truth: Value) -> Value:
-    return cast(truth, np.uint8)
+def _truth(x: Value) -> Value:
+    return cast(x, BOOL)
 
 
 def _bound(name: str, bound: float | None, x: Value) -> float | None:

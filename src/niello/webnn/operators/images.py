@@ -20,7 +20,7 @@ from niello.ir.dims import Dim, Shape
 from niello.webnn import arguments, descriptors
 from niello.webnn.limits import ANY, FLOATS, Limit
 from niello.webnn.operand import MLOperand
-from niello.webnn.recording import Recorder, operator, value_of
+from niello.webnn.recording import Family, Recorder, operator, value_of
 
 Layout = Literal["nchw", "nhwc"]
 FilterLayout = Literal["oihw", "hwio", "ohwi", "ihwo"]
@@ -30,6 +30,47 @@ Interpolation = Literal["nearest-neighbor", "linear"]
 Pooling = Callable[[Value, Window, Shape], Value]
 
 _IMAGE = FLOATS.of_rank(4)
+
+
+def _l2_pool(image: Value, window: Window, positions: Shape) -> Value:
+    return windows.lp_pool(image, 2, window, positions)
+
+
+def _max_pool(image: Value, window: Window, positions: Shape) -> Value:
+    return windows.pool(image, scalar.MAX, window, positions)
+
+
+@Family
+def _pool(
+    pooling: Pooling,
+    self: Recorder,
+    input: MLOperand,
+    *,
+    window_dimensions: Sequence[int] | None = None,
+    padding: Sequence[int] = (0, 0, 0, 0),
+    strides: Sequence[int] = (1, 1),
+    dilations: Sequence[int] = (1, 1),
+    layout: Layout = "nchw",
+    output_shape_rounding: Rounding = "floor",
+    output_sizes: Sequence[int] | None = None,
+    label: str = "",
+) -> MLOperand:
+    image = _channels_last(input, layout)
+    shape = image.shape[1:3]
+    if window_dimensions is not None:
+        shape = arguments.wholes("window_dimensions", window_dimensions, 2, least=1)
+    window = _window(shape, padding, strides, dilations)
+    window.check(image)
+    fewest, most = window.positions(image), window.positions(image, dims.ceil_div)
+    rounding = arguments.choice("output_shape_rounding", output_shape_rounding, get_args(Rounding))
+    positions = fewest if rounding == "floor" else most
+    if output_sizes is not None:
+        positions = arguments.wholes("output_sizes", output_sizes, 2, least=1)
+        for low, count, high in zip(fewest, positions, most):
+            if not (image.builder.decide(low, "<=", count) and image.builder.decide(count, "<=", high)):
+                raise ShapeError(f"output_sizes {list(positions)} are neither {list(fewest)} nor {list(most)}")
+    result = _zero_where_empty(pooling(image, window, positions), image, window)
+    return MLOperand(_reorder(result, "nhwc", layout))
 
 
 class ImageOperators(Recorder):
@@ -94,59 +135,19 @@ class ImageOperators(Recorder):
         result = transposed.conv_transpose(image, weights, window, groups, value_of(bias))
         return MLOperand(_reorder(result, "nhwc", input_layout))
 
-    @operator(_IMAGE)
-    def average_pool2d(
-        self,
-        input: MLOperand,
-        *,
-        window_dimensions: Sequence[int] | None = None,
-        padding: Sequence[int] = (0, 0, 0, 0),
-        strides: Sequence[int] = (1, 1),
-        dilations: Sequence[int] = (1, 1),
-        layout: Layout = "nchw",
-        output_shape_rounding: Rounding = "floor",
-        output_sizes: Sequence[int] | None = None,
-        label: str = "",
-    ) -> MLOperand:
-        """The mean of each window, which by default is the whole image. Padding does not count."""
-        sliding = window_dimensions, padding, strides, dilations
-        return _pool(windows.average_pool, input, layout, *sliding, output_shape_rounding, output_sizes)
-
-    @operator(_IMAGE)
-    def l2_pool2d(
-        self,
-        input: MLOperand,
-        *,
-        window_dimensions: Sequence[int] | None = None,
-        padding: Sequence[int] = (0, 0, 0, 0),
-        strides: Sequence[int] = (1, 1),
-        dilations: Sequence[int] = (1, 1),
-        layout: Layout = "nchw",
-        output_shape_rounding: Rounding = "floor",
-        output_sizes: Sequence[int] | None = None,
-        label: str = "",
-    ) -> MLOperand:
-        """The root of the sum of the squares of each window, which by default is the whole image."""
-        sliding = window_dimensions, padding, strides, dilations
-        return _pool(_l2_pool, input, layout, *sliding, output_shape_rounding, output_sizes)
-
-    @operator(ANY.of_rank(4))
-    def max_pool2d(
-        self,
-        input: MLOperand,
-        *,
-        window_dimensions: Sequence[int] | None = None,
-        padding: Sequence[int] = (0, 0, 0, 0),
-        strides: Sequence[int] = (1, 1),
-        dilations: Sequence[int] = (1, 1),
-        layout: Layout = "nchw",
-        output_shape_rounding: Rounding = "floor",
-        output_sizes: Sequence[int] | None = None,
-        label: str = "",
-    ) -> MLOperand:
-        """The largest element of each window, which by default is the whole image. Padding does not count."""
-        sliding = window_dimensions, padding, strides, dilations
-        return _pool(_max_pool, input, layout, *sliding, output_shape_rounding, output_sizes)
+    average_pool2d = _pool(
+        _IMAGE,
+        windows.average_pool,
+        "The mean of each window, which by default is the whole image. Padding does not count.",
+    )
+    l2_pool2d = _pool(
+        _IMAGE, _l2_pool, "The root of the sum of the squares of each window, which by default is the whole image."
+    )
+    max_pool2d = _pool(
+        ANY.of_rank(4),
+        _max_pool,
+        "The largest element of each window, which by default is the whole image. Padding does not count.",
+    )
 
     @operator(Limit((*FLOATS.data_types, "int8", "uint8")).of_rank(4))
     def resample2d(
@@ -200,46 +201,6 @@ def _window(shape: Shape, padding: Sequence[int], strides: Sequence[int], dilati
     top, bottom, left, right = arguments.wholes("padding", padding, 4)
     steps = arguments.wholes("strides", strides, 2, least=1), arguments.wholes("dilations", dilations, 2, least=1)
     return Window(shape, *steps, (top, left), (bottom, right))
-
-
-def _l2_pool(image: Value, window: Window, positions: Shape) -> Value:
-    return windows.lp_pool(image, 2, window, positions)
-
-
-def _max_pool(image: Value, window: Window, positions: Shape) -> Value:
-    return windows.pool(image, scalar.MAX, window, positions)
-
-
-def _pool(
-    pooling: Pooling,
-    input: MLOperand,
-    layout: str,
-    size: Sequence[int] | None,
-    padding: Sequence[int],
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    rounding: str,
-    output_sizes: Sequence[int] | None,
-) -> MLOperand:
-    image = _channels_last(input, layout)
-    shape = image.shape[1:3] if size is None else arguments.wholes("window_dimensions", size, 2, least=1)
-    window = _window(shape, padding, strides, dilations)
-    window.check(image)
-    positions = _positions(image, window, arguments.choice("output_shape_rounding", rounding, get_args(Rounding)))
-    if output_sizes is not None:
-        positions = arguments.wholes("output_sizes", output_sizes, 2, least=1)
-        fewest, most = (_positions(image, window, each) for each in get_args(Rounding))
-        for low, count, high in zip(fewest, positions, most):
-            if not (image.builder.decide(low, "<=", count) and image.builder.decide(count, "<=", high)):
-                raise ShapeError(f"output_sizes {list(positions)} are neither {list(fewest)} nor {list(most)}")
-    result = _zero_where_empty(pooling(image, window, positions), image, window)
-    return MLOperand(_reorder(result, "nhwc", layout))
-
-
-def _positions(image: Value, window: Window, rounding: str) -> Shape:
-    divide = dims.floor_div if rounding == "floor" else dims.ceil_div
-    axes = zip(window.before, image.shape[1:], window.after, window.spans, window.strides)
-    return tuple(divide(low + extent + high - span, stride) + 1 for low, extent, high, span, stride in axes)
 
 
 def _zero_where_empty(pooled: Value, image: Value, window: Window) -> Value:

@@ -5,7 +5,7 @@ Each `reduce_*` works over `axes`: all of them by default, and none for `[]`. `k
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from niello.errors import DataTypeError
@@ -13,115 +13,80 @@ from niello.ir import scalar
 from niello.ir.builder import Value
 from niello.ir.composites import products, reductions, shapes
 from niello.ir.composites.elementwise import cast
+from niello.ir.composites.reductions import Reducer
 from niello.ir.scalar import ScalarOp
 from niello.webnn import arguments, descriptors
 from niello.webnn.arguments import finite
 from niello.webnn.limits import ANY, FLOATS, SUMMABLE, Limit
 from niello.webnn.operand import MLOperand
-from niello.webnn.recording import Recorder, operator, shaped, shaped_if_given, value_of
-
-Reduction = Callable[[Value, Sequence[int]], Value]
+from niello.webnn.recording import Family, Recorder, operator, shaped, shaped_if_given, value_of
 
 _POSITIONS = Limit(("int32", "int64"))
 _VECTOR = FLOATS.of_rank(1)
 
 
+@Family
+def _reduction(
+    reducer: Reducer,
+    self: Recorder,
+    input: MLOperand,
+    *,
+    axes: Sequence[int] | None = None,
+    keep_dimensions: bool = False,
+    label: str = "",
+) -> MLOperand:
+    axes = arguments.axes(axes, input._value.rank)
+    reduced = reducer(input._value, axes)
+    return MLOperand(reduced if keep_dimensions else shapes.squeeze(reduced, axes))
+
+
+@Family
+def _position(
+    op: ScalarOp,
+    self: Recorder,
+    input: MLOperand,
+    axis: int,
+    *,
+    keep_dimensions: bool = False,
+    output_data_type: Literal["int32", "int64"] = "int32",
+    label: str = "",
+) -> MLOperand:
+    if (dtype := descriptors.to_dtype(output_data_type)).name not in _POSITIONS.data_types:
+        raise DataTypeError(f"output_data_type must be int32 or int64, not {dtype}")
+    (axis,) = arguments.axes([axis], input._value.rank)
+    position = reductions.arg_extreme(input._value, op, axis)
+    return MLOperand(cast(position if keep_dimensions else shapes.squeeze(position, [axis]), dtype))
+
+
 class ReductionOperators(Recorder):
-    @operator(ANY)
-    def reduce_max(
-        self, input: MLOperand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""
-    ) -> MLOperand:
-        """The largest element over `axes`, which default to all."""
-        return MLOperand(_reduce(_by(scalar.MAX), input, axes, keep_dimensions))
-
-    @operator(ANY)
-    def reduce_min(
-        self, input: MLOperand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""
-    ) -> MLOperand:
-        """The smallest element over `axes`, which default to all."""
-        return MLOperand(_reduce(_by(scalar.MIN), input, axes, keep_dimensions))
-
-    @operator(SUMMABLE)
-    def reduce_sum(
-        self, input: MLOperand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""
-    ) -> MLOperand:
-        """The sum over `axes`, which default to all."""
-        return MLOperand(_reduce(_by(scalar.ADD), input, axes, keep_dimensions))
-
-    @operator(SUMMABLE)
-    def reduce_product(
-        self, input: MLOperand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""
-    ) -> MLOperand:
-        """The product over `axes`, which default to all."""
-        return MLOperand(_reduce(_by(scalar.MUL), input, axes, keep_dimensions))
-
-    @operator(SUMMABLE)
-    def reduce_sum_square(
-        self, input: MLOperand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""
-    ) -> MLOperand:
-        """The sum of the squares over `axes`, which default to all."""
-        return MLOperand(_reduce(reductions.sum_of_squares, input, axes, keep_dimensions))
-
-    @operator(SUMMABLE)
-    def reduce_l1(
-        self, input: MLOperand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""
-    ) -> MLOperand:
-        """The sum of the absolute values over `axes`, which default to all."""
-        return MLOperand(_reduce(reductions.l1_norm, input, axes, keep_dimensions))
-
-    @operator(FLOATS)
-    def reduce_l2(
-        self, input: MLOperand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""
-    ) -> MLOperand:
-        """The root of the sum of the squares over `axes`, which default to all."""
-        return MLOperand(_reduce(reductions.l2_norm, input, axes, keep_dimensions))
-
-    @operator(FLOATS)
-    def reduce_mean(
-        self, input: MLOperand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""
-    ) -> MLOperand:
-        """The mean over `axes`, which default to all."""
-        return MLOperand(_reduce(reductions.mean, input, axes, keep_dimensions))
-
-    @operator(FLOATS)
-    def reduce_log_sum(
-        self, input: MLOperand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""
-    ) -> MLOperand:
-        """The logarithm of the sum over `axes`, which default to all."""
-        return MLOperand(_reduce(reductions.log_sum, input, axes, keep_dimensions))
-
-    @operator(FLOATS)
-    def reduce_log_sum_exp(
-        self, input: MLOperand, *, axes: Sequence[int] | None = None, keep_dimensions: bool = False, label: str = ""
-    ) -> MLOperand:
-        """The logarithm of the sum of the exponentials over `axes`, which default to all."""
-        return MLOperand(_reduce(reductions.log_sum_exp, input, axes, keep_dimensions))
-
-    @operator(ANY.from_rank(1), output=_POSITIONS)
-    def arg_min(
-        self,
-        input: MLOperand,
-        axis: int,
-        *,
-        keep_dimensions: bool = False,
-        output_data_type: Literal["int32", "int64"] = "int32",
-        label: str = "",
-    ) -> MLOperand:
-        """The position of the first smallest element along `axis`."""
-        return MLOperand(_position(scalar.MIN, input, axis, keep_dimensions, output_data_type))
-
-    @operator(ANY.from_rank(1), output=_POSITIONS)
-    def arg_max(
-        self,
-        input: MLOperand,
-        axis: int,
-        *,
-        keep_dimensions: bool = False,
-        output_data_type: Literal["int32", "int64"] = "int32",
-        label: str = "",
-    ) -> MLOperand:
-        """The position of the first largest element along `axis`."""
-        return MLOperand(_position(scalar.MAX, input, axis, keep_dimensions, output_data_type))
+    reduce_max = _reduction(ANY, reductions.by(scalar.MAX), "The largest element over `axes`, which default to all.")
+    reduce_min = _reduction(ANY, reductions.by(scalar.MIN), "The smallest element over `axes`, which default to all.")
+    reduce_sum = _reduction(SUMMABLE, reductions.by(scalar.ADD), "The sum over `axes`, which default to all.")
+    reduce_product = _reduction(SUMMABLE, reductions.by(scalar.MUL), "The product over `axes`, which default to all.")
+    reduce_sum_square = _reduction(
+        SUMMABLE, reductions.sum_of_squares, "The sum of the squares over `axes`, which default to all."
+    )
+    reduce_l1 = _reduction(
+        SUMMABLE, reductions.l1_norm, "The sum of the absolute values over `axes`, which default to all."
+    )
+    reduce_l2 = _reduction(
+        FLOATS, reductions.l2_norm, "The root of the sum of the squares over `axes`, which default to all."
+    )
+    reduce_mean = _reduction(FLOATS, reductions.mean, "The mean over `axes`, which default to all.")
+    reduce_log_sum = _reduction(
+        FLOATS, reductions.log_sum, "The logarithm of the sum over `axes`, which default to all."
+    )
+    reduce_log_sum_exp = _reduction(
+        FLOATS,
+        reductions.log_sum_exp,
+        "The logarithm of the sum of the exponentials over `axes`, which default to all.",
+    )
+    arg_min = _position(
+        ANY.from_rank(1), scalar.MIN, "The position of the first smallest element along `axis`.", output=_POSITIONS
+    )
+    arg_max = _position(
+        ANY.from_rank(1), scalar.MAX, "The position of the first largest element along `axis`.", output=_POSITIONS
+    )
 
     @operator(SUMMABLE.from_rank(1))
     def cumulative_sum(
@@ -216,22 +181,6 @@ class ReductionOperators(Recorder):
         if c is not None:
             self._ir.broadcast(c._value, product.shape)  # It has to fit even where `beta` is 0.
         return MLOperand(product)
-
-
-def _by(op: ScalarOp) -> Reduction:
-    return lambda x, axes: reductions.reduce(x, op, axes)
-
-
-def _reduce(reduction: Reduction, input: MLOperand, axes: Sequence[int] | None, keep_dimensions: bool) -> Value:
-    axes = arguments.axes(axes, input._value.rank)
-    reduced = reduction(input._value, axes)
-    return reduced if keep_dimensions else shapes.squeeze(reduced, axes)
-
-
-def _position(op: ScalarOp, input: MLOperand, axis: int, keep_dimensions: bool, data_type: str) -> Value:
-    if (dtype := descriptors.to_dtype(data_type)).name not in _POSITIONS.data_types:
-        raise DataTypeError(f"output_data_type must be int32 or int64, not {dtype}")
-    return cast(_reduce(lambda x, axes: reductions.arg_extreme(x, op, axes[0]), input, [axis], keep_dimensions), dtype)
 
 
 def _normalize(

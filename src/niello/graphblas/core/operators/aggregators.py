@@ -78,7 +78,7 @@ def _scaled_mean(high: Value, low: Value | float, groups: Groups) -> tuple[Value
     scale = _scale_for(largest)
     high, low = (groups.at_entries(scale) * part for part in (high, low))
     offset = groups.at_entries(largest * scale * size * 4)
-    coarse = where(formulas.is_finite(offset), (high + offset) - offset, 0)
+    coarse = where(functions.is_finite(offset), (high + offset) - offset, 0)
     return (groups.total(_PLUS, coarse) + groups.total(_PLUS, high - coarse + low)) / size, scale
 
 

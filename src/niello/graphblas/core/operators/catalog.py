@@ -29,7 +29,7 @@ from niello.graphblas.core.operators.ufuncs import FLOAT_FUNCTIONS, UFUNCS
 from niello.graphblas.dtypes import BOOL, INT8, INT16, INT32, INT64, UINT16, UINT32, UINT64
 from niello.ir import dtypes, scalar
 from niello.ir.builder import Value
-from niello.ir.composites import functions
+from niello.ir.composites import functions, rounding
 from niello.ir.composites.elementwise import cast, is_nan, logical_not
 
 Op = TypeVar("Op", bound=Operator[Typed] | BinaryOp)
@@ -78,13 +78,13 @@ UNARY: dict[str, UnaryOp] = {
             **FLOAT_FUNCTIONS,
             "floor": primitive(scalar.FLOOR),
             "ceil": primitive(scalar.CEIL),
-            "round": formulas.round_away,
-            "trunc": formulas.truncate,
+            "round": rounding.round_half_away,
+            "trunc": rounding.truncate,
             "signum": functions.sign,
             "erf": primitive(scalar.ERF),
         },
     ),
-    **_family(UnaryOp, _FLOATS, {"isnan": is_nan, "isinf": functions.is_infinite, "isfinite": formulas.is_finite}),
+    **_family(UnaryOp, _FLOATS, {"isnan": is_nan, "isinf": functions.is_infinite, "isfinite": functions.is_finite}),
     **_family(UnaryOp, _INTEGERS, {"bnot": functions.bitwise_not}),
     **_positional(UnaryOp, "position", 0),
 }
@@ -131,9 +131,9 @@ BINARY: dict[str, BinaryOp] = {
         BinaryOp,
         AS_FLOAT,
         {
-            "atan2": formulas.atan2,
+            "atan2": functions.atan2,
             "hypot": formulas.hypot,
-            "copysign": formulas.copy_sign,
+            "copysign": functions.copy_sign,
             "fmod": primitive(scalar.REM),
             "remainder": formulas.nearest_remainder,
             "ldexp": formulas.ldexp,

@@ -11,8 +11,9 @@ from niello.ir import dtypes, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import functions
 from niello.ir.composites.elementwise import cast, clamp, is_nan, logical_not, maximum, minimum, unary, where
+from niello.ir.composites.functions import is_finite, sign_bit
+from niello.ir.composites.rounding import truncate
 from niello.ir.dtypes import BOOL, FLOAT64, INT64
-from niello.ir.primitives import Bitcast
 
 Formula = Callable[..., Value]
 
@@ -84,16 +85,6 @@ def true_divide(x: Value, y: Value) -> Value:
     return x / y if x.dtype.kind == "f" else cast(x, FLOAT64) / cast(y, FLOAT64)
 
 
-def floor_divide(x: Value, y: Value) -> Value:
-    """As in Python, but an integer divided by zero is 0."""
-    rest = x.builder.map(scalar.REM, x, y)
-    overshoots = rest.differs(0) & y.differs(0) & ((rest < 0) ^ (y < 0))
-    if x.dtype.kind != "f":
-        return x / y - cast(overshoots, x.dtype)
-    quotient = unary(scalar.ROUND_EVEN, (x - rest) / y) - cast(overshoots, x.dtype)
-    return where(y.equals(0), x / y, quotient)
-
-
 def power(x: Value, y: Value) -> Value:
     """NaN always wins. Integers go through float64, and so saturate."""
     if x.dtype == BOOL:
@@ -107,40 +98,12 @@ def reciprocal(x: Value) -> Value:
     return divide(one(x), x)
 
 
-def truncate(x: Value) -> Value:
-    return where(x < 0, unary(scalar.CEIL, x), unary(scalar.FLOOR, x))
-
-
-def round_away(x: Value) -> Value:
-    """Halves go away from zero, as in C."""
-    whole = truncate(x)
-    return where(abs(x - whole) >= 0.5, whole + functions.sign(x), whole)
-
-
-def is_finite(x: Value) -> Value:
-    return abs(x) < math.inf
-
-
-def sign_bit(x: Value) -> Value:
-    return x.then(Bitcast(np.dtype(f"i{x.dtype.itemsize}"))) < 0
-
-
-def copy_sign(x: Value, y: Value) -> Value:
-    return where(sign_bit(y), -abs(x), abs(x))
-
-
 def exp2(x: Value) -> Value:
     return x.builder.map(scalar.POW, 2, x)
 
 
 def logarithm(base: int) -> Formula:
     return lambda x: functions.logarithm(x, base)
-
-
-def cube_root(x: Value) -> Value:
-    estimate = copy_sign(x.builder.map(scalar.POW, abs(x), 1 / 3), x)
-    # A third is rounded, and one Newton step takes that error out.
-    return where(is_finite(x) & x.differs(0), estimate + (x / (estimate * estimate) - estimate) / 3, x)
 
 
 def hypot(x: Value, y: Value) -> Value:
@@ -151,12 +114,6 @@ def hypot(x: Value, y: Value) -> Value:
     ratio = where(long.equals(0), 0, short / long)
     length = where(is_safe, plain, long * unary(scalar.SQRT, 1 + ratio * ratio))
     return where(functions.is_infinite(x) | functions.is_infinite(y), math.inf, length)
-
-
-def atan2(y: Value, x: Value) -> Value:
-    slope = where(y.equals(0) & x.equals(0), 0, where(abs(y).equals(abs(x)), 1, abs(y / x)))
-    angle = functions.atan(slope)
-    return copy_sign(where(sign_bit(x), math.pi - angle, angle), y)
 
 
 def nearest_remainder(x: Value, y: Value) -> Value:

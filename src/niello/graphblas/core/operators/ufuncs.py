@@ -17,7 +17,7 @@ from niello.graphblas.core.operators import formulas
 from niello.graphblas.core.operators.formulas import Formula, primitive, truth
 from niello.ir import scalar
 from niello.ir.builder import Value
-from niello.ir.composites import functions
+from niello.ir.composites import functions, rounding
 from niello.ir.composites.elementwise import cast, is_nan, logical_not, maximum, minimum, where
 from niello.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 
@@ -95,7 +95,7 @@ FLOAT_FUNCTIONS: dict[str, Formula] = {
     "exp2": formulas.exp2,
     "log2": formulas.logarithm(2),
     "log10": formulas.logarithm(10),
-    "cbrt": formulas.cube_root,
+    "cbrt": functions.cube_root,
 }
 
 # By the ufunc's name. The last few are no ufuncs, but are traced in the same way.
@@ -105,7 +105,7 @@ UFUNCS: dict[str, Formula] = {
     "subtract": _arithmetic(operator.sub),
     "multiply": _arithmetic(operator.mul),
     "divide": _floating(operator.truediv),
-    "floor_divide": _arithmetic(formulas.floor_divide),
+    "floor_divide": _arithmetic(rounding.floor_divide),
     "remainder": _arithmetic(functions.floored_remainder),
     "fmod": _arithmetic(primitive(scalar.REM)),
     "power": _power,
@@ -123,19 +123,19 @@ UFUNCS: dict[str, Formula] = {
     "fmin": _promoted(formulas.smaller),
     "floor": _rounding(primitive(scalar.FLOOR)),
     "ceil": _rounding(primitive(scalar.CEIL)),
-    "trunc": _rounding(formulas.truncate),
+    "trunc": rounding.truncate,
     "rint": _floating(primitive(scalar.ROUND_EVEN)),
     "degrees": _floating(lambda x: x * (180 / math.pi)),
     "radians": _floating(lambda x: x * (math.pi / 180)),
-    "arctan2": _floating(formulas.atan2),
+    "arctan2": _floating(functions.atan2),
     "hypot": _floating(formulas.hypot),
-    "copysign": _floating(formulas.copy_sign),
+    "copysign": _floating(functions.copy_sign),
     "ldexp": _floating(formulas.ldexp),
     "logaddexp": _floating(_log_add_exp),
     "isnan": is_nan,
     "isinf": _floating(functions.is_infinite),
-    "isfinite": _floating(formulas.is_finite),
-    "signbit": _floating(formulas.sign_bit),
+    "isfinite": _floating(functions.is_finite),
+    "signbit": _floating(functions.sign_bit),
     "equal": _promoted(Value.equals),
     "not_equal": _promoted(Value.differs),
     "less": _promoted(operator.lt),

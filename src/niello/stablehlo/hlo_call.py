@@ -3,63 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from niello.errors import UnsupportedError
-from niello.ir.builder import Builder, Value
+from niello.ir.builder import Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast
+from niello.ir.conversion import Converters, OperatorCall
 from niello.ir.dims import Shape
 from niello.ir.dtypes import INT64, DType
 from niello.stablehlo.program import Block, Operation, Program
 
-Converter = Callable[..., Value | Sequence[Value]]
-CONVERTERS: dict[str, Converter] = {}
-
-
-def converts(*names: str) -> Callable[[Converter], Converter]:
-    """A converter takes the call, and then the operands' values."""
-
-    def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(names, converter))
-        return converter
-
-    return register
+# A converter takes the call, and then the operands' values.
+CONVERTERS = Converters[Callable[..., Value | Sequence[Value]]]()
+converts = CONVERTERS.converts
 
 
 @dataclass(frozen=True)
-class Call:
-    """One use of an operation. Indexing it gives an attribute, and `inline` converts a block at this point.
-
-    It notes which attributes the converter reads, and `convert` refuses the others, so that none is ever overlooked.
-    """
+class HloCall(OperatorCall):
+    """One use of an operation. Indexing it gives an attribute, and `inline` converts a block at this point."""
 
     operation: Operation
     program: Program
-    builder: Builder
     inline: Callable[[Block, Sequence[Value]], list[Value]]
     hints: Mapping[str, int]  # The sizes of the run that the graph is built for, if there is one.
-    _read: set[str] = field(default_factory=set, init=False)
+
+    _refusal = "the attribute {name!r} is not supported with the value {value!s:.200}"
 
     def convert(self, operands: Sequence[Value]) -> Sequence[Value]:
         results = CONVERTERS[self.operation.name](self, *operands)
-        for name, value in self.operation.attributes.items():
-            # An empty list of axes asks for nothing.
-            if name not in self._read and not (isinstance(value, tuple | list) and not value):
-                raise UnsupportedError(f"the attribute {name!r} is not supported with the value {value!s:.200}")
+        self.refuse_unread()
         return [results] if isinstance(results, Value) else results
 
-    def disregard(self, *names: str) -> None:
-        """Accept attributes on which, by the operation's definition, the result does not depend."""
-        self._read.update(names)
+    def _asks_for_nothing(self, name: str, value: Any) -> bool:
+        return isinstance(value, tuple | list) and not value  # An empty list of axes.
 
     def __getitem__(self, name: str) -> Any:
         self._read.add(name)
-        return self.operation.attributes[name]
-
-    def get(self, name: str, default: Any) -> Any:
-        return self[name] if name in self.operation.attributes else default
+        return self.attributes[name]
 
     @property
     def dtype(self) -> DType:

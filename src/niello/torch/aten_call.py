@@ -10,36 +10,40 @@ import numpy as np
 
 from niello.errors import ArgumentError
 from niello.ir import dims, dtypes, scalar
-from niello.ir.builder import Builder, Value
+from niello.ir.builder import Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.composites.reductions import reduce
+from niello.ir.conversion import Converters, OperatorCall
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT16, FLOAT32, INT64, DType, Number
-from niello.torch.arguments import Options
 from niello.torch.tensors import NUMPY_TYPES
 
 # A symbolic integer is a size, and a symbolic float is a float64 value without axes.
 Operand = Value | dims.Expr | Number
 
 # It takes the call and then the operator's leading arguments, defaults included, all of which it reads. The others are
-# the call's `options`. A result that it does not compute is None. It need not round results to their final types.
+# the call's attributes. A result that it does not compute is None. It need not round results to their final types.
 Converter = Callable[..., Any]
-C = TypeVar("C", bound=Converter)
+Table = Converters[Converter]  # By ATen's name: "add" serves every overload, and "max.dim" just one.
 N = TypeVar("N")
 
 
 @dataclass(frozen=True)
-class Call:
-    builder: Builder
-    options: Options
+class AtenCall(OperatorCall):
     example: Any  # What it gave when PyTorch traced it.
     selections: dict[Value, Value]  # Where each mask is set, so that all it selects has one size.
+
+    _refusal = "its argument {name!r} is not supported"
+
+    def _asks_for_nothing(self, name: str, value: Any) -> bool:
+        default = self.defaults.get(name)
+        return value is None or value == default or (value is False and default is None)
 
     @property
     def dtype(self) -> DType:
         """That of the first result, which is what a `dtype` argument asks for."""
-        self.options.ignore("dtype")
+        self.disregard("dtype")
         first = self.example[0] if isinstance(self.example, list | tuple) else self.example
         return NUMPY_TYPES[first.dtype]
 
@@ -78,24 +82,6 @@ class Call:
             raise ArgumentError(problem)
 
 
-class Table(dict[str, Converter]):
-    """Converters by ATen's name: "add" serves every overload, and "max.dim" just one."""
-
-    def converts(self, *names: str) -> Callable[[C], C]:
-        def register(converter: C) -> C:
-            self.update(dict.fromkeys(names, converter))
-            return converter
-
-        return register
-
-
 def axis_of(x: Value, dim: int) -> int:
     """PyTorch lets a tensor without axes be addressed as if it had one."""
     return dim % max(x.rank, 1)
-
-
-def as_size(number: Value) -> Dim:
-    """An integer that arrives as data. Free sizes are never negative, so its sign is measured apart."""
-    builder = number.builder
-    is_negative, magnitude = builder.measure(cast(number < 0, INT64)), builder.measure(abs(number))
-    return magnitude if builder.decide(is_negative, "==", 0) else -magnitude

@@ -1,14 +1,15 @@
-"""One use of an operator, as its converter sees it."""
+"""One use of an ONNX operator, as its converter sees it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from niello.errors import DataTypeError, FormatError, ShapeError, UnsupportedError
-from niello.ir.builder import Builder, Value
+from niello.ir.builder import Value
 from niello.ir.composites import shapes
+from niello.ir.conversion import Converters, OperatorCall
 from niello.ir.dims import Dim
 from niello.ir.dtypes import DType
 from niello.ir.specs import TensorSpec
@@ -22,36 +23,23 @@ Path = tuple[str | Value, ...]  # The function calls, and the numbers of the loo
 
 
 @dataclass(frozen=True)
-class Call:
-    """Inputs and attributes already fit the operator's schema.
+class OnnxCall(OperatorCall):
+    """Inputs and attributes already fit the operator's schema. An input that is not read is refused too."""
 
-    It notes which of them the converter reads, and `convert` refuses the others, so that none is ever overlooked.
-    """
-
-    builder: Builder
     opset: int
     inputs: Sequence[Item | None]
-    attributes: Mapping[str, Any]  # Those that the model spells out.
-    defaults: Mapping[str, Any]
     outputs: Sequence[str]
     run_subgraph: Callable[[Body, Sequence[Item], Value | None], list[Item]]  # The last is the number of a round.
     path: Path
     draws: Mapping[TensorSpec, Value]  # The inputs that differ in each run, if the model has a random operator.
-    _read: set[int | str] = field(default_factory=set, init=False)
 
     def convert(self, converter: Converter) -> Sequence[Item | None]:
         results = converter(self)
         for position, item in enumerate(self.inputs):
             if item is not None and position not in self._read:
                 raise UnsupportedError(f"its input {position} is not supported")
-        for name, value in self.attributes.items():
-            if name not in self._read and not (name in self.defaults and value == self.defaults[name]):
-                raise UnsupportedError(f"the attribute {name!r} is not supported with the value {value!r:.60}")
+        self.refuse_unread()
         return [results] if isinstance(results, Value) else results
-
-    def disregard(self, *arguments: int | str) -> None:
-        """Accept inputs and attributes on which, by the operator's definition, this result does not depend."""
-        self._read.update(arguments)
 
     def __getitem__(self, position: int) -> Value:
         return as_tensor(self.item(position))
@@ -79,14 +67,16 @@ class Call:
         """Whether an optional output is asked for."""
         return position < len(self.outputs) and bool(self.outputs[position])
 
-    def get(self, name: str, default: Any = None) -> Any:
-        self._read.add(name)
-        return self.attributes.get(name, self.defaults.get(name, default))
-
     @property
     def options(self) -> dict[str, Any]:
         """All attributes, for a function that takes each by its name."""
         return {name: self.get(name) for name in {**self.defaults, **self.attributes}}
+
+    def positive(self, name: str) -> int:
+        count: int = self.get(name)
+        if count < 1:
+            raise FormatError(f"{name} must be positive, not {count}")
+        return count
 
     def dtype(self, name: str, default: DType) -> DType:
         """The element type that an attribute names."""
@@ -141,18 +131,8 @@ class Call:
         return sizes.pinned(self.builder, size, guess)
 
 
-Converter = Callable[[Call], Value | Sequence[Item | None]]
-
-
-class Table(dict[str, Converter]):
-    """The converters of one family of operators, by op type."""
-
-    def converts(self, *op_types: str) -> Callable[[Converter], Converter]:
-        def register(converter: Converter) -> Converter:
-            self.update(dict.fromkeys(op_types, converter))
-            return converter
-
-        return register
+Converter = Callable[[OnnxCall], Value | Sequence[Item | None]]
+Table = Converters[Converter]
 
 
 def as_tensor(item: Item) -> Value:

@@ -1,0 +1,31 @@
+"""The steps of attention, on [batch, heads, positions, size]. The compiler finds them again in the primitives."""
+
+from __future__ import annotations
+
+import math
+
+from niello.ir.builder import Value
+from niello.ir.composites import shapes
+from niello.ir.composites.elementwise import where, widened
+from niello.ir.composites.products import matmul
+from niello.ir.composites.reductions import softmax
+from niello.ir.dims import Dim, Shape
+
+
+@widened
+def scores(queries: Value, keys: Value, scale: Value | float) -> Value:
+    product = matmul(queries, shapes.transpose(keys, [0, 1, 3, 2]))
+    return product if scale == 1 else product * scale
+
+
+def causal(scores: Value, shape: Shape, earlier: Dim = 0) -> Value:
+    """Hide the keys after each query, in a `shape` of queries by keys. So many keys are `earlier` than any query."""
+    builder = scores.builder
+    last = builder.iota(shape, 0) if earlier == 0 else builder.iota(shape, 0) + builder.sizes(earlier)
+    return where(builder.iota(shape, 1) <= last, scores, -math.inf)
+
+
+def mix(scores: Value, values: Value, attends: Value | None = None) -> Value:
+    """A query gets zeros where `attends` is false."""
+    weights = softmax(scores, [3])
+    return matmul(weights if attends is None else where(attends, weights, 0), values)
