@@ -33,7 +33,7 @@ class Kept(NamedTuple):
     sizes: Mapping[str, int]
     inputs: Sequence[Array]  # Copies, since a caller may change an array in ways that nothing else shows.
     buffers: Mapping[int, Any]
-    rest: Call
+    rest: BoundStage
 
 
 class Executable:
@@ -55,15 +55,15 @@ class Executable:
             self._tuned_stages[key] = self.device.load(stage, self.plan.constants)
         return self._tuned_stages[key]
 
-    def bind(self, sizes: Mapping[str, int]) -> Call:
+    def bind(self, sizes: Mapping[str, int]) -> BoundStage:
         """Raises GuardError if the plan is not for these sizes."""
-        return Call(self, 0, sizes)
+        return BoundStage(self, 0, sizes)
 
     def bind_control(self, control: Control, sizes: Mapping[str, int]) -> BoundControl:
         return BoundControl(control, self.device.download, lambda number: self.bodies[control][number].bind(sizes).run)
 
 
-class Call:
+class BoundStage:
     """One stage of an executable at known sizes, ready to run any number of times."""
 
     def __init__(self, executable: Executable, number: int, sizes: Mapping[str, int]) -> None:
@@ -78,7 +78,7 @@ class Call:
         self._unallocated = [None] * (len(tensors) - len(plan.inputs))
         self._controls = [executable.bind_control(control, sizes) for control in self._stage.controls]
         self._is_followed = number + 1 < len(plan.stages)
-        self._next: Call | None = None
+        self._next: BoundStage | None = None
         self._is_whole = len(plan.stages) == 1 and len(self._allocations) == len(self._unallocated)
 
     def compute(self, inputs: Sequence[Array]) -> dict[str, Array]:
@@ -106,7 +106,7 @@ class Call:
             call = following
         return call.sizes
 
-    def _resume(self, inputs: Sequence[Array], buffers: list[Any]) -> Call:
+    def _resume(self, inputs: Sequence[Array], buffers: list[Any]) -> BoundStage:
         """Fill in what the kept stages give, running them only if their inputs have changed. Returns the next stage."""
         executable, plan, kept = self.executable, self.executable.plan, self.executable.kept
         sources = [inputs[number] for number in plan.kept_for]
@@ -127,7 +127,7 @@ class Call:
             buffers[number] = buffer
         return kept.rest
 
-    def _run(self, buffers: list[Any], given: Container[int]) -> Call | None:
+    def _run(self, buffers: list[Any], given: Container[int]) -> BoundStage | None:
         """Run this stage, and return the next."""
         device = self._device
         for number, shape, dtype in self._allocations:
@@ -138,9 +138,9 @@ class Call:
             control.run(buffers)
         if not self._stage.measures:
             if self._is_followed and self._next is None:
-                self._next = Call(self.executable, self._number + 1, self.sizes)
+                self._next = BoundStage(self.executable, self._number + 1, self.sizes)
             return self._next
         measured = {name: int(device.download(buffers[number])) for name, number in self._stage.measures}
         if min(measured.values()) < 0:
             raise ShapeError(f"a size that the model computes from its data is negative: {min(measured.values())}")
-        return Call(self.executable, self._number + 1, {**self.sizes, **measured})
+        return BoundStage(self.executable, self._number + 1, {**self.sizes, **measured})

@@ -19,7 +19,7 @@ from niello.ir.guards import GuardError
 from niello.ir.sparse import MOST_ENTRIES
 from niello.runtime import trace
 from niello.runtime.devices import Device
-from niello.runtime.executable import Call, Executable
+from niello.runtime.executable import BoundStage, Executable
 from niello.runtime.plan import Job
 
 _MOST_REMEMBERED = 64
@@ -38,7 +38,7 @@ class SegmentPlan:
         if settings.checks():
             checks.check_plan(built, plan)
         self._executable = Executable(plan, device)
-        self._calls: dict[tuple[int, ...], Call] = {}
+        self._calls: dict[tuple[int, ...], BoundStage] = {}
         self._roles = [built.roles.get(spec.name) for spec in plan.tensors]
         self._numbers = [
             np.zeros(1, spec.dtype) if role and role.field in (Field.SCALAR, Field.COUNT, Field.USED) else None
@@ -60,7 +60,7 @@ class SegmentPlan:
             getattr(device, "prepare", None) if is_simple else None
         )
 
-    def call_for(self, inputs: Sequence[Lazy]) -> Call:
+    def call_for(self, inputs: Sequence[Lazy]) -> BoundStage:
         sizes = {name: size for k, x in enumerate(inputs) for name, size in segment.sizes_of(k, x).items()}
         if (key := tuple(sizes.values())) not in self._calls:
             try:
@@ -81,7 +81,7 @@ class SegmentPlan:
 
         return [find(role) if own is None else own for role, own in zip(self._roles, self._number_buffers)]
 
-    def run(self, call: Call, buffers: list[Any]) -> _Left:
+    def run(self, call: BoundStage, buffers: list[Any]) -> _Left:
         """The single numbers are all that passes between the host and another memory."""
         numbers = list(zip(self._numbers, self._number_buffers)) if self.memory is not HOST else []
         for array, buffer in numbers[: len(self._plan.inputs)]:

@@ -14,7 +14,7 @@ from niello.ir.dtypes import Array
 from niello.ir.guards import GuardError
 from niello.ir.specs import bind_sizes
 from niello.runtime.devices import Device
-from niello.runtime.executable import Call, Executable
+from niello.runtime.executable import BoundStage, Executable
 from niello.runtime.plan import Plan, Tuned
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Variants:
         self.plan = plans[0]
         self._unloaded = plans  # Until the first run, since they may be for a CPU that this one cannot run.
         self._executables: list[Executable] = []
-        self._calls: dict[Shapes, Call] = {}
+        self._calls: dict[Shapes, BoundStage] = {}
         self._lock = locks.new(is_awaited=False)  # It is held while a plan compiles, and a plan is added whole.
 
     @property
@@ -71,7 +71,7 @@ class Variants:
         """Search for faster kernels for these inputs. Other threads may go on running, and get each as it is found."""
         from niello.compiler.search.tuner import Tuner, TuningReport
 
-        def after_running(call: Call) -> Call:
+        def after_running(call: BoundStage) -> BoundStage:
             call.compute(arrays)  # Only this shows which plan serves sizes that depend on the data.
             return call
 
@@ -86,11 +86,11 @@ class Variants:
             self.plan, self._executables = plans[0], [Executable(plan, self._device) for plan in plans]
             self._calls.clear()
 
-    def bind(self, shapes: Shapes) -> Call:
+    def bind(self, shapes: Shapes) -> BoundStage:
         """The first stage of the plan that serves inputs of these shapes."""
         return self._calls.get(shapes) or self._search(shapes, lambda call: call)
 
-    def _search(self, shapes: Shapes, attempt: Callable[[Call], T]) -> T:
+    def _search(self, shapes: Shapes, attempt: Callable[[BoundStage], T]) -> T:
         """Try each plan, and then make new ones from the sizes that broke their guards."""
         sizes = hints = bind_sizes(self.plan.inputs, shapes)
         with self._lock:
