@@ -1,5 +1,9 @@
 """Statements run when a result is looked at, and fused."""
 
+import itertools
+import signal
+import sys
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -11,7 +15,6 @@ from niello.cli.demo import rmat
 from niello.engine.lazy import flush, queue
 from niello.graphblas import Matrix, Scalar, Vector, binary, io, monoid, semiring, use
 from niello.graphblas.exceptions import EmptyObject
-from niello.runtime.devices.reference import ReferenceDevice
 
 
 def test_bfs_compiles_nothing_for_a_new_depth_or_source(rng):
@@ -127,20 +130,37 @@ def test_a_value_that_is_dropped_while_its_plan_is_made_is_not_dropped_from_late
     assert doomed[0].to_dict() == {0: 2, 1: 1}
 
 
-def test_an_interrupted_update_in_place_is_never_done_twice(reference, monkeypatch):
-    def submit_and_interrupt(*arguments, submit=ReferenceDevice.submit):
-        submit(*arguments)
-        raise KeyboardInterrupt
+def flush_with_ctrl_c_at(moment):
+    """Python handles a signal as a function begins or a built-in one returns. False if it had fewer such moments."""
+    moments = itertools.count()
 
-    total, step = Vector.from_dense([0] * 100), Vector.from_coo([1], [5], size=100)
-    doubled = (step * 2).new()
-    total(binary.plus) << step
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(ReferenceDevice, "submit", submit_and_interrupt)
+    def watch(frame, event, argument):
+        if event in ("call", "c_return") and next(moments) == moment:
+            signal.raise_signal(signal.SIGINT)
+
+    try:
+        sys.setprofile(watch)
         flush()
-    assert doubled.to_dict() == {1: 10}
-    with pytest.raises(niello.NielloError, match="lost, because KeyboardInterrupt"):
-        total.wait()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    assert next(moments) <= moment + 1, "the interrupt was swallowed"
+    return False
+
+
+@pytest.mark.parametrize("entries", [100, 60], ids=["full", "with gaps"])
+def test_ctrl_c_at_any_moment_neither_loses_nor_repeats_an_update_in_place(device, entries):
+    total, step = Vector.from_coo(range(entries), 0, size=100), Vector.from_coo([1], [5], size=100)
+    for rounds, moment in enumerate(itertools.chain([sys.maxsize], itertools.count(0, 1 if device == "cpu" else 7)), 1):
+        doubled, nothing = (step * 2).new(), step.select("<", 0).new()
+        total(binary.plus) << step
+        was_interrupted = flush_with_ctrl_c_at(moment)
+        assert total.to_dict() == dict.fromkeys(range(entries), 0) | {1: 5 * rounds}
+        assert (step.to_dict(), doubled.to_dict(), nothing.nvals) == ({1: 5}, {1: 10}, 0)
+        if rounds > 1 and not was_interrupted:
+            break
+    assert rounds > 20
 
 
 def test_a_fork_while_another_thread_is_at_work_leaves_the_child_whole():

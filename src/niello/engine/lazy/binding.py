@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,7 @@ import numpy as np
 from niello import settings
 from niello.engine.lazy import checks, segment
 from niello.engine.lazy.memory import HOST, Frozen, Memory
-from niello.engine.lazy.segment import Computed, Field, NewMatrix, NewScalar, Role, Spare, Statement
+from niello.engine.lazy.segment import Computed, Field, NewMatrix, Role, Spare, Statement
 from niello.engine.lazy.storage import MatrixStore, PatternStore, VectorStore, pool_of
 from niello.engine.lazy.values import Form, Lazy, empty_form, scalar_form
 from niello.errors import DeviceError, ShapeError
@@ -23,8 +26,6 @@ from niello.runtime.executable import BoundStage, Executable
 from niello.runtime.plan import Job
 
 _MOST_REMEMBERED = 64
-
-_Left = tuple[list[Any], Mapping[str, int]]  # A run's buffers and sizes.
 
 
 class SegmentPlan:
@@ -56,9 +57,7 @@ class SegmentPlan:
             for number, x in built.homes.items()
         ]
         is_simple = len(plan.stages) == 1 and NewMatrix not in map(type, built.homes.values())
-        self.prepare: Callable[[Job], Callable[[], None]] | None = (
-            getattr(device, "prepare", None) if is_simple else None
-        )
+        self.prepare = getattr(device, "prepare", None) if is_simple else None
 
     def call_for(self, inputs: Sequence[Lazy]) -> BoundStage:
         sizes = {name: size for k, x in enumerate(inputs) for name, size in segment.sizes_of(k, x).items()}
@@ -81,7 +80,7 @@ class SegmentPlan:
 
         return [find(role) if own is None else own for role, own in zip(self._roles, self._number_buffers)]
 
-    def run(self, call: BoundStage, buffers: list[Any]) -> _Left:
+    def run(self, call: BoundStage, buffers: list[Any]) -> Mapping[str, int]:
         """The single numbers are all that passes between the host and another memory."""
         numbers = list(zip(self._numbers, self._number_buffers)) if self.memory is not HOST else []
         for array, buffer in numbers[: len(self._plan.inputs)]:
@@ -91,10 +90,11 @@ class SegmentPlan:
         for array, buffer in numbers[len(self._plan.inputs) :]:
             if array is not None:
                 array[:] = self.memory.download(buffer)
-        return buffers, sizes
+        return sizes
 
-    def settle_matrix(self, result: Lazy, home: NewMatrix, inputs: Sequence[Lazy], left: _Left) -> None:
-        buffers, sizes = left
+    def settle_matrix(
+        self, result: Lazy, home: NewMatrix, inputs: Sequence[Lazy], buffers: list[Any], sizes: Mapping[str, int]
+    ) -> None:
         own = {
             role.field: Frozen(buffer, spec.shape_for(sizes)[0], self.memory)
             for role, spec, buffer in zip(self._roles, self._plan.tensors, buffers)
@@ -124,10 +124,13 @@ class Binding:
         self._checks = settings.checks()
         self._passing = [x.number for x in plan.segment.spares if x not in plan.segment.homes.values()]
         self._vectors = [number for number, x in enumerate(inputs) if type(x.store) is VectorStore]
-        self._launches: dict[tuple[int, ...], Callable[[], None]] = {}
+        self._launches: dict[tuple[int, ...], Callable[[list[bool]], None]] = {}
 
     def run(self, inputs: Sequence[Lazy], statements: Sequence[Statement]) -> None:
-        """This is on the path of every step of an algorithm, which is why it avoids calls."""
+        """This is on the path of every step of an algorithm, which is why it avoids calls.
+
+        An interrupt leaves the statements either all pending, with their operands as they were, or all done.
+        """
         plan, spares, serials = self._plan, [], []
         for number in self._vectors:
             serials.append(inputs[number].store.serial)
@@ -141,60 +144,90 @@ class Binding:
         for number, cell, _ in plan.slabs:
             cell[0] = spares[number].used
 
-        if (launch := self._launches.get(key := tuple(serials))) and not trace.active:
-            launch()
-        elif trace.active:
-            with trace.expecting(segment.frontiers(statements)):
-                left = self._run_unprepared(inputs, spares, key)
-        else:
-            left = self._run_unprepared(inputs, spares, key)
-
-        for number, _, cell in plan.slabs:
-            spares[number].used = cell[0]
+        receipt: list[bool] = []
+        has_run = False
+        try:
+            if trace.active or not plan.prepare:
+                self._run_unprepared(inputs, statements, spares, receipt)
+            else:
+                if (launch := self._launches.get(key := tuple(serials))) is None:
+                    launch = plan.prepare(Job(self._call.program, plan.buffers(inputs, spares)))
+                    remember(self._launches, key, launch)
+                launch(receipt)
+            has_run = True
+            self._settle(inputs, statements, spares)
+        except BaseException:
+            # A receipt does not tell of success, but a segment that overwrites has no kernel that can fail.
+            if has_run or (receipt and plan.segment.overwritten):
+                self._settle(inputs, statements, spares)
+            raise
         for number in self._passing:
             spares[number].recycle()
-        for number, home, counted, scalar in plan.results:
-            result, kind = statements[number][0], type(home)
-            if kind is Spare or kind is Computed:
-                if kind is Spare:
-                    store = spares[home.number]
-                else:
-                    base = inputs[home.number]
-                    store, base.store = base.store, None
-                    store.listed = False
-                result.count = count = counted[0] if counted else result.shape[0]
-                if count:
-                    result.store, result.form = store, store.form_for(count)
-                    continue
-                store.recycle()
-            elif kind is NewMatrix:
-                plan.settle_matrix(result, home, inputs, left)
-            elif kind is NewScalar and counted[0]:
-                result.count, result.store, result.form = 1, scalar[0], scalar_form(result.dtype)
-            if result.form is None:
-                result.count, result.form = 0, empty_form(result.shape, result.dtype)
         if self._checks:
             checks.check_run(spares, [statements[number][0] for number in plan.segment.homes])
 
-    def abandon(self, inputs: Sequence[Lazy], statements: Sequence[Statement], cause: BaseException) -> None:
-        """After a run that may have begun. What it updates in place is lost, since a second run could add twice."""
-        problem = f"a vector was lost, because {type(cause).__name__} came while it was being updated in place"
+    def _settle(self, inputs: Sequence[Lazy], statements: Sequence[Statement], spares: Sequence[VectorStore]) -> None:
+        """Hand the results what the kernels left. If it is interrupted, a second call does the rest."""
+        for number, _, cell in self._plan.slabs:
+            spares[number].used = cell[0]
+        for number, home, counted, scalar in self._plan.results:
+            result, kind = statements[number][0], type(home)
+            if result.form is not None:
+                continue
+            if kind is Spare:
+                result.store = spares[home.number]
+            elif kind is Computed and (base := inputs[home.number]).store:
+                base.store.listed, result.store, base.store = False, base.store, None
+            result.count = count = counted[0] if counted else result.shape[0] if result.store else 0
+            if not count:
+                store, result.store, result.form = result.store, None, empty_form(result.shape, result.dtype)
+                if store:
+                    store.recycle()
+            elif scalar:
+                result.store, result.form = scalar[0], scalar_form(result.dtype)
+            else:
+                result.form = result.store.form_for(count)
         for result, _ in statements:
-            result.form = result.store = None
-        for home in self._plan.segment.overwritten:
-            base = inputs[home.number]
-            base.form = base.store = None
-            base.error = cause if isinstance(cause, DeviceError) else DeviceError(problem)
+            result.operation, result.operands = None, ()
 
-    def _run_unprepared(self, inputs: Sequence[Lazy], spares: Sequence[VectorStore], key: tuple[int, ...]) -> _Left:
-        buffers = self._plan.buffers(inputs, spares)
-        try:
-            left = self._plan.run(self._call, buffers)
-        except GuardError as error:
-            raise _refusal(error) from None
-        if self._plan.prepare:
-            remember(self._launches, key, self._plan.prepare(Job(self._call.program, buffers)))
-        return left
+    def _run_unprepared(
+        self, inputs: Sequence[Lazy], statements: Sequence[Statement], spares: list[VectorStore], receipt: list[bool]
+    ) -> None:
+        plan, buffers = self._plan, self._plan.buffers(inputs, spares)
+        overwritten = [inputs[home.number] for home in plan.segment.overwritten]
+        frontiers = segment.frontiers(statements) if trace.active else {}
+        with trace.expecting(frontiers), _ctrl_c_put_off() if overwritten else contextlib.nullcontext():
+            try:
+                sizes = plan.run(self._call, buffers)
+                for number, home in plan.segment.homes.items():
+                    if isinstance(home, NewMatrix):
+                        plan.settle_matrix(statements[number][0], home, inputs, buffers, sizes)
+            except GuardError as error:
+                raise _refusal(error) from None
+            except BaseException as error:
+                problem = f"a vector was lost, because {type(error).__name__} came while it was being updated in place"
+                for base in () if isinstance(error, MemoryError) else overwritten:  # That comes before any kernel runs.
+                    base.form = base.store = None  # A second run could add twice.
+                    base.error = error if isinstance(error, DeviceError) else DeviceError(problem)
+                raise
+            receipt.append(True)
+
+
+@contextlib.contextmanager
+def _ctrl_c_put_off() -> Iterator[None]:
+    """For work that is more than one native call. Only the main thread is ever interrupted."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if caught:
+            handler(*caught[0])
 
 
 def remember(table: dict[Any, Any], key: Any, value: Any, most: int = _MOST_REMEMBERED) -> None:

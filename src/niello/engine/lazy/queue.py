@@ -78,14 +78,10 @@ def use(device: str, threads: int | None) -> tuple[str, int | None]:
         return earlier
 
 
-def record(
-    operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, ...], dtype: DType, replaced: Lazy | None = None
-) -> Lazy:
-    """The result, not yet computed. It holds its operands until it is. The caller lets go of `replaced` alone."""
+def record(operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, ...], dtype: DType) -> Lazy:
+    """The result, not yet computed. It holds its operands until it is."""
     if 0 in shape:
         # Plans do not depend on sizes, so to them even this could be full, and give a product of it entries.
-        if replaced is not None:
-            release(replaced)
         return Lazy(shape, dtype, empty_form(shape, dtype), 0, None)
     result = _new(Lazy)
     result.operation = operation
@@ -101,11 +97,6 @@ def record(
     if len(_pending) >= _MOST_PENDING:
         flush()
     _pending.append(result)
-    if replaced is not None:
-        if replaced.holders > 1:
-            replaced.holders -= 1
-        else:
-            release(replaced)
     return result
 
 
@@ -134,9 +125,12 @@ def has_entries(value: Lazy) -> bool:
 
 
 def flush() -> None:
-    """A segment that fails leaves its error with its results. One that is interrupted stays pending."""
+    """A segment that fails leaves its error with its results. One that is interrupted is done, or stays pending."""
     with lock:
         while _pending:
+            if _pending[0].operation is None:  # It was done when an interrupt came.
+                del _pending[0]
+                continue
             place = _places.get(_choice) or _places.setdefault(_choice, _Place(*_choice))
             statements = [(_pending[0], _pending[0].operands)]  # To blame if a change of form fails.
             try:
@@ -202,34 +196,35 @@ def _next_segment(place: _Place) -> list[Statement]:
 
 
 def _run(place: _Place, statements: Sequence[Statement]) -> None:
-    _running.append(statements)
     numbers: dict[Lazy, int] = {}
     inputs: list[Lazy] = []
     key: list[Any] = []
-    for result, operands in statements:
-        key.append(result.operation)
-        for operand in operands:
-            if operand in numbers:
-                key.append(numbers[operand])
-            else:
-                numbers[operand] = len(numbers)
-                inputs.append(operand)
-                key.append(operand.form)
-        numbers[result] = len(numbers)
-        for operand in result.operands:
-            operand.holders -= 1
-    binding = None
+    released: list[Lazy] = []
     try:
+        _running.append(statements)
+        for result, operands in statements:
+            key.append(result.operation)
+            for operand in operands:
+                if operand in numbers:
+                    key.append(numbers[operand])
+                else:
+                    numbers[operand] = len(numbers)
+                    inputs.append(operand)
+                    key.append(operand.form)
+            numbers[result] = len(numbers)
+            for operand in result.operands:
+                operand.holders -= 1
+                released.append(operand)
         for value in numbers:
             key.append(not value.holders)
         binding = place.bindings.get(found := tuple(key)) or _bind(place, found, statements, inputs, list(numbers))
         binding.run(inputs, statements)
-    except BaseException as error:
-        if binding and not isinstance(error, MemoryError):  # That comes before any kernel runs.
-            binding.abandon(inputs, statements, error)
-        for result, _ in statements:
-            for operand in result.operands:
+    except BaseException:
+        if statements[0][0].operation:
+            for operand in released:
                 operand.holders += 1
+            for result, _ in statements:
+                result.form = result.store = None
         raise
     finally:
         _running.pop()
@@ -237,8 +232,6 @@ def _run(place: _Place, statements: Sequence[Statement]) -> None:
         if not operand.holders and type(store := operand.store) is VectorStore:
             operand.store = None
             store.recycle()
-    for result, _ in statements:
-        result.operation, result.operands = None, ()
 
 
 def _bind(
@@ -273,8 +266,10 @@ def _fail(place: _Place, statements: Sequence[Statement], error: BaseException) 
     """Run the statements one by one, so that only the one at fault and those that need it are lost.
 
     Nothing has been overwritten yet: a kernel that can fail is never in a segment that updates in place. Where the
-    device itself fails, or a signal's handler raises, the vectors that were being updated have an error too.
+    device itself fails, the vectors that it was updating have the error too.
     """
+    if statements[0][0].operation is None:  # They are done, so the error is not theirs.
+        raise error
     if len(statements) > 1:
         for statement in statements:
             try:
@@ -314,10 +309,10 @@ def _count_edges(vector: Lazy, matrix: Lazy) -> int:
 
 
 def _give_listing(vector: Lazy) -> None:
-    listed = _convert(RELIST, vector)
-    vector.store.recycle()
-    listed.store.listed = True  # However long the listing is, a push needs it.
-    vector.form, vector.store = listed.store.pool.list_form, listed.store
+    listed, unlisted = _convert(RELIST, vector).store, vector.store
+    listed.listed = True  # However long the listing is, a push needs it.
+    vector.form, vector.store = listed.pool.list_form, listed
+    unlisted.recycle()
 
 
 def _calling_line() -> tuple[str, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from niello.engine.lazy import Lazy, empty, has_entries, hold, record
+from niello.engine.lazy import Lazy, empty, has_entries, hold, record, release
 from niello.errors import ArgumentError
 from niello.graphblas.core import arrays
 from niello.graphblas.core.expressions import Deferred, Expression
@@ -51,7 +51,11 @@ class Updater:
             if parent.shape != shape:
                 raise mask_mismatch(mask, shape)
             operands += (parent,)
-        output._lazy = record(operation, operands, shape, old.dtype, old)
+        output._lazy = record(operation, operands, shape, old.dtype)
+        if old.holders > 1:  # As `release` does, less a call.
+            old.holders -= 1
+        else:
+            release(old)
 
     update = __lshift__
 

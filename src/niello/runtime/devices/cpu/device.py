@@ -53,15 +53,18 @@ class CpuDevice(HostMemory):
 
     def submit(self, jobs: Sequence[Job], seconds: list[float] | None) -> None:
         if seconds is None:
-            return _launch(self.threads, *_encode(jobs))
+            return _launch(self.threads, *_encode(jobs), [])
         tables, stream = _encode(jobs)
         clock = np.zeros(2 + sum(len(table.stage.steps) for table in tables), np.int64)
-        _launch(self.threads, tables, stream, ctypes.c_void_p(clock.ctypes.data))
+        _launch(self.threads, tables, stream, [], ctypes.c_void_p(clock.ctypes.data))
         seconds += (np.diff(clock[:-1]) * 1e-9).tolist()
         return None
 
-    def prepare(self, job: Job) -> Callable[[], None]:
-        """A quicker way to submit `job` again and again. It holds only the buffers' addresses."""
+    def prepare(self, job: Job) -> Callable[[list[bool]], None]:
+        """A quicker way to submit `job` again and again. It holds only the buffers' addresses.
+
+        It takes a list, and appends to it once the kernels have run, even if an interrupt is then raised.
+        """
         return functools.partial(_launch, self.threads, *_encode([job]))
 
 
@@ -78,7 +81,7 @@ def _encode(jobs: Sequence[Job]) -> tuple[list[Table], bytes]:
     return tables, array("q", words).tobytes()
 
 
-def _launch(threads: int, tables: Sequence[Table], stream: bytes, clock: ctypes.c_void_p | None = None) -> None:
+def _launch(threads: int, tables: Sequence[Table], stream: bytes, receipt: list[bool], clock: object = None) -> None:
     if not tables:
         return
     team = team_of(threads, tables[0].launcher)
@@ -87,7 +90,14 @@ def _launch(threads: int, tables: Sequence[Table], stream: bytes, clock: ctypes.
             if table.team is not team:  # A team's memory only grows.
                 team.reserve(table.arena_bytes, table.scratch_bytes, table.argument_count)
                 table.team = team
-        if failed := team.launch(stream, _ONE if len(tables) == 1 else ctypes.c_int64(len(tables)), clock):
+        if team.is_checked:
+            team.spoil()
+        count = _ONE if len(tables) == 1 else ctypes.c_int64(len(tables))
+        try:
+            failed = team.launch(stream, count, clock)
+        finally:
+            receipt.append(True)  # A signal's handler runs after a native call, never before or during it.
+        if failed:
             check, index, extent = team.fault()
             step = [step for table in tables for step in table.stage.steps][failed - 1]
             raise IndexRangeError.at(step.checks[check], index, extent)

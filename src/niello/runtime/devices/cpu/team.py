@@ -8,7 +8,6 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Callable
 
 import numpy as np
 
@@ -34,13 +33,13 @@ class Team:
     def __init__(self, launcher: Code, threads: int) -> None:
         self.lock = threading.Lock()  # A forked child makes teams of its own.
         self.arena_bytes = self.scratch_bytes = self.argument_count = -1
-        self._threads = threads
+        self._threads, self.is_checked = threads, settings.checks()
         self._library = loader.load(launcher, "launch", "serve")
         self._words = _zeros(abi.Team.SHARES + threads * abi.SHARE_STRIDE)
         self.address = self._words.ctypes.data
         launch = ctypes.CFUNCTYPE(ctypes.c_int64)(self._library.address("launch"))
         launch.argtypes = None  # type: ignore[assignment]  # Then ctypes converts no argument at each call.
-        self.launch = functools.partial(self._checked(launch), ctypes.c_void_p(self.address))
+        self.launch = functools.partial(launch, ctypes.c_void_p(self.address))
         self._words[abi.Team.THREADS] = threads
         self._words[abi.Team.CLOCK_ID] = time.CLOCK_MONOTONIC
         self._pthread("mutex_init", abi.Team.MUTEX)
@@ -90,13 +89,9 @@ class Team:
         for worker in self._workers:
             worker.join()
 
-    def _checked(self, launch: Callable[..., int]) -> Callable[..., int]:
-        def on_garbage(*arguments: object) -> int:
-            garbage.spoil(self._arena)
-            garbage.spoil(self._scratch[:, abi.Scratch.PAYLOAD :])
-            return launch(*arguments)
-
-        return on_garbage if settings.checks() else launch
+    def spoil(self) -> None:
+        garbage.spoil(self._arena)
+        garbage.spoil(self._scratch[:, abi.Scratch.PAYLOAD :])
 
     def _pthread(self, function: str, word: int) -> None:
         getattr(_libc, f"pthread_{function}")(ctypes.c_void_p(self.address + word * _WORD), None)
