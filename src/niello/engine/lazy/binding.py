@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,8 @@ from niello.engine.lazy.memory import HOST, Frozen, Memory
 from niello.engine.lazy.segment import Computed, Field, NewMatrix, Role, Spare, Statement
 from niello.engine.lazy.storage import MatrixStore, PatternStore, VectorStore, pool_of
 from niello.engine.lazy.values import Form, Lazy, empty_form, scalar_form
-from niello.errors import DeviceError, ShapeError
+from niello.errors import DeviceError
 from niello.ir import dims
-from niello.ir.guards import GuardError
-from niello.ir.sparse import MOST_ENTRIES
 from niello.runtime import trace
 from niello.runtime.devices import Device
 from niello.runtime.executable import BoundStage, Executable
@@ -62,10 +60,7 @@ class SegmentPlan:
     def call_for(self, inputs: Sequence[Lazy]) -> BoundStage:
         sizes = {name: size for k, x in enumerate(inputs) for name, size in segment.sizes_of(k, x).items()}
         if (key := tuple(sizes.values())) not in self._calls:
-            try:
-                remember(self._calls, key, self._executable.bind(sizes))
-            except GuardError as error:
-                raise _refusal(error) from None
+            remember(self._calls, key, self._executable.bind(sizes))
         return self._calls[key]
 
     def buffers(self, inputs: Sequence[Lazy], spares: Sequence[VectorStore]) -> list[Any]:
@@ -80,7 +75,9 @@ class SegmentPlan:
 
         return [find(role) if own is None else own for role, own in zip(self._roles, self._number_buffers)]
 
-    def run(self, call: BoundStage, buffers: list[Any]) -> Mapping[str, int]:
+    def run(
+        self, call: BoundStage, buffers: list[Any], inputs: Sequence[Lazy], statements: Sequence[Statement]
+    ) -> None:
         """The single numbers are all that passes between the host and another memory."""
         numbers = list(zip(self._numbers, self._number_buffers)) if self.memory is not HOST else []
         for array, buffer in numbers[: len(self._plan.inputs)]:
@@ -90,26 +87,27 @@ class SegmentPlan:
         for array, buffer in numbers[len(self._plan.inputs) :]:
             if array is not None:
                 array[:] = self.memory.download(buffer)
-        return sizes
-
-    def settle_matrix(
-        self, result: Lazy, home: NewMatrix, inputs: Sequence[Lazy], buffers: list[Any], sizes: Mapping[str, int]
-    ) -> None:
-        own = {
-            role.field: Frozen(buffer, spec.shape_for(sizes)[0], self.memory)
+        made = {
+            role: Frozen(buffer, spec.shape_for(sizes)[0], self.memory)
             for role, spec, buffer in zip(self._roles, self._plan.tensors, buffers)
-            if role and role.home == home
+            if role and isinstance(role.home, NewMatrix)
         }
-        if home.pattern_of:
-            pattern = inputs[home.pattern_of.number].store.pattern
-        else:
-            pattern = PatternStore(own[Field.OFFSETS], own[Field.COLUMNS])
-        result.count = pattern.columns.length
-        if result.count:
-            is_twin = result.operation is segment.BY_COLUMNS
-            fullness = pattern.fullness(result.shape[not is_twin])
-            result.form = Form("columns" if is_twin else "rows", result.shape, result.dtype, home.is_uniform, fullness)
-            result.store = MatrixStore(pattern, own[Field.VALUES])
+        for number, home in self.segment.homes.items():
+            if isinstance(home, NewMatrix):
+                _settle_matrix(statements[number][0], home, inputs, made)
+
+
+def _settle_matrix(result: Lazy, home: NewMatrix, inputs: Sequence[Lazy], made: dict[Role, Frozen]) -> None:
+    if home.pattern_of:
+        pattern = inputs[home.pattern_of.number].store.pattern
+    else:
+        pattern = PatternStore(made[Role(home, Field.OFFSETS)], made[Role(home, Field.COLUMNS)])
+    result.count = pattern.columns.length
+    if result.count:
+        is_twin = result.operation is segment.BY_COLUMNS
+        fullness = pattern.fullness(result.shape[not is_twin])
+        result.store = MatrixStore(pattern, made[Role(home, Field.VALUES)])
+        result.form = Form("columns" if is_twin else "rows", result.shape, result.dtype, home.is_uniform, fullness)
 
 
 class Binding:
@@ -198,12 +196,7 @@ class Binding:
         frontiers = segment.frontiers(statements) if trace.active else {}
         with trace.expecting(frontiers), _ctrl_c_put_off() if overwritten else contextlib.nullcontext():
             try:
-                sizes = plan.run(self._call, buffers)
-                for number, home in plan.segment.homes.items():
-                    if isinstance(home, NewMatrix):
-                        plan.settle_matrix(statements[number][0], home, inputs, buffers, sizes)
-            except GuardError as error:
-                raise _refusal(error) from None
+                plan.run(self._call, buffers, inputs, statements)
             except BaseException as error:
                 problem = f"a vector was lost, because {type(error).__name__} came while it was being updated in place"
                 for base in () if isinstance(error, MemoryError) else overwritten:  # That comes before any kernel runs.
@@ -234,8 +227,3 @@ def remember(table: dict[Any, Any], key: Any, value: Any, most: int = _MOST_REME
     if len(table) >= most:
         table.clear()
     table[key] = value
-
-
-def _refusal(error: GuardError) -> ShapeError:
-    """Front ends check shapes when they record, so the limit on entries is the only guard that can fail."""
-    return ShapeError(f"a matrix may have at most {MOST_ENTRIES} entries, and this result has more ({error})")

@@ -15,8 +15,10 @@ from niello.engine.lazy.memory import HOST, Memory, memory_of
 from niello.engine.lazy.segment import BY_COLUMNS, EDGES_FROM, RELIST, Statement, build
 from niello.engine.lazy.storage import MatrixStore, VectorStore
 from niello.engine.lazy.values import Form, Lazy, Operation, Product, empty_form, sure_entries
-from niello.errors import NielloError
+from niello.errors import NielloError, ShapeError
 from niello.ir.dtypes import INT32, DType
+from niello.ir.guards import GuardError
+from niello.ir.sparse import MOST_ENTRIES
 from niello.runtime import devices
 
 # This bounds memory, and also the size of a fused kernel.
@@ -68,14 +70,13 @@ def setting() -> tuple[str, int | None]:
     return _choice
 
 
-def use(device: str, threads: int | None) -> tuple[str, int | None]:
-    """Set where later work runs. Returns the earlier setting."""
+def use(device: str, threads: int | None) -> None:
+    """Set where later work runs."""
     global _choice
     with lock:
         flush()
         devices.create(device, threads)  # It refuses what is wrong.
-        earlier, _choice = _choice, (device, threads)
-        return earlier
+        _choice = device, threads
 
 
 def record(operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, ...], dtype: DType) -> Lazy:
@@ -132,11 +133,12 @@ def flush() -> None:
                 del _pending[0]
                 continue
             place = _places.get(_choice) or _places.setdefault(_choice, _Place(*_choice))
-            statements = [(_pending[0], _pending[0].operands)]  # To blame if a change of form fails.
+            statements = None
             try:
                 statements = _next_segment(place)
                 _run(place, statements)
             except Exception as error:
+                statements = statements or [(_pending[0], _pending[0].operands)]  # If a change of form failed.
                 _fail(place, statements, error)
             del _pending[: len(statements)]
 
@@ -145,7 +147,7 @@ def stored_by_columns(matrix: Lazy) -> Lazy:
     if matrix.store is None:
         return matrix
     if matrix.store.by_columns is None:
-        converted = _convert(BY_COLUMNS, matrix)
+        converted = _at_once(BY_COLUMNS, (matrix,), matrix.shape, matrix.dtype)
         # A symmetric pattern is then stored once, and plans see that the matrix and its transpose line up.
         if converted.store.pattern.equals(matrix.store.pattern) and matrix.shape[0] == matrix.shape[1]:
             converted.store.pattern = matrix.store.pattern
@@ -156,12 +158,12 @@ def stored_by_columns(matrix: Lazy) -> Lazy:
 
 def on_the_host(vector: Lazy) -> VectorStore:
     """The store of a computed vector that has entries, after moving it if need be."""
-    if (store := vector.store).pool.memory is not HOST:
+    store: VectorStore = vector.store
+    if store.pool.memory is not HOST:
         with lock:
             _move(vector, HOST)
             store = vector.store
-    found: VectorStore = store
-    return found
+    return store
 
 
 def _move(vector: Lazy, memory: Memory) -> None:
@@ -278,6 +280,8 @@ def _fail(place: _Place, statements: Sequence[Statement], error: BaseException) 
                 _fail(place, [statement], own_error)
         return
     ((result, operands),) = statements
+    if isinstance(error, GuardError):  # Front ends check shapes when they record, so no other guard can fail.
+        error = ShapeError(f"a matrix may have at most {MOST_ENTRIES} entries, and this result has more ({error})")
     is_inherited = any(operand.form is None for operand in operands)
     if hasattr(result, "origin") and isinstance(error, NielloError | MemoryError) and not is_inherited:
         error = (type(error) if isinstance(error, NielloError) else MemoryError)(
@@ -300,16 +304,12 @@ def _at_once(operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int,
         return result
 
 
-def _convert(operation: Operation, value: Lazy) -> Lazy:
-    return _at_once(operation, (value,), value.shape, value.dtype)
-
-
 def _count_edges(vector: Lazy, matrix: Lazy) -> int:
     return int(_at_once(EDGES_FROM, (vector, matrix), (), INT32).store)
 
 
 def _give_listing(vector: Lazy) -> None:
-    listed, unlisted = _convert(RELIST, vector).store, vector.store
+    listed, unlisted = _at_once(RELIST, (vector,), vector.shape, vector.dtype).store, vector.store
     listed.listed = True  # However long the listing is, a push needs it.
     vector.form, vector.store = listed.pool.list_form, listed
     unlisted.recycle()

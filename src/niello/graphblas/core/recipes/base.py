@@ -17,7 +17,7 @@ from niello.ir import sparse
 from niello.ir.builder import Value
 from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
-from niello.ir.dtypes import INT64, DType
+from niello.ir.dtypes import DType
 
 Maker = TypeVar("Maker", bound=Callable[..., Any])
 
@@ -58,7 +58,7 @@ class Recipe:
     dtype: DataType | None  # A copy has none of its own.
     compute: Callable[..., Any]
     op: Typed | None = None
-    transposed: Sequence[int] = ()  # Operands to transpose first.
+    transposed: Sequence[bool] = ()  # For each of the first operands, whether to transpose it.
     takes_mask: bool = False  # Whether `compute` takes the keyword `mask`, to skip what that forbids.
     takes_output: bool = False  # Whether the last operand of `compute` is the output, or at least has its shape.
     keeps_dense: bool = False
@@ -73,9 +73,10 @@ class Recipe:
     def operation(self, count: int, style: Style) -> Operation:
         """Its operands are the recipe's `count`, then the output if that is needed, then the mask's parent."""
         has_output, mask, accum = self.takes_output or style.reads_output, style.mask, style.accum
+        transposed = [k for k, is_transposed in enumerate(self.transposed) if is_transposed]
 
         def build(*given: Any) -> Any:
-            operands = [sparse.transpose(x) if k in self.transposed else x for k, x in enumerate(given)]
+            operands = [sparse.transpose(x) if k in transposed else x for k, x in enumerate(given)]
             allowed = mask and sparse.Mask(given[-1], mask.structure, mask.complement)
             options = {"mask": allowed} if self.takes_mask else {}
             new = self.compute(*operands[: count + self.takes_output], **options)
@@ -92,13 +93,9 @@ class Recipe:
             product = dataclasses.replace(product, mask=count + has_output, is_complemented=mask.complement)
         if mask and not mask.complement:
             as_stored = (*as_stored, *self.as_stored_under_mask)
-        by_columns = tuple(k for k in self.transposed if k not in as_stored)
+        by_columns = tuple(k for k in transposed if k not in as_stored)
         operation = Operation(self.name, build, product, by_columns, self.keeps_dense and not mask, sure)
         return self.operations.setdefault(style, operation)
-
-
-def transposed_among(*flags: bool) -> tuple[int, ...]:
-    return tuple(number for number, is_transposed in enumerate(flags) if is_transposed)
 
 
 def blank(near: Any, dtype: DType, shape: Sequence[Dim]) -> Any:
@@ -111,18 +108,8 @@ def converted(x: Any, dtype: DataType) -> Any:
     return x.with_entries(cast(x.values, dtype.np_type), x.present)
 
 
-def coordinates(x: Any) -> tuple[Value, Value]:
-    """The row and the column of each entry. A vector is a column."""
-    indices = (*x.indices, x.builder.constant([0], INT64))
-    return indices[0], indices[1]
-
-
 def as_first(first: Sure, *_: Sure) -> Sure:
     return first
-
-
-def in_either(a: Sure, b: Sure, *_: Sure) -> Sure:
-    return max(a, b)
 
 
 def in_both(a: Sure, b: Sure) -> Sure:
@@ -138,7 +125,7 @@ def at_position(op: Typed, index: Value) -> Value:
 @interned
 def copy(is_transposed: bool) -> Recipe:
     name = "transpose" if is_transposed else "assign"
-    return Recipe(name, None, lambda x: x, transposed=transposed_among(is_transposed), keeps_dense=True, sure=as_first)
+    return Recipe(name, None, lambda x: x, transposed=[is_transposed], keeps_dense=True, sure=as_first)
 
 
 FILL = Recipe(

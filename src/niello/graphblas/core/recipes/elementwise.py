@@ -5,23 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from niello.engine.lazy import Sure
 from niello.errors import ArgumentError
 from niello.graphblas.core.operators import formulas, registry
 from niello.graphblas.core.operators.kinds import Typed
 from niello.graphblas.core.recipes import shapes
-from niello.graphblas.core.recipes.base import (
-    Recipe,
-    as_first,
-    at_position,
-    blank,
-    converted,
-    coordinates,
-    in_both,
-    in_either,
-    interned,
-    transposed_among,
-)
-from niello.graphblas.dtypes import BOOL, DataType, unify
+from niello.graphblas.core.recipes.base import Recipe, as_first, at_position, blank, converted, in_both, interned
+from niello.graphblas.dtypes import BOOL, INT64, DataType, unify
 from niello.ir import sparse
 from niello.ir.builder import Value
 from niello.ir.composites.elementwise import cast
@@ -29,8 +19,17 @@ from niello.ir.composites.elementwise import cast
 _APPLICABLE = (registry.UNARY, registry.BINARY, registry.MONOIDS, registry.INDEX_UNARY, registry.SELECT)
 
 
+def _coordinates(x: Any) -> tuple[Value, ...]:
+    """The row and the column of each entry. A vector is a column."""
+    return (*x.indices, x.builder.constant([0], INT64.np_type))[:2]
+
+
+def _in_either(a: Sure, b: Sure, *_: Sure) -> Sure:
+    return max(a, b)
+
+
 def _at_entries(op: Typed, x: Any, *values: Value) -> Value:
-    return at_position(op, coordinates(x)[op.position.axis]) if op.position else op.compute(*values)
+    return at_position(op, _coordinates(x)[op.position.axis]) if op.position else op.compute(*values)
 
 
 def _pairwise(op: Typed) -> Callable[[Any, Any], Value]:
@@ -55,14 +54,12 @@ def apply(op: Any, dtype: DataType, is_transposed: bool, scalar_type: DataType |
     def compute(x: Any, *scalar: sparse.Vector) -> Any:
         bound = [given.values for given in scalar]
         if takes_thunk:
-            bound = [*coordinates(x), *(bound or [x.builder.constant([False])])]
+            bound = [*_coordinates(x), *(bound or [x.builder.constant([False])])]
         values = (*bound, x.values) if is_on_left else (x.values, *bound)
         return sparse.apply(x, lambda x: _at_entries(typed, x, *values))
 
-    transposed = transposed_among(is_transposed)
-    return Recipe(
-        "apply", typed.return_type, compute, typed, transposed, keeps_dense=True, sure=as_first, is_reversed=is_on_left
-    )
+    options: dict[str, Any] = {"keeps_dense": True, "sure": as_first, "is_reversed": is_on_left}
+    return Recipe("apply", typed.return_type, compute, typed, [is_transposed], **options)
 
 
 @interned
@@ -71,10 +68,10 @@ def select(op: Any, dtype: DataType, is_transposed: bool, thunk_type: DataType) 
     typed = registry.typed(found, dtype, thunk_type)
 
     def compute(x: Any, thunk: sparse.Vector) -> Any:
-        keep = typed.compute(x.values, *coordinates(x), thunk.values)
+        keep = typed.compute(x.values, *_coordinates(x), thunk.values)
         return sparse.select(x, lambda _: cast(keep, BOOL.np_type))
 
-    return Recipe("select", dtype, compute, typed, transposed_among(is_transposed))
+    return Recipe("select", dtype, compute, typed, [is_transposed])
 
 
 @interned
@@ -82,7 +79,7 @@ def select_by_mask(dtype: DataType, is_transposed: bool, structure: bool, comple
     def compute(x: Any, parent: Any) -> Any:
         return sparse.write(blank(x, x.dtype, x.shape), x, sparse.Mask(parent, structure, complement), replaces=True)
 
-    return Recipe("select", dtype, compute, transposed=transposed_among(is_transposed))
+    return Recipe("select", dtype, compute, transposed=[is_transposed])
 
 
 @interned
@@ -94,8 +91,7 @@ def ewise_mult(op: Any, left: DataType, right: DataType, *are_transposed: bool) 
             a, b = (a, shapes.at_entries_of(a, b, 1)) if len(a.shape) == 2 else (shapes.at_entries_of(b, a, 0), b)
         return sparse.intersect(a, b, _pairwise(typed))
 
-    transposed = transposed_among(*are_transposed)
-    return Recipe("ewise_mult", typed.return_type, compute, typed, transposed, keeps_dense=True, sure=in_both)
+    return Recipe("ewise_mult", typed.return_type, compute, typed, are_transposed, keeps_dense=True, sure=in_both)
 
 
 @interned
@@ -105,8 +101,7 @@ def ewise_add(op: Any, left: DataType, right: DataType, *are_transposed: bool) -
     def compute(a: Any, b: Any) -> Any:
         return sparse.union(*_broadcast(a, b), _pairwise(typed))
 
-    transposed = transposed_among(*are_transposed)
-    return Recipe("ewise_add", typed.return_type, compute, typed, transposed, keeps_dense=True, sure=in_either)
+    return Recipe("ewise_add", typed.return_type, compute, typed, are_transposed, keeps_dense=True, sure=_in_either)
 
 
 @interned
@@ -122,8 +117,7 @@ def ewise_union(op: Any, types: tuple[DataType, ...], *are_transposed: bool) -> 
         a, b, *defaults = map(converted, operands, (typed.type, typed.type2) * 2)
         return sparse.union(*_broadcast(a, b), _pairwise(typed), (defaults[0].values, defaults[1].values))
 
-    transposed = transposed_among(*are_transposed)
-    return Recipe("ewise_union", typed.return_type, compute, typed, transposed, keeps_dense=True, sure=in_either)
+    return Recipe("ewise_union", typed.return_type, compute, typed, are_transposed, keeps_dense=True, sure=_in_either)
 
 
 def _broadcast(a: Any, b: Any) -> tuple[Any, Any]:
@@ -145,4 +139,4 @@ def is_close(dtype: DataType, *are_transposed: bool) -> Recipe:
 
         return sparse.intersect(converted(a, dtype), converted(b, dtype), compare)
 
-    return Recipe("isclose", BOOL, compute, transposed=transposed_among(*are_transposed))
+    return Recipe("isclose", BOOL, compute, transposed=are_transposed)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from niello.graphblas.core.recipes import shapes
-from niello.graphblas.core.recipes.base import Recipe, blank, interned, transposed_among
+from niello.graphblas.core.recipes.base import Recipe, blank, interned
 from niello.graphblas.dtypes import DataType
 from niello.ir import sparse
 from niello.ir.builder import Value
@@ -35,7 +35,7 @@ def extract_from_matrix(dtype: DataType, is_transposed: bool, picks_rows: bool, 
             matrix = sparse.transpose(shapes.picked_rows(sparse.transpose(matrix), lists[-1].values, lists[-1].size))
         return matrix
 
-    return Recipe("extract", dtype, compute, transposed=transposed_among(is_transposed))
+    return Recipe("extract", dtype, compute, transposed=[is_transposed])
 
 
 @interned
@@ -86,7 +86,7 @@ def assign_to_matrix(source_rank: int, is_transposed: bool, overwrites: bool) ->
             return placed
         return sparse.union(sparse.select(old, is_outside), placed, lambda _, new: cast(new.values, old.dtype))
 
-    return Recipe("assign", None, compute, transposed=transposed_among(is_transposed and source_rank == 2))
+    return Recipe("assign", None, compute, transposed=[is_transposed and source_rank == 2])
 
 
 def _origins(indices: Vector, extent: Dim) -> Any:

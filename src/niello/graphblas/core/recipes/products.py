@@ -13,7 +13,7 @@ from niello.graphblas.core.operators import catalog, registry
 from niello.graphblas.core.operators.aggregators import AGGREGATORS, Aggregator, Groups, TypedAggregator
 from niello.graphblas.core.operators.kinds import Monoid, Typed, TypedMonoid
 from niello.graphblas.core.recipes import shapes
-from niello.graphblas.core.recipes.base import Recipe, at_position, blank, in_both, interned, transposed_among
+from niello.graphblas.core.recipes.base import Recipe, at_position, blank, in_both, interned
 from niello.graphblas.dtypes import BOOL, DataType
 from niello.ir import sparse
 from niello.ir.builder import Value
@@ -62,7 +62,7 @@ def matvec(name: str, op: Any, left: DataType, right: DataType, is_transposed: b
     product = Product(0, 1, flips, exits_early=exits_early, folded_bytes=folded_bytes, drifts=drifts)
     options: dict[str, Any] = {"takes_mask": True, "keeps_dense": True, "product": product, "as_stored": (0,)}
     options["sure"] = lambda matrix, vector: min(in_both(matrix, vector), Sure.SOME)
-    return Recipe(name, typed.return_type, compute, typed, transposed_among(flips), is_reversed=is_vxm, **options)
+    return Recipe(name, typed.return_type, compute, typed, [flips], is_reversed=is_vxm, **options)
 
 
 @interned
@@ -72,8 +72,7 @@ def mxm(op: Any, left: DataType, right: DataType, *are_transposed: bool) -> Reci
     def compute(a: sparse.Matrix, b: sparse.Matrix, mask: sparse.Mask | None) -> sparse.Matrix:
         return sparse.matmul(a, b, reducer(typed.monoid), functools.partial(_multiply, typed.binaryop), mask)
 
-    transposed = transposed_among(*are_transposed)
-    return Recipe("mxm", typed.return_type, compute, typed, transposed, takes_mask=True, as_stored_under_mask=(1,))
+    return Recipe("mxm", typed.return_type, compute, typed, are_transposed, takes_mask=True, as_stored_under_mask=(1,))
 
 
 @interned
@@ -134,7 +133,7 @@ def kronecker(op: Any, left: DataType, right: DataType, *are_transposed: bool) -
         indices = tuple(major * builder.sizes([extent]) + minor for major, minor, extent in zip(*where, b.shape))
         return sparse.build(shape, indices, values)
 
-    return Recipe("kronecker", typed.return_type, compute, typed, transposed_among(*are_transposed))
+    return Recipe("kronecker", typed.return_type, compute, typed, are_transposed)
 
 
 @interned
@@ -149,8 +148,7 @@ def reduce_rows(name: str, op: Any, dtype: DataType, is_transposed: bool) -> Rec
             return sparse.Vector.empty(matrix.builder, typed.return_type.np_type, matrix.shape[0])
         return _reduced(typed, matrix, total, lambda totals: take(totals, matrix.indices[0]))
 
-    transposed = transposed_among(is_transposed)
-    return Recipe(name, typed.return_type, compute, typed, transposed, takes_mask=True, keeps_dense=True)
+    return Recipe(name, typed.return_type, compute, typed, [is_transposed], takes_mask=True, keeps_dense=True)
 
 
 @interned

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from niello.graphblas.core.recipes.base import Recipe, blank, converted, interned, transposed_among
+from niello.graphblas.core.recipes.base import Recipe, blank, converted, interned
 from niello.graphblas.dtypes import DataType
 from niello.ir import sparse
 from niello.ir.builder import Value
@@ -57,7 +57,7 @@ def _diagonal(size: Dim, k: Value, height: Dim, width: Dim) -> Pattern:
 
 @interned
 def unchanged(name: str, dtype: DataType, is_transposed: bool) -> Recipe:
-    return Recipe(name, dtype, lambda x: converted(x, dtype), transposed=transposed_among(is_transposed))
+    return Recipe(name, dtype, lambda x: converted(x, dtype), transposed=[is_transposed])
 
 
 @interned
@@ -96,4 +96,4 @@ def reposition(name: str, rank: int, dtype: DataType, is_transposed: bool) -> Re
         kept = sparse.compact(sparse.select(x, lambda x: both(*map(inside, moved(x), like.shape))))
         return sparse.build(like.shape, moved(kept), kept.values)
 
-    return Recipe(name, dtype, compute, transposed=transposed_among(is_transposed))
+    return Recipe(name, dtype, compute, transposed=[is_transposed])
