@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -113,7 +113,7 @@ def _settle_matrix(result: Lazy, home: NewMatrix, inputs: Sequence[Lazy], made: 
 class Binding:
     """A plan for given sizes and matrices, with a prepared launch for each set of vector stores that it has met."""
 
-    def __init__(self, plan: SegmentPlan, inputs: Sequence[Lazy]) -> None:
+    def __init__(self, plan: SegmentPlan, inputs: Sequence[Lazy], held: Container[Lazy]) -> None:
         self._plan, self._call = plan, plan.call_for(inputs)
         self._pools = [
             (pool_of(spare.dtype, dims.evaluate(spare.size, self._call.sizes), plan.memory), spare.is_listed)
@@ -122,6 +122,7 @@ class Binding:
         self._checks = settings.checks()
         self._passing = [x.number for x in plan.segment.spares if x not in plan.segment.homes.values()]
         self._vectors = [number for number, x in enumerate(inputs) if type(x.store) is VectorStore]
+        self._spent = [k for k in self._vectors if not (inputs[k] in held or Computed(k) in plan.segment.overwritten)]
         self._launches: dict[tuple[int, ...], Callable[[list[bool]], None]] = {}
 
     def run(self, inputs: Sequence[Lazy], statements: Sequence[Statement]) -> None:
@@ -161,6 +162,9 @@ class Binding:
             raise
         for number in self._passing:
             spares[number].recycle()
+        for number in self._spent:
+            store, inputs[number].store = inputs[number].store, None
+            store.recycle()
         if self._checks:
             checks.check_run(spares, [statements[number][0] for number in plan.segment.homes])
 
@@ -169,12 +173,11 @@ class Binding:
         for number, _, cell in self._plan.slabs:
             spares[number].used = cell[0]
         for number, home, counted, scalar in self._plan.results:
-            result, kind = statements[number][0], type(home)
-            if result.form is not None:
+            if (result := statements[number][0]).form is not None:
                 continue
-            if kind is Spare:
+            if type(home) is Spare:
                 result.store = spares[home.number]
-            elif kind is Computed and (base := inputs[home.number]).store:
+            elif type(home) is Computed and (base := inputs[home.number]).store:
                 base.store.listed, result.store, base.store = False, base.store, None
             result.count = count = counted[0] if counted else result.shape[0] if result.store else 0
             if not count:

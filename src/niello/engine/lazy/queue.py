@@ -230,10 +230,6 @@ def _run(place: _Place, statements: Sequence[Statement]) -> None:
         raise
     finally:
         _running.pop()
-    for operand in inputs:
-        if not operand.holders and type(store := operand.store) is VectorStore:
-            operand.store = None
-            store.recycle()
 
 
 def _bind(
@@ -255,12 +251,12 @@ def _bind(
     patterns = [operand.store.pattern for operand in inputs if type(operand.store) is MatrixStore]
     layouts = ((x.layout, len(x.shape), x.dtype, x.is_uniform, x.fullness) if isinstance(x, Form) else x for x in key)
     general = (*layouts, tuple(map(patterns.index, patterns)))
+    # The plan must be the key's, though the garbage collector or another thread may since have dropped a value.
+    held = {value for value, is_dropped in zip(values, key[-len(values) :]) if not is_dropped}
     if general not in place.plans:
-        # The plan must be the key's, though the garbage collector or another thread may since have dropped a value.
-        held = {value for value, is_dropped in zip(values, key[-len(values) :]) if not is_dropped}
         plan = SegmentPlan(build(statements, inputs, held), place.device, place.memory)
         remember(place.plans, general, plan, _MOST_PLANS)
-    remember(place.bindings, key, Binding(place.plans[general], inputs), _MOST_BINDINGS)
+    remember(place.bindings, key, Binding(place.plans[general], inputs, held), _MOST_BINDINGS)
     return place.bindings[key]
 
 
