@@ -132,6 +132,14 @@ def test_a_bad_file_is_refused_with_its_cause(read, content, message):
         read(content)
 
 
+@pytest.mark.parametrize(
+    ("name", "content"), [("g.tgf", "1 7\n2 8\n#\n1 2\n"), ("ring.ADJLIST.gz", gzip.compress(b"0 1 2\n1 2 0\n2 0 1\n"))]
+)
+def test_a_format_that_would_pass_for_an_edge_list_is_refused(read, name, content):
+    with pytest.raises(niello.FormatError, match="is named as"):
+        read(content, name)
+
+
 def test_options_settle_what_a_file_leaves_open(read):
     assert edges_of(read("a;b;1.500\n", decimal=",")) == {("a", "b"): 1500}
     assert edges_of(read("a;b;1.500\n", decimal=".")) == {("a", "b"): 1.5}

@@ -115,7 +115,7 @@ def bench(
         model = niello.load(path, device=device, threads=threads)
         feeds = arrays.gather_feeds(model, inputs, shape or [])
         results = model.run(feeds)
-    threads = threads or default_threads()
+    threads = model._placement[1] or default_threads()
     calls = {"niello": functools.partial(model.run, feeds)}
     differences = {}
     for name in names:

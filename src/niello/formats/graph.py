@@ -32,6 +32,8 @@ from niello.formats.rows import is_integer
 from niello.formats.text import Text, decode, excerpt, read_bytes
 
 _EDGES_PER_STRAY_WORD = 1000
+# Only its name tells such a file from a list of edges.
+_LOOKALIKES = {".tgf": "a Trivial Graph Format file", ".adjlist": "a list of each vertex's neighbours"}
 _OTHER_FORMATS = re.compile(
     r"""\s*(<\?xml|<graphml|<gexf|\*(vertices|network|arcs|edges)\b|nodedef>|\[\s*[\[{]|\{\s*"|"""
     r"""(creator ".*\n(version.*\n)?)?(strict )?(di)?graph[\s\w"]*[\[{]\s)""",
@@ -121,6 +123,8 @@ def read_graph(path: str | os.PathLike[str], options: Options | None = None, wei
         return _from_matrix(name, matrix_market.parse(text), weighted, first_name=1)
     if not options.columns and (problem := dimacs.find_problem(text)):
         return _from_matrix(name, dimacs.parse(text, problem), weighted, first_name=1)
+    if kind := next(filter(None, map(_LOOKALIKES.get, Path(name.lower()).suffixes[-2:])), None):
+        raise FormatError(f"{name} is named as {kind}, which cannot be read; save it as a list of edges")
     if _OTHER_FORMATS.match(text.content):
         raise FormatError(
             f"{name} looks like XML, Pajek, GML, GDF, DOT or JSON, which cannot be read; save it as a list of edges"

@@ -53,7 +53,7 @@ class ModuleModel(Model):
             raise ArgumentError(f"a linalg or tosa module runs on one thread, so threads must be 1, not {threads!r}")
         if allows_bfloat16:
             raise ArgumentError("a linalg or tosa module states its own types, so precision 'bf16' does not apply")
-        self._placement, self._text = (device, None), text
+        self._placement, self._text = (device, 1), text
         self._files = [file] if (file := stored.file if stored else Path(filename)) else []
         self._target, compiled = target.current(), None
         if device == "cpu" and (code := stored and stored.code()) and code[0].suits(self._target):
