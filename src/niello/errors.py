@@ -11,6 +11,10 @@ class NielloError(Exception):
 class ShapeError(NielloError, ValueError, TypeError):
     """A rank or a size does not fit."""
 
+    @classmethod
+    def negative(cls, size: int) -> "ShapeError":
+        return cls(f"a size that the model computes from its data is negative: {size}")
+
 
 class DataTypeError(NielloError, TypeError, ValueError):
     """An element type does not fit."""

@@ -82,17 +82,14 @@ def test_loops_and_branches_nest():
 def growing(condition):
     nodes = [node("Concat", "s x", "next", axis=0), condition]
     body = body_of(nodes, {"s": (np.float32, ["m", 3])}, "again next")
-    return model_of([node("Loop", "most _ x", body=body)], {"x": floats(2, 3), "most": INDEX})
+    return model_of([node("Loop", "most _ x", body=body)], {"x": floats(2, 3), "most": INDEX}, {"four": 4})
 
 
-def test_a_loops_state_may_grow():
-    feeds = [{"x": floats(2, 3), "most": np.array(most)} for most in (3, 0, 1, 5)]
-    assert_matches_onnxruntime(growing(node("Identity", "going", "again")), "reference", *feeds)
-
-
-def test_a_growing_loop_that_stops_on_a_condition_is_refused():
-    with pytest.raises(niello.UnsupportedError, match="changes a shape"):
-        niello.load(growing(node("Less", "i most", "again")), device="reference")
+@on_each_device
+@pytest.mark.parametrize("condition", [node("Identity", "going", "again"), node("Less", "i four", "again")])
+def test_a_loops_state_may_grow(device, condition):
+    feeds = [{"x": floats(2, 3), "most": np.array(most)} for most in (3, 0, 1, 500)]
+    assert_matches_onnxruntime(growing(condition), device, *feeds)
 
 
 @on_each_device

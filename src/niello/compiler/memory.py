@@ -38,8 +38,8 @@ class MemoryPlan:
             self._carry(node)
         for region in graph.regions:
             for node in (*region.inputs, *graph.users[region]):
-                if node not in self._places and not isinstance(node.op, Input):
-                    self._carry(node)
+                if self._buffer(node) not in self._places and not isinstance(node.op, Input):
+                    self._carry(self._buffer(node))
         self._assign(groups)
 
     def place(self, node: Node) -> Place:

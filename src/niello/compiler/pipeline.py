@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from niello import settings
-from niello.compiler import backends, kernels, regions
+from niello.compiler import backends, kernels, regions, takeovers
 from niello.compiler.fusion.partition import partition
 from niello.compiler.fusion.vertical import Group
 from niello.compiler.memory import MemoryPlan
-from niello.compiler.passes import buffers, simplify
+from niello.compiler.passes import buffers, invariants, simplify
 from niello.compiler.passes.dense import attention, layout, used_rows
 from niello.compiler.passes.rewrite import rewrite
 from niello.compiler.passes.sparse import keeping, messages, projections
@@ -30,7 +30,8 @@ def compile_graph(graph: Graph, target: Target | None) -> Plan:
     """With no target, the plan evaluates the graph just as it was built, so that it also checks the passes."""
     settings.debug(2, graph)
     if target is None:
-        graph = buffers.separate_results(graph)
+        # A loop that never runs hands back its operands.
+        graph = buffers.separate_overwritten(buffers.separate_results(graph))
         groups = _whole_stages(graph)
         fused = [_extract(group) for group in groups]
         return _assemble(graph, groups, fused, [Kernel(each.signature) for each in fused], None)
@@ -39,12 +40,12 @@ def compile_graph(graph: Graph, target: Target | None) -> Plan:
     graph, groups = partition(graph)
     fused = [_extract(group, group.updates) for group in groups]
     chosen = kernels.default_kernels([each.signature for each in fused], target)
-    return _assemble(graph, groups, fused, chosen, target)
+    return takeovers.take_over(_assemble(graph, groups, fused, chosen, target), graph.donated)
 
 
 def optimize(graph: Graph, target: Target) -> Graph:
     backend = backends.serving(target)
-    graph = rewrite(graph, [*simplify.RULES, layout.transpose_last])
+    graph = rewrite(graph, [*simplify.RULES, layout.transpose_last, invariants.lift_invariants])
     graph = backend.match_patterns(attention.fuse_attention(graph))
     if (narrowed := used_rows.narrow_to_used_rows(graph)) is not graph:
         graph = rewrite(narrowed, simplify.RULES)
@@ -55,7 +56,7 @@ def optimize(graph: Graph, target: Target) -> Graph:
         graph = keeping.keep_structure(rewrite(graph, simplify.RULES))
     graph = backend.specialize(graph, target)
     graph = buffers.separate_results(buffers.read_reshaped_results(graph))
-    return buffers.separate_overwritten(graph)
+    return buffers.separate_overwritten(buffers.read_before_overwriting(graph))
 
 
 class _Fused(NamedTuple):
@@ -106,7 +107,8 @@ def _assemble(
     updates = [pair for group in groups for pair in group.updates] if target else []
     memory = MemoryPlan(graph, groups, updates, count)
     steps: list[list[Step]] = [[] for _ in range(count)]
-    first_writes: dict[int, int] = {}
+    # A region brings the buffers of its results.
+    first_writes = {memory.place(result).number: -1 for region in graph.regions for result in graph.users[region]}
     computing = {node.label for node in graph.nodes if node.inputs and not isinstance(node.op, View)}
     for group, (signature, inputs, sizes, nodes), kernel in zip(groups, fused, chosen):
         ops = _operations(nodes, computing)

@@ -28,6 +28,7 @@ class Graph:
     guards: tuple[Guard, ...] = ()
     measures: Mapping[str, Node] = field(default_factory=dict)
     allows_bfloat16: bool = False  # Whether its products may round their operands.
+    donated: frozenset[str] = frozenset()  # The inputs whose buffers it may overwrite.
 
     @property
     def results(self) -> list[Node]:
@@ -78,6 +79,11 @@ class Region(Primitive):
     """The first operand is a scalar that steers it, and the others are the inputs of each body. It ends a stage."""
 
     bodies: tuple[Graph, ...]
+
+    @property
+    def state_count(self) -> int:
+        """It may overwrite so many of the bodies' leading inputs."""
+        return 0
 
     @property
     def nested(self) -> tuple[Graph, ...]:

@@ -21,10 +21,12 @@ class Trace(Record, pages.Page):
     title = "Trace"
 
     def html(self) -> str:
-        by_kernel: defaultdict[tuple[str, str, tuple[str, ...]], list[float]] = defaultdict(list)
+        by_kernel: defaultdict[tuple[str, str, tuple[str, ...]], list[Launch]] = defaultdict(list)
         for launch in self.launches:
-            by_kernel[launch.solver, launch.config, launch.ops].append(launch.seconds)
-        kernels = [_Total(*kernel, len(times), sum(times)) for kernel, times in by_kernel.items()]
+            by_kernel[launch.solver, launch.config, launch.ops].append(launch)
+        kernels = [
+            _Total(*kernel, sum(x.runs for x in own), sum(x.seconds for x in own)) for kernel, own in by_kernel.items()
+        ]
         iterations = [launch for launch in self.launches if launch.frontier is not None]
         return pages.render(
             "trace.html",
@@ -48,6 +50,7 @@ class Trace(Record, pages.Page):
             at = {"pid": process, "tid": launch.thread, "ts": begin / 1e3}
             duration = max(end - begin - 1, 0) / 1e3
             details = {"config": launch.config, "ops": ", ".join(map(pages.printable, launch.ops))}
+            details |= {"runs": str(launch.runs)} if launch.runs > 1 else {}
             events.append({"ph": "X", "name": launch.solver, **at, "dur": duration, "args": details})
             if launch.frontier is not None:
                 events.append({"ph": "C", "name": "frontier", **at, "args": {"entries": launch.frontier}})

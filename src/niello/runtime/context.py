@@ -9,8 +9,8 @@ from typing import Any
 from niello import locks
 from niello.errors import DestroyedTensorError, DeviceError
 from niello.ir.dtypes import Array, DType
-from niello.runtime.devices import Device, Program
-from niello.runtime.executable import submit
+from niello.runtime.devices import Device
+from niello.runtime.executable import BoundStage, submit
 from niello.runtime.plan import Job
 
 MOST_QUEUED_JOBS = 256
@@ -69,21 +69,26 @@ class Timeline:
             self.device.write(buffer, contents)
             storage.buffer, storage.failure = buffer, None
 
-    def dispatch(self, program: Program, graph: str, storages: Sequence[Storage], input_count: int) -> None:
-        """Queue a program that is its plan's only stage, on inputs and then outputs. `graph` names it if it fails."""
+    def dispatch(self, call: BoundStage, graph: str, storages: Sequence[Storage], input_count: int) -> None:
+        """Run a plan on inputs and then outputs. `graph` names it if it fails. Only one with no loop can wait."""
         with self._lock:
             buffers, outputs = [], storages[input_count:]
             for storage in storages:
                 if storage.buffer is None:
                     _check_alive(storage)
                 buffers.append(storage.buffer)
+            if not call.is_whole:
+                self._flush()
             if self._has_ever_failed:
                 failure = next(filter(None, (storage.failure for storage in storages[:input_count])), None)
                 for storage in outputs:
                     storage.failure = failure
                 if failure:
                     return
-            self._queue.append((Job(program, buffers), graph, outputs))
+            if not call.is_whole:
+                self._run_now(call, graph, buffers, outputs)
+                return
+            self._queue.append((Job(call.program, buffers), graph, outputs))
             if len(self._queue) >= MOST_QUEUED_JOBS:
                 self._flush()
 
@@ -114,6 +119,17 @@ class Timeline:
                 self._flush()
         return self.device.allocate(storage.shape, storage.dtype)
 
+    def _run_now(self, call: BoundStage, graph: str, buffers: list[Any], outputs: Sequence[Storage]) -> None:
+        given = range(len(buffers) - len(outputs), len(buffers))
+        buffers += [None] * len(call.executable.plan.carried)
+        try:
+            call.run(buffers, given)
+        except BaseException as error:
+            self._fail([graph], outputs, error)
+        else:
+            for storage, number in zip(outputs, given):
+                storage.buffer = buffers[number]
+
     def _flush(self) -> None:
         queue, self._queue, self._queued_bytes = self._queue, [], 0
         if not queue:
@@ -122,17 +138,20 @@ class Timeline:
             submit(self.device, [job for job, _, _ in queue])
         except BaseException as error:
             # A device does not say how far it came, so nothing that the submission writes can be trusted.
-            failure = _Failure(list(dict.fromkeys(graph for _, graph, _ in queue)), error)
-            self._has_ever_failed = True
-            for job, _, outputs in queue:
-                for storage, buffer in zip(outputs, job.buffers[-len(outputs) :]):
-                    if storage.buffer is buffer:
-                        storage.failure = failure
-            if not isinstance(error, Exception):
-                raise
-            self._unreported = self._unreported or failure
+            written = (zip(outputs, job.buffers[-len(outputs) :]) for job, _, outputs in queue)
+            spoilt = [storage for pairs in written for storage, buffer in pairs if storage.buffer is buffer]
+            failure = self._fail(list(dict.fromkeys(graph for _, graph, _ in queue)), spoilt, error)
             if len(failure.graphs) > 1:
                 failure.graphs = next(([graph] for job, graph, _ in queue if self._fails_alone(job)), failure.graphs)
+
+    def _fail(self, graphs: Sequence[str], spoilt: Sequence[Storage], error: BaseException) -> _Failure:
+        failure, self._has_ever_failed = _Failure(graphs, error), True
+        for storage in spoilt:
+            storage.failure = failure
+        if not isinstance(error, Exception):
+            raise error
+        self._unreported = self._unreported or failure
+        return failure
 
     def _fails_alone(self, job: Job) -> bool:
         """Running a job again does no harm when its outputs are already given up."""

@@ -1,4 +1,4 @@
-"""Runs a plan's branches and loops from the host, which reads one scalar to decide each turn."""
+"""Runs branches and loops for a device that cannot run them itself. The host reads one scalar to decide each turn."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from niello.ir.dtypes import Array
+from niello.runtime import trace
 from niello.runtime.plan import Control
 
 Body = Callable[[list[Any]], object]  # Runs on a buffer for each of its tensors.
 
 
-class BoundControl:
+class DrivenControl:
     """A control at known sizes. A body is bound when it first runs."""
 
     def __init__(self, control: Control, download: Callable[[Any], Array], bind_body: Callable[[int], Body]) -> None:
@@ -30,15 +31,14 @@ class BoundControl:
         return self._run_body(chosen if 0 <= chosen < count else count - 1, arguments)
 
     def _loop(self, condition: Any, arguments: list[Any]) -> list[Any]:
-        while self._download(condition):
-            condition, *state = self._run_body(0, arguments)
-            arguments[: len(state)] = state
+        with trace.merging_rounds():
+            while self._download(condition):
+                condition, *state = self._run_body(0, arguments)
+                arguments[: len(state)] = state
         return arguments
 
     def _run_body(self, number: int, arguments: list[Any]) -> list[Any]:
         plan, first_output = self._control.bodies[number], len(arguments)
         buffers = arguments + [None] * (len(plan.outputs) + len(plan.carried))
-        for state in self._control.in_place:
-            buffers[first_output + 1 + state] = arguments[state]
         self._bound_body(number)(buffers)
         return buffers[first_output : first_output + len(plan.outputs)]

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -12,9 +11,9 @@ from niello.errors import ShapeError
 from niello.ir import guards
 from niello.ir.dtypes import Array
 from niello.runtime import trace
-from niello.runtime.control import BoundControl
-from niello.runtime.devices import Device, LoadedStage
-from niello.runtime.plan import Control, Job, KernelCode, Plan
+from niello.runtime.control import DrivenControl
+from niello.runtime.devices import Device
+from niello.runtime.plan import Control, Job, KernelCode, Plan, Stage
 
 
 def submit(device: Device, jobs: Sequence[Job]) -> None:
@@ -36,31 +35,56 @@ class Kept(NamedTuple):
     rest: BoundStage
 
 
+class BoundControl(Protocol):
+    def run(self, buffers: list[Any]) -> None:
+        """Put the buffers of its results among `buffers`."""
+
+
 class Executable:
     def __init__(self, plan: Plan, device: Device) -> None:
         self.plan, self.device = plan, device
-        self.stages = [device.load(stage, plan.constants) for stage in plan.stages]
-        controls = (control for stage in plan.stages for control in stage.controls)
-        self.bodies = {x: [Executable(replace(body, tuned=plan.tuned), device) for body in x.bodies] for x in controls}
         self.kept: Kept | None = None
-        self._tuned_stages: dict[tuple[int, tuple[KernelCode, ...]], LoadedStage] = {}
+        self._stages = [_Loaded(plan, stage, device) for stage in plan.stages]
+        self._tuned_stages: dict[tuple[int, tuple[KernelCode, ...]], _Loaded] = {}
 
-    def stage_at(self, number: int, sizes: Mapping[str, int]) -> LoadedStage:
+    def stage_at(self, number: int, sizes: Mapping[str, int]) -> _Loaded:
         """With the kernels that were tuned for these sizes, if there are any."""
         if not self.plan.tuned:
-            return self.stages[number]
+            return self._stages[number]
         stage = self.plan.stage_at(number, sizes)
-        key = number, tuple(step.kernel for step in stage.steps)
+        key = number, tuple(step.kernel for step in stage.all_steps)
         if key not in self._tuned_stages:
-            self._tuned_stages[key] = self.device.load(stage, self.plan.constants)
+            self._tuned_stages[key] = _Loaded(self.plan, stage, self.device)
         return self._tuned_stages[key]
 
     def bind(self, sizes: Mapping[str, int]) -> BoundStage:
         """Raises GuardError if the plan is not for these sizes."""
         return BoundStage(self, 0, sizes)
 
-    def bind_control(self, control: Control, sizes: Mapping[str, int]) -> BoundControl:
-        return BoundControl(control, self.device.download, lambda number: self.bodies[control][number].bind(sizes).run)
+
+class _Loaded:
+    """A stage with its controls, which the device runs itself if it can."""
+
+    def __init__(self, plan: Plan, stage: Stage, device: Device) -> None:
+        self.steps, self._plan, self._controls, self._device = (
+            device.load(stage, plan.constants),
+            plan,
+            stage.controls,
+            device,
+        )
+        self._loaded_controls: dict[int, Any] = {}
+
+    def bind_controls(self, sizes: Mapping[str, int]) -> list[BoundControl]:
+        return [self._bind_control(number, control, sizes) for number, control in enumerate(self._controls)]
+
+    def _bind_control(self, number: int, control: Control, sizes: Mapping[str, int]) -> BoundControl:
+        device, loaded = self._device, self._loaded_controls.get(number)
+        if load_control := getattr(device, "load_control", None):
+            loaded = self._loaded_controls[number] = loaded or load_control(control, self._plan.tensors, sizes)
+            bound: BoundControl = loaded.bind(sizes)
+            return bound
+        bodies = self._loaded_controls[number] = loaded or [Executable(body, device) for body in control.bodies]
+        return DrivenControl(control, device.download, lambda chosen: bodies[chosen].bind(sizes).run)
 
 
 class BoundStage:
@@ -70,22 +94,23 @@ class BoundStage:
         plan = executable.plan
         guards.check(plan.guards, sizes)
         self.executable, self.sizes = executable, sizes
-        self.program = executable.stage_at(number, sizes).bind(sizes)
+        loaded = executable.stage_at(number, sizes)
+        self.program, self._controls = loaded.steps.bind(sizes), loaded.bind_controls(sizes)
         self._number, self._device, self._stage = number, executable.device, plan.stages[number]
         tensors = plan.tensors
         self._allocations = [(k, tensors[k].shape_for(sizes), tensors[k].dtype) for k in self._stage.writes]
         self._outputs = [(spec.name, k) for k, spec in enumerate(plan.outputs, len(plan.inputs))]
         self._unallocated = [None] * (len(tensors) - len(plan.inputs))
-        self._controls = [executable.bind_control(control, sizes) for control in self._stage.controls]
         self._is_followed = number + 1 < len(plan.stages)
         self._next: BoundStage | None = None
-        self._is_whole = len(plan.stages) == 1 and len(self._allocations) == len(self._unallocated)
+        # Whether its program is all that there is to the plan.
+        self.is_whole = len(plan.stages) == 1 and len(self._allocations) == len(self._unallocated)
 
     def compute(self, inputs: Sequence[Array]) -> dict[str, Array]:
         """Run the whole plan on arrays that fit its inputs, from this, its first stage."""
         device = self._device
         buffers = [*map(device.upload, inputs), *self._unallocated]
-        if not self._is_whole or trace.active:
+        if not self.is_whole or trace.active:
             (self._resume(inputs, buffers) if self.executable.plan.kept_stages else self).run(buffers)
         else:
             for number, shape, dtype in self._allocations:
@@ -99,8 +124,12 @@ class BoundStage:
     def run(self, buffers: list[Any], given: Container[int] = ()) -> Mapping[str, int]:
         """Run this stage and those after it. Returns the sizes, with those that were measured.
 
-        `buffers` has a place for each of the plan's tensors. Those that it writes are allocated, unless `given`.
+        `buffers` has a place for each of the plan's tensors. Those that it writes are allocated, unless `given`. The
+        result of a branch or a loop takes the place of a given buffer.
         """
+        if not self._number:
+            for source, heir in self.executable.plan.takeovers:
+                buffers[heir] = buffers[source]
         call = self
         while following := call._run(buffers, given):
             call = following
@@ -133,7 +162,8 @@ class BoundStage:
         for number, shape, dtype in self._allocations:
             if number not in given:
                 buffers[number] = device.allocate(shape, dtype)
-        submit(device, (Job(self.program, buffers),))
+        if self._stage.steps:
+            submit(device, (Job(self.program, buffers),))
         for control in self._controls:
             control.run(buffers)
         if not self._stage.measures:
@@ -142,5 +172,5 @@ class BoundStage:
             return self._next
         measured = {name: int(device.download(buffers[number])) for name, number in self._stage.measures}
         if min(measured.values()) < 0:
-            raise ShapeError(f"a size that the model computes from its data is negative: {min(measured.values())}")
+            raise ShapeError.negative(min(measured.values()))
         return BoundStage(self.executable, self._number + 1, {**self.sizes, **measured})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -74,7 +74,9 @@ class Control:
     bodies: tuple[Plan, ...]
     operands: tuple[int, ...]  # Tensors.
     results: tuple[tuple[int, int], ...]  # The results that are used, and the tensors that they become.
-    in_place: tuple[int, ...] = ()  # The parts of a loop's state that its body overwrites.
+
+    def with_bodies(self, function: Callable[[Plan], Plan]) -> Control:
+        return replace(self, bodies=tuple(map(function, self.bodies)))
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,11 @@ class Stage:
     writes: tuple[int, ...] = ()  # The tensors that must be allocated for it.
     measures: tuple[tuple[str, int], ...] = ()  # The sizes known after it, and the tensors that hold them.
     controls: tuple[Control, ...] = ()  # These run after it.
+
+    @property
+    def all_steps(self) -> Iterator[Step]:
+        yield from self.steps
+        yield from (step for control in self.controls for body in control.bodies for step in body.steps)
 
 
 @dataclass(frozen=True)
@@ -112,6 +119,7 @@ class Plan:
     tuned: tuple[Tuned, ...] = ()  # Also for its bodies. A later one overrides an earlier.
     kept_stages: int = 0  # So many leading stages need not run again...
     kept_for: tuple[int, ...] = ()  # ...while these inputs have the same contents, and the sizes are the same.
+    takeovers: tuple[tuple[int, int], ...] = ()  # Pairs of an input and the tensor that starts out in its buffer.
 
     @property
     def tensors(self) -> tuple[TensorSpec, ...]:
@@ -120,9 +128,7 @@ class Plan:
     @property
     def steps(self) -> Iterator[Step]:
         """Each step once, those of the bodies included."""
-        for stage in self.stages:
-            yield from stage.steps
-            yield from (step for control in stage.controls for body in control.bodies for step in body.steps)
+        return (step for stage in self.stages for step in stage.all_steps)
 
     def at_sizes(self, sizes: Mapping[str, int]) -> Plan:
         """This plan with the kernels that were tuned for those of its sizes that are known."""
@@ -141,7 +147,13 @@ class Plan:
             kernel = is_known and kernels.get((step.kernel.signature, bucket_of(sizes[name] for name in step.sizes)))
             return replace(step, kernel=kernel) if kernel else step
 
-        return replace(stage, steps=tuple(map(choose, stage.steps))) if kernels else stage
+        def tune(body: Plan) -> Plan:
+            return replace(body, tuned=self.tuned).at_sizes(sizes)
+
+        if not kernels:
+            return stage
+        controls = tuple(control.with_bodies(tune) for control in stage.controls)
+        return replace(stage, steps=tuple(map(choose, stage.steps)), controls=controls)
 
 
 class Job(NamedTuple):

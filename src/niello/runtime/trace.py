@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ from niello.runtime.plan import Step
 
 @dataclass(frozen=True)
 class Launch:
-    """One run of one kernel. `ops` are the user's names for the operations fused into it."""
+    """One run of one kernel, or all its `runs` in a loop. `ops` are the user's names for the operations fused into it."""
 
     solver: str
     config: str
@@ -26,6 +26,7 @@ class Launch:
     start: float = field(default=0, repr=False)  # By `time.perf_counter`.
     thread: int = field(default=0, repr=False)  # The one that submitted it.
     frontier: int | None = None  # For a sparse matrix times a vector, how many entries the vector had.
+    runs: int = 1
     _step: Step | None = field(default=None, repr=False, compare=False)
 
 
@@ -40,6 +41,7 @@ class Record:
 R = TypeVar("R", bound=Record)
 active: list[Record] = []
 _frontiers: ContextVar[dict[str, int] | None] = ContextVar("frontiers", default=None)
+_rounds: ContextVar[dict[int, Launch] | None] = ContextVar("rounds", default=None)
 
 
 @contextmanager
@@ -61,6 +63,22 @@ def expecting(frontiers: dict[str, int]) -> Iterator[None]:
         _frontiers.reset(token)
 
 
+@contextmanager
+def merging_rounds() -> Iterator[None]:
+    """All of this thread's runs of one step in the block become one launch."""
+    if _rounds.get() is not None:
+        yield
+        return
+    merged: dict[int, Launch] = {}
+    token = _rounds.set(merged)
+    try:
+        yield
+    finally:
+        _rounds.reset(token)
+        totals = merged.values()
+        _add(_launches([x._step for x in totals if x._step], [x.seconds for x in totals], [x.runs for x in totals]))
+
+
 def note_compiled(count: int) -> None:
     for record in active:
         record.compiled += count
@@ -71,16 +89,32 @@ def note_inputs(files: Collection[Path]) -> None:
         record._inputs = {*record._inputs, *files}
 
 
-def note_submission(steps: Iterable[Step], seconds: Sequence[float]) -> None:
+def note_submission(steps: Iterable[Step], seconds: Sequence[float], runs: Iterable[int] | None = None) -> None:
     """The steps ran one after another, and have just ended."""
-    starts = itertools.accumulate(seconds, initial=time.perf_counter() - sum(seconds))
-    thread = threading.get_native_id()
-    launches = [
-        Launch(step.kernel.solver, step.kernel.config, step.ops, took, start, thread, _take_frontier(step), step)
-        for step, took, start in zip(steps, seconds, starts)
-    ]
+    launches = _launches(steps, seconds, itertools.repeat(1) if runs is None else runs)
     for record in active:
         record.submissions += 1
+    if (merged := _rounds.get()) is None:
+        _add(launches)
+        return
+    for launch in launches:
+        if earlier := merged.get(id(launch._step)):
+            launch = replace(launch, seconds=earlier.seconds + launch.seconds, runs=earlier.runs + launch.runs)
+        merged[id(launch._step)] = launch
+
+
+def _launches(steps: Iterable[Step], seconds: Sequence[float], runs: Iterable[int]) -> list[Launch]:
+    starts = itertools.accumulate(seconds, initial=time.perf_counter() - sum(seconds))
+    thread = threading.get_native_id()
+    return [
+        Launch(step.kernel.solver, step.kernel.config, step.ops, took, start, thread, _take_frontier(step), count, step)
+        for step, took, start, count in zip(steps, seconds, starts, runs)
+        if count
+    ]
+
+
+def _add(launches: Sequence[Launch]) -> None:
+    for record in active:
         record.launches += launches
 
 

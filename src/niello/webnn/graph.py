@@ -10,7 +10,7 @@ from niello.engine.model.variants import Variants
 from niello.errors import ArgumentError, DataTypeError, InvalidStateError, NielloError, ShapeError
 from niello.ir.specs import TensorSpec
 from niello.runtime.context import Storage
-from niello.runtime.devices import Program
+from niello.runtime.executable import BoundStage
 from niello.webnn.owner import Owner
 from niello.webnn.tensor import MLTensor, own_tensor
 
@@ -27,13 +27,13 @@ class MLGraph:
         self._output_names = [spec.name for spec in variants.plan.outputs]
         ends = f"({', '.join(self._input_names)}) -> ({', '.join(self._output_names)})"
         self._name = f"graph [{label}]" if label else f"graph {ends}"
-        self._programs: dict[str, Program] = {}  # By the kinds of the tensors that passed the checks.
+        self._calls: dict[str, BoundStage] = {}  # By the kinds of the tensors that passed the checks.
         context._adopt(self)
 
     def destroy(self) -> None:
         """Free its code and weights. Dispatches that are already queued still run."""
         self._variants = None
-        self._programs = {}
+        self._calls = {}
 
     def __enter__(self) -> Self:
         return self
@@ -61,16 +61,16 @@ class MLGraph:
                 tensor = outputs[name]
                 kinds += tensor._kind
                 storages.append(tensor._storage)
-            program = self._programs[kinds]
+            call = self._calls[kinds]
             is_usual = len(set(storages)) == len(storages) == len(inputs) + len(outputs)
         except (LookupError, AttributeError, TypeError):
             is_usual = False
         if not is_usual:
-            storages, program = self._bind(inputs, outputs)
-        self._context._timeline.dispatch(program, self._name, storages, len(self._input_names))
+            storages, call = self._bind(inputs, outputs)
+        self._context._timeline.dispatch(call, self._name, storages, len(self._input_names))
 
-    def _bind(self, inputs: object, outputs: object) -> tuple[list[Storage], Program]:
-        programs, variants = self._programs, self._alive()
+    def _bind(self, inputs: object, outputs: object) -> tuple[list[Storage], BoundStage]:
+        calls, variants = self._calls, self._alive()
         try:
             read = self._match("input", variants.plan.inputs, inputs)
             written = self._match("output", variants.plan.outputs, outputs)
@@ -84,10 +84,10 @@ class MLGraph:
                     raise ShapeError(f"{role} has shape {list(shape)}, but its tensor has {list(tensor.shape)}")
         except NielloError as error:
             raise type(error)(f"dispatch of {self._name}: {error}") from None
-        if len(programs) >= _MOST_REMEMBERED_BINDINGS:
-            programs.clear()
-        programs["".join(tensor._kind for tensor in roles)] = call.program
-        return [tensor._storage for tensor in roles], call.program
+        if len(calls) >= _MOST_REMEMBERED_BINDINGS:
+            calls.clear()
+        calls["".join(tensor._kind for tensor in roles)] = call
+        return [tensor._storage for tensor in roles], call
 
     def _match(self, side: str, specs: Sequence[TensorSpec], given: object) -> dict[str, MLTensor]:
         """The tensors in the graph's order, by what to call them in an error."""

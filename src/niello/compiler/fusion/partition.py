@@ -17,7 +17,7 @@ def partition(graph: Graph) -> tuple[Graph, list[Group]]:
     """The groups in running order, and the graph, to which copies may have been added."""
     groups = vertical.fuse(graph, assign_stages(graph))
     if not any(isinstance(node.op, Traversal) for node in graph.nodes):
-        return graph, groups
+        return graph, (graph.donated and _order(groups, spares_sources=True)) or groups
     merged = horizontal.merge(groups, set(graph.stored))
     ordered = _order(merged)
     if ordered is not None:
@@ -29,8 +29,11 @@ def partition(graph: Graph) -> tuple[Graph, list[Group]]:
     return graph, ordered
 
 
-def _order(groups: list[Group]) -> list[Group] | None:
-    """Producers come before readers, and readers before whoever overwrites what they read; None if they cannot."""
+def _order(groups: list[Group], spares_sources: bool = False) -> list[Group] | None:
+    """Producers come before readers, and readers before whoever overwrites what they read; None if they cannot.
+
+    With `spares_sources`, to overwrite a copy counts as overwriting its source, so that the copy may be dropped.
+    """
     producers = {node: group for group in groups for node in group.outputs}
     sorter = graphlib.TopologicalSorter[Group]()
     for group in groups:
@@ -38,7 +41,9 @@ def _order(groups: list[Group]) -> list[Group] | None:
         for node, base in group.updates:
             if isinstance(whole(node).op, Sweep) and not group.inputs[base]:
                 return None
-            sorter.add(group, *(reader for reader in groups if base in reader.inputs and reader is not group))
+            spared = base.inputs[0] if spares_sources and isinstance(base.op, Copy) else base
+            readers = (reader for reader in groups if spared in reader.inputs and reader is not group)
+            sorter.add(group, *(reader for reader in readers if reader.stage <= group.stage))
     try:
         sorter.prepare()
     except graphlib.CycleError:

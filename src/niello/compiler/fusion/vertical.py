@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from niello.compiler.loops.lowering import Variables
-from niello.compiler.passes.buffers import overwritten_bases
+from niello.compiler.passes.buffers import overwritten
 from niello.ir import dims, terms
 from niello.ir.dims import Dim, Shape, Variable
 from niello.ir.graph import Graph
@@ -101,8 +101,8 @@ class _Fuser:
         self._graph, self._stages = graph, stages
         self._variables = Variables()
         self._accesses: dict[Node, dict[tuple[Group, Shape], Access]] = defaultdict(dict)
-        overwritten = [base for node in graph.nodes for base in overwritten_bases(node)]
-        self._results, self._overwritten = set(graph.stored), set(overwritten)
+        self._results = set(graph.stored)
+        self._overwritten = {node.inputs[number] for node in graph.nodes for number in overwritten(node)}
         self._walks: dict[Dim, Node] = {}  # For each variable that runs over a row's entries, the pattern's offsets.
 
     def run(self) -> list[Group]:

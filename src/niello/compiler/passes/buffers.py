@@ -5,19 +5,21 @@ from __future__ import annotations
 from dataclasses import replace
 
 from niello.compiler.passes.rewrite import map_with_originals
-from niello.ir.graph import Graph
+from niello.ir import dims
+from niello.ir.graph import Graph, in_order
 from niello.ir.node import Node
 from niello.ir.primitives import (
     Attention,
     Broadcast,
     Copy,
+    Gather,
     Input,
     Keep,
     Map,
     Region,
     Reshape,
+    Result,
     Traversal,
-    While,
 )
 
 
@@ -49,29 +51,44 @@ def separate_results(graph: Graph) -> Graph:
     def own(node: Node) -> Node:
         # Whoever else reads a broadcast should not have to wait for it to be written out.
         is_shared_broadcast = isinstance(node.op, Broadcast) and graph.users.get(node)
-        if node in taken or node.op.is_in_memory or not node.inputs or is_shared_broadcast:
-            node = Node.of(Copy(), node, label=node.label)
+        is_borrowed = _has_late_shape(node, graph) if isinstance(node.op, Result) else node.op.is_in_memory
+        if node in taken or is_borrowed or not node.inputs or is_shared_broadcast:
+            node = _copy(node)
         taken.add(node)
         return node
 
     outputs = {name: own(node) for name, node in graph.outputs.items()}
-    return replace(graph, outputs=outputs, measures={name: own(node) for name, node in graph.measures.items()})
+    measures = {name: own(_copy(x) if isinstance(x.op, Result) else x) for name, x in graph.measures.items()}
+    return replace(graph, outputs=outputs, measures=measures)
+
+
+def _has_late_shape(result: Node, graph: Graph) -> bool:
+    """Whether the loop decides its shape, so that its buffer is merely large enough."""
+    measures = (graph.measures.get(name) for extent in result.shape for name in dims.free(extent))
+    return any(measure and result.inputs[0] in in_order([measure]) for measure in measures)
 
 
 def _separate_operands(node: Node) -> Node:
-    """A region takes tensors, not constants, and a loop may overwrite its state."""
+    """A region takes tensors, not constants."""
     if not isinstance(node.op, Region):
         return node
-    state = range(1, 1 + node.op.state_count) if isinstance(node.op, While) else ()
-    copied = [k in state or not (x.inputs or isinstance(x.op, Input)) for k, x in enumerate(node.inputs)]
-    return node.with_inputs(
-        [Node.of(Copy(), x, label=node.label) if copy else x for x, copy in zip(node.inputs, copied)]
-    )
+    return node.with_inputs([x if x.inputs or isinstance(x.op, Input) else _copy(x) for x in node.inputs])
 
 
-def overwritten_bases(node: Node) -> tuple[Node, ...]:
-    """The operands that it updates in place. A traversal's are left out: they are inputs, handed over for that."""
-    return () if isinstance(node.op, Traversal) else node.inputs[: node.op.overwrites]
+def overwritten(node: Node) -> range:
+    """Which operands it updates in place. A traversal's are left out: they are inputs, handed over for that."""
+    if isinstance(node.op, Region):
+        return range(1, 1 + node.op.state_count)
+    return range(0 if isinstance(node.op, Traversal) else node.op.overwrites)
+
+
+def read_before_overwriting(graph: Graph) -> Graph:
+    """What is gathered from a donated input is stored, so that the kernel which updates that input need not read it."""
+    bases = (node.inputs[number] for node in graph.nodes for number in overwritten(node))
+    donated = {x for x in bases if isinstance(x.op, Input) and x.op.name in graph.donated}
+    if not donated:
+        return graph
+    return graph.map_nodes(lambda x: _copy(x) if isinstance(x.op, Gather) and x.inputs[0] in donated else x)
 
 
 def separate_overwritten(graph: Graph) -> Graph:
@@ -80,13 +97,18 @@ def separate_overwritten(graph: Graph) -> Graph:
 
     def is_shared(base: Node, writer: Node) -> bool:
         is_read_elsewhere = base in results or writer.inputs.count(base) > 1 or len(graph.users[base]) > 1
-        return is_read_elsewhere or base.op.is_in_memory or isinstance(base.op, Keep)
+        is_borrowed = _has_late_shape(base, graph) if isinstance(base.op, Result) else base.op.is_in_memory
+        return is_read_elsewhere or is_borrowed or isinstance(base.op, Keep)
 
     def copy_bases(original: Node, node: Node) -> Node:
         operands = list(node.inputs)
-        for number, base in enumerate(overwritten_bases(original)):
-            if is_shared(base, original):
+        for number in overwritten(original):
+            if is_shared(original.inputs[number], original):
                 operands[number] = Node.of(Copy(), operands[number], label=node.label)
         return node.with_inputs(operands)
 
     return map_with_originals(graph, copy_bases)
+
+
+def _copy(node: Node) -> Node:
+    return Node.of(Copy(), node, label=node.label)

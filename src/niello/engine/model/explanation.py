@@ -14,7 +14,7 @@ from niello.reports import dataflow, pages, plans
 from niello.reports.plans import Listings, Timing
 from niello.runtime.devices import Device
 from niello.runtime.plan import KernelCode, Plan
-from niello.runtime.trace import Record, recording
+from niello.runtime.trace import Launch, Record, recording
 
 _GRAPH_STAGES = ("graph", "optimized")
 _KERNEL_STAGES = ("signature", *workers.LISTINGS)
@@ -123,9 +123,10 @@ def time_steps(run: Callable[[], object], plan: Plan) -> list[Timing]:
     for _ in range(_TIMED_RUNS):
         with recording(Record()) as record:
             run()
-        times: defaultdict[int, list[float]] = defaultdict(list)
+        launches: defaultdict[int, list[Launch]] = defaultdict(list)
         for launch in record.launches:
             # A tuned step is a copy of the plan's, with the very same operands.
-            times[id(launch._step and launch._step.operands)].append(launch.seconds)
-        runs.append([Timing(sum(own := times[id(step.operands)]), len(own)) for step in plan.steps])
+            launches[id(launch._step and launch._step.operands)].append(launch)
+        by_step = (launches[id(step.operands)] for step in plan.steps)
+        runs.append([Timing(sum(x.seconds for x in own), sum(x.runs for x in own)) for own in by_step])
     return [min(column) for column in zip(*runs)]

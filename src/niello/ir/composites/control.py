@@ -5,14 +5,16 @@ What the function makes becomes the body's graph. What it only uses is computed 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from niello.errors import DataTypeError, ShapeError, UnsupportedError
 from niello.ir import dims
-from niello.ir.builder import Recording, Value
+from niello.ir.builder import Builder, Recording, Value
 from niello.ir.composites import shapes
-from niello.ir.dtypes import BOOL, is_float
+from niello.ir.composites.elementwise import cast
+from niello.ir.dims import Dim, Shape
+from niello.ir.dtypes import BOOL, INT64, DType, is_float
 from niello.ir.graph import Graph, in_order
 from niello.ir.node import Node
 from niello.ir.primitives import Broadcast, Input, Result, Switch, While
@@ -20,6 +22,7 @@ from niello.ir.specs import TensorSpec
 
 Branch = Callable[[], Sequence[Value]]
 LoopBody = Callable[[list[Value]], tuple[Value, Sequence[Value]]]
+Axis = tuple[int, int]  # Of one part of a loop's state: the part's number, and the axis.
 
 
 def if_else(condition: Value, then: Branch, otherwise: Branch) -> list[Value]:
@@ -42,29 +45,55 @@ def switch(index: Value, branches: Sequence[Branch]) -> list[Value]:
             raise UnsupportedError("the shape of a branch's result may not depend on data inside the branch")
         bodies.append(_Body(recording, [result.node for result in results], {}))
     captured = list(dict.fromkeys(node for body in bodies for node in body.outer_nodes()))
-    region = index.then(Switch(tuple(body.graph(captured) for body in bodies)), *(Value(builder, x) for x in captured))
+    region = cast(index, INT64).then(
+        Switch(tuple(body.graph(captured) for body in bodies)), *(Value(builder, x) for x in captured)
+    )
     return [region.then(Result(number, x.dtype, x.shape)) for number, x in enumerate(first)]
 
 
-def while_loop(condition: Value, state: Sequence[Value], step: LoopBody) -> list[Value]:
-    """The final state. `condition` says whether to start; `step` gives whether to go on, and the next state."""
-    builder, condition = condition.builder, _condition(condition)
+def while_loop(condition: Value, state: Sequence[Value], step: LoopBody, varying: Collection[Axis] = ()) -> list[Value]:
+    """The final state. `condition` says whether to start; `step` gives whether to go on, and the next state.
+
+    Only along the `varying` axes may the state change its shape. Their extents are carried too, and measured.
+    """
+    builder, condition, count, axes = condition.builder, _condition(condition), len(state), sorted(varying)
     if condition.known is not None and not condition.known:
         return list(state)
-    current = [Value(builder, Node.of(Input("state", x.dtype, x.shape))) for x in state]
+    state = [*state, *(builder.sizes(state[k].shape[axis]) for k, axis in axes)]
+
+    def shapes_with(extents: Sequence[Dim]) -> list[Shape]:
+        known = dict(zip(axes, extents))
+        return [tuple(known.get((k, a), extent) for a, extent in enumerate(x.shape)) for k, x in enumerate(state)]
+
     with builder.recording() as recording:
-        again, following = step(list(current))
-        again, following = _condition(again), _alike(following, state, "a loop's state and its next state")
+        extents = [placeholder(builder, INT64, ()) for _ in axes]
+        current_shapes = shapes_with(list(map(builder.measure, extents)))
+        current = [*(placeholder(builder, x.dtype, shape) for x, shape in zip(state[:count], current_shapes)), *extents]
+        again, following = step(current[:count])
+        is_comparable = [x.rank for x in following] == [x.rank for x in state[:count]]
+        next_extents = [(following if is_comparable else current)[k].shape[axis] for k, axis in axes]
+        models = [placeholder(builder, x.dtype, shape) for x, shape in zip(state[:count], shapes_with(next_extents))]
+        following = [*_alike(following, models, "a loop's state and its next state"), *map(builder.sizes, next_extents)]
+        again = _condition(again)
     # What never changes is no part of the state, so a constant among it is still packed ahead of time.
-    changing = [k for k in range(len(state)) if following[k].node is not current[k].node]
+    changing = [k for k, x in enumerate(current) if following[k].node is not x.node or k in dict(axes)]
     fixed = {current[k].node: state[k].node for k in range(len(state)) if k not in changing}
     body = _Body(recording, [again.node, *(following[k].node for k in changing)], fixed)
     own = [current[k].node for k in changing]
     captured = [node for node in body.outer_nodes() if node not in own]
     operands = [*(state[k] for k in changing), *(Value(builder, node) for node in captured)]
     region = condition.then(While((body.graph([*own, *captured]),)), *operands)
-    final = {k: region.then(Result(number, state[k].dtype, state[k].shape)) for number, k in enumerate(changing)}
-    return [final.get(k, value) for k, value in enumerate(state)]
+
+    def final(k: int, shape: Shape) -> Value:
+        return region.then(Result(changing.index(k), state[k].dtype, shape)) if k in changing else state[k]
+
+    final_shapes = shapes_with([builder.measure(final(k, ())) for k in range(count, len(state))])
+    return [final(k, final_shapes[k]) for k in range(count)]
+
+
+def placeholder(builder: Builder, dtype: DType, shape: Shape) -> Value:
+    """A value of which only the type is known."""
+    return Value(builder, Node.of(Input("placeholder", dtype, shape)))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Recurrent cells, and their unrolling over a fixed number of steps."""
+"""Recurrent cells, and the loop that runs one over a sequence."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from niello.errors import ShapeError
 from niello.ir.builder import Value
-from niello.ir.composites import shapes
+from niello.ir.composites import loops, shapes
 from niello.ir.composites.elementwise import cast, where
 from niello.ir.composites.products import matmul
 from niello.ir.dims import Dim
@@ -115,7 +114,7 @@ class Lstm(Cell):
         return opening("o", new if self.peeps_at_new_state else cell) * activate_state(new), new
 
 
-def unroll(
+def run_layer(
     cells: Sequence[Cell],
     backward: Sequence[bool],
     x: Value,
@@ -130,25 +129,25 @@ def unroll(
     zeros = x.builder.broadcast(x.builder.constant(0, x.dtype), (len(cells), x.shape[1], cells[0].hidden_size))
     starts = zip(*(shapes.unstack(zeros if state is None else state, len(cells)) for state in initial))
     runs = [_run(cell, x, states, is_backward, lengths) for cell, states, is_backward in zip(cells, starts, backward)]
-    sequences, finals = zip(*runs)
-    return shapes.stack(sequences, 1), [shapes.stack(states, 0) for states in zip(*finals)]
+    sequences, *finals = zip(*runs)
+    return shapes.concat(sequences, 1), [shapes.stack(states, 0) for states in finals]
 
 
-def _run(cell: Cell, x: Value, states: States, backward: bool, lengths: Value | None) -> tuple[Value, States]:
-    steps, batch = x.shape[:2]
-    if not isinstance(steps, int):
-        raise ShapeError(f"the number of steps must be fixed, not {steps}")
-    states = cell.checked(states, batch)
-    if steps == 0:
-        return shapes.narrow(shapes.unsqueeze(states[0], [0]), 0, 0, 0), states
-    projected = shapes.unstack(cell.project(x), steps)
+def _run(cell: Cell, x: Value, states: States, backward: bool, lengths: Value | None) -> list[Value]:
+    """The outputs as [steps, 1, batch, hidden], and then the final states."""
+    builder, (steps, batch) = x.builder, x.shape[:2]
+    states, projected = cell.checked(states, batch), cell.project(x)
     limits = None if lengths is None else shapes.reshape(cast(lengths, INT64), [batch, 1])
-    outputs = {}
-    for step in reversed(range(steps)) if backward else range(steps):
-        new = cell.step(projected[step], states)
-        outputs[step] = new[0] if limits is None else where(limits > step, new[0], 0)
-        states = new if limits is None else tuple(where(limits > step, *pair) for pair in zip(new, states))
-    return shapes.stack([outputs[step] for step in range(steps)], 0), states
+
+    def step(index: Value, current: list[Value]) -> loops.Round:
+        time = builder.sizes(steps - 1) - index if backward else index
+        new = cell.step(loops.row_of(projected, time), tuple(current))
+        output = new[0] if limits is None else where(limits > time, new[0], 0)
+        kept = new if limits is None else [where(limits > time, *pair) for pair in zip(new, current)]
+        return loops.Round(kept, [shapes.unsqueeze(output, [0])])
+
+    *finals, sequence = loops.Loop(builder, step, [(states[0].dtype, (1, *states[0].shape))]).times(steps, states)
+    return [shapes.reverse(sequence, [0]) if backward else sequence, *finals]
 
 
 def _affine(x: Value, weight: Value, bias: Value | None) -> Value:

@@ -15,14 +15,15 @@ from niello.ir.node import Node, Primitive, Type
 
 @dataclass(frozen=True)
 class Switch(Region):
-    """Runs the body that an integer or a bool numbers, or the last if there is no such body."""
+    """Runs the body that an int64 numbers, or the last if there is no such body."""
 
 
 @dataclass(frozen=True)
 class While(Region):
     """Runs its one body for as long as the condition holds.
 
-    The body's outputs are the next condition, and then the state: the next values of its leading inputs.
+    The body's outputs are the next condition, and then the state: the next values of its leading inputs. The
+    shape of one may have sizes that the body measures from others.
     """
 
     @property

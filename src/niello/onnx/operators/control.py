@@ -1,28 +1,27 @@
 """Branches and loops.
 
-A region of the graph needs results of one shape, whichever way it goes. A trial conversion of the body tells whether
-they are. If not, the plan holds only for the branch that is taken or the number of rounds that run, under a guard.
+A trial conversion of a body tells the shapes of its results. If those of two branches differ, or a loop carries more
+than tensors, the plan holds only for the branch that is taken or the number of rounds that run, under a guard.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from niello.errors import FormatError, ShapeError, UnsupportedError
 from niello.ir import dims, limits
-from niello.ir.builder import Builder, Value
-from niello.ir.composites import control, indexing, shapes
+from niello.ir.builder import Builder, Recording, Value
+from niello.ir.composites import control, loops, shapes
+from niello.ir.composites.control import Axis
 from niello.ir.composites.elementwise import cast, where
 from niello.ir.dims import Dim, Shape
 from niello.ir.dtypes import BOOL, INT64, DType
-from niello.ir.node import Node
-from niello.ir.primitives import Input
 from niello.onnx import sizes
 from niello.onnx.onnx_call import Item, OnnxCall, Table, as_tensor, checked_axis
 
 _MOST_UNROLLED_ROUNDS = 1024
-_UNSTEADY = "a loop that carries a sequence or changes a shape"
+_UNSTEADY = "a loop that carries a sequence, changes a rank, or stacks rows of changing shapes"
 
 TABLE = Table()
 
@@ -35,10 +34,6 @@ def _types(items: Sequence[Item], inner_sizes: Sequence[str] = ()) -> list[Type]
     types = [(x.dtype, tuple(map(x.builder.resolve, x.shape))) for x in tensors]
     escapes = any(dims.free(extent).intersection(inner_sizes) for _, shape in types for extent in shape)
     return None if escapes or len(tensors) < len(items) else types
-
-
-def _unknown(builder: Builder, dtype: DType, shape: Shape) -> Value:
-    return Value(builder, Node.of(Input("trial", dtype, shape)))
 
 
 @TABLE.converts("If")
@@ -58,7 +53,7 @@ def if_(call: OnnxCall) -> Sequence[Item]:
     if (taken := sizes.truth(call[0])) is None:
         if (types := result_types("then_branch")) is not None and types == result_types("else_branch"):
             if call.builder.is_on_trial:  # To convert the branches again would double the work at each level.
-                return [_unknown(call.builder, *type_) for type_ in types]
+                return [control.placeholder(call.builder, *type_) for type_ in types]
             return control.if_else(call[0], tensors_of("then_branch"), tensors_of("else_branch"))
         taken = call.builder.decide(call.builder.measure(cast(shapes.reshape(call[0], ()), INT64)), "!=", 0)
     return call.run_subgraph(then if taken else otherwise, (), None)
@@ -74,53 +69,78 @@ class _Round:
 
 
 @dataclass(frozen=True)
+class _Trial:
+    made: _Round
+    never_stops: bool
+    operations: int
+    recording: Recording
+
+
+@dataclass(frozen=True)
 class _Loop:
-    """`step` takes the round's number and the state. Each way to run gives the final state, and then the stacks."""
+    """`step` takes the round's number and the state. It gives the final state, and then the stacks."""
 
     builder: Builder
     state: Sequence[Item]
     step: Callable[[Value, Sequence[Item]], _Round]
 
     def run(self, start: Value, limit: Value | None) -> list[Item]:
-        index = _unknown(self.builder, INT64, ())
-        state = [_unknown(self.builder, x.dtype, x.shape) if isinstance(x, Value) else x for x in self.state]
-        before = self.builder.operations
-        with self.builder.recording(is_trial=True) as recording:
-            trial = self.step(index, state)
-            never_stops = sizes.truth(trial.again)
-        types, row_types = _types(self.state), _types(trial.rows, list(recording.measures))
+        varying: set[Axis] = set()
+        first = trial = self._trial(varying)
+        while changed := self._changed_axes(trial, varying):
+            try:
+                trial = self._trial(varying := varying | changed)
+            except (ShapeError, UnsupportedError):
+                changed = None  # The body needs to know those sizes.
+                break
+        row_types = _types(trial.made.rows, list(trial.recording.measures))
         count = None
-        if limit is not None and never_stops:
+        if limit is not None and first.never_stops:
             count = sizes.as_count(limit if sizes.truth(start) else where(start, limit, 0))
-        if types is None or row_types is None or types != _types(trial.state):
+        # A guard on a size that changes may hold in only some of the rounds.
+        if changed is None or row_types is None or (varying and count is not None and trial.recording.guards):
             if count is None:
                 raise UnsupportedError(f"{_UNSTEADY} may not stop on a condition")
-            return self._unrolled(sizes.pinned(self.builder, count, 1), trial, self.builder.operations - before)
-        if count is None:
-            # The stacks' length is not known until the loop has ended, so filling them takes a second pass.
-            rounds, *final = self._region(start, limit, [])
-            if not row_types:
-                return [*final]
-            count = self.builder.measure(rounds)
-        stacks = [self._zeros(dtype, (count, *shape)) for dtype, shape in row_types]
-        return [*self._region(self.builder.constant(True), self.builder.sizes(count), stacks)[1:]]
-
-    def _region(self, start: Value, limit: Value | None, stacks: Sequence[Value]) -> list[Value]:
-        """The number of rounds comes first."""
-        first_stack = 1 + len(self.state)
-
-        def advance(current: list[Value]) -> tuple[Value, list[Value]]:
-            index = current[0]
-            made = self.step(index, current[1:first_stack])
-            position = shapes.reshape(index, [1])
-            filled = [indexing.scatter_nd(stack, position, row) for stack, row in zip(current[first_stack:], made.rows)]
-            again = made.again if limit is None else made.again & (index + 1 < limit)
-            return again, [index + 1, *map(as_tensor, made.state), *filled]
-
-        initial = [self.builder.constant(0, INT64), *map(as_tensor, self.state), *stacks]
+            return self._unrolled(sizes.pinned(self.builder, count, 1), first.made, first.operations)
+        state = list(map(as_tensor, self.state))
         if self.builder.is_on_trial:
-            return [_unknown(self.builder, x.dtype, x.shape) for x in initial]
-        return control.while_loop(start if limit is None else start & (limit > 0), initial, advance)
+            length = self._unknown_size() if count is None else count
+            stacks = (control.placeholder(self.builder, dtype, (length, *shape)) for dtype, shape in row_types)
+            return [*self._unknown_state(varying), *stacks]
+
+        def step(index: Value, current: list[Value]) -> loops.Round:
+            made = self.step(index, current)
+            return loops.Round(list(map(as_tensor, made.state)), made.rows, made.again)
+
+        loop = loops.Loop(self.builder, step, row_types, varying)
+        return [*(loop.until(start, limit, state) if count is None else loop.times(count, state))]
+
+    def _trial(self, varying: Collection[Axis]) -> _Trial:
+        before = self.builder.operations
+        with self.builder.recording(is_trial=True) as recording:
+            made = self.step(control.placeholder(self.builder, INT64, ()), self._unknown_state(varying))
+            never_stops = bool(sizes.truth(made.again))
+        return _Trial(made, never_stops, self.builder.operations - before, recording)
+
+    def _changed_axes(self, trial: _Trial, varying: set[Axis]) -> set[Axis] | None:
+        """Those beyond `varying`. None if more than extents changes, or the state has a sequence."""
+        before, after = _types(self.state), _types(trial.made.state)
+        if before is None or after is None or [(x, len(y)) for x, y in before] != [(x, len(y)) for x, y in after]:
+            return None
+        pairs = enumerate(zip(before, after))
+        return {
+            (k, axis) for k, ((_, old), (_, new)) in pairs for axis, x in enumerate(old) if x != new[axis]
+        } - varying
+
+    def _unknown_state(self, varying: Collection[Axis]) -> list[Item]:
+        def unknown(k: int, x: Value) -> Value:
+            shape = [self._unknown_size() if (k, axis) in varying else extent for axis, extent in enumerate(x.shape)]
+            return control.placeholder(self.builder, x.dtype, tuple(shape))
+
+        return [unknown(k, x) if isinstance(x, Value) else x for k, x in enumerate(self.state)]
+
+    def _unknown_size(self) -> Dim:
+        return self.builder.measure(control.placeholder(self.builder, INT64, ()))
 
     def _unrolled(self, count: int, trial: _Round, operations_each: int) -> list[Item]:
         if count > _MOST_UNROLLED_ROUNDS:
@@ -199,7 +219,7 @@ def _scan(call: OnnxCall, operands: Sequence[Value]) -> list[Value]:
         builder.require(x.shape[0], "==", length, f"the scanned inputs have {length} and {x.shape[0]} steps")
 
     def step(index: Value, state: Sequence[Item]) -> _Round:
-        results = _run_body(call, index, [*state, *(indexing.take(x, index, 0) for x in inputs)], carried)
+        results = _run_body(call, index, [*state, *(loops.row_of(x, index) for x in inputs)], carried)
         return _Round(true, results[:carried], list(map(as_tensor, results[carried:])))
 
     results = _Loop(builder, operands[:carried], step).run(true, builder.sizes(length))

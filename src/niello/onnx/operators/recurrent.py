@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM. They are unrolled, so each number of steps gets a graph of its own."""
+"""RNN, GRU and LSTM."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from niello.errors import FormatError, UnsupportedError
 from niello.ir.builder import Value
 from niello.ir.composites import activations, elementwise, shapes
-from niello.ir.composites.recurrent import Activation, Cell, Gru, Lstm, Rnn, unroll
+from niello.ir.composites.recurrent import Activation, Cell, Gru, Lstm, Rnn, run_layer
 from niello.onnx.onnx_call import OnnxCall, Table
 
 _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -91,9 +91,8 @@ def _activate(function: Callable[..., Value], parameters: list[float], limit: fl
 def _run(call: OnnxCall, cells: Sequence[Cell]) -> list[Value]:
     order = [1, 0, 2] if call.get("layout") else [0, 1, 2]
     x = shapes.transpose(call.ranked(0, 3, 3), order)
-    x = call.builder.conform(x, (call.fixed(x.shape[0]), *x.shape[1:]), "the number of steps is not fixed")
     given = [call.optional(5 + number) for number in range(cells[0].state_count)]
     initial = [None if state is None else shapes.transpose(state, order) for state in given]
-    sequence, final = unroll(cells, call.choice("direction", _BACKWARD), x, initial, call.optional(4))
+    sequence, final = run_layer(cells, call.choice("direction", _BACKWARD), x, initial, call.optional(4))
     sequence = shapes.move_axis(sequence, 2, 0) if call.get("layout") else sequence
     return [sequence, *(shapes.transpose(state, order) for state in final)]

@@ -25,7 +25,7 @@ class LoadedStage(Protocol):
 class Device(Protocol):
     """Buffers are the device's own objects. One with no `target` gets each stage as a single reference kernel.
 
-    A device may also offer the shortcut `prepare`, as the CPU does, and `clear` and `when_lost`, as the GPU does.
+    A device may also offer `prepare` and `load_control`, as the CPU does, and `clear` and `when_lost`, as the GPU does.
     """
 
     @property

@@ -1,21 +1,47 @@
 """The memory that Python, the generated launcher and the kernels share. Positions count 64-bit words.
 
     kernel(arguments*, first item, end item, scratch*)      arguments: inputs, outputs, then sizes
-    launch(team*, jobs*, job count, clock*) -> 0, or 1 + the number of the step that met a fault
+    launch(team*, jobs*, job count, clock*) -> 0, 1 + the number of the step that met a fault, or why it paused
     serve(team*, thread number)                             returns when the team stops
 
-A job is [table*, tensor count, tensor*...]. A table is [step count, step...], and a step is
-[kernel*, items, whether to share them, argument count, (base, offset)...].
+A job is [entry*, register count, register...]. Its entry is the first of a table, or the one at which to go on after
+a pause. A clock has two words for each step, to which the launcher adds its nanoseconds and its runs.
+
+An entry is [opcode, number, a, b], where `a` and `b` are values of two words: a base and an offset.
 """
 
 from enum import IntEnum
 
-# An argument's base is a tensor's number or one of these.
+# A value's base is a register's number or one of these.
 ARENA_BASE = -1
 NO_BASE = -2
 
+ENTRY_WORDS = 6
+LARGEST_WORD = 2**63 - 1
+
+PAUSED = -1  # Its time is up. A status below this is a request: `FIRST_REQUEST` less the request's number.
+FIRST_REQUEST = -2
+
 # A thread's share is one word, with the next item in its low half and the end in its high half.
 MOST_SHARED_ITEMS = 2**31 - 1
+
+
+class Opcode(IntEnum):
+    RUN = 0  # Step `number`, with `a` items and `b` work. The words after it are [kernel*, argument count, value...].
+    END = 1  # The table has `number` steps.
+    POLL = 2  # Pause if it is time to. `a` is the work since the last of these.
+    JUMP = 3  # By `number` words, if a <= b.
+    ASK = 4  # Pause for request `number`, if a > b.
+    EXCHANGE = 5  # The two registers from `number` on, with those from `a` on.
+    # The rest write register `number`. Sums and products saturate.
+    LOAD_BOOL = 6
+    LOAD_WORD = 7
+    ADD = 8
+    MUL = 9
+    DIV = 10
+    MOD = 11
+    MIN = 12
+    MAX = 13
 
 
 class Team(IntEnum):
@@ -29,6 +55,7 @@ class Team(IntEnum):
     CLOCK_ID = 5
     STOP = 6
     FAULTY_SCRATCH = 7
+    TIME = 8  # Two words.
     MUTEX = 16
     CONDITION = 32
     HAS_SLEEPERS = 48

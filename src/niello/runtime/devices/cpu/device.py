@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
-from array import array
-from collections.abc import Callable, Sequence
-
-import numpy as np
+from collections.abc import Callable, Collection, Sequence
 
 from niello import settings
-from niello.errors import ArgumentError, IndexRangeError
+from niello.errors import ArgumentError
 from niello.ir.dtypes import Array, DType
+from niello.ir.specs import TensorSpec
 from niello.runtime.devices import garbage
 from niello.runtime.devices.cpu import cores, recycling, target
-from niello.runtime.devices.cpu.table import Table, TableTemplate
-from niello.runtime.devices.cpu.team import team_of
+from niello.runtime.devices.cpu.control import LoadedControl
+from niello.runtime.devices.cpu.launching import Clock, encode, launch
+from niello.runtime.devices.cpu.table import LoadedStage
 from niello.runtime.devices.host import HostMemory, check_room
-from niello.runtime.plan import Job, Stage
+from niello.runtime.plan import Control, Job, Stage
 
 MOST_THREADS = 1024
-
-# An array's data pointer directly follows the object header, which NumPy's C ABI fixes. Reading it there takes a
-# tenth of the time of `array.ctypes.data`, and that would be most of a small model's run.
-_DATA_POINTER = object.__basicsize__
-_ONE = ctypes.c_int64(1)
-_word_at = ctypes.c_int64.from_address
 
 
 def default_threads() -> int:
@@ -48,56 +40,24 @@ class CpuDevice(HostMemory):
             array = self._recycler.replace(array)
         return garbage.spoil(array) if self._checks else array
 
-    def load(self, stage: Stage, constants: Sequence[Array]) -> TableTemplate:
-        return TableTemplate(stage, constants)
+    def load(self, stage: Stage, constants: Sequence[Array]) -> LoadedStage:
+        return LoadedStage(stage, constants)
+
+    def load_control(self, control: Control, tensors: Sequence[TensorSpec], known: Collection[str]) -> LoadedControl:
+        """A branch or a loop that runs with no help from the host. The sizes in `known` are given when it is bound."""
+        return LoadedControl(control, tensors, known, self.threads)
 
     def submit(self, jobs: Sequence[Job], seconds: list[float] | None) -> None:
         if seconds is None:
-            return _launch(self.threads, *_encode(jobs), [])
-        tables, stream = _encode(jobs)
-        clock = np.zeros(2 + sum(len(table.stage.steps) for table in tables), np.int64)
-        _launch(self.threads, tables, stream, [], ctypes.c_void_p(clock.ctypes.data))
-        seconds += (np.diff(clock[:-1]) * 1e-9).tolist()
-        return None
+            launch(self.threads, *encode(jobs), [])
+            return
+        clock = Clock(sum(len(job.program.stage.steps) for job in jobs))
+        launch(self.threads, *encode(jobs), [], clock.pointer)
+        seconds += clock.seconds
 
-    def prepare(self, job: Job) -> Callable[[list[bool]], None]:
+    def prepare(self, job: Job) -> Callable[[list[bool]], object]:
         """A quicker way to submit `job` again and again. It holds only the buffers' addresses.
 
         It takes a list, and appends to it once the kernels have run, even if an interrupt is then raised.
         """
-        return functools.partial(_launch, self.threads, *_encode([job]))
-
-
-def _encode(jobs: Sequence[Job]) -> tuple[list[Table], bytes]:
-    """The tables that have any kernel, and the words that tell the launcher of them and of their buffers."""
-    tables: list[Table] = []
-    words: list[int] = []
-    for table, buffers in jobs:
-        if table.launcher:
-            tables.append(table)
-            words += (table.address, len(buffers))
-            for buffer in buffers:
-                words.append(0 if buffer is None else _word_at(id(buffer) + _DATA_POINTER).value)
-    return tables, array("q", words).tobytes()
-
-
-def _launch(threads: int, tables: Sequence[Table], stream: bytes, receipt: list[bool], clock: object = None) -> None:
-    if not tables:
-        return
-    team = team_of(threads, tables[0].launcher)
-    with team.lock:
-        for table in tables:
-            if table.team is not team:  # A team's memory only grows.
-                team.reserve(table.arena_bytes, table.scratch_bytes, table.argument_count)
-                table.team = team
-        if team.is_checked:
-            team.spoil()
-        count = _ONE if len(tables) == 1 else ctypes.c_int64(len(tables))
-        try:
-            failed = team.launch(stream, count, clock)
-        finally:
-            receipt.append(True)  # A signal's handler runs after a native call, never before or during it.
-        if failed:
-            check, index, extent = team.fault()
-            step = [step for table in tables for step in table.stage.steps][failed - 1]
-            raise IndexRangeError.at(step.checks[check], index, extent)
+        return functools.partial(launch, self.threads, *encode([job]))

@@ -1,8 +1,9 @@
-"""Turns a stage into the table that the launcher walks."""
+"""Writes the tables that the launcher walks, as laid out in `abi`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,79 +12,77 @@ from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.dtypes import Array
 from niello.runtime.devices.cpu import abi, loader, target
+from niello.runtime.devices.cpu.abi import Opcode
 from niello.runtime.devices.host import aligned
-from niello.runtime.plan import ALIGNMENT, Code, KernelCode, Stage
-
-# An estimate of the fewest scalar operations for which handing work to other threads saves more than it costs.
-_LEAST_SHARED_WORK = 60_000
-_LARGEST_WORD = 2**63 - 1
+from niello.runtime.plan import ALIGNMENT, Code, KernelCode, Stage, Step
 
 
-class TableTemplate:
-    """A stage's table with gaps for what depends on the sizes. Each distinct Dim is evaluated once for all steps."""
+class Value(NamedTuple):
+    """A number or an address. Its offset is in sizes that are known before the table runs."""
 
-    def __init__(self, stage: Stage, constants: Sequence[Array]) -> None:
-        self.stage = stage
+    offset: Dim = 0
+    base: int = abi.NO_BASE
+
+
+class LoadedKernel(NamedTuple):
+    """The Dims are in a plan's sizes."""
+
+    address: int
+    items: Dim
+    work: Dim
+    scratch: Dim
+
+
+_ZERO = Value()
+
+
+class Template:
+    """A table with gaps for what depends on the sizes. Each distinct Dim is evaluated once for all entries."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
         self.launcher: Code = ()
         self.argument_count = 0
-        self._libraries: list[loader.Library] = []
-        self._kernels: dict[tuple[KernelCode, tuple[str, ...]], tuple[int, Dim, Dim, Dim]] = {}
-        self._constants: dict[int, Array] = {}
+        self._words: list[int] = []
         self._dims: dict[Dim, int] = {}
-        self._slots = [self._number(dims.round_up(size, ALIGNMENT)) for size in stage.slots]
-        self._scratch: list[int] = []
-        # Each is a list of (position in the table, what goes there).
-        dim_gaps: list[tuple[int, int]] = []
-        slot_gaps: list[tuple[int, int]] = []
-        words = [len(stage.steps)]
+        self._gaps: list[tuple[int, int]] = []  # A position in the table, and the number of the Dim that goes there.
+        self._scratch: set[Dim] = set()
+        self._libraries: list[loader.Library] = []
+        self._kernels: dict[tuple[KernelCode, tuple[str, ...]], LoadedKernel] = {}
+        self._constants: dict[int, tuple[Array, Array]] = {}  # By their identities, with their aligned forms.
 
-        def add_dim(dim: Dim) -> None:
-            dim_gaps.append((len(words), self._number(dim)))
-            words.append(0)
+    @property
+    def position(self) -> int:
+        """Of the next entry."""
+        return len(self._words)
 
-        self._item_positions = []
-        for step in stage.steps:
-            address, items, work, scratch = self._load(step.kernel, step.sizes)
-            self._scratch.append(self._number(scratch))
-            self._item_positions.append(len(words) + 1)
-            words.append(address)
-            add_dim(items)
-            add_dim(work)
-            words.append(len(step.operands) + len(step.sizes))
-            self.argument_count = max(self.argument_count, words[-1])
-            for place in step.operands:
-                if place.kind == "slot":
-                    slot_gaps.append((len(words) + 1, place.number))
-                    words += [abi.ARENA_BASE, 0]
-                elif place.kind == "constant":
-                    if place.number not in self._constants:
-                        self._constants[place.number] = aligned(constants[place.number])
-                    words += [abi.NO_BASE, self._constants[place.number].ctypes.data]
-                else:
-                    words += [place.number, 0]
-            for name in step.sizes:
-                words.append(abi.NO_BASE)
-                add_dim(dims.size(name))
-        self._words = np.array(words, np.int64)
-        self._dim_gaps, self._slot_gaps = (np.array(gaps, np.intp).reshape(-1, 2).T for gaps in (dim_gaps, slot_gaps))
+    def add(self, opcode: Opcode, number: int = 0, a: Value = _ZERO, b: Value = _ZERO) -> int:
+        """Returns the entry's position."""
+        self._words += (opcode, number)
+        self._add_values([a, b])
+        return self.position - abi.ENTRY_WORDS
 
-    def bind(self, sizes: Mapping[str, int]) -> Table:
-        numbers = [min(dims.evaluate(dim, sizes), _LARGEST_WORD) for dim in self._dims]
-        arena_bytes = sum(numbers[slot] for slot in self._slots)
-        if arena_bytes > _LARGEST_WORD // 2:
-            raise MemoryError(f"these sizes need {arena_bytes} bytes of working memory")
-        values, words = np.array(numbers, np.int64), self._words.copy()
-        slot_sizes = values[self._slots]
-        words[self._dim_gaps[0]] = values[self._dim_gaps[1]]
-        words[self._slot_gaps[0]] = (np.cumsum(slot_sizes) - slot_sizes)[self._slot_gaps[1]]
-        at = np.array(self._item_positions, np.intp)
-        items, work = words[at], words[at + 1]
-        words[at + 1] = (work >= _LEAST_SHARED_WORK) & (items > 1) & (items <= abi.MOST_SHARED_ITEMS)
-        return Table(self, words, arena_bytes, max((numbers[number] for number in self._scratch), default=0))
+    def aim(self, jump: int, position: int) -> None:
+        self._words[jump + 1] = position - jump
 
-    def _load(self, kernel: KernelCode, names: tuple[str, ...]) -> tuple[int, Dim, Dim, Dim]:
-        """The kernel's address, and its items, work and scratch in the plan's sizes."""
-        if (kernel, names) not in self._kernels:
+    def add_step(self, step: Step, items: Value, work: Value, arguments: Sequence[Value]) -> None:
+        self.add(Opcode.RUN, len(self.steps), items, work)
+        self._words += (self.load(step).address, len(arguments))
+        self._add_values(arguments)
+        self.steps.append(step)
+        self.argument_count = max(self.argument_count, len(arguments))
+
+    def need_scratch(self, count: Dim) -> None:
+        self._scratch.add(count)
+
+    def constant(self, array: Array) -> Value:
+        if id(array) not in self._constants:
+            self._constants[id(array)] = array, aligned(array)
+        return Value(self._constants[id(array)][1].ctypes.data)
+
+    def load(self, step: Step) -> LoadedKernel:
+        key = kernel, names = step.kernel, step.sizes
+        if key not in self._kernels:
             assert isinstance(kernel.target, target.CpuTarget)
             if missing := kernel.target.missing_on(target.host()):
                 raise DeviceError(
@@ -92,20 +91,72 @@ class TableTemplate:
             binary, self.launcher = kernel.binary, kernel.launcher
             self._libraries.append(loader.load(binary.code, "kernel"))
             renaming: dict[dims.Atom, Dim] = dict(zip(map(dims.Symbol, kernel.signature.sizes), map(dims.size, names)))
-            items, work, scratch = (dims.substitute(x, renaming) for x in (binary.items, binary.work, binary.scratch))
-            self._kernels[kernel, names] = self._libraries[-1].address("kernel"), items, work, scratch
-        return self._kernels[kernel, names]
+            amounts = (dims.substitute(x, renaming) for x in (binary.items, binary.work, binary.scratch))
+            self._kernels[key] = LoadedKernel(self._libraries[-1].address("kernel"), *amounts)
+        return self._kernels[key]
 
-    def _number(self, dim: Dim) -> int:
-        return self._dims.setdefault(dim, len(self._dims))
+    def close(self) -> None:
+        self.add(Opcode.END, len(self.steps))
+        self._blank = np.array(self._words, np.int64)
+        self._gap_positions, self._gap_dims = np.array(self._gaps, np.intp).reshape(-1, 2).T
+
+    def fill(self, stage: Stage, sizes: Mapping[str, int], arena_bytes: int = 0) -> Table:
+        values = np.array([_as_word(dims.evaluate(dim, sizes)) for dim in self._dims], np.int64)
+        words = self._blank.copy()
+        words[self._gap_positions] = values[self._gap_dims]
+        scratch_bytes = max((dims.evaluate(count, sizes) for count in self._scratch), default=0)
+        return Table(self, stage, words, arena_bytes, _as_word(scratch_bytes))
+
+    def _add_values(self, values: Sequence[Value]) -> None:
+        for offset, base in values:
+            if isinstance(offset, int):
+                self._words += (base, _as_word(offset))
+            else:
+                self._gaps.append((self.position + 1, self._dims.setdefault(offset, len(self._dims))))
+                self._words += (base, 0)
 
 
 class Table:
-    """A stage at known sizes."""
+    """A template at known sizes."""
 
-    def __init__(self, template: TableTemplate, words: Array, arena_bytes: int, scratch_bytes: int) -> None:
-        self.stage, self.launcher, self.argument_count = template.stage, template.launcher, template.argument_count
+    def __init__(self, template: Template, stage: Stage, words: Array, arena_bytes: int, scratch_bytes: int) -> None:
+        self.stage, self.launcher, self.argument_count = stage, template.launcher, template.argument_count
         self.arena_bytes, self.scratch_bytes = arena_bytes, scratch_bytes
         self.address = words.ctypes.data
         self.team: object = None  # The last that made room for it.
         self._kept_alive = template, words
+
+
+class LoadedStage:
+    """Its registers are the plan's tensors, and its slots are in the team's arena."""
+
+    def __init__(self, stage: Stage, constants: Sequence[Array]) -> None:
+        self._stage = stage
+        self._template = template = Template()
+        # Where a slot starts is one more size, with a name that no user's has.
+        self._slots = {f"\0{number}": dims.round_up(size, ALIGNMENT) for number, size in enumerate(stage.slots)}
+        starts = [Value(dims.size(name), abi.ARENA_BASE) for name in self._slots]
+        for step in stage.steps:
+            kernel, operands = template.load(step), []
+            for place in step.operands:
+                if place.kind == "constant":
+                    operands.append(template.constant(constants[place.number]))
+                else:
+                    operands.append(starts[place.number] if place.kind == "slot" else Value(0, place.number))
+            sizes = [Value(dims.size(name)) for name in step.sizes]
+            template.add_step(step, Value(kernel.items), Value(kernel.work), operands + sizes)
+            template.need_scratch(kernel.scratch)
+        template.close()
+
+    def bind(self, sizes: Mapping[str, int]) -> Table:
+        known, arena_bytes = dict(sizes), 0
+        for name, size in self._slots.items():
+            known[name] = arena_bytes
+            arena_bytes += dims.evaluate(size, sizes)
+        if arena_bytes > abi.LARGEST_WORD // 2:
+            raise MemoryError(f"these sizes need {arena_bytes} bytes of working memory")
+        return self._template.fill(self._stage, known, arena_bytes)
+
+
+def _as_word(number: int) -> int:
+    return min(max(number, -abi.LARGEST_WORD), abi.LARGEST_WORD)

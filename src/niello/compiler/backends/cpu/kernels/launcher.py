@@ -1,4 +1,4 @@
-"""Generates the native loop that runs a table of kernels on a team of threads, as laid out in `cpu.abi`.
+"""Generates the launcher, which runs a table's kernels on a team of threads, as laid out in `cpu.abi`.
 
 The leader deals each step's items into one share for each thread. A thread takes half of what is left of its own
 share at a time, and then takes from the far end of the others'. A step is over when its items are done, not when all
@@ -10,6 +10,7 @@ from __future__ import annotations
 from mlir import ir
 from mlir.dialects import llvm
 
+from niello.compiler.backends.cpu.kernels import entries
 from niello.compiler.backends.cpu.kernels.frame import Generated
 from niello.compiler.emit import control
 from niello.compiler.emit.control import Local, branches, call, each, repeat, when
@@ -31,7 +32,7 @@ def generate(signature: None, target: CpuTarget) -> Generated:
         _define_run_items()
         _define_help()
         _define_share(target)
-        _define_launch()
+        entries.define_launch()
         _define_serve(target)
     return Generated(module)
 
@@ -93,53 +94,6 @@ def _define_share(target: CpuTarget) -> None:
         with repeat() as again, when((team + Team.ITEMS_LEFT).acquire() > 0):
             again.set(True)
             _wait(looks, target)
-
-
-def _define_launch() -> None:
-    with control.function("launch", ["pointer", "pointer", "word", "pointer"], True) as (team, jobs, count, clock):
-        job_start, steps_run, failed = Local(0), Local(0), Local(0)
-        team[Team.FAULTY_SCRATCH] = 0
-        _read_clock(team, clock, steps_run.get())
-        for _ in each(0, count):
-            job = jobs + job_start.get()
-            job_start.set(job_start.get() + 2 + job[1])
-            table, step_start = Pointer.at(job[0]), Local(1)
-            for _ in each(0, table[0]):
-                with when(failed.get().equals(0)):
-                    step = table + step_start.get()
-                    step_start.set(step_start.get() + 4 + 2 * step[3])
-                    _run_step(team, step, job + 2)
-                    steps_run.set(steps_run.get() + 1)
-                    _read_clock(team, clock, steps_run.get())
-                    failed.set(team[Team.FAULTY_SCRATCH].equals(0).select(0, steps_run.get()))
-        control.give(failed.get())
-
-
-def _run_step(team: Pointer, step: Pointer, tensors: Pointer) -> None:
-    arguments = Pointer.at(team[Team.ARGUMENTS])
-    for number in each(0, step[3]):
-        base, offset = step[4 + 2 * number], step[5 + 2 * number]
-        address = Local(base.equals(abi.ARENA_BASE).select(team[Team.ARENA], 0))
-        with when(base >= 0):
-            address.set(tensors[base])
-        arguments[number] = address.get() + offset
-    team[Team.KERNEL] = step[0]
-    team[Team.STEP_SERIAL] = team[Team.STEP_SERIAL] + 1
-    items = step[1]
-    with when(items > 0):
-        for is_shared in branches(step[2].differs(0) & (team[Team.THREADS] > 1)):
-            if is_shared:
-                call("share", team, items)
-            else:
-                call("run_items", team, 0, 0, items)
-
-
-def _read_clock(team: Pointer, clock: Pointer, position: Reg) -> None:
-    """Put the time in nanoseconds at `position`, if there is a clock. The word after it is overwritten too."""
-    with when(clock.address.differs(0)):
-        timespec = clock + position
-        call("clock_gettime", team[Team.CLOCK_ID].to(INT32), timespec)
-        timespec[0] = timespec[0] * 1_000_000_000 + timespec[1]
 
 
 def _define_serve(target: CpuTarget) -> None:

@@ -140,7 +140,7 @@ def _counting_order(signature: Signature, node: Node) -> Generated:
             key = operands.index(keys, position)
             operands.output(0)[cursors[key].to(INT64)] = position.to(INT32)
             cursors[key] = cursors[key] + 1
-    return Generated(kernel.module, "", 1, 0, kernel.scratch_bytes)
+    return Generated(kernel.module, "", 1, keys.size + starts.size, kernel.scratch_bytes)
 
 
 _ROW_WRITERS: dict[type, Callable[[Operands, Node, Reg], None]] = {

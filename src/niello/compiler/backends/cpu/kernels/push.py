@@ -58,4 +58,4 @@ def generate(signature: Signature, target: CpuTarget) -> Generated:
             for place in each(0, slab.count):
                 slab.values[slab.indices[place].to(INT64)] = kernel.scratch["sums"][place].to(slab.values.dtype)
         slab.close()
-    return Generated(kernel.module, items=1)
+    return Generated(kernel.module, items=1, work=columns.size)
