@@ -29,6 +29,7 @@ class Graph:
     measures: Mapping[str, Node] = field(default_factory=dict)
     allows_bfloat16: bool = False  # Whether its products may round their operands.
     donated: frozenset[str] = frozenset()  # The inputs whose buffers it may overwrite.
+    is_repeated: bool = False  # Whether it is inside a loop.
 
     @property
     def results(self) -> list[Node]:

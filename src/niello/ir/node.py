@@ -43,6 +43,7 @@ class Primitive:
     repeats: ClassVar[bool] = False  # It reads some elements of its operands more than once.
     branches: ClassVar[bool] = False  # It reads an operand only where a condition on the index holds.
     is_product: ClassVar[bool] = False  # It is heavy, and wants its operands in memory.
+    is_gate: ClassVar[bool] = False  # It is a product that may share a kernel with others of its shape.
     checks_indices: ClassVar[bool] = False  # It can meet an index out of range.
     is_sequential: ClassVar[bool] = False  # One thread takes many of its elements in a row.
     has_own_loops: ClassVar[bool] = False  # It has no `element`, and needs a solver of its own.

@@ -101,6 +101,10 @@ class BoundStage:
         self._allocations = [(k, tensors[k].shape_for(sizes), tensors[k].dtype) for k in self._stage.writes]
         self._outputs = [(spec.name, k) for k, spec in enumerate(plan.outputs, len(plan.inputs))]
         self._unallocated = [None] * (len(tensors) - len(plan.inputs))
+        self._read_often = {
+            k for x in self._stage.controls for k in x.read_in_each_round if k >= len(plan.inputs + plan.outputs)
+        }
+        self._allocate_read = getattr(self._device, "allocate_aligned", self._device.allocate)
         self._is_followed = number + 1 < len(plan.stages)
         self._next: BoundStage | None = None
         # Whether its program is all that there is to the plan.
@@ -161,7 +165,7 @@ class BoundStage:
         device = self._device
         for number, shape, dtype in self._allocations:
             if number not in given:
-                buffers[number] = device.allocate(shape, dtype)
+                buffers[number] = (self._allocate_read if number in self._read_often else device.allocate)(shape, dtype)
         if self._stage.steps:
             submit(device, (Job(self.program, buffers),))
         for control in self._controls:

@@ -75,6 +75,10 @@ class Control:
     operands: tuple[int, ...]  # Tensors.
     results: tuple[tuple[int, int], ...]  # The results that are used, and the tensors that they become.
 
+    @property
+    def read_in_each_round(self) -> tuple[int, ...]:
+        return self.operands[len(self.bodies[0].outputs) :] if self.kind == "while" else ()
+
     def with_bodies(self, function: Callable[[Plan], Plan]) -> Control:
         return replace(self, bodies=tuple(map(function, self.bodies)))
 

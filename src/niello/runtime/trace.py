@@ -17,7 +17,7 @@ from niello.runtime.plan import Step
 
 @dataclass(frozen=True)
 class Launch:
-    """One run of one kernel, or all its `runs` in a loop. `ops` are the user's names for the operations fused into it."""
+    """One run of a kernel, or all its `runs` in a loop. `ops` are the user's names for the operations fused in it."""
 
     solver: str
     config: str

@@ -54,6 +54,7 @@ class Group:
     index: Shape = ()
     inputs: dict[Node, bool] = field(default_factory=dict)  # For each, whether it is read only at `index`.
     has_product: bool = False
+    has_gates: bool = False  # Unlike other products, they may be several, and feed several outputs.
     has_reduction: bool = False
     cost: int = 0  # To compile, counted in reads of operands.
 
@@ -176,11 +177,13 @@ class _Fuser:
         is_sequential = first.group.has_reduction or first.group.root.op.is_sequential
         if isinstance(node.op, RowReduce) and is_sequential:
             return False
+        group = first.group
         if _is_heavy(node):
-            is_taken = first.group.has_product or first.group.has_reduction or len(first.group.outputs) > 1
-            return len(accesses) == 1 and first.is_direct and not is_taken
+            is_taken = group.has_product or group.has_reduction
+            is_crowded = (group.has_gates or len(group.outputs) > 1) and not _joins_as_gate(node, first)
+            return len(accesses) == 1 and first.is_direct and not is_taken and not is_crowded
         if isinstance(node.op, Reduce):
-            return len(accesses) == 1 and not first.group.has_product
+            return len(accesses) == 1 and not group.has_product and not group.has_gates
         return len(accesses) <= _MOST_PASSES
 
     def _host_for_extra_output(self, node: Node, accesses: list[Access]) -> Access | None:
@@ -200,7 +203,9 @@ class _Fuser:
 
     def _visit_operands(self, node: Node, access: Access) -> None:
         group, op = access.group, node.op
-        group.has_product |= _is_heavy(node)
+        is_gate = _joins_as_gate(node, access)
+        group.has_gates |= is_gate
+        group.has_product |= _is_heavy(node) and not is_gate
         group.has_reduction |= isinstance(op, Reduce)
         if access.is_repeated and not isinstance(op, View | Pad):
             access = replace(access, loops=_loops_after_lifting(access), is_repeated=False)
@@ -290,6 +295,11 @@ def _is_heavy(node: Node) -> bool:
     return node.op.is_product or (isinstance(node.op, RowReduce) and node.rank > 1)
 
 
+def _joins_as_gate(node: Node, access: Access) -> bool:
+    group = access.group
+    return node.op.is_gate and node.shape == group.root.shape and access.index == group.index
+
+
 def running_order(group: Group) -> tuple[int, int]:
     return group.stage, group.position
 
@@ -323,6 +333,6 @@ def _is_worth_copying(transpose: Node, access: Access) -> bool:
 
 def _follows_product(node: Node, reach: int = 4) -> bool:
     if _is_heavy(node):
-        return True
+        return not node.op.is_gate
     is_transparent = isinstance(node.op, Elementwise | View) and not node.op.repeats
     return is_transparent and reach > 0 and any(_follows_product(operand, reach - 1) for operand in node.inputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from niello.compiler.loops.lowering import Variables
 from niello.ir import dims
 from niello.ir.dims import Shape
 from niello.ir.node import Node
@@ -18,6 +19,15 @@ def is_thin(node: Node) -> bool:
 
 def find_product(signature: Signature) -> Node | None:
     return next((node for node in signature.nodes if node.op.is_product), None)
+
+
+def are_gates(signature: Signature) -> bool:
+    """Whether it has products, and each is a gate whose elements stay in their places on the way to the outputs."""
+    products = [node for node in signature.nodes if node.op.is_product]
+    if not products or not all(x.op.is_gate and x.shape == signature.outputs[0].shape for x in products):
+        return False
+    index = Variables().new(products[0].shape)
+    return len(products) > 1 or len(signature.outputs) > 1 or index_in_output(signature, products[0], index) == index
 
 
 def index_in_output(signature: Signature, product: Node, index: Shape) -> Shape:

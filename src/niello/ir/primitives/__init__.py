@@ -17,7 +17,7 @@ from niello.ir.primitives.patterns import (
     UnionCounts,
     UnionEntries,
 )
-from niello.ir.primitives.reductions import Contract, Conv, DirectConv, Reduce, Scan
+from niello.ir.primitives.reductions import Contract, Conv, DirectConv, Gate, Reduce, Scan
 from niello.ir.primitives.regions import Result, Switch, While
 from niello.ir.primitives.semirings import MaskedProduct, Push, RowReduce
 from niello.ir.primitives.sorting import Sort
@@ -41,6 +41,7 @@ __all__ = [
     "DirectConv",
     "Elementwise",
     "EntryRows",
+    "Gate",
     "Gather",
     "Input",
     "Iota",

@@ -86,6 +86,14 @@ class Contract(Primitive):
 
 
 @dataclass(frozen=True)
+class Gate(Contract):
+    """A product in a loop, of dense rows and a packed matrix, as a recurrent cell has for each of its gates."""
+
+    is_cached: bool  # Whether the matrix stays in the processor's cache from round to round.
+    is_gate = True
+
+
+@dataclass(frozen=True)
 class Conv(Primitive):
     """A convolution with channels last, in any number of spatial axes.
 

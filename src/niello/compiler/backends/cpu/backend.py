@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from niello.compiler.backends.backend import Backend
+from niello.compiler.backends.cpu.passes.gates import mark_gates, prepare_loop
 from niello.compiler.backends.cpu.passes.packing import packing_rules
 from niello.compiler.backends.cpu.passes.scans import sum_in_float64
 from niello.compiler.backends.cpu.solvers import attention, nests, products, sorting, sparse, winograd
@@ -21,11 +22,15 @@ class CpuBackend(Backend):
         return fuse_weights(graph)
 
     def specialize(self, graph: Graph, target: CpuTarget) -> Graph:
-        return rewrite(graph, [sum_in_float64, *packing_rules(target, graph.allows_bfloat16)])
+        if graph.regions:
+            graph = graph.map_nodes(lambda node: prepare_loop(node, target))
+        graph = rewrite(graph, [sum_in_float64, *packing_rules(target, graph.allows_bfloat16)])
+        return mark_gates(graph, target) if graph.is_repeated else graph
 
 
 BACKEND = CpuBackend(
     attention.AttentionSolver(),
+    products.GatesSolver(),
     products.MatmulSolver(),
     winograd.WinogradSolver(),
     products.ConvSolver(),

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Collection, Sequence
+
+import numpy as np
 
 from niello import settings
 from niello.errors import ArgumentError
 from niello.ir.dtypes import Array, DType
 from niello.ir.specs import TensorSpec
 from niello.runtime.devices import garbage
-from niello.runtime.devices.cpu import cores, recycling, target
+from niello.runtime.devices.cpu import abi, cores, recycling, target
 from niello.runtime.devices.cpu.control import LoadedControl
-from niello.runtime.devices.cpu.launching import Clock, encode, launch
+from niello.runtime.devices.cpu.launching import Clock, address_of, encode, launch
 from niello.runtime.devices.cpu.table import LoadedStage
 from niello.runtime.devices.host import HostMemory, check_room
-from niello.runtime.plan import Control, Job, Stage
+from niello.runtime.plan import ALIGNMENT, Control, Job, Stage
 
 MOST_THREADS = 1024
+_FEWEST_ALIGNED_BYTES = 1024
+_BYTE = np.dtype(np.uint8)
 
 
 def default_threads() -> int:
@@ -39,6 +44,14 @@ class CpuDevice(HostMemory):
             check_room(array.nbytes)
             array = self._recycler.replace(array)
         return garbage.spoil(array) if self._checks else array
+
+    def allocate_aligned(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        """For a tensor that no caller sees. Vectors that straddle cache lines take twice as long to read."""
+        count = math.prod(shape) * dtype.itemsize
+        if not _FEWEST_ALIGNED_BYTES <= count <= abi.LARGEST_WORD // 2:
+            return self.allocate(shape, dtype)
+        spare = self.allocate((count + ALIGNMENT,), _BYTE)
+        return np.ndarray(shape, dtype, spare, -address_of(spare) % ALIGNMENT)
 
     def load(self, stage: Stage, constants: Sequence[Array]) -> LoadedStage:
         return LoadedStage(stage, constants)

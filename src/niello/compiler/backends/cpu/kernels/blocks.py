@@ -28,15 +28,20 @@ class RowBlocks:
         """`in_pairs` avoids an odd number of blocks, which would leave one thread working while the others wait."""
         self.rows = rows
         self.tiles = dims.ceil_div(rows, tallest.rows)
+        heights = _heights(rows, tallest.rows)
+        if in_pairs and not tallest.streams and tallest.rows > 1:
+            # With its matrix in cache a shorter tile is as fast, so the two blocks can have as many tiles each.
+            self.tiles += self.tiles % 2 * dims.minimum(dims.maximum(self.tiles - 1, 0), 1)
+            heights = _heights(rows, tallest.rows, is_even=True)
         self.count = dims.ceil_div(self.tiles, block_rows // tallest.rows)
         if in_pairs:
             self.count = dims.minimum(self.count + self.count % 2 * dims.minimum(self.count - 1, 1), self.tiles)
         # Short tiles run only when there are few rows, and then they wait for memory however they are unrolled.
         self.variants = [
             replace(tallest, rows=height)
-            if height >= tallest.rows - 1
+            if height >= tallest.rows - 1 or not tallest.streams
             else replace(tallest, rows=height, unroll=1, streams=_STREAMS)
-            for height in _heights(rows, tallest.rows)
+            for height in heights
         ]
 
     def multiply(self, height: Reg, *arguments: Pointer | Reg) -> None:
@@ -66,16 +71,17 @@ class Block:
         return tile * self._least_height + tile.min(self._taller_tiles)
 
 
-def _heights(rows: Dim, tallest: int) -> list[int]:
+def _heights(rows: Dim, tallest: int, is_even: bool = False) -> list[int]:
     """Rows that are a multiple of a number, as those of a batch of images are, may never need the short tiles."""
     if isinstance(rows, int):
         counts = [rows]
     else:
-        # From `tallest` squared on, only the two tallest occur.
+        # From twice `tallest` squared on, only the two tallest occur.
         step = math.gcd(*rows.terms.values())
-        counts = list(range(step, tallest**2, step))
+        counts = list(range(step, (1 + is_even) * tallest**2, step))
     heights = set() if isinstance(rows, int) else {tallest - 1, tallest}
     for count in filter(None, counts):
         tiles = -(-count // tallest)
+        tiles += is_even and tiles > 1 and tiles % 2
         heights |= {count // tiles, -(-count // tiles)}
     return sorted(heights - {0})

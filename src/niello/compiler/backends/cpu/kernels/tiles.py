@@ -26,7 +26,7 @@ class Tile:
     rows: int
     width: int
     unroll: int
-    streams: int = field(default=1, kw_only=True)  # It prefetches from so many places in turn.
+    streams: int = field(default=1, kw_only=True)  # It prefetches from so many places in turn, which may be none.
 
     @property
     def name(self) -> str:
@@ -51,15 +51,11 @@ class Tile:
             shape, dense = [self.rows, self.width], [self.width, 1]
             a = _tensor(_view(left, [self.rows, depth], [row_stride, 1]))
             b = _tensor(_view(right, [depth, self.width], dense))
-            # The schedule fuses this loop with the product's, which needs the very same bound.
-            for step in scf.for_(0, tensor.dim(a, arith.constant(index, 1)), 1):
-                count = arith.constant(index, self.streams)
-                stream_start = arith.muli(arith.remui(step, count), arith.divui(depth, count))
-                place = arith.addi(stream_start, arith.divui(step, count))
-                for line in range(self.prefetched_lines):
-                    within = arith.constant(index, line * LINE_BYTES // self.dtype.itemsize)
-                    memref.prefetch(_view(ahead, [depth, self.width], [pace, 1]), [place, within], False, 2, True)
-                scf.yield_([])
+            if self.streams:
+                # The schedule fuses this loop with the product's, which needs the very same bound.
+                for step in scf.for_(0, tensor.dim(a, arith.constant(index, 1)), 1):
+                    self._prefetch(ahead, step, depth, pace)
+                    scf.yield_([])
             destination = _view(sums, shape, dense)
             zero = arith.constant(mlir_type(self.dtype), 0.0)
             product = linalg.matmul(a, b, outs=[linalg.fill(zero, outs=[tensor.empty(shape, zero.type)])])
@@ -67,6 +63,15 @@ class Tile:
             bufferization.MaterializeInDestinationOp(None, total, destination, writable=True)
             func.return_([])
         return module
+
+    def _prefetch(self, ahead: ir.Value, step: ir.Value, depth: ir.Value, pace: ir.Value) -> None:
+        index = ir.IndexType.get()
+        count = arith.constant(index, self.streams)
+        stream_start = arith.muli(arith.remui(step, count), arith.divui(depth, count))
+        place = arith.addi(stream_start, arith.divui(step, count))
+        for line in range(self.prefetched_lines):
+            within = arith.constant(index, line * LINE_BYTES // self.dtype.itemsize)
+            memref.prefetch(_view(ahead, [depth, self.width], [pace, 1]), [place, within], False, 2, True)
 
     def schedule(self) -> ir.Module:
         module = ir.Module.create()
@@ -76,8 +81,10 @@ class Tile:
             schedules.canonicalize(function)
             function = schedules.vectorize(function)
             schedules.keep_in_registers(function)
-            prefetches, steps = schedules.split(schedules.match(function, "scf.for"), 2)
-            schedules.unroll(schedules.fuse_siblings(prefetches, steps), self.unroll)
+            steps = schedules.match(function, "scf.for")
+            schedules.unroll(
+                schedules.fuse_siblings(*schedules.split(steps, 2)) if self.streams else steps, self.unroll
+            )
         return module
 
 

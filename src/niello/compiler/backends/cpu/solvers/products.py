@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from niello.compiler.backends.cpu import tiling
 from niello.compiler.backends.solver import PerformanceConfig, Solver
-from niello.compiler.loops.products import find_product
+from niello.compiler.loops.products import are_gates, find_product
 from niello.ir.primitives import Contract, Conv
 from niello.ir.signature import Signature
 from niello.runtime.devices.cpu.target import CpuTarget
@@ -30,22 +30,24 @@ class _TileSolver(Solver):
 
     def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
         node = find_product(signature)
-        return node is not None and isinstance(node.op, self.primitive) and tiling.runs_on_tiles(node)
+        is_alone = len(signature.outputs) == 1 and sum(x.op.is_product for x in signature.nodes) == 1
+        return node is not None and is_alone and isinstance(node.op, self.primitive) and tiling.runs_on_tiles(node)
 
     def accepts(self, signature: Signature, target: CpuTarget, config: ProductConfig) -> bool:
-        fits = 1 <= config.tile_rows <= tiling.most_tile_rows(target, self._vectors(signature, target))
+        fits = 1 <= config.tile_rows <= tiling.most_tile_rows(target, _vectors(signature, target))
         has_blocks = config.tile_rows <= config.block_rows <= 1 << 16 and 0 < config.block_depth <= 1 << 16
         return fits and has_blocks and config.unroll in (1, 2, 4, 8)
 
     def search_space(self, signature: Signature, target: CpuTarget) -> Iterator[PerformanceConfig]:
-        heights = tiling.tile_heights(target, self._vectors(signature, target))
+        heights = tiling.tile_heights(target, _vectors(signature, target))
         choices = (128, 256, 512, 1024, 4096), (24, 48, 96, 192, 384), heights, (2, 4, 8)
         return itertools.starmap(ProductConfig, itertools.product(*choices))
 
-    def _vectors(self, signature: Signature, target: CpuTarget) -> int:
-        node = find_product(signature)
-        assert node is not None
-        return tiling.panel_width(target, node.dtype, node.shape[-1]) // target.lanes(node.dtype.itemsize)
+
+def _vectors(signature: Signature, target: CpuTarget) -> int:
+    node = find_product(signature)
+    assert node is not None
+    return tiling.panel_width(target, node.dtype, node.shape[-1]) // target.lanes(node.dtype.itemsize)
 
 
 class MatmulSolver(_TileSolver):
@@ -58,3 +60,29 @@ class ConvSolver(_TileSolver):
 
     name = "conv"
     primitive = Conv
+
+
+@dataclass(frozen=True)
+class GatesConfig(PerformanceConfig):
+    block_rows: int
+    tile_rows: int
+    unroll: int
+
+
+class GatesSolver(Solver):
+    """Several products of one shape and the maps that combine them, such as the whole of a recurrent cell."""
+
+    name = "gates"
+    generator = "niello.compiler.backends.cpu.kernels.gates:generate"
+    config_type = GatesConfig
+
+    def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
+        return are_gates(signature)
+
+    def accepts(self, signature: Signature, target: CpuTarget, config: GatesConfig) -> bool:
+        fits = 1 <= config.tile_rows <= tiling.most_tile_rows(target, _vectors(signature, target))
+        return fits and config.tile_rows <= config.block_rows <= 1 << 16 and config.unroll in (1, 2, 4, 8)
+
+    def search_space(self, signature: Signature, target: CpuTarget) -> Iterator[PerformanceConfig]:
+        choices = (8, 24, 96), tiling.tile_heights(target, _vectors(signature, target)), (2, 4, 8)
+        return itertools.starmap(GatesConfig, itertools.product(*choices))
