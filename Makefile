@@ -10,7 +10,7 @@ demo: $(VENV)/.installed-core
 	$(BIN)/niello demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 fuzz: $(VENV)/.installed-test
 	PYTHONPATH=tests $(BIN)/python -m differential --minutes $(MINUTES) $(OPTIONS)

@@ -23,6 +23,7 @@ __all__ = [
     "Model",
     "NielloError",
     "ShapeError",
+    "Tensor",
     "TensorInfo",
     "UnsupportedError",
     "load",
@@ -34,6 +35,7 @@ _SUBPACKAGES = ("algorithms", "graphblas", "mlir", "onnx", "ray", "stablehlo", "
 
 _HOMES = {
     "Model": "engine.model",
+    "Tensor": "runtime.tensor",
     "TensorInfo": "engine.model",
     "load": "loading",
     "register_device": "runtime.devices",
@@ -45,6 +47,7 @@ if typing.TYPE_CHECKING:
     from niello.loading import load
     from niello.reports.traces import trace
     from niello.runtime.devices import register_device
+    from niello.runtime.tensor import Tensor
 else:  # A type checker would take any name for one of them.
 
     def __getattr__(name):

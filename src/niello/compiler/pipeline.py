@@ -11,7 +11,7 @@ from niello.compiler import backends, kernels, regions, takeovers
 from niello.compiler.fusion.partition import partition
 from niello.compiler.fusion.vertical import Group
 from niello.compiler.memory import MemoryPlan
-from niello.compiler.passes import buffers, invariants, simplify
+from niello.compiler.passes import appends, buffers, invariants, simplify
 from niello.compiler.passes.dense import attention, layout, used_rows
 from niello.compiler.passes.rewrite import rewrite
 from niello.compiler.passes.sparse import keeping, messages, projections
@@ -40,7 +40,7 @@ def compile_graph(graph: Graph, target: Target | None) -> Plan:
     graph, groups = partition(graph)
     fused = [_extract(group, group.updates) for group in groups]
     chosen = kernels.default_kernels([each.signature for each in fused], target)
-    return takeovers.take_over(_assemble(graph, groups, fused, chosen, target), graph.donated)
+    return takeovers.take_over(_assemble(graph, groups, fused, chosen, target), graph)
 
 
 def optimize(graph: Graph, target: Target) -> Graph:
@@ -54,7 +54,7 @@ def optimize(graph: Graph, target: Target) -> Graph:
     if (by_rows := messages.reduce_by_rows(graph)) is not graph:
         graph = projections.project_before_aggregating(rewrite(by_rows, simplify.RULES))
         graph = keeping.keep_structure(rewrite(graph, simplify.RULES))
-    graph = backend.specialize(graph, target)
+    graph = backend.specialize(appends.append_in_place(graph), target)
     graph = buffers.separate_results(buffers.read_reshaped_results(graph))
     return buffers.separate_overwritten(buffers.read_before_overwriting(graph))
 
@@ -131,4 +131,5 @@ def _assemble(
     plan = Plan(graph.inputs, outputs, tuple(memory.carried), graph.guards, stages, tuple(memory.constants))
     kept = keeping.kept_nodes(graph)
     sources = sorted(memory.place(node).number for node in kept if isinstance(node.op, Input))
-    return replace(plan, kept_stages=max((stage_of[node] + 1 for node in kept), default=0), kept_for=tuple(sources))
+    kept_stages = max((stage_of[node] + 1 for node in kept), default=0)
+    return replace(plan, kept_stages=kept_stages, kept_for=tuple(sources), appends=graph.appends)

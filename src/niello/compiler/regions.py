@@ -20,9 +20,10 @@ def plan_controls(
     for node, region in graph.regions.items():
         if stages[node] != stage:
             continue
-        state = frozenset(spec.name for spec in region.bodies[0].inputs[: region.state_count])
+        first = region.bodies[0]
+        state = dict(zip((spec.name for spec in first.inputs[: region.state_count]), list(first.outputs)[1:]))
         is_repeated = graph.is_repeated or isinstance(region, While)
-        bodies = tuple(compile_body(replace(body, donated=state, is_repeated=is_repeated)) for body in region.bodies)
+        bodies = tuple(compile_body(replace(body, updates=state, is_repeated=is_repeated)) for body in region.bodies)
         operands = tuple(memory.place(operand).number for operand in node.inputs)
         results = tuple((x.op.number, memory.place(x).number) for x in graph.users[node] if isinstance(x.op, Result))
         controls.append(Control("while" if isinstance(region, While) else "switch", bodies, operands, results))

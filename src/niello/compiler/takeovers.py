@@ -1,4 +1,4 @@
-"""Lets a result take over the buffer of a donated input, where it would begin as a copy of that input.
+"""Lets a result take over the buffer of an input that the graph updates, where it would begin as a copy of it.
 
 A loop that fills in one row of a tensor in each round would otherwise take quadratic time, and so would a decoder that
 appends to its cache.
@@ -6,16 +6,20 @@ appends to its cache.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from niello.ir import dims
+from niello.ir.graph import Graph
 from niello.ir.primitives import Copy, Input
-from niello.runtime.plan import Plan, Step
+from niello.runtime.plan import Plan, Stage, Step
 
 
-def take_over(plan: Plan, donated: Container[str]) -> Plan:
+def take_over(plan: Plan, graph: Graph) -> Plan:
+    # A broken guard starts the whole call again, which needs the caller's inputs as they were.
+    earliest = 0 if graph.is_repeated else _first_stage_after_guards(plan)
     for number, spec in enumerate(plan.inputs):
-        if spec.name in donated and (copy := _needless_copy(plan, number)):
+        if spec.name in graph.updates and (copy := _needless_copy(plan, number, earliest)):
             heir = copy.operands[1].number
             stages = tuple(
                 replace(
@@ -29,21 +33,31 @@ def take_over(plan: Plan, donated: Container[str]) -> Plan:
     return plan
 
 
-def _needless_copy(plan: Plan, source: int) -> Step | None:
-    """One after whose first use nothing reads the source."""
-    uses = list(_uses(plan))
+def _first_stage_after_guards(plan: Plan) -> int:
+    known = {name for spec in plan.inputs for extent in spec.shape for name in dims.free(extent)}
+    for number, stage in enumerate(plan.stages):
+        if all(guard.free <= known for guard in plan.guards):
+            return number
+        known.update(name for name, _ in stage.measures)
+    return len(plan.stages)
+
+
+def _needless_copy(plan: Plan, source: int, earliest: int) -> Step | None:
+    """One after whose first use nothing reads the source. That use must not come before the `earliest` stage."""
+    uses, too_early = list(_uses(plan.stages)), list(_uses(plan.stages[:earliest]))
     for step, tensors in uses:
         if step and _is_copy(step) and len(tensors) == 2 and tensors[0] == source:
             others = [touched for other, touched in uses if other is not step]
             first = next((k for k, touched in enumerate(others) if tensors[1] in touched), len(others))
-            if not any(source in touched for touched in others[first:]):
+            is_early = any(other is not step and tensors[1] in touched for other, touched in too_early)
+            if not is_early and not any(source in touched for touched in others[first:]):
                 return step
     return None
 
 
-def _uses(plan: Plan) -> Iterator[tuple[Step | None, list[int]]]:
+def _uses(stages: Sequence[Stage]) -> Iterator[tuple[Step | None, list[int]]]:
     """The tensors that each step or control touches, in the order in which they run."""
-    for stage in plan.stages:
+    for stage in stages:
         for step in stage.steps:
             yield step, [place.number for place in step.operands if place.kind == "tensor"]
         for control in stage.controls:

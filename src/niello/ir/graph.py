@@ -16,6 +16,26 @@ from niello.ir.specs import TensorSpec
 from niello.locks import cached_property
 
 
+@dataclass(frozen=True)
+class Append:
+    """An input that lies in a longer buffer, whose extent along `axis` is the free size `room`.
+
+    The output that updates it is that whole buffer, of which `length` is then in use.
+    """
+
+    input: str
+    axis: int
+    length: Dim
+
+    @property
+    def room(self) -> str:
+        return room_of(self.input, self.axis)
+
+
+def room_of(input_name: str, axis: int) -> str:
+    return f"#room {axis} of {input_name}"
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """`inputs` are as the user declared them; the nodes may know more about their sizes, thanks to `guards`.
@@ -28,7 +48,8 @@ class Graph:
     guards: tuple[Guard, ...] = ()
     measures: Mapping[str, Node] = field(default_factory=dict)
     allows_bfloat16: bool = False  # Whether its products may round their operands.
-    donated: frozenset[str] = frozenset()  # The inputs whose buffers it may overwrite.
+    updates: Mapping[str, str] = field(default_factory=dict)  # Inputs that it may overwrite, and their successors.
+    appends: tuple[Append, ...] = ()
     is_repeated: bool = False  # Whether it is inside a loop.
 
     @property
@@ -60,7 +81,8 @@ class Graph:
     def map_sizes(self, function: Callable[[Dim], Dim]) -> Graph:
         """This graph with `function` applied to the sizes of its nodes and of its inputs."""
         inputs = tuple(replace(spec, shape=tuple(map(function, spec.shape))) for spec in self.inputs)
-        return replace(self.map_nodes(lambda node: node.map_sizes(function)), inputs=inputs)
+        appends = tuple(replace(append, length=function(append.length)) for append in self.appends)
+        return replace(self.map_nodes(lambda node: node.map_sizes(function)), inputs=inputs, appends=appends)
 
     def map_nodes(self, function: Callable[[Node], Node]) -> Graph:
         """Replace each node, operands first. `function` gets it with its operands already replaced."""

@@ -75,9 +75,11 @@ class ModuleModel(Model):
     def signatures(self) -> list[Signature]:
         return [self._kernel.signature]
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    def run(self, feeds: Mapping[str, Any], into: Mapping[str, Any] | None = None) -> dict[str, Array]:
+        if into:
+            raise UnsupportedError("a linalg or tosa module updates its memrefs through niello.mlir.jit, not `into`")
         note_inputs(self._files)
-        return self._function.outputs(feeding.to_arrays(self._kernel.inputs, feeds))
+        return self._function.outputs(feeding.to_inputs(self._kernel.inputs, feeds))
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> Any:
         if feeds is None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,25 +11,29 @@ from niello.ir.dtypes import Array, DType
 from niello.runtime.devices import Device
 from niello.runtime.executable import BoundStage, submit
 from niello.runtime.plan import Job
+from niello.runtime.tensor import Contents, Tensor
 
 MOST_QUEUED_JOBS = 256
 # Queued jobs keep their buffers alive, so a queue may grow only by this much new memory.
 MOST_QUEUED_BYTES = 256 << 20
 
 
-class Storage:
-    """A tensor's place on the device. Only its timeline touches it."""
+class Storage(Tensor):
+    """A tensor that only its timeline touches. Its buffer is None once it is released."""
 
-    __slots__ = ("buffer", "dtype", "failure", "shape")
+    __slots__ = ("failure",)
 
-    def __init__(self, shape: tuple[int, ...], dtype: DType) -> None:
-        self.shape, self.dtype = shape, dtype
-        self.buffer: Any = None  # None again once it is released.
+    def __init__(self, device: Device, shape: tuple[int, ...], dtype: DType) -> None:
+        self._device, self.dtype, self._contents = device, dtype, Contents(None, shape, shape)
         self.failure: _Failure | None = None  # Why it holds no result, until it is written again.
 
     @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+    def buffer(self) -> Any:
+        return self._contents.buffer
+
+    @buffer.setter
+    def buffer(self, buffer: Any) -> None:
+        self._contents = Contents(buffer, *self._contents[1:])
 
 
 class _Failure:
@@ -55,7 +58,7 @@ class Timeline:
         self._has_ever_failed = False
 
     def create(self, contents: Array) -> Storage:
-        storage = Storage(contents.shape, contents.dtype)
+        storage = Storage(self.device, contents.shape, contents.dtype)
         with self._lock:
             storage.buffer = self._allocate(storage)
             self.device.write(storage.buffer, contents)
@@ -74,9 +77,9 @@ class Timeline:
         with self._lock:
             buffers, outputs = [], storages[input_count:]
             for storage in storages:
-                if storage.buffer is None:
+                if (buffer := storage._contents[0]) is None:
                     _check_alive(storage)
-                buffers.append(storage.buffer)
+                buffers.append(buffer)
             if not call.is_whole:
                 self._flush()
             if self._has_ever_failed:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from niello.errors import ShapeError
-from niello.ir import guards
+from niello.ir import dims, guards
 from niello.ir.dtypes import Array
+from niello.ir.graph import Append
 from niello.runtime import trace
 from niello.runtime.control import DrivenControl
 from niello.runtime.devices import Device
@@ -24,6 +25,19 @@ def submit(device: Device, jobs: Sequence[Job]) -> None:
     seconds: list[float] = []
     device.submit(jobs, seconds)
     trace.note_submission((step for job in jobs for step in job.program.stage.steps), seconds)
+
+
+class NoRoomError(Exception):
+    """Buffers are too short for what is to be appended to them. The engine answers by making them longer."""
+
+    def __init__(self, lengths: Mapping[Append, int]) -> None:
+        self.lengths = lengths
+
+
+def _check_room(appends: Sequence[Append], sizes: Mapping[str, int]) -> None:
+    known = {x: dims.evaluate(x.length, sizes) for x in appends if dims.free(x.length) <= sizes.keys()}
+    if lacking := {append: length for append, length in known.items() if length > sizes[append.room]}:
+        raise NoRoomError(lacking)
 
 
 class Kept(NamedTuple):
@@ -93,6 +107,8 @@ class BoundStage:
     def __init__(self, executable: Executable, number: int, sizes: Mapping[str, int]) -> None:
         plan = executable.plan
         guards.check(plan.guards, sizes)
+        if plan.appends:
+            _check_room(plan.appends, sizes)
         self.executable, self.sizes = executable, sizes
         loaded = executable.stage_at(number, sizes)
         self.program, self._controls = loaded.steps.bind(sizes), loaded.bind_controls(sizes)

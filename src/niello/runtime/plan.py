@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from niello.ir.dims import Dim
 from niello.ir.dtypes import Array
+from niello.ir.graph import Append
 from niello.ir.guards import Guard
 from niello.ir.signature import Signature
 from niello.ir.specs import TensorSpec
@@ -124,6 +125,7 @@ class Plan:
     kept_stages: int = 0  # So many leading stages need not run again...
     kept_for: tuple[int, ...] = ()  # ...while these inputs have the same contents, and the sizes are the same.
     takeovers: tuple[tuple[int, int], ...] = ()  # Pairs of an input and the tensor that starts out in its buffer.
+    appends: tuple[Append, ...] = ()
 
     @property
     def tensors(self) -> tuple[TensorSpec, ...]:

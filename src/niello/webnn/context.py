@@ -100,7 +100,7 @@ class MLContext(Owner):
         """Run `graph` on arrays and return its outputs by name, with no tensors to manage."""
         self._check_graph(graph)
         variants = graph._alive()
-        return variants.run(feeds.to_arrays(variants.plan.inputs, inputs))
+        return variants.run(feeds.to_inputs(variants.plan.inputs, inputs))
 
     def op_support_limits(self) -> Record:
         """The data types and ranks that each operator takes, as in `limits["conv2d"]["input"]["data_types"]`."""

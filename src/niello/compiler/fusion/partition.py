@@ -17,7 +17,7 @@ def partition(graph: Graph) -> tuple[Graph, list[Group]]:
     """The groups in running order, and the graph, to which copies may have been added."""
     groups = vertical.fuse(graph, assign_stages(graph))
     if not any(isinstance(node.op, Traversal) for node in graph.nodes):
-        return graph, (graph.donated and _order(groups, spares_sources=True)) or groups
+        return graph, (graph.updates and _order(groups, spares_sources=True)) or groups
     merged = horizontal.merge(groups, set(graph.stored))
     ordered = _order(merged)
     if ordered is not None:

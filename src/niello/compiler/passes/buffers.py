@@ -85,7 +85,7 @@ def overwritten(node: Node) -> range:
 def read_before_overwriting(graph: Graph) -> Graph:
     """What is gathered from a donated input is stored, so that the kernel which updates that input need not read it."""
     bases = (node.inputs[number] for node in graph.nodes for number in overwritten(node))
-    donated = {x for x in bases if isinstance(x.op, Input) and x.op.name in graph.donated}
+    donated = {x for x in bases if isinstance(x.op, Input) and x.op.name in graph.updates}
     if not donated:
         return graph
     return graph.map_nodes(lambda x: _copy(x) if isinstance(x.op, Gather) and x.inputs[0] in donated else x)

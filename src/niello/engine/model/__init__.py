@@ -16,6 +16,7 @@ import numpy as np
 from niello.engine.model import feeds as feeding
 from niello.engine.model import saved
 from niello.engine.model.plans import Planner, Source, anticipate_compiling
+from niello.engine.model.resident import ResidentRuns
 from niello.engine.model.variants import Variants
 from niello.errors import ArgumentError
 from niello.ir import dims
@@ -27,6 +28,7 @@ from niello.runtime import devices, trace
 from niello.runtime.devices import Device
 from niello.runtime.devices.cpu.target import CpuTarget
 from niello.runtime.plan import Plan
+from niello.runtime.tensor import Tensor
 
 if TYPE_CHECKING:
     from niello.compiler.search.tuner import TuningReport
@@ -53,6 +55,7 @@ class Model:
         self._device, self._allows_bfloat16 = device, allows_bfloat16
         self._planner = Planner(source, device.target, allows_bfloat16)
         self._variants = Variants(self._planner, device)
+        self._resident = ResidentRuns(self._planner, self._variants, device)
         self._plan, self._files = self._variants.plan, self._planner.files
         draws = {ENTROPY: lambda: int.from_bytes(os.urandom(8)), RUN_NUMBER: itertools.count().__next__}
         self._draws = [draws[spec] for spec in self._plan.inputs if spec in draws]
@@ -72,11 +75,19 @@ class Model:
         """What each of its distinct kernels computes."""
         return list(dict.fromkeys(step.kernel.signature for step in self._plan.steps))
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
-        """The outputs by name, in the model's order. Feeds may be anything with the array or DLPack protocol."""
+    def run(self, feeds: Mapping[str, Any], into: Mapping[str, Tensor] | None = None) -> dict[str, Any]:
+        """The outputs by name, in the model's order. Feeds may be anything with the array or DLPack protocol.
+
+        An output that `into` names stays on the device, in that Tensor. One that is also fed is updated in place.
+        """
         if trace.active:
             trace.note_inputs(self._files)
-        return self._variants.run(self._arrays(feeds))
+        if into is None and (arrays := self._ready_arrays(feeds)):
+            return self._variants.run(self._with_draws(arrays))
+        inputs = self._with_draws(feeding.to_inputs(self._fed, feeds, self._device))
+        if into is None and not any(isinstance(x, Tensor) for x in inputs):
+            return self._variants.run(inputs)
+        return self._resident.run(inputs, feeding.destinations(self._plan.outputs, into, self._device))
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> Explanation:
         """The fused groups with their solvers and configs, and their times if there are `feeds` to run on."""
@@ -94,7 +105,10 @@ class Model:
         """Search for about `seconds` for faster kernels at the sizes of `feeds`. Winners are stored, and used."""
         if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real) or not float(seconds) >= 0:
             raise ArgumentError(f"seconds must be a number that is not negative, not {seconds!r}")
-        return self._variants.tune(self._arrays(feeds), float(seconds))
+        try:
+            return self._variants.tune(self._arrays(feeds), float(seconds))
+        finally:
+            self._resident = ResidentRuns(self._planner, self._variants, self._device)  # Its plans get the winners too.
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph and the code to one file, which `niello.load` reads with no compiling.
@@ -121,6 +135,7 @@ class Model:
         if threads != self._placement[1]:
             twin._placement, twin._device = (name, threads), devices.create(name, threads)
         twin._variants = self._variants.twin(twin._device)
+        twin._resident = ResidentRuns(self._planner, twin._variants, twin._device)
         return twin
 
     def _file(self) -> list[Any]:
@@ -141,8 +156,10 @@ class Model:
         return f"<niello.Model ({inputs}) -> ({outputs})>"
 
     def _arrays(self, feeds: Mapping[str, Any]) -> list[Array]:
-        arrays = self._ready_arrays(feeds) or feeding.to_arrays(self._fed, feeds)
-        return [*arrays, *(np.array(draw(), np.uint64) for draw in self._draws)] if self._draws else arrays
+        return self._with_draws(feeding.to_inputs(self._fed, feeds))
+
+    def _with_draws(self, inputs: list[Any]) -> list[Any]:
+        return [*inputs, *(np.array(draw(), np.uint64) for draw in self._draws)] if self._draws else inputs
 
     def _ready_arrays(self, feeds: Mapping[str, Any]) -> list[Array] | None:
         """The usual case, done quickly: a dict of plain arrays of the right types."""

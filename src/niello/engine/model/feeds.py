@@ -11,14 +11,47 @@ import numpy as np
 from niello.errors import ArgumentError, DataTypeError
 from niello.ir.dtypes import BFLOAT16, Array, DType, kind
 from niello.ir.specs import TensorSpec
+from niello.runtime.devices import Device
+from niello.runtime.devices.host import HostMemory
+from niello.runtime.tensor import Tensor
 
 
-def to_arrays(specs: Sequence[TensorSpec], feeds: Mapping[str, Any]) -> list[Array]:
+def to_inputs(specs: Sequence[TensorSpec], feeds: Mapping[str, Any], device: Device | None = None) -> list[Any]:
+    """Arrays, and those Tensors that are on `device` already."""
     if not isinstance(feeds, Mapping):
         names = [spec.name for spec in specs]
         raise ArgumentError(f"feeds must map the input names {names} to arrays, but are a {type(feeds).__name__}")
     check_names([spec.name for spec in specs], feeds)
-    return [to_array(spec, feeds[spec.name]) for spec in specs]
+    pairs = ((spec, feeds[spec.name]) for spec in specs)
+    return [x if _is_on(x, device) and x.dtype == spec.dtype else to_array(spec, x) for spec, x in pairs]
+
+
+def destinations(
+    specs: Sequence[TensorSpec], into: Mapping[str, Tensor] | None, device: Device
+) -> Mapping[str, Tensor]:
+    if into is None:
+        return {}
+    if not isinstance(into, Mapping):
+        raise ArgumentError(f"into must map output names to Tensors, but is a {type(into).__name__}")
+    types = {spec.name: spec.dtype for spec in specs}
+    check_names(list(types), {**types, **into}, "output")
+    names: dict[int, str] = {}
+    for name, tensor in into.items():
+        if not isinstance(tensor, Tensor):
+            raise ArgumentError(f"output {name!r} can go into a niello.Tensor, but not a {type(tensor).__name__}")
+        if not _is_on(tensor, device):
+            raise ArgumentError(f"the tensor for output {name!r} is on another device than the model")
+        if tensor.dtype != types[name]:
+            raise DataTypeError(f"output {name!r} is {types[name]}, but its tensor is {tensor.dtype}")
+        if names.setdefault(id(tensor), name) != name:
+            raise ArgumentError(f"the outputs {names[id(tensor)]!r} and {name!r} cannot go into one tensor")
+    return into
+
+
+def _is_on(value: object, device: Device | None) -> bool:
+    if not isinstance(value, Tensor):
+        return False
+    return type(value._device) is type(device) or all(isinstance(x, HostMemory) for x in (value._device, device))
 
 
 def to_array(spec: TensorSpec, value: Any) -> Array:

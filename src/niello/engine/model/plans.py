@@ -41,6 +41,7 @@ class Planner:
     def __init__(self, source: Source, target: Target | None, allows_bfloat16: bool = False) -> None:
         self._source, self._target, self._allows_bfloat16 = source, target, allows_bfloat16
         self._fingerprints: tuple[Fingerprint, ...] = ()
+        self._updates: Mapping[str, str] = {}
         self._saved = source if isinstance(source, SavedModel) else None
         self.saved_tuning = self._saved.tuning if self._saved else ()
 
@@ -53,7 +54,7 @@ class Planner:
 
     def first_plans(self) -> Sequence[Plan]:
         """The plan for the common case, and then any others that were saved with it."""
-        if self._saved and self._target and self._saved.allows_bfloat16 == self._allows_bfloat16:
+        if self._saved and self._target and not self._updates and self._saved.allows_bfloat16 == self._allows_bfloat16:
             built_for, plans = self._saved.code() or (None, ())
             if built_for and built_for.suits(self._target):
                 return plans
@@ -61,7 +62,7 @@ class Planner:
 
     def plan(self, hints: Mapping[str, int]) -> Plan:
         identity = self._saved.digest if self._saved else self._source.path
-        options = self._target, self._allows_bfloat16, sorted(hints.items())
+        options = self._target, self._allows_bfloat16, sorted(hints.items()), sorted(self._updates.items())
         key = cache.key(self._reader_digest(), str(identity), *options) if identity and self._target else None
         plan = self._untuned_plan(hints, key)
         # Closing a file drops the locks that SQLite holds on it in this process, so the perf-db is not opened.
@@ -112,7 +113,9 @@ class Planner:
             graph = self._read_first(self._source.path, hints)
         else:
             graph = self._source.read(hints)[0]
-        return replace(graph, allows_bfloat16=True) if self._allows_bfloat16 else graph
+        if self._allows_bfloat16 or self._updates:
+            return replace(graph, allows_bfloat16=self._allows_bfloat16, updates=self._updates)
+        return graph
 
     def _read_first(self, path: Path, hints: Mapping[str, int]) -> Graph:
         """A fingerprint must be older than the reading that it stands for, but only reading shows all the files."""

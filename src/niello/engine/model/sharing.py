@@ -6,6 +6,7 @@ import weakref
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -21,6 +22,15 @@ _constants: weakref.WeakValueDictionary[tuple[DType, tuple[int, ...], int], Arra
 
 class SharingPlanner(Planner):
     """Contents decide, so it also finds the weights that were folded or joined before they were packed."""
+
+    @classmethod
+    def updating(cls, planner: Planner, updates: Mapping[str, str], earlier: Plan) -> Self:
+        """Like `planner`, but its plans update these inputs, and share the weights of an `earlier` plan."""
+        twin = object.__new__(cls)
+        vars(twin).update(vars(planner), _updates=updates)
+        for constant in earlier.constants:
+            _shared(constant)
+        return twin
 
     def plan(self, hints: Mapping[str, int]) -> Plan:
         plan = super().plan(hints)

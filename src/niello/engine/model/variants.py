@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -40,7 +41,8 @@ class Variants:
         self._unloaded = plans  # Until the first run, since they may be for a CPU that this one cannot run.
         self._executables: list[Executable] = []
         self._calls: dict[Shapes, BoundStage] = {}
-        self._lock = locks.new(is_awaited=False)  # It is held while a plan compiles, and a plan is added whole.
+        self._lock = locks.new()
+        self._compiling = locks.new(is_awaited=False)  # Only callers that need a new plan wait for it.
 
     @property
     def plans(self) -> Sequence[Plan]:
@@ -90,34 +92,51 @@ class Variants:
         """The first stage of the plan that serves inputs of these shapes."""
         return self._calls.get(shapes) or self._search(shapes, lambda call: call)
 
-    def _search(self, shapes: Shapes, attempt: Callable[[BoundStage], T]) -> T:
+    def attempt(self, shapes: Shapes, more_sizes: Mapping[str, int], action: Callable[[BoundStage], T]) -> T:
+        """Do something with the first stage of each plan in turn, until one's guards hold."""
+        if call := self._calls.get((*shapes, tuple(more_sizes.values()))):
+            with contextlib.suppress(GuardError):
+                return action(call)
+        return self._search(shapes, action, more_sizes)
+
+    def _search(self, shapes: Shapes, action: Callable[[BoundStage], T], more: Mapping[str, int] | None = None) -> T:
         """Try each plan, and then make new ones from the sizes that broke their guards."""
         sizes = hints = bind_sizes(self.plan.inputs, shapes)
+        tried: list[Executable] = []
+        used_hints: list[dict[str, int]] = []
+        while executable := self._untried(tried) or self._new(tried, hints, used_hints):
+            tried.append(executable)
+            try:
+                call = executable.bind({**sizes, **more} if more else sizes)
+                result = action(call)
+            except GuardError as failure:
+                hints = max({k: x for k, x in failure.sizes.items() if k not in (more or ())}, hints, key=len)
+                continue
+            with self._lock:
+                if len(self._calls) >= _MOST_REMEMBERED_SHAPES:
+                    self._calls.clear()
+                if executable in self._executables:  # Unless it was tuned or dropped meanwhile.
+                    self._calls[shapes if more is None else (*shapes, tuple(more.values()))] = call
+            return result
+        raise ShapeError(f"the model cannot run with the sizes {hints}")
+
+    def _untried(self, tried: Sequence[Executable]) -> Executable | None:
         with self._lock:
             if not self._executables:
                 self._executables, self._unloaded = [Executable(plan, self._device) for plan in self._unloaded], ()
-            waiting = list(self._executables)
-            used_hints: list[dict[str, int]] = []
-            while waiting or (hints not in used_hints and len(used_hints) < _MOST_PLANS):
-                if not waiting:
-                    used_hints.append(hints)
-                    waiting.append(self._add_plan(hints))
-                try:
-                    call = waiting.pop(0).bind(sizes)
-                    result = attempt(call)
-                except GuardError as failure:
-                    hints = max(failure.sizes, hints, key=len)
-                    continue
-                if len(self._calls) >= _MOST_REMEMBERED_SHAPES:
-                    self._calls.clear()
-                self._calls[shapes] = call
-                return result
-        raise ShapeError(f"the model cannot run with the sizes {hints}")
+            return next((executable for executable in self._executables if executable not in tried), None)
 
-    def _add_plan(self, hints: Mapping[str, int]) -> Executable:
-        executable = Executable(self._planner.plan(hints), self._device)
-        if len(self._executables) >= _MOST_PLANS:
-            del self._executables[1]
-            self._calls.clear()
-        self._executables.append(executable)
-        return executable
+    def _new(self, tried: Sequence[Executable], hints: dict[str, int], used: list[dict[str, int]]) -> Executable | None:
+        if hints in used or len(used) >= _MOST_PLANS:
+            return None
+        with self._compiling:
+            if executable := self._untried(tried):  # Another thread has made it meanwhile.
+                return executable
+            used.append(hints)
+            executable = Executable(self._planner.plan(hints), self._device)
+            with self._lock:
+                if len(self._executables) >= _MOST_PLANS:
+                    del self._executables[1]
+                    self._calls.clear()
+                self._executables.append(executable)
+            return executable

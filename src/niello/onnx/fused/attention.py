@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from niello.errors import FormatError, ShapeError, UnsupportedError
-from niello.ir import dims
+from niello.ir import dims, scalar
 from niello.ir.builder import Value
-from niello.ir.composites import activations, attention, indexing, products, shapes
+from niello.ir.composites import activations, attention, indexing, products, reductions, shapes
 from niello.ir.composites.elementwise import cast, where
 from niello.ir.composites.quantization import dequantize
 from niello.ir.dtypes import INT64
@@ -109,12 +109,17 @@ def group_query_attention(call: OnnxCall) -> list[Value]:
     else:
         call.disregard(7, 8, "rotary_interleaved")
     room = as_count(total)
+    earliest = as_count(shapes.reshape(reductions.reduce(start, scalar.MIN, range(4)), ()))
 
     def cached(new: Value, position: int) -> Value:
+        """Spelled as the part that no row changes and then the rest, so that a resident cache gets only the rest."""
         past = shapes.narrow(new, 2, 0, 0) if call.optional(position) is None else call.ranked(position, 4, 4)
+        kept, extent = dims.minimum(earliest, past.shape[2]), dims.maximum(room, past.shape[2])
         grown = shapes.pad(past, [0] * 4, [0, 0, dims.maximum(room - past.shape[2], 0), 0])
-        grown = where(builder.iota(grown.shape, 2) < start, grown, 0)
-        return indexing.scatter_elements(grown, builder.broadcast(positions, new.shape), new, 2)
+        rest, first = shapes.narrow(grown, 2, kept, extent - kept), builder.sizes(kept)
+        rest = where(builder.iota(rest.shape, 2) < start - first, rest, 0)
+        rest = indexing.scatter_elements(rest, builder.broadcast(positions - first, new.shape), new, 2)
+        return shapes.concat([shapes.narrow(past, 2, 0, kept), rest], 2)
 
     keys, values = cached(keys, 3), cached(values, 4)
     scores = _scores(call, query, shapes.repeat(keys, 1, heads // shared))

@@ -8,6 +8,7 @@ from typing import Any
 
 from niello import files
 from niello.ir.encoding import Decoder, Encoder
+from niello.ir.graph import Append
 from niello.runtime.devices.cpu.target import CpuTarget
 from niello.runtime.devices.gpu.abi import Dispatch
 from niello.runtime.devices.gpu.target import GpuTarget
@@ -17,7 +18,7 @@ from niello.runtime.storage import container
 from niello.runtime.storage.container import Blob
 from niello.runtime.target import Target
 
-_CLASSES = (Binary, Control, Dispatch, Kernel, Place, Plan, Stage, Step, Tuned, CpuTarget, GpuTarget)
+_CLASSES = (Append, Binary, Control, Dispatch, Kernel, Place, Plan, Stage, Step, Tuned, CpuTarget, GpuTarget)
 
 
 def encode(value: Any) -> tuple[dict[str, Any], list[Blob]]:

@@ -138,7 +138,8 @@ def losing(step):
         return result
     return wrapped
 
-steps = {api.GPUCommandEncoder: ["finish"], api.GPUQueue: ["submit"], api.GPUBuffer: ["map_async"]}
+# Not between a map and the wait for it: unlike a real loss, `destroy` stops the thread that ends that wait.
+steps = {api.GPUCommandEncoder: ["finish"], api.GPUQueue: ["submit"], api.GPUPromise: ["sync_wait"]}
 for kind, names in steps.items():
     for name in names:
         setattr(kind, name, losing(getattr(kind, name)))

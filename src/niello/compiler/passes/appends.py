@@ -1,0 +1,67 @@
+"""Where an input is updated by joining something to its end, only that is written, into room that its buffer has."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from niello.compiler.passes.rewrite import derive, map_with_originals
+from niello.ir import dims
+from niello.ir.dims import Dim, Shape
+from niello.ir.graph import Append, Graph, in_order
+from niello.ir.node import Node
+from niello.ir.primitives import Concat, Copy, Input, Iota, Scatter, Slice
+
+
+def append_in_place(graph: Graph) -> Graph:
+    # A loop's state has no room to spare.
+    pairs = () if graph.is_repeated else graph.updates.items()
+    appends = {graph.outputs[output]: x for name, output in pairs if (x := _append(graph.outputs[output], name))}
+    if not appends:
+        return graph
+    by_input = {append.input: append for append in appends.values()}
+    buffers: dict[str, Node] = {}
+
+    def visit(original: Node, node: Node) -> Node:
+        if isinstance(node.op, Input) and (append := by_input.get(node.op.name)):
+            shape = _along(node.shape, append.axis, dims.size(append.room))
+            buffers[append.input] = Node.of(replace(node.op, shape=shape))
+            return _front(buffers[append.input], node)
+        if append := appends.get(original):
+            return _front(_written(buffers[append.input], node, append.axis), node)
+        return node
+
+    graph = map_with_originals(graph, visit)
+    whole = {graph.updates[name]: graph.outputs[graph.updates[name]].inputs[0] for name in by_input}
+    return replace(graph, outputs={**graph.outputs, **whole}, appends=tuple(appends.values()))
+
+
+def _append(joined: Node, name: str) -> Append | None:
+    """If `joined` begins with the input of that name, or with the front of it."""
+    if not isinstance(joined.op, Concat) or len(joined.inputs) < 2:
+        return None
+    axis, kept = joined.op.axis, joined.inputs[0]
+    source = kept
+    while isinstance(source.op, Slice) and not any(x != 0 for x in source.op.starts) and set(source.op.steps) == {1}:
+        (source,) = source.inputs
+    is_input = isinstance(source.op, Input) and source.op.name == name
+    is_front = is_input and _along(source.shape, axis, 0) == _along(kept.shape, axis, 0)
+    return Append(name, axis, joined.shape[axis]) if is_front else None
+
+
+def _written(buffer: Node, joined: Node, axis: int) -> Node:
+    kept, *rest = joined.inputs
+    tail = derive(joined, joined.op, *rest) if rest[1:] else rest[0]
+    if buffer in in_order([tail]):
+        tail = derive(joined, Copy(), tail)  # So that the kernel which writes the buffer does not also read it.
+    starts = _along((0,) * tail.rank, axis, kept.shape[axis])
+    index = [derive(joined, Iota(tail.shape, other)) for other in range(tail.rank)]
+    index[axis] = derive(joined, Slice(starts, (1,) * tail.rank, tail.shape), Node.of(Iota(joined.shape, axis)))
+    return derive(joined, Scatter(), buffer, tail, *index)
+
+
+def _front(buffer: Node, like: Node) -> Node:
+    return derive(like, Slice((0,) * like.rank, (1,) * like.rank, like.shape), buffer)
+
+
+def _along(shape: Shape, axis: int, extent: Dim) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
