@@ -77,7 +77,8 @@ class Tensor:
         return self._holding(self._elements(contents), room)
 
     def _elements(self, contents: Contents) -> Array:
-        return self._device.download(contents.buffer)[(*map(slice, contents.shape), ...)]
+        whole = self._device.download(contents.buffer)
+        return whole if contents.shape == contents.room else whole[tuple(map(slice, contents.shape))]
 
     def _holding(self, array: Array, room: Shape) -> Contents:
         buffer, whole = self._device.allocate(room, self.dtype), array

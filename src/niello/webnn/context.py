@@ -67,7 +67,7 @@ class MLContext(Owner):
         """
         self._check_alive()
         array = descriptors.described_contents(input_data, data_type, shape).copy()
-        return MLTensor(self, Storage(array.shape, array.dtype), constant=array)
+        return MLTensor(self, Storage(self._timeline.device, array.shape, array.dtype), constant=array)
 
     def write_tensor(self, tensor: MLTensor, input_data: Any) -> None:
         """Copy in an array of the tensor's type and size, or as many raw bytes. Earlier dispatches never see it."""

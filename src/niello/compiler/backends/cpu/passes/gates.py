@@ -102,7 +102,8 @@ def _split_by_gates(body: Graph) -> Graph:
         are_equal = len(parts) > 1 and len({x.shape for x in parts}) == 1 and all(map(_takes_columns, parts))
         return are_equal and node not in results and leads_to_product(node)
 
-    split, new = set(filter(is_split, body.nodes)), {}
+    split = set(filter(is_split, body.nodes))
+    new: dict[Node, Node] = {}
 
     def part(node: Node, op: Slice, is_own: bool = True) -> Node:
         if is_own and _is_plain_product(node):
@@ -117,9 +118,10 @@ def _split_by_gates(body: Graph) -> Graph:
         return _columns(new[node], op)
 
     def visit(original: Node, node: Node) -> Node:
-        is_part = isinstance(node.op, Slice) and original.inputs[0] in split
-        new[original] = part(original.inputs[0], node.op) if is_part else node
-        return new[original]
+        if isinstance(node.op, Slice) and original.inputs[0] in split:
+            node = part(original.inputs[0], node.op)
+        new[original] = node
+        return node
 
     return map_with_originals(body, visit) if split else body
 
