@@ -51,21 +51,29 @@ class Team(IntEnum):
     SCRATCH = 1
     SCRATCH_STRIDE = 2
     ARENA = 3
-    ARGUMENTS = 4
+    SHARED_CALL = 4  # The address of a Call that all threads read.
     CLOCK_ID = 5
     STOP = 6
     FAULTY_SCRATCH = 7
-    TIME = 8  # Two words.
+    OWN_CALL = 8  # That of one for the caller alone, so that a small step disturbs no other thread's cache.
     MUTEX = 16
     CONDITION = 32
     HAS_SLEEPERS = 48
-    KERNEL = 64
-    STEP_SERIAL = 65
+    STEP_SERIAL = 64
+    TIME = 65  # Two words.
     ITEMS_LEFT = 80
     SHARES = 96
 
 
 SHARE_STRIDE = 16
+
+
+class Call(IntEnum):
+    """The step that is running."""
+
+    KERNEL = 0
+    SERIAL = 1
+    ARGUMENTS = 2
 
 
 class Scratch(IntEnum):

@@ -21,6 +21,7 @@ from niello.runtime.plan import Code
 
 _WORD = 8
 _PAGE = 4096
+_LINE_PAIR = 16  # In words.
 _SERVE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
@@ -72,8 +73,11 @@ class Team:
             self.scratch_bytes, self._words[abi.Team.SCRATCH] = scratch_bytes, self._scratch.ctypes.data
             self._words[abi.Team.SCRATCH_STRIDE] = stride
         if argument_count > self.argument_count:
-            self._arguments = _zeros(argument_count)
-            self.argument_count, self._words[abi.Team.ARGUMENTS] = argument_count, self._arguments.ctypes.data
+            self._calls = _zeros(2 * ((abi.Call.ARGUMENTS + argument_count) // _LINE_PAIR + 1) * _LINE_PAIR).reshape(
+                2, -1
+            )
+            self._words[[abi.Team.SHARED_CALL, abi.Team.OWN_CALL]] = [call.ctypes.data for call in self._calls]
+            self.argument_count = argument_count
 
     def fault(self) -> tuple[int, int, int]:
         """The check that failed in the last launch, the index that it met, and the extent that it allows."""

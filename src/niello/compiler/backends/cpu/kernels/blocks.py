@@ -30,7 +30,7 @@ class RowBlocks:
         self.tiles = dims.ceil_div(rows, tallest.rows)
         heights = _heights(rows, tallest.rows)
         if in_pairs and not tallest.streams and tallest.rows > 1:
-            # With its matrix in cache a shorter tile is as fast, so the two blocks can have as many tiles each.
+            # With its matrix in cache a shorter tile is as fast, so two threads can have as many tiles each.
             self.tiles += self.tiles % 2 * dims.minimum(dims.maximum(self.tiles - 1, 0), 1)
             heights = _heights(rows, tallest.rows, is_even=True)
         self.count = dims.ceil_div(self.tiles, block_rows // tallest.rows)

@@ -11,7 +11,7 @@ from niello.compiler.emit.pointers import Pointer
 from niello.compiler.emit.registers import Reg
 from niello.ir.dtypes import BOOL, FLOAT64, INT32, INT64
 from niello.runtime.devices.cpu import abi
-from niello.runtime.devices.cpu.abi import Opcode, Team
+from niello.runtime.devices.cpu.abi import Call, Opcode, Team
 
 # An estimate of the fewest scalar operations for which handing work to other threads saves more than it costs.
 _LEAST_SHARED_WORK = 60_000
@@ -81,18 +81,19 @@ class _Walk:
 
     def _run_step(self, number: Reg, items: Reg, work: Reg, words: Pointer) -> None:
         team = self._team
-        arguments = Pointer.at(team[Team.ARGUMENTS])
-        for position in each(0, words[1]):
-            arguments[position] = self._value(words + (2 + 2 * position))
-        team[Team.KERNEL] = words[0]
-        team[Team.STEP_SERIAL] = team[Team.STEP_SERIAL] + 1
         can_share = (items > 1) & (items <= abi.MOST_SHARED_ITEMS) & (team[Team.THREADS] > 1)
+        is_shared = can_share & (work >= _LEAST_SHARED_WORK)
+        step = Pointer.at(is_shared.select(team[Team.SHARED_CALL], team[Team.OWN_CALL]))
+        team[Team.STEP_SERIAL] = team[Team.STEP_SERIAL] + 1
+        step[Call.KERNEL], step[Call.SERIAL] = words[0], team[Team.STEP_SERIAL]
+        for position in each(0, words[1]):
+            step[position + Call.ARGUMENTS] = self._value(words + (2 + 2 * position))
         with when(items > 0):
-            for is_shared in branches(can_share & (work >= _LEAST_SHARED_WORK)):
-                if is_shared:
+            for shares in branches(is_shared):
+                if shares:
                     call("share", team, items)
                 else:
-                    call("run_items", team, 0, 0, items)
+                    call("run_items", team, step, 0, 0, items)
         with when(team[Team.FAULTY_SCRATCH].differs(0)):
             self.status.set(number + 1)
         with when(self._clock.address.differs(0)):

@@ -1,7 +1,7 @@
 """Generates the kernel of a recurrent cell: a register tile for each gate, and then one epilogue over all their sums.
 
-A work item is the same panel of every gate's matrix, for one block of rows. A thread gets the same items in each round,
-so its share of the matrices stays in its own cache.
+A work item is the same panel of every gate's matrix, for one tile of rows. Items of one panel are neighbours, and a
+thread gets the same items in each round, so its share of the matrices stays in its own cache.
 """
 
 from __future__ import annotations
@@ -26,8 +26,6 @@ from niello.ir.signature import Signature
 from niello.ir.terms import Load, Lookup
 from niello.runtime.devices.cpu.target import CpuTarget
 
-_BLOCK_ROWS = 96
-
 
 @dataclass(frozen=True)
 class _Operands:
@@ -50,7 +48,7 @@ class _Generator:
         self.signature, self.dtype, (rows, self.columns) = signature, first.dtype, first.shape
         self.width = width = tiling.panel_width(target, self.dtype, self.columns)
         self.lanes = target.lanes(self.dtype.itemsize)
-        self.config = config or GatesConfig(_BLOCK_ROWS, tiling.usual_tile_rows(target, width // self.lanes), unroll=4)
+        self.config = config or GatesConfig(tiling.usual_tile_rows(target, width // self.lanes), unroll=4)
         self.row, self.panel, self.lane = map(lowering.fresh.one, (rows, dims.ceil_div(self.columns, width), width))
         self.gates = []
         for number, node in enumerate(products):
@@ -63,7 +61,7 @@ class _Generator:
         tallest = Tile(
             self.dtype, self.config.tile_rows, width, self.config.unroll, streams=int(not products[first].is_cached)
         )
-        self.blocks = RowBlocks(rows, tallest, self.config.block_rows, in_pairs=self.panel.extent % 2 != 0)
+        self.blocks = RowBlocks(rows, tallest, tallest.rows, in_pairs=self.panel.extent % 2 != 0)
 
     def generate(self) -> Generated:
         tile_size = self.config.tile_rows * self.width
@@ -77,29 +75,21 @@ class _Generator:
             for item in each(kernel.begin, kernel.end):
                 self._item(kernel, item)
         items = self.blocks.count * self.panel.extent
-        work = self.row.extent * self.columns * sum(gate.depth // 4 + 2 for gate in self.gates)
+        # A lone row waits for its matrices as long as two take to compute.
+        work = dims.maximum(self.row.extent, 2) * self.columns * sum(gate.depth // 4 + 2 for gate in self.gates)
         return Generated(kernel.module, str(self.config), items, work, kernel.scratch_bytes, self.blocks.variants)
 
     def _item(self, kernel: Frame, item: Reg) -> None:
-        panels = kernel.scope.index(self.panel.extent)
-        scope = kernel.scope.bind({self.panel: item % panels})
-        block = Block(self.blocks, scope, item // panels)
-        pace = (self.width + block.tile_count - 1) // block.tile_count
-        for turn, top, bottom in block.tiles():
-            self._prefetch_rows(scope, top, bottom)
-            for gate in self.gates:
-                inner = scope.bind()
-                depth, right = inner.index(gate.depth), inner.pointer(gate.right)
-                operands = (
-                    inner.pointer(gate.left) + top * depth,
-                    right,
-                    kernel.scratch["zeros"],
-                    kernel.scratch[gate.sums],
-                )
-                self.blocks.multiply(
-                    bottom - top, *operands, right + depth * (self.width + turn * pace), depth, depth, pace
-                )
-            self._combine(kernel, scope, top, bottom)
+        tiles = kernel.scope.index(self.blocks.count)
+        scope, turn = kernel.scope.bind({self.panel: item // tiles}), item % tiles
+        tile, pace = Block(self.blocks, scope, turn), (self.width + tiles - 1) // tiles
+        self._prefetch_rows(scope, tile.begin, tile.end)
+        for gate in self.gates:
+            depth, right = scope.index(gate.depth), scope.pointer(gate.right)
+            left, ahead = scope.pointer(gate.left) + tile.begin * depth, right + depth * (self.width + turn * pace)
+            buffers = left, right, kernel.scratch["zeros"], kernel.scratch[gate.sums], ahead
+            self.blocks.multiply(tile.end - tile.begin, *buffers, depth, depth, pace)
+        self._combine(kernel, scope, tile.begin, tile.end)
 
     def _combine(self, kernel: Frame, scope: Scope, top: Reg, bottom: Reg) -> None:
         is_ragged = self.columns % self.width != 0

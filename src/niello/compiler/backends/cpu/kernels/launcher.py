@@ -18,12 +18,14 @@ from niello.compiler.emit.pointers import BYTE, Pointer
 from niello.compiler.emit.registers import Reg, constant
 from niello.ir.dtypes import INT32, INT64
 from niello.runtime.devices.cpu import abi
-from niello.runtime.devices.cpu.abi import Scratch, Team
+from niello.runtime.devices.cpu.abi import Call, Scratch, Team
 from niello.runtime.devices.cpu.target import CpuTarget
 
 # A waiting thread first spins, then yields its core between looks, and after about a millisecond goes to sleep.
 _SPINS = 256
+_LOOKS_AT_OWN_SHARE = 128
 _LOOKS_BEFORE_SLEEP = 2500
+_PREFETCHED_WORDS = 24  # Of a call, while its items are being claimed.
 
 
 def generate(signature: None, target: CpuTarget) -> Generated:
@@ -38,13 +40,13 @@ def generate(signature: None, target: CpuTarget) -> Generated:
 
 
 def _define_run_items() -> None:
-    with control.function("run_items", ["pointer", "word", "word", "word"]) as (team, thread, begin, end):
+    with control.function("run_items", ["pointer", "pointer", *["word"] * 3]) as (team, step, thread, begin, end):
         scratch = (Pointer.at(team[Team.SCRATCH], BYTE) + thread * team[Team.SCRATCH_STRIDE]).cast(INT64)
-        with when(scratch[Scratch.STEP_SERIAL].differs(team[Team.STEP_SERIAL])):
-            scratch[Scratch.STEP_SERIAL] = team[Team.STEP_SERIAL]
+        with when(scratch[Scratch.STEP_SERIAL].differs(step[Call.SERIAL])):
+            scratch[Scratch.STEP_SERIAL] = step[Call.SERIAL]
             scratch[Scratch.MEMO] = 0
             scratch[Scratch.FAULT_CHECK] = 0
-        call(Pointer.at(team[Team.KERNEL]), Pointer.at(team[Team.ARGUMENTS]), begin, end, scratch)
+        call(Pointer.at(step[Call.KERNEL]), step + Call.ARGUMENTS, begin, end, scratch)
         with when(scratch[Scratch.FAULT_CHECK].differs(0)):
             (team + Team.FAULTY_SCRATCH).release(scratch.address)
 
@@ -59,22 +61,25 @@ def _define_help() -> None:
     The step is read only after items are claimed: it cannot change while they are unfinished.
     """
     with control.function("help", ["pointer", "word"], returns_word=True) as (team, thread):
-        done, threads = Local(0), team[Team.THREADS]
+        done, threads, step = Local(0), team[Team.THREADS], Pointer.at(team[Team.SHARED_CALL])
         for distance in each(0, threads):
-            owner = thread + distance
+            owner, before = thread + distance, done.get()
             share, is_own = _share_of(team, (owner < threads).select(owner, owner - threads)), distance.equals(0)
             with repeat() as again:
                 seen = share.acquire()
                 begin, end = seen & 0xFFFFFFFF, seen >> 32
                 with when(begin < end):
                     again.set(True)
+                    for word in range(0, _PREFETCHED_WORDS, 8):
+                        (step + word).prefetch()
                     count = (end - begin + 1) >> 1
                     with when(share.compare_exchange(seen, is_own.select(seen + count, seen - (count << 32)))):
                         first = is_own.select(begin, end - count)
-                        call("run_items", team, thread, first, first + count)
+                        call("run_items", team, step, thread, first, first + count)
                         done.set(done.get() + count)
-        with when(done.get() > 0):
-            (team + Team.ITEMS_LEFT).fetch_add(-done.get())
+            # The leader waits for all but its own.
+            with when((done.get() > before) & (thread > 0)):
+                (team + Team.ITEMS_LEFT).fetch_add(before - done.get())
         control.give(done.get())
 
 
@@ -89,9 +94,8 @@ def _define_share(target: CpuTarget) -> None:
             (team + Team.HAS_SLEEPERS).release(0)
             call("pthread_mutex_unlock", team + Team.MUTEX)
             call("pthread_cond_broadcast", team + Team.CONDITION)
-        call("help", team, 0, returns_word=True)
-        looks = Local(0)
-        with repeat() as again, when((team + Team.ITEMS_LEFT).acquire() > 0):
+        own, looks = call("help", team, 0, returns_word=True), Local(0)
+        with repeat() as again, when((team + Team.ITEMS_LEFT).acquire() > own):
             again.set(True)
             _wait(looks, target)
 
@@ -100,8 +104,11 @@ def _define_serve(target: CpuTarget) -> None:
     with control.function("serve", ["pointer", "word"]) as (team, thread):
         looks = Local(0)
         with repeat() as again:
-            with when(call("help", team, thread, returns_word=True) > 0):
-                looks.set(0)
+            # Watching the other shares would take their cache lines from their owners.
+            seen = _share_of(team, thread).acquire()
+            has_reason = ((seen & 0xFFFFFFFF) < (seen >> 32)) | (looks.get() % _LOOKS_AT_OWN_SHARE).equals(0)
+            with when(has_reason), when(call("help", team, thread, returns_word=True) > 0):
+                looks.set(1)
             _wait(looks, target)
             with when(looks.get() > _LOOKS_BEFORE_SLEEP):
                 looks.set(0)

@@ -64,7 +64,6 @@ class ConvSolver(_TileSolver):
 
 @dataclass(frozen=True)
 class GatesConfig(PerformanceConfig):
-    block_rows: int
     tile_rows: int
     unroll: int
 
@@ -81,8 +80,8 @@ class GatesSolver(Solver):
 
     def accepts(self, signature: Signature, target: CpuTarget, config: GatesConfig) -> bool:
         fits = 1 <= config.tile_rows <= tiling.most_tile_rows(target, _vectors(signature, target))
-        return fits and config.tile_rows <= config.block_rows <= 1 << 16 and config.unroll in (1, 2, 4, 8)
+        return fits and config.unroll in (1, 2, 4, 8)
 
     def search_space(self, signature: Signature, target: CpuTarget) -> Iterator[PerformanceConfig]:
-        choices = (8, 24, 96), tiling.tile_heights(target, _vectors(signature, target)), (2, 4, 8)
+        choices = tiling.tile_heights(target, _vectors(signature, target)), (2, 4, 8)
         return itertools.starmap(GatesConfig, itertools.product(*choices))
