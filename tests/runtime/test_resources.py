@@ -26,10 +26,12 @@ def growth(work, warm_up, count):
 
     for turn in range(warm_up):
         work(turn)
-    before = held()
-    for turn in range(warm_up, warm_up + count):
-        work(turn)
-    print((held() - before).tolist())
+    marks = [held()]
+    for start in (warm_up, warm_up + count):  # A leak shows in both, and a table that doubles once in only one.
+        for turn in range(start, start + count):
+            work(turn)
+        marks.append(held())
+    print(np.diff(marks, axis=0).min(axis=0).tolist())
 """
 
 
@@ -41,13 +43,13 @@ def script(tmp_path_factory):
 
 def assert_flat(growth):
     kibibytes, files, threads = growth
-    assert kibibytes < 2048 and files <= 0 and threads <= 0, growth
+    assert kibibytes < 1024 and files <= 0 and threads <= 0, growth
 
 
 def test_100_000_runs(script):
     body = """
         model, batches = niello.load(sys.argv[1], threads=2), [feeds(rows) for rows in range(1, 9)]
-        growth(lambda turn: model.run(batches[turn % 8]), 1000, 100_000)
+        growth(lambda turn: model.run(batches[turn % 8]), 1000, 50_000)
     """
     assert_flat(script(body))
 
@@ -58,7 +60,7 @@ def test_500_loads_and_drops(script, source):
         path = pathlib.Path(sys.argv[1])
         niello.load(path).save(saved := path.with_suffix(".niello"))
         bytes = path.read_bytes()
-        growth(lambda turn: niello.load({source}, threads=2).run(feeds(50)), 100, 500)
+        growth(lambda turn: niello.load({source}, threads=2).run(feeds(50)), 100, 250)
     """
     assert_flat(script(body))
 

@@ -39,8 +39,9 @@ class Record:
 
 
 R = TypeVar("R", bound=Record)
+Frontiers = dict[tuple[str, str], int]  # By "push" or "pull", and by the name of the operation.
 active: list[Record] = []
-_frontiers: ContextVar[dict[str, int] | None] = ContextVar("frontiers", default=None)
+_frontiers: ContextVar[Frontiers | None] = ContextVar("frontiers", default=None)
 _rounds: ContextVar[dict[int, Launch] | None] = ContextVar("rounds", default=None)
 
 
@@ -54,7 +55,7 @@ def recording(record: R) -> Iterator[R]:
 
 
 @contextmanager
-def expecting(frontiers: dict[str, int]) -> Iterator[None]:
+def expecting(frontiers: Frontiers) -> Iterator[None]:
     """Give each frontier to this thread's first push or pull in the block that runs the operation of that name."""
     token = _frontiers.set(frontiers)
     try:
@@ -119,8 +120,13 @@ def _add(launches: Sequence[Launch]) -> None:
 
 
 def _take_frontier(step: Step) -> int | None:
-    """The largest, if several products share the kernel."""
-    waiting, solver = _frontiers.get(), step.kernel.solver
-    if not waiting or not ("push" in solver or "pull" in solver):
+    """The largest, if several products share the kernel. What two have in common bears the first one's name."""
+    if not (waiting := _frontiers.get()):
         return None
-    return max([waiting.pop(name) for name in step.ops if name in waiting], default=None)
+    own = [
+        key
+        for name in step.ops
+        for way in ("push", "pull")
+        if way in step.kernel.solver and (key := (way, name)) in waiting
+    ]
+    return max([waiting.pop(key) for key in (own[-1:] if "push" in step.kernel.solver else own)], default=None)

@@ -19,6 +19,7 @@ from niello.ir.graph import Graph, in_order
 from niello.ir.primitives import Gather, Overwrite, Relist, Scatter, Total
 from niello.ir.sparse import Listing, Matrix, Pattern, Slab, SparseBuilder, Vector, restructuring
 from niello.ir.sparse.functions import is_uniform, spread, sum_of
+from niello.runtime.trace import Frontiers
 
 Statement = tuple[Lazy, tuple[Lazy, ...]]  # A result, and its operands in the forms chosen for them.
 
@@ -113,13 +114,15 @@ def build(statements: Sequence[Statement], inputs: Sequence[Lazy], held: Contain
     return segment
 
 
-def frontiers(statements: Sequence[Statement]) -> dict[str, int]:
-    """The entries of each product's vector, by the product's label. A pending vector is dense, and counts as full."""
-    found = {}
+def frontiers(statements: Sequence[Statement]) -> Frontiers:
+    """The entries of each product's vector. A pending vector is dense, and counts as full."""
+    found: Frontiers = {}
     for (result, operands), label in zip(statements, _labels(statements)):
-        if result.operation and result.operation.product:
-            vector = operands[result.operation.product.vector]
-            found[label] = vector.shape[0] if vector.operation else vector.count
+        if product := result.operation and result.operation.product:
+            vector, form = operands[product.vector], operands[product.matrix].form
+            is_by_columns = (form is not None and form.layout == "columns") != product.is_transposed
+            pushes = is_by_columns and vector.form is not None and vector.form.layout == "list"
+            found["push" if pushes else "pull", label] = vector.shape[0] if vector.operation else vector.count
     return found
 
 

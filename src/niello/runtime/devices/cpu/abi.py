@@ -28,8 +28,8 @@ MOST_SHARED_ITEMS = 2**31 - 1
 
 class Opcode(IntEnum):
     RUN = 0  # Step `number`, with `a` items and `b` work. The words after it are [kernel*, argument count, value...].
-    END = 1  # The table has `number` steps.
-    POLL = 2  # Pause if it is time to. `a` is the work since the last of these.
+    RUN_AND_POLL = 1  # The same, and then pause if it is time to.
+    END = 2  # The table has `number` steps.
     JUMP = 3  # By `number` words, if a <= b.
     ASK = 4  # Pause for request `number`, if a > b.
     EXCHANGE = 5  # The two registers from `number` on, with those from `a` on.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import ctypes
-import math
+from array import array
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from niello import settings
 from niello.errors import ShapeError
 from niello.ir import dims
-from niello.ir.dtypes import Array
+from niello.ir.dtypes import Array, DType
 from niello.ir.guards import GuardError
 from niello.ir.specs import TensorSpec
 from niello.runtime import trace
@@ -27,6 +27,7 @@ from niello.runtime.plan import ALIGNMENT, Control, Stage
 
 # Buffers up to this size are made together beforehand. Asking for each would take longer than a short loop.
 _MOST_BYTES_MADE_AHEAD = 1 << 16
+_REGISTERS = 2  # Where they begin in a job.
 
 
 class LoadedControl:
@@ -35,6 +36,7 @@ class LoadedControl:
         self.linker = Linker(control, known)
         self.stage = Stage(tuple(self.linker.template.steps))
         self.is_checked = settings.checks()
+        self.spare_frames: list[_Frame] = []
 
     def bind(self, sizes: Mapping[str, int]) -> BoundControl:
         return BoundControl(self, sizes)
@@ -53,48 +55,64 @@ class BoundControl:
             spec = loaded.tensors[number]
             # One whose length the loop decides is read only by kernels, which need no shape.
             is_known = all(dims.free(extent) <= sizes.keys() for extent in spec.shape)
-            self._results.append((number, linker.tensors[number], spec.shape_for(sizes) if is_known else None))
-        self.blank_job = np.zeros(2 + linker.register_count, np.int64)
-        self.blank_job[:2] = self.table.address, linker.register_count
-        registers, given = self.blank_job[2:], set(dict(self._operands).values())
-        registers[linker.scratch] = self.table.scratch_bytes
-        small: dict[int, int] = {}
+            self._results.append(
+                (number, linker.tensors[number], spec.shape_for(sizes) if is_known else None, spec.dtype)
+            )
+        given = set(dict(self._operands).values())
+        self.small: dict[int, int] = {}  # The bytes of each tensor that is made ahead.
         for room in linker.requests:
             if isinstance(room, Room) and room.needed.base < 0 and room.tensor not in given:
                 count = dims.evaluate(dims.round_up(room.needed.offset, ALIGNMENT), sizes)
                 if 0 < count <= _MOST_BYTES_MADE_AHEAD:
-                    small[room.tensor] = max(count, small.get(room.tensor, 0))
-        self.small, self.small_bytes = np.array(list(small), np.intp), 0
-        for tensor, count in small.items():
-            registers[tensor : tensor + 2] = self.small_bytes, count
-            self.small_bytes += count
+                    self.small[room.tensor] = max(count, self.small.get(room.tensor, 0))
 
     def run(self, buffers: list[Any]) -> None:
         """Put the buffers of its results among `buffers`."""
-        run = _Run(self)
+        # Only the last sizes keep a frame, so that memory does not grow with the number of shapes.
+        try:
+            frame = self.loaded.spare_frames.pop()
+        except IndexError:
+            frame = None
+        if frame is None or frame.table is not self.table:
+            frame = _Frame(self)
+        run = _Run(self, frame)
         for number, tensor in self._operands:
             run.give(tensor, buffers[number])
         run.finish()
-        for number, tensor, shape in self._results:
-            buffers[number] = run.take(tensor, shape, self.loaded.tensors[number].dtype)
+        for number, tensor, shape, dtype in self._results:
+            buffers[number] = run.take(tensor, shape, dtype)
+        self.loaded.spare_frames.append(frame)
+
+
+class _Frame:
+    """The small buffers of a run, and a job whose registers hold them."""
+
+    def __init__(self, control: BoundControl) -> None:
+        linker, self.table = control.loaded.linker, control.table
+        self.memory = aligned_bytes(sum(control.small.values()))
+        self.job = array("q", [self.table.address, linker.register_count, *[0] * linker.register_count])
+        self.job[_REGISTERS + linker.scratch] = self.table.scratch_bytes
+        self.address = address = address_of(self.memory)
+        for tensor, count in control.small.items():
+            self.job[_REGISTERS + tensor], self.job[_REGISTERS + tensor + 1] = address, count
+            address += count
 
 
 class _Run:
-    def __init__(self, control: BoundControl) -> None:
-        self._control, self._table, self._job = control, control.table, control.blank_job.copy()
-        self._registers = self._job[2:]
-        self._buffers: dict[int, Array] = {}  # By their addresses, all but the small ones.
-        self._small = self._allocate(control.small_bytes)
-        self._registers[control.small] += address_of(self._small)
+    def __init__(self, control: BoundControl, frame: _Frame) -> None:
+        self._control, self._frame, self._table, self._job = control, frame, frame.table, frame.job[:]
+        self._buffers: dict[int, Array] = {}  # By their addresses, all but the frame's.
+        if control.loaded.is_checked:
+            garbage.spoil(frame.memory)
 
     def give(self, tensor: int, buffer: Array) -> None:
-        self._registers[tensor] = address = address_of(buffer)
-        self._registers[tensor + 1] = buffer.nbytes
-        if buffer.nbytes:
+        self._job[_REGISTERS + tensor] = address = address_of(buffer)
+        self._job[_REGISTERS + tensor + 1] = count = buffer.nbytes
+        if count:
             self._buffers[address] = buffer
 
     def finish(self) -> None:
-        loaded, job = self._control.loaded, ctypes.c_void_p(address_of(self._job))
+        loaded, job = self._control.loaded, ctypes.c_void_p(self._job.buffer_info()[0])
         clock = Clock(len(loaded.stage.steps)) if trace.active else None
         while status := launch(loaded.threads, [self._table], job, [], clock and clock.pointer):
             if status != abi.PAUSED:
@@ -102,20 +120,23 @@ class _Run:
         if clock:
             trace.note_submission(loaded.stage.steps, clock.seconds, clock.runs)
 
-    def take(self, tensor: int, shape: tuple[int, ...] | None, dtype: np.dtype) -> Array:
-        address, count = self._registers[tensor : tensor + 2].tolist()
+    def take(self, tensor: int, shape: tuple[int, ...] | None, dtype: DType) -> Array:
+        address, count = self._held(tensor)
         if not count:
             return np.empty(shape or 0, dtype)
+        shape = (count // dtype.itemsize,) if shape is None else shape
         if (buffer := self._buffers.get(address)) is None:
-            buffer = self._small[address - address_of(self._small) :][:count].copy()
-        if shape is None or (buffer.shape, buffer.dtype) == (shape, dtype):
-            return buffer
-        return buffer.reshape(-1).view(np.uint8)[: math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
+            return np.ndarray(shape, dtype, self._frame.memory, address - self._frame.address).copy()
+        is_ready = buffer.shape == shape and buffer.dtype == dtype
+        return buffer if is_ready else np.ndarray(shape, dtype, buffer.reshape(-1).view(np.uint8))
+
+    def _held(self, tensor: int) -> tuple[int, int]:
+        return self._job[_REGISTERS + tensor], self._job[_REGISTERS + tensor + 1]
 
     def _serve(self, request: Request) -> None:
         match request:
             case Room(tensor, needed):
-                address, count = self._registers[tensor : tensor + 2].tolist()
+                address, count = self._held(tensor)
                 if count:
                     self._buffers.pop(address, None)
                 self.give(tensor, self._allocate(max(self._read(needed), count + count // 2)))
@@ -125,14 +146,14 @@ class _Run:
                     None,
                     max(self._read(needed), 2 * self._table.scratch_bytes),
                 )
-                self._registers[self._control.loaded.linker.scratch] = self._table.scratch_bytes
+                self._job[_REGISTERS + self._control.loaded.linker.scratch] = self._table.scratch_bytes
             case NegativeSize(size):
                 raise ShapeError.negative(self._read(size))
             case BrokenGuard(guard, measures):
                 raise GuardError(guard, {**self._control.sizes, **{k: self._read(x) for k, x in measures.items()}})
 
     def _read(self, value: Value) -> int:
-        start = int(self._registers[value.base]) if value.base >= 0 else 0
+        start = self._job[_REGISTERS + value.base] if value.base >= 0 else 0
         return start + dims.evaluate(value.offset, self._control.sizes)
 
     def _allocate(self, count: int) -> Array:

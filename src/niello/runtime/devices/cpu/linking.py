@@ -53,7 +53,7 @@ class Linker:
     """`tensors` has the register for each tensor that the control takes or gives, by its number in the plan."""
 
     def __init__(self, control: Control, known: Collection[str]) -> None:
-        self.template, self.register_count, self._known = Template(), 0, frozenset(known)
+        self.template, self.register_count, self._known = Template(may_pause=True), 0, frozenset(known)
         self.requests: list[Request] = []
         self.scratch = self._register()  # How much of it there is.
         self._arena = self._tensor()  # Not the team's, which other callers use during a pause.
@@ -142,7 +142,6 @@ class Linker:
             else:
                 self._ask(Scratch(scratch), scratch, Value(0, self.scratch))
             template.add_step(step, items, work, operands + sizes)
-            template.add(Opcode.POLL, 0, work)
 
     def _ensure(self, tensor: int, count: Dim, computed: Computed) -> None:
         if count != 0:

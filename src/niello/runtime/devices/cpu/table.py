@@ -39,7 +39,8 @@ _ZERO = Value()
 class Template:
     """A table with gaps for what depends on the sizes. Each distinct Dim is evaluated once for all entries."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_pause: bool = False) -> None:
+        self._run = Opcode.RUN_AND_POLL if may_pause else Opcode.RUN
         self.steps: list[Step] = []
         self.launcher: Code = ()
         self.argument_count = 0
@@ -66,7 +67,7 @@ class Template:
         self._words[jump + 1] = position - jump
 
     def add_step(self, step: Step, items: Value, work: Value, arguments: Sequence[Value]) -> None:
-        self.add(Opcode.RUN, len(self.steps), items, work)
+        self.add(self._run, len(self.steps), items, work)
         self._words += (self.load(step).address, len(arguments))
         self._add_values(arguments)
         self.steps.append(step)

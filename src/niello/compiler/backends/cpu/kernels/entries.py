@@ -48,14 +48,14 @@ class _Walk:
             entry = Pointer.at(following.get())
             opcode, number, a, b = entry[0], entry[1], self._value(entry + 2), self._value(entry + 4)
             length = Local(abi.ENTRY_WORDS)
-            with when(opcode.equals(Opcode.RUN)):
+            with when(opcode <= Opcode.RUN_AND_POLL):
                 rest = entry + abi.ENTRY_WORDS
                 length.set(abi.ENTRY_WORDS + 2 + 2 * rest[1])
                 self._run_step(self._earlier_steps.get() + number, a, b, rest)
+                with when(opcode.equals(Opcode.RUN_AND_POLL) & self.status.get().equals(0)):
+                    self._poll(b)
             with when(opcode.equals(Opcode.END)):
                 self._earlier_steps.set(self._earlier_steps.get() + number)
-            with when(opcode.equals(Opcode.POLL)):
-                self._poll(a)
             with when(opcode.equals(Opcode.JUMP)), when(a <= b):
                 length.set(number)
             with when(opcode.equals(Opcode.ASK)), when(a > b):

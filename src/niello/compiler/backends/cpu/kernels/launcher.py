@@ -40,7 +40,13 @@ def generate(signature: None, target: CpuTarget) -> Generated:
 
 
 def _define_run_items() -> None:
-    with control.function("run_items", ["pointer", "pointer", *["word"] * 3]) as (team, step, thread, begin, end):
+    with control.function("run_items", ["pointer", "pointer", "word", "word", "word"]) as (
+        team,
+        step,
+        thread,
+        begin,
+        end,
+    ):
         scratch = (Pointer.at(team[Team.SCRATCH], BYTE) + thread * team[Team.SCRATCH_STRIDE]).cast(INT64)
         with when(scratch[Scratch.STEP_SERIAL].differs(step[Call.SERIAL])):
             scratch[Scratch.STEP_SERIAL] = step[Call.SERIAL]
