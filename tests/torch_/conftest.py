@@ -1,3 +1,4 @@
+import contextlib
 import logging
 import warnings
 
@@ -30,3 +31,17 @@ def agree():
         return compiled
 
     return check
+
+
+@pytest.fixture
+def no_compiling():
+    """A context in which no plan may be compiled."""
+
+    @contextlib.contextmanager
+    def forbid(is_forbidden=True):
+        with pytest.MonkeyPatch.context() as patch:
+            if is_forbidden:
+                patch.setattr("niello.compiler.pipeline.compile_graph", lambda *_: pytest.fail("it compiled again"))
+            yield
+
+    return forbid

@@ -103,7 +103,7 @@ def test_an_unknown_operator_runs_in_pytorch_between_compiled_parts(agree):
         (lambda x: torch.fft.rfft(x + 1).abs() + 1, "fft"),
         (lambda x: torch.nn.functional.max_pool2d(x[None] + 1, 2, return_indices=True), "max_pool2d"),
         (lambda x: (x + 1)[1:].as_strided((2, 2), (1, 2), 0) + 1, "as_strided"),
-        (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x + 1,)) + 1, "cond"),
+        (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.lgamma, (x + 1,)) + 1, "cond"),
     ],
 )
 def test_what_is_left_to_pytorch_is_named(agree, function, named):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT16, FLOAT32, INT64, DType, Number
 from niello.torch.tensors import NUMPY_TYPES
 
-# A symbolic integer is a size, and a symbolic float is a float64 value without axes.
+# A symbolic float is a float64 value without axes. A symbolic integer is a size, or such a value; see `numbers`.
 Operand = Value | dims.Expr | Number
 
 # It takes the call and then the operator's leading arguments, defaults included, all of which it reads. The others are
@@ -29,10 +29,22 @@ Table = Converters[Converter]  # By ATen's name: "add" serves every overload, an
 N = TypeVar("N")
 
 
+class Body(Protocol):
+    """A graph that a branch or a loop runs. Calling it converts it, and gives its results as tensors."""
+
+    @property
+    def shapes(self) -> Sequence[Any]:
+        """Those of its results when it was traced."""
+
+    def __call__(self, operands: Sequence[Operand], is_repeated: bool = False) -> list[Value]: ...
+
+
 @dataclass(frozen=True)
 class AtenCall(OperatorCall):
     example: Any  # What it gave when PyTorch traced it.
     selections: dict[Value, Value]  # Where each mask is set, so that all it selects has one size.
+    is_repeated: bool  # Whether it is inside a loop.
+    only_steers: bool  # Whether its result is a number that only chooses branches or ends loops.
 
     _refusal = "its argument {name!r} is not supported"
 

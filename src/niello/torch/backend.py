@@ -24,6 +24,7 @@ from niello.engine.model.plans import anticipate_compiling
 from niello.errors import ArgumentError
 from niello.runtime import devices
 from niello.runtime.devices import Device
+from niello.torch import stand_ins
 from niello.torch.importer import example_of, is_tensor
 from niello.torch.operators import without_converted
 from niello.torch.part import Part, without_collections
@@ -58,7 +59,8 @@ def compile_graph(
     threads = options.get("threads", settings.threads() or torch.get_num_threads())
     device = allocating_tensors(devices.create(options.get("device", "cpu"), threads))
     anticipate_compiling(device.target)
-    is_doubtful = seems_refused(module.graph)
+    is_doubtful = seems_refused(module)
+    stand_ins.insert(module)
 
     def keep_in_pytorch(graph: fx.GraphModule, _: Any) -> Any:
         warn(_GRADIENTS)
@@ -100,6 +102,7 @@ def _needs_gradients(module: fx.GraphModule) -> bool:
 
 
 def _compile_aten(device: Device, warn: Callable[..., None], module: fx.GraphModule, _: Any) -> Callable[..., Any]:
+    stand_ins.remove(module)
     _drop_restriding(module)
     traced = TracingContext.get().fw_metadata
     placeholders = module.graph.find_nodes(op="placeholder")

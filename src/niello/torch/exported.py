@@ -16,7 +16,7 @@ from niello.engine.model.saved import Portable, checking
 from niello.errors import ArgumentError, UnsupportedError
 from niello.ir.builder import Value
 from niello.ir.graph import Graph
-from niello.torch import tensors
+from niello.torch import stand_ins, tensors
 from niello.torch.importer import Importer, is_tensor
 from niello.torch.operators import without_converted
 from niello.torch.portable import Program, from_portable, to_portable
@@ -34,7 +34,9 @@ def load(program: ExportedProgram, *, device: str = "cpu", threads: int | None =
 
 
 def _take(program: ExportedProgram) -> Program:
-    original, program = program, program.run_decompositions(without_converted(torch.export.default_decompositions()))
+    decompositions = without_converted(torch.export.default_decompositions()) | stand_ins.FOR_OPERATORS
+    original, program = program, program.run_decompositions(decompositions)
+    stand_ins.remove(program.graph_module)
     signature = program.graph_signature
     for output in signature.output_specs:
         if output.kind != OutputKind.USER_OUTPUT:
@@ -58,7 +60,7 @@ def _take(program: ExportedProgram) -> Program:
 
 
 def _require_accepted(program: ExportedProgram) -> None:
-    if seems_refused(program.graph) and program.example_inputs:
+    if seems_refused(program.graph_module) and program.example_inputs:
         arguments, keywords = program.example_inputs
         try:
             program.module()(*arguments, **keywords)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,10 +18,10 @@ from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
 from niello.ir.dtypes import BOOL, FLOAT64, INT64, DType
-from niello.torch import tensors
+from niello.torch import numbers, tensors
 from niello.torch.arguments import bind
-from niello.torch.aten_call import AtenCall
-from niello.torch.operators import converter_for
+from niello.torch.aten_call import AtenCall, Operand
+from niello.torch.operators import converter_for, takes_as_data
 
 
 class Size(NamedTuple):
@@ -59,6 +59,14 @@ def is_tensor(node: fx.Node) -> bool:
     return isinstance(example_of(node), torch.Tensor | Example)
 
 
+def held_by(node: fx.Node) -> Any:
+    """What a `get_attr` node names: a tensor, or the graph of a body. A saved graph has that as its example."""
+    if isinstance(example := example_of(node), fx.Graph):
+        return example
+    held = operator.attrgetter(str(node.target))(node.graph.owning_module)
+    return held.graph if isinstance(held, fx.GraphModule) else held
+
+
 def number_type(example: Any) -> DType:
     """The type in which a Python number is passed to a model or from it."""
     return FLOAT64 if isinstance(example, float | torch.SymFloat) else INT64
@@ -77,6 +85,8 @@ class Importer:
         self.values: dict[fx.Node, Any] = {}
         self._sizes: dict[str, Dim] = {}  # By PyTorch's spelling.
         self._selections: dict[Value, Value] = {}
+        self._depth = 0  # How many bodies are being converted.
+        self._is_repeated = False
 
     def feed_tensor(self, node: fx.Node, order: tuple[int, ...] | None = None) -> None:
         """Make `node` an input, which arrives with its axes in that order."""
@@ -129,9 +139,22 @@ class Importer:
     def result(self, node: fx.Node) -> Value:
         """The counterpart of `node` as a tensor, also if it is a number."""
         value = self.values[node]
-        if isinstance(value, Value):
-            return value
-        return self.builder.constant(value) if isinstance(value, float) else self.builder.sizes(value)
+        return self.builder.sizes(value) if isinstance(value, bool) else numbers.as_data(self.builder, value)
+
+    def convert_body(self, graph: fx.Graph, operands: Sequence[Operand], is_repeated: bool) -> list[Value]:
+        outer = self._selections, self._depth, self._is_repeated
+        # What a body selects is not known outside it.
+        self._selections, self._depth = dict(self._selections), self._depth + 1
+        self._is_repeated |= is_repeated
+        try:
+            self.values.update(zip(graph.find_nodes(op="placeholder"), operands, strict=True))
+            self.convert_all(graph)
+        finally:
+            self._selections, self._depth, self._is_repeated = outer
+        results = fx.node.map_arg(_results(graph), self.values.__getitem__)
+        if None in results:
+            raise UnsupportedError("a body that gives None is not supported")
+        return [numbers.as_data(self.builder, result) for result in results]
 
     def _known_size(self, traced: Any) -> Dim | None:
         size = size_of(traced)
@@ -147,9 +170,10 @@ class Importer:
     def _converted(self, node: fx.Node) -> Any:
         example, target = example_of(node), node.target
         if node.op == "get_attr":
-            held = operator.attrgetter(str(target))(node.graph.owning_module)
+            if isinstance(held := held_by(node), fx.Graph):
+                return _Body(self, held)
             if not isinstance(held, torch.Tensor):
-                raise UnsupportedError("control flow is not supported")
+                raise UnsupportedError(f"a {type(held).__name__} is not supported as an operand")
             tensors.check_supported(held)
             return self.builder.constant(tensors.shared(held))
         if target is not operator.getitem and (converter := converter_for(target)) is None:
@@ -157,13 +181,17 @@ class Importer:
         tensors.check_supported([example, *map(example_of, node.all_input_nodes)])
         if any(operand not in self.values for operand in node.all_input_nodes):
             raise UnsupportedError("it has an operand that is neither a tensor nor a number")
-        arguments: Any = fx.node.map_arg(node.args, self.values.__getitem__)
+        arguments = [
+            fx.node.map_arg(argument, self.values.__getitem__ if takes_as_data(target, position) else self._settled)
+            for position, argument in enumerate(node.args)
+        ]
         if target is operator.getitem:
             return arguments[0][arguments[1]]
         assert converter is not None
-        named: Any = fx.node.map_arg(node.kwargs, self.values.__getitem__)
+        named: Any = fx.node.map_arg(node.kwargs, self._settled)
         arguments, others, defaults = bind(converter, getattr(target, "_schema", None), arguments, named)
-        call = AtenCall(self.builder, others, defaults, example, self._selections)
+        steers = _is_whole_number(node) and numbers.only_steers(node, self._depth > 0)
+        call = AtenCall(self.builder, others, defaults, example, self._selections, self._is_repeated, steers)
         results = converter(call, *arguments)
         call.disregard("layout", "device", "memory_format")  # The example shows what came of these.
         call.refuse_unread()
@@ -173,6 +201,35 @@ class Importer:
             if user.users and results[user.args[1]] is None:
                 raise UnsupportedError(f"its result number {user.args[1]} is not supported")
         return list(map(_typed, results, example))
+
+    def _settled(self, node: fx.Node) -> Any:
+        value = self.values[node]
+        if isinstance(value, Value) and _is_whole_number(node):
+            value = self.values[node] = numbers.settled(value, self._is_repeated)  # So that it is one size throughout.
+        return value
+
+
+@dataclass(frozen=True)
+class _Body:
+    importer: Importer
+    graph: fx.Graph
+
+    @property
+    def shapes(self) -> list[Any]:
+        tensors = [x for x in _results(self.graph) if isinstance(x, fx.Node) and is_tensor(x)]
+        return [list(map(size_of, example_of(x).shape)) for x in tensors]
+
+    def __call__(self, operands: Sequence[Operand], is_repeated: bool = False) -> list[Value]:
+        return self.importer.convert_body(self.graph, operands, is_repeated)
+
+
+def _results(graph: fx.Graph) -> list[Any]:
+    results = graph.output_node().args[0]
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def _is_whole_number(node: fx.Node) -> bool:
+    return isinstance(example_of(node), int | Size | torch.SymInt | torch.SymBool)
 
 
 def _typed(result: Any, example: Any) -> Any:

@@ -60,7 +60,7 @@ def partition(module: fx.GraphModule, obstacles: Container[fx.Node], compile_par
 
     for compiled, grouped in itertools.groupby((node for node in nodes if node not in free), is_compiled):
         run = list(grouped)
-        if not compiled or not any(map(is_tensor, run)):
+        if not compiled or not any(is_tensor(node) or _has_body(node) for node in run):
             for node in run:
                 whole.add(node)
             continue
@@ -85,7 +85,11 @@ def _is_free(node: fx.Node) -> bool:
         return _is_free(node.args[0])
     if isinstance(node.target, torch._ops.OpOverload):
         return bool(node.target.is_view)
-    return True
+    return not _has_body(node)
+
+
+def _has_body(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.HigherOrderOperator)
 
 
 def _is_read_outside(node: fx.Node, run: Container[fx.Node], free: Container[fx.Node]) -> bool:

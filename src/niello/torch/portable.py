@@ -18,8 +18,8 @@ from torch import fx
 from niello.engine.model.saved import Portable
 from niello.errors import UnsupportedError
 from niello.ir.dtypes import Array
-from niello.torch.importer import Example, Size, example_of, module_of, size_of
-from niello.torch.operators.scalars import FUNCTIONS
+from niello.torch.importer import Example, Size, example_of, held_by, module_of, size_of
+from niello.torch.operators import FUNCTIONS
 
 _NAMED = torch.dtype | torch.layout | torch.memory_format
 _FUNCTION_NAMES = {function: function.__name__.lstrip("_") for function in (operator.getitem, *FUNCTIONS)}
@@ -36,32 +36,42 @@ class Program:
 def to_portable(program: Program) -> Portable:
     tensors = {id(array): array for array in program.constants.values()}
     numbers = {identity: number for number, identity in enumerate(tensors)}
-    nodes = []
-    for node in program.graph.nodes:
-        entry = {"name": node.name, "op": node.op, "args": _encode(node.args), "gives": _encode(example_of(node))}
-        if node.op == "call_function":
-            entry["target"] = _FUNCTION_NAMES.get(node.target) or str(node.target)
-            entry["kwargs"] = {name: _encode(value) for name, value in node.kwargs.items()}
-            entry["module"] = module_of(node)
-        nodes.append(entry)
+    nodes = list(map(_entry, program.graph.nodes))
     constants = {name: numbers[id(array)] for name, array in program.constants.items()}
     text = json.dumps({"nodes": nodes, "constants": constants, "ranges": program.ranges}, separators=(",", ":"))
     return Portable("aten", text.encode(), list(tensors.values()))
 
 
 def from_portable(portable: Portable) -> Program:
+    contents = json.loads(portable.text)
+    constants = {name: portable.tensors[number] for name, number in contents["constants"].items()}
+    ranges = {name: (least, most) for name, (least, most) in contents["ranges"].items()}
+    return Program(_graph(contents["nodes"]), constants, ranges)
+
+
+def _entry(node: fx.Node) -> dict[str, Any]:
+    gives = held_by(node) if node.op == "get_attr" else example_of(node)
+    if node.op == "get_attr" and not isinstance(gives, fx.Graph):
+        raise UnsupportedError("a program with a tensor that is not among its constants cannot be saved")
+    entry = {"name": node.name, "op": node.op, "args": _encode(node.args), "gives": _encode(gives)}
+    if node.op == "call_function":
+        entry["target"] = _FUNCTION_NAMES.get(node.target) or str(node.target)
+        entry["kwargs"] = {name: _encode(value) for name, value in node.kwargs.items()}
+        entry["module"] = module_of(node)
+    return entry
+
+
+def _graph(entries: list[dict[str, Any]]) -> fx.Graph:
     graph = fx.Graph()
     nodes: dict[str, fx.Node] = {}
-    contents = json.loads(portable.text)
-    for entry in contents["nodes"]:
+    for entry in entries:
         target = _function(entry["target"]) if entry["op"] == "call_function" else entry["name"]
         options = {name: _decode(value, nodes) for name, value in entry.get("kwargs", {}).items()}
         arguments = tuple(_decode(entry["args"], nodes))
         node = nodes[entry["name"]] = graph.create_node(entry["op"], target, arguments, options)
         node.name = entry["name"]  # FX would rename one that is a builtin's, such as "input".
         node.meta.update(val=_decode(entry["gives"], nodes), nn_module_stack={"": (entry.get("module", ""), None)})
-    constants = {name: portable.tensors[number] for name, number in contents["constants"].items()}
-    return Program(graph, constants, {name: (least, most) for name, (least, most) in contents["ranges"].items()})
+    return graph
 
 
 def _encode(value: Any) -> Any:
@@ -74,6 +84,8 @@ def _encode(value: Any) -> Any:
             return list(map(_encode, value))
         case fx.Node():
             return {"node": value.name}
+        case fx.Graph():
+            return {"body": list(map(_entry, value.nodes))}
         case torch.Tensor():
             return {"tensor": _encode(value.dtype), "shape": _encode(tuple(value.shape))}
         case torch.SymInt():
@@ -97,6 +109,8 @@ def _decode(data: Any, nodes: Mapping[str, fx.Node]) -> Any:
             return float(text)
         case {"node": name}:
             return nodes[name]
+        case {"body": entries}:
+            return _graph(entries)
         case {"tensor": dtype, "shape": shape}:
             return Example(_decode(dtype, nodes), tuple(_decode(shape, nodes)))
         case {"size": name, "hint": hint}:

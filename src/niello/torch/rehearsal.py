@@ -16,6 +16,8 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+from niello.torch import stand_ins
+
 # The small tensors may not fit a call's other arguments, so a complaint about a size or an index proves nothing.
 _ABOUT_TYPES_OR_OVERLAP = re.compile("without overflow|not implemented for|type|support|negative integer powers")
 _PYTORCH = re.compile(r"_operator|torch(\.functional|\.nn\.functional|\._C\._\w+|\._ops\.aten)?")
@@ -34,14 +36,17 @@ class _WithoutEffects(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
-def seems_refused(graph: fx.Graph) -> bool:
-    """`graph` has the calls as the user made them, since decompositions drop their checks."""
+def seems_refused(module: fx.GraphModule) -> bool:
+    """`module` has the calls as the user made them, since decompositions drop their checks."""
     tried: set[str] = set()
+    nodes = (node for each in module.modules() if isinstance(each, fx.GraphModule) for node in each.graph.nodes)
     with unset_fake_temporarily(), warnings.catch_warnings(action="ignore"), torch.no_grad():
-        return any(_is_refused(node, tried) for node in graph.nodes if _is_pytorchs(node))
+        return any(_is_refused(node, tried) for node in nodes if _is_pytorchs(node))
 
 
 def _is_pytorchs(node: fx.Node) -> bool:
+    if node.target in stand_ins.RECURRENT:  # Their kernels check no sizes, and crash on tensors that do not fit.
+        return False
     is_function = node.op == "call_function" and _PYTORCH.fullmatch(getattr(node.target, "__module__", None) or "")
     on_tensors = any(isinstance(x, torch.Tensor) for x in map(_example, [node, *node.all_input_nodes]))
     return bool(is_function or node.op == "call_method") and on_tensors

@@ -8,18 +8,40 @@ from typing import Any
 from torch._ops import OpOverload
 
 from niello.torch.aten_call import Converter
-from niello.torch.operators import elementwise, indexing, products, reductions, scalars, shapes, windows
+from niello.torch.operators import (
+    control,
+    elementwise,
+    indexing,
+    products,
+    recurrent,
+    reductions,
+    scalars,
+    shapes,
+    windows,
+)
 
 _ATEN = {
     name: converter
-    for module in (elementwise, indexing, products, reductions, scalars, shapes, windows)
+    for module in (elementwise, indexing, products, recurrent, reductions, scalars, shapes, windows)
     for name, converter in module.TABLE.items()
 }
+FUNCTIONS = {**scalars.FUNCTIONS, **control.FUNCTIONS}
+# Where ATen's operators can take a number as data, by the positions of their arguments.
+_TAKEN_AS_DATA = {
+    **dict.fromkeys(("add", "sub", "mul", "div", "remainder", "eq", "ne", "lt", "le", "gt", "ge"), (0, 1)),
+    "_assert_scalar": (0,),
+    "select": (2,),
+    "select_scatter": (3,),
+}
+
+
+def takes_as_data(target: Any, position: int) -> bool:
+    return not isinstance(target, OpOverload) or position in _TAKEN_AS_DATA.get(target.overloadpacket.__name__, ())
 
 
 def converter_for(target: Any) -> Converter | None:
     if not isinstance(target, OpOverload):
-        return scalars.FUNCTIONS.get(target)
+        return FUNCTIONS.get(target)
     if target.namespace not in ("aten", "prims"):
         return None
     name = str(target).removeprefix("aten.")

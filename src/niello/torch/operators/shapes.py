@@ -141,8 +141,10 @@ def slice_(call: AtenCall, x: Value, dim: int, start: Dim | None, end: Dim | Non
 
 
 @TABLE.converts("select.int")
-def select(call: AtenCall, x: Value, dim: int, index: Dim) -> Value:
+def select(call: AtenCall, x: Value, dim: int, index: Dim | Value) -> Value:
     axis = axis_of(x, dim)
+    if isinstance(index, Value):
+        return indexing.gather(x, index, axis)
     return shapes.squeeze(shapes.narrow(x, axis, _position(x, axis, index), 1), [axis])
 
 
@@ -164,9 +166,11 @@ def slice_scatter(
 
 
 @TABLE.converts("select_scatter")
-def select_scatter(call: AtenCall, x: Value, source: Value, dim: int, index: Dim) -> Value:
-    axis = axis_of(x, dim)
-    return _overwritten(x, shapes.unsqueeze(source, [axis]), axis, _position(x, axis, index), 1, 1)
+def select_scatter(call: AtenCall, x: Value, source: Value, dim: int, index: Dim | Value) -> Value:
+    axis, source = axis_of(x, dim), shapes.unsqueeze(cast(source, x.dtype), [axis_of(x, dim)])
+    if isinstance(index, Value):
+        return indexing.scatter_elements(x, call.builder.broadcast(index, source.shape), source, axis)
+    return _overwritten(x, source, axis, _position(x, axis, index), 1, 1)
 
 
 @TABLE.converts("constant_pad_nd")
