@@ -131,7 +131,8 @@ class BoundStage:
         device = self._device
         buffers = [*map(device.upload, inputs), *self._unallocated]
         if not self.is_whole or trace.active:
-            (self._resume(inputs, buffers) if self.executable.plan.kept_stages else self).run(buffers)
+            plan = self.executable.plan  # Buffers are taken over in the first stage, so that one cannot be skipped.
+            (self._resume(inputs, buffers) if plan.kept_stages and not plan.takeovers else self).run(buffers)
         else:
             for number, shape, dtype in self._allocations:
                 buffers[number] = device.allocate(shape, dtype)
