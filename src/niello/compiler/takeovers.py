@@ -16,8 +16,8 @@ from niello.runtime.plan import Plan, Stage, Step
 
 
 def take_over(plan: Plan, graph: Graph) -> Plan:
-    # A broken guard starts the whole call again, which needs the caller's inputs as they were.
-    earliest = 0 if graph.is_repeated else _first_stage_after_guards(plan)
+    # A broken guard or a lack of room starts the whole call again, which needs the caller's inputs as they were.
+    earliest = 0 if graph.is_repeated else _first_stage_after_checks(plan)
     for number, spec in enumerate(plan.inputs):
         if spec.name in graph.updates and (copy := _needless_copy(plan, number, earliest)):
             heir = copy.operands[1].number
@@ -33,10 +33,11 @@ def take_over(plan: Plan, graph: Graph) -> Plan:
     return plan
 
 
-def _first_stage_after_guards(plan: Plan) -> int:
+def _first_stage_after_checks(plan: Plan) -> int:
     known = {name for spec in plan.inputs for extent in spec.shape for name in dims.free(extent)}
+    checked = [*(guard.free for guard in plan.guards), *(dims.free(append.length) for append in plan.appends)]
     for number, stage in enumerate(plan.stages):
-        if all(guard.free <= known for guard in plan.guards):
+        if all(names <= known for names in checked):
             return number
         known.update(name for name, _ in stage.measures)
     return len(plan.stages)
