@@ -53,7 +53,7 @@ def test_scan_never_copies_what_it_has_stacked():
     with niello.trace() as trace:
         (totals,) = model.run({"arg0": np.ones((50, 3), "f")}).values()
     assert totals[:, 0].tolist() == list(range(2, 52))
-    assert sum("stablehlo.dynamic_update_slice" in launch.ops for launch in trace.launches) == 50
+    assert sum(x.runs for x in trace.launches if "stablehlo.dynamic_update_slice" in x.ops) == 50
 
 
 def test_pytrees_keywords_and_static_arguments():

@@ -55,7 +55,7 @@ def optimize(graph: Graph, target: Target) -> Graph:
         graph = projections.project_before_aggregating(rewrite(by_rows, simplify.RULES))
         graph = keeping.keep_structure(rewrite(graph, simplify.RULES))
     graph = backend.specialize(appends.append_in_place(graph), target)
-    graph = buffers.separate_results(buffers.read_reshaped_results(graph))
+    graph = buffers.separate_results(buffers.read_reshaped_results(buffers.hand_state_to_branches(graph)))
     return buffers.separate_overwritten(buffers.read_before_overwriting(graph))
 
 

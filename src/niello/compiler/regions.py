@@ -20,8 +20,8 @@ def plan_controls(
     for node, region in graph.regions.items():
         if stages[node] != stage:
             continue
-        first = region.bodies[0]
-        state = dict(zip((spec.name for spec in first.inputs[: region.state_count]), list(first.outputs)[1:]))
+        inputs, outputs = region.bodies[0].inputs, list(region.bodies[0].outputs)
+        state = {spec.name: outputs[number] for spec, number in zip(inputs, region.successors)}
         is_repeated = graph.is_repeated or isinstance(region, While)
         bodies = tuple(compile_body(replace(body, updates=state, is_repeated=is_repeated)) for body in region.bodies)
         operands = tuple(memory.place(operand).number for operand in node.inputs)

@@ -104,9 +104,13 @@ class Region(Primitive):
     bodies: tuple[Graph, ...]
 
     @property
+    def successors(self) -> tuple[int, ...]:
+        """For each of the bodies' leading inputs that it may overwrite, the output that is its next value."""
+        return ()
+
+    @property
     def state_count(self) -> int:
-        """It may overwrite so many of the bodies' leading inputs."""
-        return 0
+        return len(self.successors)
 
     @property
     def nested(self) -> tuple[Graph, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from niello.compiler.passes.rewrite import map_with_originals
+from niello.compiler.passes.rewrite import derive, map_with_originals
 from niello.ir import dims
 from niello.ir.graph import Graph, in_order
 from niello.ir.node import Node
@@ -19,6 +19,8 @@ from niello.ir.primitives import (
     Region,
     Reshape,
     Result,
+    Scatter,
+    Switch,
     Traversal,
 )
 
@@ -82,21 +84,54 @@ def overwritten(node: Node) -> range:
     return range(0 if isinstance(node.op, Traversal) else node.op.overwrites)
 
 
+def hand_state_to_branches(graph: Graph) -> Graph:
+    """A branch that makes a loop's next state from the current one may update it in place, or pass it on as it is."""
+    successors: dict[Node, dict[str, int]] = {}
+    for name, output in graph.updates.items() if graph.is_repeated else ():
+        match graph.outputs[output]:
+            case Node(Result(number), [Node(Switch()) as switch]):
+                successors.setdefault(switch, {})[name] = number
+
+    def visit(original: Node, node: Node) -> Node:
+        if not isinstance(node.op, Switch) or not (results := successors.get(original)):
+            return node
+        index, *operands = node.inputs
+        names = (x.op.name if isinstance(x.op, Input) else "" for x in operands)
+        updated = {k: results[name] for k, name in enumerate(names) if name in results}
+        order = [*updated, *(k for k in range(len(operands)) if k not in updated)]
+        bodies = tuple(replace(body, inputs=tuple(body.inputs[k] for k in order)) for body in node.op.bodies)
+        return derive(node, Switch(bodies, tuple(updated.values())), index, *(operands[k] for k in order))
+
+    return map_with_originals(graph, visit) if successors else graph
+
+
 def read_before_overwriting(graph: Graph) -> Graph:
     """What is gathered from a donated input is stored, so that the kernel which updates that input need not read it."""
-    bases = (node.inputs[number] for node in graph.nodes for number in overwritten(node))
-    donated = {x for x in bases if isinstance(x.op, Input) and x.op.name in graph.updates}
-    if not donated:
-        return graph
-    return graph.map_nodes(lambda x: _copy(x) if isinstance(x.op, Gather) and x.inputs[0] in donated else x)
+    donated: set[Node] = set()  # With the values that it has between one update and the next.
+    for base in (node.inputs[number] for node in graph.nodes for number in overwritten(node)):
+        is_given = isinstance(base.op, Input) and base.op.name in graph.updates
+        if is_given or (isinstance(base.op, Scatter) and base.inputs[0] in donated):
+            donated.add(base)
+
+    def visit(original: Node, node: Node) -> Node:
+        return _copy(node) if isinstance(node.op, Gather) and original.inputs[0] in donated else node
+
+    return map_with_originals(graph, visit) if donated else graph
 
 
 def separate_overwritten(graph: Graph) -> Graph:
     """What is updated in place is copied first, unless nothing else needs it."""
     results = set(graph.results)
 
+    def is_done_before(reader: Node, writer: Node) -> bool:
+        """Whether it is only stored, and the writer waits for that."""
+        copies = graph.users[reader]
+        is_stored = reader not in results and len(copies) == 1 and isinstance(copies[0].op, Copy)
+        return is_stored and copies[0] in in_order([writer])
+
     def is_shared(base: Node, writer: Node) -> bool:
-        is_read_elsewhere = base in results or writer.inputs.count(base) > 1 or len(graph.users[base]) > 1
+        is_read_later = not all(x is writer or is_done_before(x, writer) for x in graph.users[base])
+        is_read_elsewhere = base in results or writer.inputs.count(base) > 1 or is_read_later
         is_borrowed = _has_late_shape(base, graph) if isinstance(base.op, Result) else base.op.is_in_memory
         return is_read_elsewhere or is_borrowed or isinstance(base.op, Keep)
 

@@ -17,6 +17,12 @@ from niello.ir.node import Node, Primitive, Type
 class Switch(Region):
     """Runs the body that an int64 numbers, or the last if there is no such body."""
 
+    updated: tuple[int, ...] = ()
+
+    @property
+    def successors(self) -> tuple[int, ...]:
+        return self.updated
+
 
 @dataclass(frozen=True)
 class While(Region):
@@ -27,8 +33,8 @@ class While(Region):
     """
 
     @property
-    def state_count(self) -> int:
-        return len(self.bodies[0].outputs) - 1
+    def successors(self) -> tuple[int, ...]:
+        return tuple(range(1, len(self.bodies[0].outputs)))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Mapping, Sequence
 
 from niello.errors import UnsupportedError
-from niello.ir import dtypes
+from niello.ir import dims, dtypes
 from niello.ir.builder import Builder, Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast, clamp, where
@@ -74,6 +74,11 @@ def scatter(call: HloCall, *operands: Value) -> Sequence[Value]:
     room = {axis: builder.sizes(base.shape[axis] - extents[axis]) for axis in columns}
     fits = functools.reduce(operator.and_, [(start >= 0) & (start <= room[axis]) for axis, start in columns.items()])
     spare = min(columns)
+    has_room = all(dims.at_most(extents[axis], base.shape[axis]) for axis in columns)
+    if fits.known is None and dims.product(fits.shape) == 1 and has_room:
+        # A lone window is moved inside, and writes back what it finds there. So the bases can be updated in place.
+        starts = {axis: spread(clamp(start, 0, room[axis]), batch_axes, shape) for axis, start in columns.items()}
+        return _scatter_at(call, bases, updates, followed | batching, starts, shapes.reshape(fits, ()))
     if fits.known is None or not fits.known.all():
         # The windows that do not fit all go to spare room at the end of one axis.
         columns = {k: where(fits, x, builder.sizes(base.shape[k] if k == spare else 0)) for k, x in columns.items()}
@@ -90,12 +95,18 @@ def _scatter_at(
     updates: Sequence[Value],
     followed: Mapping[int, int],
     starts: Mapping[int, Value],
+    only_if: Value | None = None,
 ) -> list[Value]:
+    """`only_if` is for a scatter of one window."""
     if not bases[0].rank:
         vectors = _scatter_at(call, [shapes.reshape(x, [1]) for x in bases], updates, {}, {})
         return [shapes.reshape(x, ()) for x in vectors]
     index = _index(call.builder, bases[0].rank, updates[0].shape, starts, followed)
     combine = combiner(call.body)
+    if only_if is not None:
+        old = [base.then(Gather(), *index) for base in bases]
+        new = call.elementwise(call.body, *old, *updates)
+        return [base.then(Scatter(), where(only_if, *pair), *index) for base, *pair in zip(bases, new, old)]
     if combine is None and call.body.results != call.body.arguments[len(bases) :]:
         if not call.get("unique_indices", False) and updates[0].rank > len(call["update_window_dims"]):
             raise UnsupportedError("a scatter with this computation is supported only with unique indices")
