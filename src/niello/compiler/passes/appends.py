@@ -9,13 +9,19 @@ from niello.ir import dims
 from niello.ir.dims import Dim, Shape
 from niello.ir.graph import Append, Graph, in_order
 from niello.ir.node import Node
-from niello.ir.primitives import Concat, Copy, Input, Iota, Scatter, Slice
+from niello.ir.primitives import Concat, Copy, Gather, Input, Iota, Scatter, Slice
 
 
 def append_in_place(graph: Graph) -> Graph:
     # A loop's state has no room to spare.
     pairs = () if graph.is_repeated else graph.updates.items()
-    appends = {graph.outputs[output]: x for name, output in pairs if (x := _append(graph.outputs[output], name))}
+    appends: dict[Node, Append] = {}  # For each concatenation, and the scatters that lead from it to the output.
+    for name, output in pairs:
+        chain = [graph.outputs[output]]
+        while isinstance(chain[-1].op, Scatter):
+            chain.append(chain[-1].inputs[0])
+        if append := _append(chain[-1], name):
+            appends |= dict.fromkeys(chain, append)
     if not appends:
         return graph
     by_input = {append.input: append for append in appends.values()}
@@ -26,13 +32,14 @@ def append_in_place(graph: Graph) -> Graph:
             shape = _along(node.shape, append.axis, dims.size(append.room))
             buffers[append.input] = Node.of(replace(node.op, shape=shape))
             return _front(buffers[append.input], node)
-        if append := appends.get(original):
-            return _front(_written(buffers[append.input], node, append.axis), node)
-        return node
+        if not (append := appends.get(original)):
+            return node
+        is_scatter = isinstance(node.op, Scatter)
+        return _front(_scattered(node, append.axis) if is_scatter else _written(buffers[append.input], node), node)
 
     graph = map_with_originals(graph, visit)
     whole = {graph.updates[name]: graph.outputs[graph.updates[name]].inputs[0] for name in by_input}
-    return replace(graph, outputs={**graph.outputs, **whole}, appends=tuple(appends.values()))
+    return replace(graph, outputs={**graph.outputs, **whole}, appends=tuple(by_input.values()))
 
 
 def _append(joined: Node, name: str) -> Append | None:
@@ -48,8 +55,9 @@ def _append(joined: Node, name: str) -> Append | None:
     return Append(name, axis, joined.shape[axis]) if is_front else None
 
 
-def _written(buffer: Node, joined: Node, axis: int) -> Node:
-    kept, *rest = joined.inputs
+def _written(buffer: Node, joined: Node) -> Node:
+    assert isinstance(joined.op, Concat)
+    axis, (kept, *rest) = joined.op.axis, joined.inputs
     tail = derive(joined, joined.op, *rest) if rest[1:] else rest[0]
     if buffer in in_order([tail]):
         tail = derive(joined, Copy(), tail)  # So that the kernel which writes the buffer does not also read it.
@@ -57,6 +65,14 @@ def _written(buffer: Node, joined: Node, axis: int) -> Node:
     index = [derive(joined, Iota(tail.shape, other)) for other in range(tail.rank)]
     index[axis] = derive(joined, Slice(starts, (1,) * tail.rank, tail.shape), Node.of(Iota(joined.shape, axis)))
     return derive(joined, Scatter(), buffer, tail, *index)
+
+
+def _scattered(scatter: Node, axis: int) -> Node:
+    """Into the whole buffer, of which its base is the front."""
+    front, updates, *index = scatter.inputs
+    # Looking a position up reports one that would fall into the spare room.
+    index[axis] = derive(scatter, Gather(), Node.of(Iota((front.shape[axis],), 0)), index[axis])
+    return derive(scatter, scatter.op, front.inputs[0], updates, *index)
 
 
 def _front(buffer: Node, like: Node) -> Node:

@@ -12,6 +12,7 @@ from niello.ir.builder import Value
 from niello.ir.composites import activations, attention, indexing, products, reductions, shapes
 from niello.ir.composites.elementwise import cast, where
 from niello.ir.composites.quantization import dequantize
+from niello.ir.dims import Dim
 from niello.ir.dtypes import INT64
 from niello.onnx.fused.layers import biased
 from niello.onnx.fused.table import FusedTable
@@ -45,12 +46,14 @@ def _attend_packed(
     if len(widths) != 3:
         raise FormatError(f"qkv_hidden_sizes must have 3 entries, not {len(widths)}")
     query, keys, values = (_split_heads(x, call.positive("num_heads")) for x in shapes.split(projected, 2, widths))
-    if past is not None:
-        if past.rank != 5:
-            raise ShapeError(f"the past has shape {list(past.shape)}, but its rank must be 5")
-        keys, values = (shapes.concat(pair, 2) for pair in zip(shapes.unstack(past, 2), [keys, values]))
-    result = _attend_masked(call, query, keys, values, mask, bias)
-    return [result, shapes.stack([keys, values], 0)] if call.wants(1) else [result]
+    if past is None:
+        result = _attend_masked(call, query, keys, values, mask, bias)
+        return [result, shapes.stack([keys, values], 0)] if call.wants(1) else [result]
+    if past.rank != 5:
+        raise ShapeError(f"the past has shape {list(past.shape)}, but its rank must be 5")
+    present = shapes.concat([past, shapes.stack([keys, values], 0)], 3)
+    keys, values = shapes.unstack(present, 2)
+    return [_attend_masked(call, query, keys, values, mask, bias), present]
 
 
 @TABLE.converts("MultiHeadAttention", **_MASKING)
@@ -108,26 +111,49 @@ def group_query_attention(call: OnnxCall) -> list[Value]:
         query, keys = (_rotate(x, cosines, sines, call.get("rotary_interleaved")) for x in (query, keys))
     else:
         call.disregard(7, 8, "rotary_interleaved")
-    room = as_count(total)
-    earliest = as_count(shapes.reshape(reductions.reduce(start, scalar.MIN, range(4)), ()))
-
-    def cached(new: Value, position: int) -> Value:
-        """Spelled as the part that no row changes and then the rest, so that a resident cache gets only the rest."""
-        past = shapes.narrow(new, 2, 0, 0) if call.optional(position) is None else call.ranked(position, 4, 4)
-        kept, extent = dims.minimum(earliest, past.shape[2]), dims.maximum(room, past.shape[2])
-        grown = shapes.pad(past, [0] * 4, [0, 0, dims.maximum(room - past.shape[2], 0), 0])
-        rest, first = shapes.narrow(grown, 2, kept, extent - kept), builder.sizes(kept)
-        rest = where(builder.iota(rest.shape, 2) < start - first, rest, 0)
-        rest = indexing.scatter_elements(rest, builder.broadcast(positions - first, new.shape), new, 2)
-        return shapes.concat([shapes.narrow(past, 2, 0, kept), rest], 2)
-
-    keys, values = cached(keys, 3), cached(values, 4)
+    pasts = [
+        shapes.narrow(new, 2, 0, 0) if call.optional(k) is None else call.ranked(k, 4, 4)
+        for k, new in [(3, keys), (4, values)]
+    ]
+    count = as_count(total)
+    presents = _presents(pasts, [keys, values], start, positions, count)
+    keys, values = (shapes.narrow(x, 2, 0, count) for x in presents)
     scores = _scores(call, query, shapes.repeat(keys, 1, heads // shared))
     if cap := call.get("softcap"):
         scores = activations.tanh(scores / cap) * cap
     scores = where(_visible(call, builder.iota([1, 1, 1, keys.shape[2]], 3), positions, last), scores, -math.inf)
     mixed = _mix(scores, shapes.repeat(values, 1, heads // shared), is_smooth=call.get("smooth_softmax") == 1)
-    return [mixed, keys, values]
+    return [mixed, *presents]
+
+
+def _presents(pasts: Sequence[Value], news: Sequence[Value], start: Value, positions: Value, count: Dim) -> list[Value]:
+    """The caches, with room for `count` positions. From its `start` on, a row has what is new, and then zeros.
+
+    What is right already is spelled as the front of the past, so that a resident cache gets nothing but the new.
+    """
+    builder, room = start.builder, pasts[0].shape[2]
+    earliest = _least(start, room)
+    problem = f"the past keys have shape {list(pasts[0].shape)}, but the past values {list(pasts[1].shape)}"
+    pasts = [builder.conform(past, pasts[0].shape, problem) for past in pasts]
+    unused = [shapes.narrow(past, 2, earliest, room - earliest) for past in pasts]
+    at = builder.iota(unused[0].shape, 2) + builder.sizes(earliest)
+    is_right = (at < start) | (unused[0].equals(0) & unused[1].equals(0))
+    kept = _least(where(is_right, builder.sizes(room), at), room)
+
+    def present(past: Value, new: Value) -> Value:
+        rest = shapes.narrow(past, 2, kept, room - kept)
+        rest = where(builder.iota(rest.shape, 2) + builder.sizes(kept) < start, rest, 0)
+        rest = shapes.pad(rest, [0] * 4, [0, 0, dims.maximum(count - room, 0), 0])
+        cleared = shapes.concat([shapes.narrow(past, 2, 0, kept), rest], 2)
+        return indexing.scatter_elements(cleared, builder.broadcast(positions, new.shape), new, 2)
+
+    return list(map(present, pasts, news))
+
+
+def _least(positions: Value, most: Dim) -> Dim:
+    builder, least = positions.builder, reductions.reduce(positions, scalar.MIN, range(positions.rank))
+    # Bounded twice: the least of nothing is too large for a size, and only a Dim's bound is known to proofs.
+    return dims.minimum(as_count(builder.map(scalar.MIN, shapes.reshape(least, ()), builder.sizes(most))), most)
 
 
 def _visible(call: OnnxCall, seen: Value, positions: Value, last: Value) -> Value:

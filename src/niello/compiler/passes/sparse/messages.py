@@ -9,7 +9,8 @@ from __future__ import annotations
 import functools
 from dataclasses import replace
 
-from niello.ir import scalar
+from niello.compiler.passes.rewrite import map_with_originals
+from niello.ir import dims, scalar
 from niello.ir.builder import Builder, Value
 from niello.ir.composites import indexing
 from niello.ir.composites.elementwise import cast
@@ -23,6 +24,7 @@ from niello.ir.primitives import (
     Elementwise,
     EntryRows,
     Gather,
+    Input,
     Iota,
     Map,
     Reduce,
@@ -36,11 +38,19 @@ _DEEPEST = 48
 
 
 def reduce_by_rows(graph: Graph) -> Graph:
-    if not any(_destinations(node) for node in graph.nodes):
+    chosen = {node for node in graph.nodes if _destinations(node) and not _is_small_update(node, graph)}
+    if not chosen:
         return graph
     rewriter = _Rewriter()
-    graph = graph.map_nodes(rewriter.rewrite)
+    graph = map_with_originals(graph, lambda original, node: rewriter.rewrite(node) if original in chosen else node)
     return replace(graph, guards=(*graph.guards, *rewriter.guards))
+
+
+def _is_small_update(scatter: Node, graph: Graph) -> bool:
+    """In place it touches only the rows that it names, where a reduction would write them all."""
+    base, updates, *_ = scatter.inputs
+    is_in_place = isinstance(base.op, Input) and base.op.name in graph.updates and graph.users[base] == [scatter]
+    return is_in_place and not dims.at_most(base.shape[0], updates.shape[0])
 
 
 def _destinations(node: Node) -> Node | None:
