@@ -46,6 +46,17 @@ def test_a_loop_stops_on_a_condition_and_stacks_its_rounds(device, limit):
     assert_matches_onnxruntime(model, device, *feeds)
 
 
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+@pytest.mark.parametrize("rounds", [1, 2, 7, 8, 100])
+def test_a_loop_that_stops_on_a_condition_runs_its_body_once_a_round(device, rounds):
+    nodes = [node("Cos", "s", "next", name="work"), node("Less", "i last", "again"), node("Identity", "s", "row")]
+    loop = node("Loop", "_ on x", "y rows", body=body_of(nodes, {"s": ROWS}, "again next row"))
+    model = model_of([loop], {"x": ROWS, "last": INDEX}, {"on": True})
+    with niello.trace() as trace:
+        assert_matches_onnxruntime(model, device, {"x": floats(2, 3), "last": np.array(rounds - 1)})
+    assert sum(launch.runs for launch in trace.launches if any("work" in op for op in launch.ops)) == rounds
+
+
 @on_each_device
 def test_a_loop_may_not_run_at_all(device):
     body = body_of([node("Add", "s x", "next"), node("Identity", "going", "again")], {"s": ROWS}, "again next")
