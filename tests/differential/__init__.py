@@ -16,6 +16,7 @@ GENERATORS = {
     "ir": "differential.ir",
     "pytorch": "differential.pytorch",
     "onnx": "differential.onnx_graphs",
+    "updates": "differential.updates",
     "graphblas": "differential.graphblas_programs",
 }
 RUNS = 4

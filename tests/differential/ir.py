@@ -1,81 +1,26 @@
-"""Random graphs of composites, against the NumPy reference of the graph as it was built, before any pass.
+"""Random graphs of composites, against the NumPy reference of each primitive, with branches and loops in Python.
 
 Inputs are small multiples of a quarter. The writer keeps a bound on each tensor's values and rounding error, so most
 results must agree to the last bit, and only those without error reach a comparison, an index or a rounding.
 """
 
-import random
 import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from differential import RUNS
+from differential.ir_programs import FREE_SIZES, Eager, Program, Source, size_in
+from differential.ranges import Range, need
+from differential.regions import RegionWriter, listed
 from niello.engine.model import compile_model
-from niello.ir import dims, scalar
-from niello.ir.builder import Builder, Value
-from niello.ir.composites import control, elementwise, indexing, padding, products, reductions, shapes, sorting, windows
+from niello.ir import dims
+from niello.ir.builder import Value
 
-FREE_SIZES = {"a": (3, 1, 18, 0), "b": (35, 7, 1, 2), "c": (2, 9, 4, 300)}
 STATIC_SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 6, 8, 12, 16, 17, 33, 48, 67, 300, 4099)
 TYPES = ("float32",) * 8 + ("float64", "float16", "int64", "int64", "int32", "int32", "int16", "int8", "uint8", "bool")
 MOST_ELEMENTS = 30_000
 MOST_ERROR = 0.02
-EPSILON = 2e-6  # Of one float32 function, relative to the bound on its result.
-RUN_WITH_NAN = 1
-
-_MODULES = control, elementwise, indexing, padding, products, reductions, shapes, sorting, windows, scalar
-_NAMES = {name: value for module in _MODULES for name, value in vars(module).items()}
-
-
-class Program:
-    """What the lines make."""
-
-    def __init__(self, hints=None):
-        self.builder, self.inputs, self.outputs, self.errors = Builder(hints), {}, {}, {}
-        self.names = _NAMES | {name: dims.size(name) for name in FREE_SIZES}
-        self.names |= {name: getattr(self, name) for name in ("feed", "weights", "positions", "out")}
-        self.names |= {"builder": self.builder}
-        self.feed(10**6, "bool", list(map(dims.size, FREE_SIZES)))  # Only an input can give a size its value.
-
-    def feed(self, number, dtype, shape):
-        self.inputs[name := f"x{number}"] = number, dtype, shape
-        return self.builder.input(name, dtype, shape)
-
-    def weights(self, number, dtype, shape):
-        return self.builder.constant(_values(np.random.default_rng(number), dtype, shape))
-
-    def positions(self, x, extent):
-        """Indices in range, some of them from the end, that the compiler knows nothing about."""
-        return self.builder.map(scalar.REM, elementwise.cast(x, "int64") * 7, self.builder.sizes(extent))
-
-    def out(self, x, error=0):
-        self.outputs[name := f"y{len(self.outputs)}"], self.errors[name] = x, error
-
-    def feeds(self, run):
-        feeds = {}
-        for name, (number, dtype, shape) in self.inputs.items():
-            rng = np.random.default_rng([number, run])
-            feeds[name] = array = _values(rng, dtype, [_at(extent, run) for extent in shape])
-            if run == RUN_WITH_NAN and array.dtype.kind == "f" and array.size > 8 and number % 2:
-                array.flat[rng.integers(array.size)] = np.nan
-        return feeds
-
-
-@dataclass
-class Source:
-    lines: list
-    path = None
-
-    def build(self, hints=None):
-        program = Program(hints)
-        exec("\n".join(self.lines), program.names)
-        assert program.outputs
-        return program
-
-    def read(self, hints):
-        program = self.build(hints)
-        return program.builder.finish(program.outputs), ()
 
 
 def compiled(lines, device):
@@ -84,7 +29,7 @@ def compiled(lines, device):
 
 
 def oracle(lines):
-    return compiled(lines, "reference")
+    return lambda run: Eager(run).results(lines)
 
 
 def assert_same(actual, expected):
@@ -96,50 +41,12 @@ def assert_same(actual, expected):
             np.testing.assert_array_equal(actual[name][0], wanted, name, strict=True)
 
 
-def _values(rng, dtype, shape):
-    whole = rng.integers(0 if dtype[0] == "u" else -8, 9, shape)
-    return np.asarray(whole > 0 if dtype == "bool" else whole / 4 if dtype[0] == "f" else whole, dtype)
-
-
-def _at(extent, run):
-    return dims.evaluate(extent, {name: sizes[run] for name, sizes in FREE_SIZES.items()})
-
-
 def _least(extent):
-    return min(_at(extent, run) for run in range(RUNS))
+    return min(size_in(extent, run) for run in range(RUNS))
 
 
 def _most(*extents):
-    return max(_at(dims.product(extents), run) for run in range(RUNS))
-
-
-@dataclass(frozen=True)
-class Range:
-    """Values are at most `bound` in size. Without `error`, they are multiples of `grain`."""
-
-    bound: float
-    grain: float = 1
-    error: float = 0
-
-    def __or__(self, other):
-        return Range(max(self.bound, other.bound), min(self.grain, other.grain), max(self.error, other.error))
-
-    def __add__(self, other):
-        return Range(self.bound + other.bound, min(self.grain, other.grain), self.error + other.error)._rounded()
-
-    def __mul__(self, other):
-        error = self.error * other.bound + other.error * self.bound
-        return Range(self.bound * other.bound, self.grain * other.grain, error)._rounded()
-
-    def summed(self, count):
-        return Range(self.bound * count, self.grain, self.error * count)._rounded()
-
-    def smooth(self, bound, slope=1):
-        return Range(bound, 1, self.error * slope + EPSILON * bound)
-
-    def _rounded(self):
-        is_exact = not self.error and self.bound / self.grain < 2**24
-        return self if is_exact else replace(self, error=self.error + EPSILON * self.bound)
+    return max(size_in(dims.product(extents), run) for run in range(RUNS))
 
 
 @dataclass(frozen=True)
@@ -163,40 +70,30 @@ class Tensor:
         return [self.extent(axis) for axis in range(self.rank)]
 
 
-class UnfitError(Exception):
-    """The step does not suit its operand."""
-
-
-def need(condition):
-    if not condition:
-        raise UnfitError
-
-
-def listed(extents):
-    return f"[{', '.join(map(str, extents))}]"
-
-
-class Writer:
+class Writer(RegionWriter):
     def __init__(self, seed):
-        self.random, self.program, self.lines, self.tensors = random.Random(seed), Program(), [], []
+        super().__init__(seed, Program().names)
         self.sizes = self.random.sample(STATIC_SIZES, 4) + self.pick([], ["a", "b"], ["b", "c"], ["a", "c", "c"], [])
         self.sizes += [0] * self.chance(0.04)
-
-    def pick(self, *choices):
-        return self.random.choice(choices)
-
-    def chance(self, probability):
-        return self.random.random() < probability
 
     def axis(self, x):
         need(x.rank)
         return self.random.randrange(x.rank) if self.chance(0.7) else x.rank - 1
 
+    def least(self, extent):
+        return _least(eval(str(extent), self.words))
+
+    def has_shape_of(self, x, like):
+        return x.shape == like.shape
+
+    def most(self, extent):
+        return _most(eval(str(extent), self.words))
+
     def emit(self, source, range_):
         line = f"t{len(self.lines)} = {source}"
-        exec(line, self.program.names)
+        exec(line, self.words)
         name = line.split()[0]
-        value = self.program.names[name]
+        value = self.words[name]
         need(value.rank <= 5 and _most(*value.shape) <= MOST_ELEMENTS)
         if value.dtype.kind == "f":
             need(range_.error <= MOST_ERROR and range_.bound < 2**30)
@@ -205,14 +102,14 @@ class Writer:
         else:  # Integers wrap around, and so may be anywhere in their type.
             most = 2 ** (8 * value.dtype.itemsize)
             range_ = Range(most if value.dtype.kind == "u" or range_.bound >= most / 2 else range_.bound)
-        self.lines.append(line)
+        self.lines.append(self.indent + line)
         self.tensors.append(Tensor(name, value, range_))
         return self.tensors[-1]
 
     def fresh(self, extents, dtype, is_constant=None):
         is_constant = self.chance(0.5) if is_constant is None else is_constant
         is_constant &= all(str(extent).isdigit() for extent in extents)
-        shape = eval(listed(extents), self.program.names)
+        shape = eval(listed(extents), self.words)
         need(_most(*shape) <= MOST_ELEMENTS)
         range_ = Range(2, 0.25) if str(dtype)[0] == "f" else Range(8)
         call = f"weights({len(self.lines)}, '{dtype}', " if is_constant else f"feed({len(self.lines)}, '{dtype}', "
@@ -226,7 +123,7 @@ class Writer:
         return self.emit(f"{x} {'^' if dtype == 'bool' else '+'} {ramp}", range_ + Range(2))
 
     def operand(self, extents, dtype):
-        shape = tuple(eval(listed(extents), self.program.names))
+        shape = tuple(eval(listed(extents), self.words))
         old = [x for x in self.tensors if x.shape == shape and x.dtype == dtype]
         return self.pick(*old) if old and self.chance(0.7) else self.fresh(extents, dtype)
 
@@ -308,7 +205,7 @@ class Writer:
     def step_split(self, x):
         k = self.axis(x)
         size, extents = x.shape[k], x.extents
-        factors = [n for n in (1, 2, 3, 4, 5, 8, 11, 16, "a", "b", "c") if size % eval(str(n), self.program.names) == 0]
+        factors = [n for n in (1, 2, 3, 4, 5, 8, 11, 16, "a", "b", "c") if size % eval(str(n), self.words) == 0]
         factor = self.pick(*factors[-3:])
         need(factor != "a")
         parts = self.random.sample([f"{extents[k]} // {factor}", factor], 2)
@@ -366,7 +263,7 @@ class Writer:
         else:
             indices, updates = self.indices([count, 1], x, 0), self.operand([count, *extents[1:]], x.dtype)
             source = f"scatter_nd({x}, {indices}, {updates}, {combine})"
-        most = _most(eval(str(count), self.program.names))
+        most = _most(eval(str(count), self.words))
         return self.emit(source, x.range + updates.range.summed(most) if combine == "ADD" else x.range | updates.range)
 
     def step_messages(self, x):
@@ -454,10 +351,6 @@ class Writer:
         range_ = (x.range * filter_.range).summed(taps**space * channels // groups)
         return self.emit(f"conv({x}, {filter_}, {window}, {groups})", range_)
 
-    def step_branch(self, x):
-        y, test = self.operand(x.extents, x.dtype), self.operand([], "bool")
-        return self.emit(f"if_else({test}, lambda: [maximum({x}, {y})], lambda: [{y}])[0]", x.range | y.range)
-
     def step_compress(self, x):
         """A size that depends on data."""
         need(x.dtype != bool)
@@ -465,20 +358,14 @@ class Writer:
         kept = f"gather({x}, squeeze(nonzero({self.operand([x.extent(k)], 'bool')}), [0]), {k})"
         return self.emit(f"reduce({kept}, ADD, [{k}])", x.range.summed(_most(x.shape[k])))
 
-    def attempt(self, step, *operands):
-        count = len(self.lines)
-        try:
-            return step(*operands)
-        except UnfitError:
-            del self.lines[count:], self.tensors[count:]
-            return None
-
 
 def write(seed):
     writer, results = Writer(seed), []
     steps = [getattr(writer, name) for name in dir(writer) if name.startswith("step_")]
     # A few kinds of step, so that each meets itself and the others often.
     steps = [*writer.random.sample(steps, writer.pick(4, 6, 9, 14)), writer.step_binary, writer.step_merge]
+    writer.body_steps = [step for step in steps if step not in writer.regions]
+    steps += writer.pick([], writer.regions)
     steps += writer.random.sample([writer.step_gather_elements, writer.step_reduce, writer.step_arg_extreme], 2)
     for _ in range(200):
         if not results or writer.chance(0.08):
@@ -487,7 +374,7 @@ def write(seed):
         else:
             made = writer.attempt(writer.pick(*steps), results[-1] if writer.chance(0.8) else writer.pick(*results))
         results += [made] if made else []
-        if len(results) == 14:
+        if len(results) == 14 or writer.is_full:
             break
     read = {word for line in writer.lines for word in _words(line)[1:]}
     shown = [x for x in results if x.name not in read or writer.chance(0.1)]

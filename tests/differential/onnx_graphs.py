@@ -6,7 +6,6 @@ NaN, since ONNX Runtime's kernels disagree on it.
 """
 
 import math
-import random
 import re
 from dataclasses import dataclass, replace
 
@@ -15,9 +14,12 @@ from onnx_models import session_of
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 import niello
-from differential.ir import FREE_SIZES, MOST_ELEMENTS, MOST_ERROR, STATIC_SIZES, TYPES, Range, UnfitError, need
+from differential.ir import MOST_ELEMENTS, MOST_ERROR, STATIC_SIZES, TYPES
 from differential.ir import assert_same as assert_same
+from differential.ir_programs import FREE_SIZES
 from differential.onnx_programs import Eager, Graph, sizes_of
+from differential.ranges import Range, UnfitError, need
+from differential.regions import RegionWriter, listed, settled_range
 
 REFUSALS = errors.NotImplemented, errors.InvalidGraph, errors.InvalidArgument, errors.Fail, errors.RuntimeException
 TRANSFORMATIONS = "asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners", "half_pixel_symmetric"
@@ -25,7 +27,7 @@ ROUNDINGS = "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"
 
 
 def compiled(lines, device):
-    graph = Graph(lines)
+    graph = Graph(lines, has_layouts=True)
     model = niello.load(graph.model, device=device)
     return lambda run: {name: (x, graph.errors[name]) for name, x in model.run(graph.feeds(run)).items()}
 
@@ -49,6 +51,10 @@ class Tensor:
     @property
     def rank(self):
         return len(self.axes)
+
+    @property
+    def extents(self):
+        return list(self.axes)
 
     @property
     def is_filled(self):
@@ -88,17 +94,11 @@ def call(op_type, *operands, **attributes):
     return f"op({', '.join(arguments)})"
 
 
-class Writer:
+class Writer(RegionWriter):
     def __init__(self, seed):
-        self.random, self.words, self.lines, self.tensors = random.Random(seed), Eager().words(), [], []
+        super().__init__(seed, Eager().words())
         free = self.pick("", "ab", "bc", "bcc", "b", "")
         self.sizes = self.random.sample(STATIC_SIZES, 4) + [FREE_SIZES[name] for name in free] + [0] * self.chance(0.04)
-
-    def pick(self, *choices):
-        return self.random.choice(choices)
-
-    def chance(self, probability):
-        return self.random.random() < probability
 
     def flag(self):
         return self.pick(0, 1)
@@ -107,13 +107,21 @@ class Writer:
         need(x.rank)
         return self.random.randrange(x.rank) if self.chance(0.7) else x.rank - 1
 
+    least, most = staticmethod(least), staticmethod(most)
+
+    def has_shape_of(self, x, like):
+        return x.axes == like.axes
+
+    def execute(self, source):
+        try:
+            super().execute(source)
+        except REFUSALS:
+            raise UnfitError from None
+
     def emit(self, source, range_, wraps=False):
         """Only where an integer `wraps` around may it overflow."""
         name = f"t{len(self.lines)}"
-        try:
-            exec(line := f"{name} = {source}", self.words)
-        except REFUSALS:
-            raise UnfitError from None
+        self.execute(line := f"{name} = {source}")
         arrays = self.words[name]
         dtype, axes = arrays[0].dtype, [x if len(set(x)) > 1 else x[0] for x in zip(*(x.shape for x in arrays))]
         need(len(axes) <= 5 and most(*axes) <= MOST_ELEMENTS)
@@ -123,8 +131,10 @@ class Writer:
         elif dtype.kind != "b":
             need(range_.bound < 2**40 and (wraps or range_.bound <= np.iinfo(dtype).max))
         bound = max(float(np.abs(x.astype(float)).max(initial=0)) for x in arrays)
+        if self.indent:  # It has seen only the first round.
+            bound = max(bound, range_.bound, np.iinfo(dtype).max if dtype.kind == "u" else 0)
         range_ = replace(range_, bound=bound + range_.error) if dtype.kind == "f" else Range(bound)
-        self.lines.append(line)
+        self.lines.append(self.indent + line)
         self.tensors.append(Tensor(name, dtype, axes, range_))
         return self.tensors[-1]
 
@@ -307,6 +317,7 @@ class Writer:
 
     def step_compress(self, x):
         """A size that depends on data."""
+        need(not self.indent)  # The writer could not tell what it is in later rounds.
         k = self.axis(x)
         return self.emit(call("Compress", x, self.operand([x.axes[k]], "bool"), axis=k), x.range)
 
@@ -442,13 +453,54 @@ class Writer:
         scales = f"constant({[1, 1, *(self.pick(0.6, 0.8, 1, 1.2, 1.5, 2, 3) for _ in range(space))]}, 'float32')"
         return self.emit(call("Resize", x, None, scales, mode=mode, **options), range_)
 
-    def attempt(self, step, *operands):
-        count = len(self.lines)
-        try:
-            return step(*operands)
-        except UnfitError:
-            del self.lines[count:], self.tensors[count:]
-            return None
+    @property
+    def regions(self):
+        return [*super().regions, self.step_scan, self.step_recurrent]
+
+    def step_scan(self, x):
+        need(least(length := x.axes[k := self.axis(x)]) and most(length) <= 40)
+        x = self.as_state(x)
+        row = self.emit(call("Gather", x, 0, axis=k), x.range)
+        states = [self.as_state(self.operand(row.axes, row.dtype)) for _ in range(self.pick(0, 1, 2))]
+        with self.function([*states, row]) as (name, parameters):
+            following = [self.computed(x, parameters) for x in states]
+            self.give(listed([*following, self.computed(row, parameters)]))
+        options = {"scan_input_axes": [k], "scan_input_directions": [self.flag()]}
+        options |= {"scan_output_axes": [self.axis(x)], "scan_output_directions": [self.flag()]}
+        results = self.region(f"scan({name}, {listed(states)}, {x}, '{x.dtype}', {row.rank}, {options})")
+        return self.pick(*(self.emit(f"{results}[{k}]", settled_range(x.dtype)) for k in range(len(states) + 1)))
+
+    def step_recurrent(self, x):
+        while x.rank < 3:
+            x = self.emit(call("Unsqueeze", x, [self.pick(0, x.rank)]), x.range)
+        need(x.rank == 3 and x.is_filled and is_static(x.axes[2]))
+        x, layout = self.floating(self.as_state(x)), self.flag()
+        steps, batch = x.axes[1::-1] if layout else x.axes[:2]
+        op_type, hidden = self.pick("RNN", "GRU", "LSTM"), self.pick(1, 3, 8, 16, 17, 33, 48, 67)
+        direction = self.pick("forward", "reverse", "bidirectional")
+        count, rows = 1 + (direction == "bidirectional"), hidden * {"RNN": 1, "GRU": 3, "LSTM": 4}[op_type]
+
+        def small(axes, depth):
+            """So that errors fade from step to step."""
+            y, scale = self.fresh(axes, "float32", self.chance(0.7)), 2.0 ** -depth.bit_length()
+            return self.emit(call("Mul", y, f"constant({scale}, 'float32')"), y.range * Range(scale, scale))
+
+        def maybe(make, *arguments):
+            return make(*arguments) if self.chance(0.6) else None
+
+        operands = [x, small([count, rows, x.axes[2]], x.axes[2]), small([count, rows, hidden], 2 * hidden)]
+        operands += [maybe(self.fresh, [count, 2 * rows], "float32")]
+        operands += [maybe(self.emit, f"lengths({len(self.lines)}, {batch}, {steps})", Range(most(steps)))]
+        state = [batch, count, hidden] if layout else [count, batch, hidden]
+        operands += [maybe(self.fresh, state, "float32") for _ in range(1 + (op_type == "LSTM"))]
+        options = {"hidden_size": hidden, "direction": direction, "layout": layout}
+        if op_type == "LSTM":
+            operands.append(maybe(small, [count, 3 * hidden], 16))
+        elif op_type == "GRU":
+            options["linear_before_reset"] = self.flag()
+        results = self.region(f"recurrent('{op_type}', {listed(operands)}, {options})")
+        ranges = [Range(2).smooth(2 + most(steps) * (k == 2)) + Range(0, 1, 2e-5) for k in range(3)]
+        return self.pick(*(self.emit(f"{results}[{k}]", ranges[k]) for k in range(2 + (op_type == "LSTM"))))
 
 
 def write(seed):
@@ -462,6 +514,8 @@ def write(seed):
         [writer.step_binary, writer.step_where],
     ]
     steps = writer.random.sample(steps, writer.pick(2, 4, 7, 12)) + [writer.pick(*family) for family in families]
+    writer.body_steps = [step for step in steps if step not in writer.regions]
+    steps += writer.pick([], writer.random.sample(writer.regions, 3))
     for _ in range(200):
         if not results or writer.chance(0.08):
             axes = [writer.pick(*writer.sizes) for _ in range(writer.pick(1, 2, 2, 3, 3, 3, 4, 4))]
@@ -469,7 +523,7 @@ def write(seed):
         else:
             made = writer.attempt(writer.pick(*steps), results[-1] if writer.chance(0.8) else writer.pick(*results))
         results += [made] if made else []
-        if len(results) == 14:
+        if len(results) == 14 or writer.is_full:
             break
     read = {word for line in writer.lines for word in re.findall(r"\w+", line)[1:]}
     shown = [x for x in results if x.name not in read or writer.chance(0.1)]
