@@ -104,6 +104,20 @@ def test_a_loops_state_may_grow(device, condition):
 
 
 @on_each_device
+@pytest.mark.parametrize("declared", [ROWS, floats(2, 3)], ids=["free", "fixed"])
+def test_the_length_of_a_growing_state_may_steer_its_loop(device, declared):
+    early, late = graph_of([node("Neg", "x", "a")]), graph_of([node("Add", "x x", "b")])
+    nodes = [node("Size", "s", "n"), node("Less", "n half", "is_early"), node("Less", "n all", "again")]
+    nodes += [
+        node("If", "is_early", "new", then_branch=early, else_branch=late),
+        node("Concat", "s new", "next", axis=0),
+    ]
+    loop = node("Loop", "most on x", body=body_of(nodes, {"s": (np.float32, ["m", 3])}, "again next"))
+    model = model_of([loop], {"x": declared}, {"half": 20, "all": 40, "most": 1000, "on": True})
+    assert_matches_onnxruntime(model, device, *({"x": floats(n, 3)} for n in ((2, 1, 50) if declared is ROWS else [2])))
+
+
+@on_each_device
 def test_a_loop_collects_a_list_of_tensors(device):
     steps = [node("SequenceAt", "parts i", "part"), node("Neg", "part", "negated")]
     steps += [node("SequenceInsert", "list negated zero", "longer"), node("Identity", "going", "again")]

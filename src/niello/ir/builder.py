@@ -155,6 +155,10 @@ class Builder:
         self._measures[name] = self._recordings[-1].measures[name] = value.node
         return dims.size(name)
 
+    def is_measured_in_body(self, name: str) -> bool:
+        """If so, the size may be another in each round, and no guard can settle a question about it."""
+        return name in self._measures and name not in self._recordings[0].measures
+
     def decide(self, left: Dim, relation: Relation, right: Dim, *, likely: bool = True) -> bool:
         """Whether a relation between sizes holds. If that depends on the sizes, the answer becomes a guard."""
         guard = Guard(self.resolve(left), relation, self.resolve(right))

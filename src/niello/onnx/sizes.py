@@ -49,9 +49,11 @@ def as_count(number: Value) -> Dim:
 
 
 def truth(condition: Value) -> bool | None:
-    """The value of a bool of one element, or None if it depends on more than sizes."""
+    """The value of a bool of one element, or None if it depends on more than sizes that hold for the whole run."""
     number = cast(shapes.reshape(condition, ()), INT64)
-    if any(isinstance(node.op, Input) for node in in_order([number.node])):
+    order = in_order([number.node])
+    names = {name for node in order for size in node.symbolic_sizes for name in dims.free(size)}
+    if any(isinstance(node.op, Input) for node in order) or any(map(number.builder.is_measured_in_body, names)):
         return None
     return number.builder.decide(as_sizes(number)[0], "!=", 0)
 

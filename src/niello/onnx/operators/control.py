@@ -71,7 +71,6 @@ class _Round:
 @dataclass(frozen=True)
 class _Trial:
     made: _Round
-    never_stops: bool
     operations: int
     recording: Recording
 
@@ -95,7 +94,7 @@ class _Loop:
                 break
         row_types = _types(trial.made.rows, list(trial.recording.measures))
         count = None
-        if limit is not None and first.never_stops:
+        if limit is not None and sizes.truth(trial.made.again):
             count = sizes.as_count(limit if sizes.truth(start) else where(start, limit, 0))
         # A guard on a size that changes may hold in only some of the rounds.
         if changed is None or row_types is None or (varying and count is not None and trial.recording.guards):
@@ -119,8 +118,7 @@ class _Loop:
         before = self.builder.operations
         with self.builder.recording(is_trial=True) as recording:
             made = self.step(control.placeholder(self.builder, INT64, ()), self._unknown_state(varying))
-            never_stops = bool(sizes.truth(made.again))
-        return _Trial(made, never_stops, self.builder.operations - before, recording)
+        return _Trial(made, self.builder.operations - before, recording)
 
     def _changed_axes(self, trial: _Trial, varying: set[Axis]) -> set[Axis] | None:
         """Those beyond `varying`. None if more than extents changes, or the state has a sequence."""
