@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -17,6 +17,7 @@ from niello.ir.composites.reductions import reduce
 from niello.ir.conversion import Converters, OperatorCall
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT16, FLOAT32, INT64, DType, Number
+from niello.ir.node import Node
 from niello.torch.tensors import NUMPY_TYPES
 
 # A symbolic float is a float64 value without axes. A symbolic integer is a size, or such a value; see `numbers`.
@@ -43,6 +44,7 @@ class Body(Protocol):
 class AtenCall(OperatorCall):
     example: Any  # What it gave when PyTorch traced it.
     selections: dict[Value, Value]  # Where each mask is set, so that all it selects has one size.
+    updated: Collection[Node]  # The inputs that may be written in place.
     is_repeated: bool  # Whether it is inside a loop.
     only_steers: bool  # Whether its result is a number that only chooses branches or ends loops.
 

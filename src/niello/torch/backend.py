@@ -24,7 +24,8 @@ from niello.engine.model.plans import anticipate_compiling
 from niello.errors import ArgumentError
 from niello.runtime import devices
 from niello.runtime.devices import Device
-from niello.torch import stand_ins
+from niello.runtime.devices.host import HostMemory
+from niello.torch import mutations, stand_ins
 from niello.torch.importer import example_of, is_tensor
 from niello.torch.operators import without_converted
 from niello.torch.part import Part, without_collections
@@ -72,6 +73,7 @@ def compile_graph(
         fw_compiler=keep_in_pytorch,  # In case autograd has a part in it after all.
         inference_compiler=functools.partial(_compile_aten, device, warn),
         decompositions=_decompositions(),
+        keep_inference_input_mutations=True,
     )
     return _once_accepted(module, compiled) if is_doubtful else compiled
 
@@ -107,15 +109,21 @@ def _compile_aten(device: Device, warn: Callable[..., None], module: fx.GraphMod
     traced = TracingContext.get().fw_metadata
     placeholders = module.graph.find_nodes(op="placeholder")
     parameters = {placeholders[position] for position in traced.static_input_indices}
+    write_backs = list(filter(mutations.is_write_back, module.graph.nodes))
+    parameters -= {node.args[0] for node in write_backs}  # They would be packed again for each call.
+    # Another device works on copies, and a search for faster kernels runs each call many times.
+    can_update = isinstance(device, HostMemory) and not settings.searches()
 
-    def compile_part(part: fx.GraphModule, inputs: list[fx.Node]) -> Callable[..., Sequence[Any]]:
+    def compile_part(
+        part: fx.GraphModule, inputs: list[fx.Node], updates: dict[int, int]
+    ) -> Callable[..., Sequence[Any]]:
         fixed = [position for position, node in enumerate(inputs) if node in parameters and _has_fixed_shape(node)]
-        compiled = Part(part, fixed, device, warn)
+        compiled = Part(part, fixed, updates if can_update else {}, device, warn)
         return lambda *arguments: compiled.run(*arguments)  # A graph can call a function, but not a method.
 
     with unset_fake_temporarily():  # The graph's constants are real.
         obstacles = find_obstacles(module)
-    warn(*obstacles.values())
+    warn(*(reason for node, reason in obstacles.items() if node not in write_backs))
     return make_boxed_func(partition(module, obstacles, compile_part).forward)
 
 

@@ -18,6 +18,7 @@ from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
 from niello.ir.dtypes import BOOL, FLOAT64, INT64, DType
+from niello.ir.node import Node
 from niello.torch import numbers, tensors
 from niello.torch.arguments import bind
 from niello.torch.aten_call import AtenCall, Operand
@@ -83,6 +84,7 @@ class Importer:
         self._hints = dict(hints)
         self.builder = Builder(self._hints)
         self.values: dict[fx.Node, Any] = {}
+        self.updated: set[Node] = set()  # The inputs that may be written in place.
         self._sizes: dict[str, Dim] = {}  # By PyTorch's spelling.
         self._selections: dict[Value, Value] = {}
         self._depth = 0  # How many bodies are being converted.
@@ -191,7 +193,9 @@ class Importer:
         named: Any = fx.node.map_arg(node.kwargs, self._settled)
         arguments, others, defaults = bind(converter, getattr(target, "_schema", None), arguments, named)
         steers = _is_whole_number(node) and numbers.only_steers(node, self._depth > 0)
-        call = AtenCall(self.builder, others, defaults, example, self._selections, self._is_repeated, steers)
+        call = AtenCall(
+            self.builder, others, defaults, example, self._selections, self.updated, self._is_repeated, steers
+        )
         results = converter(call, *arguments)
         call.disregard("layout", "device", "memory_format")  # The example shows what came of these.
         call.refuse_unread()

@@ -6,7 +6,7 @@ import contextlib
 import gc
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from niello.ir.composites import shapes
 from niello.ir.dtypes import BOOL, Array
 from niello.ir.graph import Graph
 from niello.runtime.devices import Device
-from niello.torch import results, tensors
+from niello.torch import mutations, results, tensors
 from niello.torch.importer import Importer, example_of, is_tensor, number_type
 from niello.torch.writes import Watch
 
@@ -51,15 +51,22 @@ class _IndexFaultError(IndexRangeError, RuntimeError):
 
 
 class Part:
-    """`parameters` are the positions of the arguments that are a module's parameters or buffers.
+    """`parameters` are the positions of the arguments that are a module's parameters or buffers. `updates` has those
+    of the arguments that may be overwritten, each with the number of the result that is its new value.
 
     PyTorch gives modules of one class the same graph, so there is a packed form for each set of parameters.
     """
 
     def __init__(
-        self, module: fx.GraphModule, parameters: list[int], device: Device, warn: Callable[[str], None]
+        self,
+        module: fx.GraphModule,
+        parameters: list[int],
+        updates: Mapping[int, int],
+        device: Device,
+        warn: Callable[[str], None],
     ) -> None:
         self._module, self._parameters, self._device, self._warn = module, parameters, device, warn
+        self._updates = updates
         self._packed: dict[tuple[int, ...], _Packed] = {}
         self._dropped: Watch | None = None
         self._changes = 0
@@ -68,6 +75,8 @@ class Part:
 
     def run(self, *arguments: Any) -> Sequence[Any]:
         if not self._has_failed:
+            for position in self._updates:
+                mutations.prepare_for_writing(arguments[position])
             try:
                 return self._packed_for(arguments).run(arguments)
             except (CompileError, UnsupportedError) as error:
@@ -94,7 +103,7 @@ class Part:
             if written:
                 self._note_change(written)
             key, watch = self._key(arguments), Watch({position: arguments[position] for position in self._parameters})
-            packed = self._packed[key] = _Packed(self._module, arguments, watch, self._device)
+            packed = self._packed[key] = _Packed(self._module, arguments, watch, self._updates, self._device)
             packed.owners = [weakref.ref(arguments[k], lambda _: self._drop(key)) for k in self._parameters]
             return packed
 
@@ -121,19 +130,40 @@ class _Packed:
     """
 
     @without_collections()
-    def __init__(self, module: fx.GraphModule, arguments: Sequence[Any], watch: Watch, device: Device) -> None:
+    def __init__(
+        self, module: fx.GraphModule, arguments: Sequence[Any], watch: Watch, updates: Mapping[int, int], device: Device
+    ) -> None:
         self.watch = watch
         self.owners: list[weakref.ref[torch.Tensor]] = []  # They drop it along with the module.
-        source = _Source(module, {position: tensors.shared(arguments[position]) for position in watch.watched})
+        self._updates = updates
+        constants = {position: tensors.shared(arguments[position]) for position in watch.watched}
+        source = _Source(module, constants, updates)
         self._variants = Variants(SharingPlanner(source, device.target), device)
         places = {node.name: (k, node) for k, node in enumerate(module.graph.find_nodes(op="placeholder"))}
         fed = [places[spec.name] for spec in self._variants.plan.inputs]
-        self._readers = [(position, _reader(example_of(node))) for position, node in fed]
+        self._readers = {position: _reader(example_of(node)) for position, node in fed}
         self._writers = [results.writer(example_of(node)) for node in module.graph.output_node().args[0]]
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
-        outputs = self._variants.run([read(arguments[position]) for position, read in self._readers])
+        if self._updates:
+            return self._run_in_place(arguments)
+        outputs = self._variants.run([read(arguments[position]) for position, read in self._readers.items()])
         return [write(array) for write, array in zip(self._writers, outputs.values())]
+
+    def _run_in_place(self, arguments: Sequence[Any]) -> list[Any]:
+        arrays = {position: read(arguments[position]) for position, read in self._readers.items()}
+        unsafe = mutations.unsafe_to_write(arguments, self._updates, arrays)
+        arrays |= {position: arrays[position].copy() for position in unsafe}
+        lent = {id(arrays[position]): position for position in self._updates if position not in unsafe}
+        results = []
+        for number, array in enumerate(self._variants.run(list(arrays.values())).values()):
+            if (position := lent.get(id(array))) is None:
+                results.append(self._writers[number](array))
+            elif self._updates[position] == number:
+                results.append(arguments[position])
+            else:  # Another result has taken its memory, and must move out before the write-back.
+                results.append(self._writers[number](array.copy()))
+        return results
 
 
 def _is_size(example: Any) -> bool:
@@ -158,17 +188,20 @@ def _reader(example: Any) -> Callable[[Any], Array]:
 class _Source:
     module: fx.GraphModule
     constants: Mapping[int, Array]
+    updates: Mapping[int, int]
     path = None
     _plans = 0
 
     def read(self, hints: Mapping[str, int]) -> tuple[Graph, Sequence[Path]]:
         importer, graph = Importer(hints), self.module.graph
-        for position, node in enumerate(graph.find_nodes(op="placeholder")):
+        placeholders = graph.find_nodes(op="placeholder")
+        for position, node in enumerate(placeholders):
             if position in self.constants:
                 importer.values[node] = importer.builder.constant(self.constants[position])
             elif is_tensor(node):
                 importer.feed_tensor(node, tensors.memory_order(example_of(node)))
-        for node in graph.find_nodes(op="placeholder"):
+        importer.updated = {importer.values[placeholders[position]].node for position in self.updates}
+        for node in placeholders:
             if _is_size(example_of(node)):
                 importer.feed_size(node)
         self._plans += 1
@@ -180,7 +213,13 @@ class _Source:
             result = importer.result(node)
             order = tensors.memory_order(example_of(node)) if is_tensor(node) else ()
             outputs[node.name] = shapes.transpose(result, order)
-        return importer.builder.finish(outputs), ()
+        pairs = ((placeholders[position], list(outputs)[number]) for position, number in self.updates.items())
+        updates = {
+            old.name: new
+            for old, new in pairs
+            if mutations.is_partial_update(outputs[new].node, importer.values[old].node)
+        }
+        return replace(importer.builder.finish(outputs), updates=updates), ()
 
 
 def _message_widths(graph: fx.Graph) -> Iterator[Any]:

@@ -12,10 +12,12 @@ import torch
 from torch import fx
 
 from niello.errors import NielloError
+from niello.torch import mutations
 from niello.torch.importer import Importer, is_tensor
 
 # Takes a part and the nodes of the whole graph that feed it, and gives a function from their values to its results.
-Compiler = Callable[[fx.GraphModule, list[fx.Node]], Callable[..., Sequence[Any]]]
+# It is also told which inputs it may overwrite, and with which results, all by position.
+Compiler = Callable[[fx.GraphModule, list[fx.Node], dict[int, int]], Callable[..., Sequence[Any]]]
 
 
 def find_obstacles(module: fx.GraphModule) -> dict[fx.Node, str]:
@@ -54,6 +56,7 @@ def partition(module: fx.GraphModule, obstacles: Container[fx.Node], compile_par
     nodes = list(module.graph.nodes)
     free = {node for node in nodes if node not in obstacles and _is_free(node)}
     whole = _Copy(free)
+    finished: set[fx.Node] = set()  # The nodes of the parts so far.
 
     def is_compiled(node: fx.Node) -> bool:
         return node.op == "call_function" and node not in obstacles
@@ -70,11 +73,26 @@ def partition(module: fx.GraphModule, obstacles: Container[fx.Node], compile_par
         for node in run:
             part.add(node)
         part.graph.output(tuple(map(part.find, results)))
-        function = compile_part(fx.GraphModule(module, part.graph), part.inputs)
+        finished |= members
+        updates = _updates(part.inputs, results, finished, free)
+        function = compile_part(fx.GraphModule(module, part.graph), part.inputs, updates)
         call = whole.graph.call_function(function, tuple(map(whole.find, part.inputs)))
         for number, node in enumerate(results):
             whole.copies[node] = whole.graph.call_function(operator.getitem, (call, number))
     return fx.GraphModule(module, whole.graph)
+
+
+def _updates(
+    inputs: list[fx.Node], results: list[fx.Node], finished: set[fx.Node], free: Container[fx.Node]
+) -> dict[int, int]:
+    """The inputs that one of the results is written back to, and whose old contents nothing later can read."""
+    return {
+        position: results.index(user.args[1])
+        for position, node in enumerate(inputs)
+        for user in node.users
+        if mutations.is_write_back(user) and user.args[0] is node and user.args[1] in results
+        if mutations.can_be_skipped(user) and not _is_read_outside(node, finished | {user}, free)
+    }
 
 
 def _is_free(node: fx.Node) -> bool:

@@ -53,6 +53,14 @@ def shared(tensor: torch.Tensor) -> Array:
     return np.asarray(Memory(tensor.untyped_storage(), tensor.const_data_ptr(), dtype, tensor.shape, strides))
 
 
+def span(tensor: torch.Tensor) -> tuple[int, int]:
+    """The address of its first byte, and the one after its last."""
+    first = tensor.const_data_ptr()
+    if tensor.is_contiguous():
+        return first, first + tensor.nbytes
+    return first, first + tensor.itemsize * (1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride())))
+
+
 def memory_order(example: torch.Tensor) -> tuple[int, ...]:
     """The axes from the outermost in memory to the innermost. Those that take up no room stay where they are."""
     strides = list(map(_typical, example.stride()))

@@ -19,6 +19,7 @@ import numpy as np
 import torch
 
 from niello import locks
+from niello.torch.tensors import span
 
 _PAGE_MAP, _MAPPINGS = "/proc/self/pagemap", Path("/proc/self/maps")
 _ENTRY_BYTES = 8
@@ -108,9 +109,8 @@ def _copy_on_write(tensor: torch.Tensor, known_users: int) -> bool:
 
 
 def _pages(tensor: torch.Tensor) -> range:
-    first = tensor.const_data_ptr()
-    last = first + tensor.itemsize * (1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride()))) - 1
-    return range(first // mmap.PAGESIZE, max(first, last) // mmap.PAGESIZE + 1)
+    first, stop = span(tensor)
+    return range(first // mmap.PAGESIZE, max(first, stop - 1) // mmap.PAGESIZE + 1)
 
 
 def _private_files() -> list[_Mapped]:

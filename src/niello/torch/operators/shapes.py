@@ -12,6 +12,7 @@ from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT64, INT64
 from niello.torch.aten_call import AtenCall, Operand, Table, axis_of
+from niello.torch.operators import overwriting
 
 TABLE = Table(
     dict.fromkeys(("alias", "clone", "detach", "lift_fresh_copy"), lambda call, x: x),
@@ -148,29 +149,21 @@ def select(call: AtenCall, x: Value, dim: int, index: Dim | Value) -> Value:
     return shapes.squeeze(shapes.narrow(x, axis, _position(x, axis, index), 1), [axis])
 
 
-def _overwritten(x: Value, source: Value, axis: int, start: Dim, count: Dim, step: int) -> Value:
-    source = x.builder.broadcast(cast(source, x.dtype), shapes.replaced(x.shape, axis, count))
-    if step == 1:
-        after = shapes.narrow(x, axis, start + count, x.shape[axis] - start - count)
-        return shapes.concat([shapes.narrow(x, axis, 0, start), source, after], axis)
-    positions = x.builder.iota(source.shape, axis) * step + x.builder.sizes(start)
-    return indexing.scatter_elements(x, positions, source, axis, from_end=False)
-
-
 @TABLE.converts("slice_scatter")
 def slice_scatter(
     call: AtenCall, x: Value, source: Value, dim: int, start: Dim | None, end: Dim | None, step: Dim
 ) -> Value:
     axis = axis_of(x, dim)
-    return _overwritten(x, source, axis, *_span(x, axis, start, end, step))
+    return overwriting.with_slice(call, x, source, axis, *_span(x, axis, start, end, step))
 
 
 @TABLE.converts("select_scatter")
 def select_scatter(call: AtenCall, x: Value, source: Value, dim: int, index: Dim | Value) -> Value:
-    axis, source = axis_of(x, dim), shapes.unsqueeze(cast(source, x.dtype), [axis_of(x, dim)])
+    axis = axis_of(x, dim)
     if isinstance(index, Value):
+        source = shapes.unsqueeze(cast(source, x.dtype), [axis])
         return indexing.scatter_elements(x, call.builder.broadcast(index, source.shape), source, axis)
-    return _overwritten(x, source, axis, _position(x, axis, index), 1, 1)
+    return overwriting.with_element(call, x, source, axis, _position(x, axis, index))
 
 
 @TABLE.converts("constant_pad_nd")
