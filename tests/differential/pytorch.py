@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
+from torch._higher_order_ops import scan
 from torch.nn import functional as F
 
 from differential import RUNS
@@ -30,6 +31,7 @@ LARGEST, GRAIN = 64, 1 / 16
 MOST_ERROR = 0.02
 EPSILON = 2e-6  # Of one float32 function, relative to the size of its result.
 STEPS = 32
+MOST_REGIONS = 3  # Tracing a body is slow.
 
 _DECLARATION = re.compile(r"(\w+) = (feed|weights)\(.*")
 _RESULT = re.compile(r"out\((\w+), (.*)\)")
@@ -50,6 +52,25 @@ def _values(seed, dtype, shape, below=None):
     return torch.from_numpy(np.asarray(whole / 4 if dtype[0] == "f" else whole, dtype))
 
 
+def _while_loop(test, step, state):
+    while test(*state):
+        state = step(*state)
+    return state
+
+
+def _scan(step, state, x, dim, reverse):
+    rows = []
+    for row in x.unbind(dim)[:: -1 if reverse else 1]:
+        state, made = step(state, row)
+        rows.append(made)
+    return state, torch.stack(rows[:: -1 if reverse else 1], dim)
+
+
+# PyTorch's own control flow compiles even in eager mode, so the writer and the oracle have it in Python.
+_IN_PYTHON = {"cond": lambda holds, a, b, xs: (a if holds else b)(*xs), "while_loop": _while_loop, "scan": _scan}
+_TRACED = {"cond": torch.cond, "while_loop": torch.while_loop, "scan": scan}
+
+
 def _names(run):
     def feed(number, dtype, extents, layout="plain", below=None):
         x = _values([number, run], dtype, [_at(extent, run) for extent in extents], below and _at(below, run)).clone()
@@ -65,7 +86,7 @@ def _names(run):
     def weights(number, dtype, shape):
         return _values([number, run // 2 * (number % 2)], dtype, shape).clone()
 
-    return {"torch": torch, "F": F, "feed": feed, "weights": weights}
+    return {"torch": torch, "F": F, "feed": feed, "weights": weights, **_IN_PYTHON}
 
 
 class Results(NamedTuple):
@@ -76,7 +97,7 @@ class Results(NamedTuple):
 class Program:
     """The lines as the `forward` of a module, whose weights are written to between runs."""
 
-    def __init__(self, lines, wrap=lambda module: module):
+    def __init__(self, lines, wrap=None):
         declared = [match for match in map(_DECLARATION.fullmatch, lines) if match]
         shown = [match for match in map(_RESULT.fullmatch, lines) if match]
         assert shown
@@ -85,14 +106,14 @@ class Program:
         body = [f"{match[1]} = self.{match[1]}" for match in self._weights]
         body += [line for line in lines if not _DECLARATION.fullmatch(line) and not _RESULT.fullmatch(line)]
         body += [f"return {listed(match[1] for match in shown)}"]
-        names = _names(0) | {"__name__": __name__}
+        names = _names(0) | {"__name__": __name__} | (_TRACED if wrap else {})
         source = "\n    ".join([f"def forward(self, {', '.join(match[1] for match in self._feeds)}):", *body])
         # Dynamo frees the sizes that it has seen vary in any function of the same file and line.
         exec(compile(source, f"<program {next(_numbers)}>", "exec"), names)
         self._module = type("Module", (torch.nn.Module,), {"forward": names["forward"]})()
         for name, x in self._made(self._weights, 0).items():
             setattr(self._module, name, torch.nn.Parameter(x) if x.is_floating_point() else torch.nn.Buffer(x))
-        self._call = wrap(self._module)
+        self._call = wrap(self._module) if wrap else self._module
 
     @staticmethod
     def _made(declarations, run):
@@ -513,6 +534,69 @@ class Writer:
         updated = self.line(f"{view}.{self.pick(*forms)}")
         need(updated.bound <= LARGEST and not updated.is_fine)
         return x
+
+    def step_cache(self, x):
+        """Write `x` into part of a longer input, as a decoder does."""
+        k, x = self.axis(self.exact(x)), self.number(x)
+        need(x.bound <= LARGEST and x.least(k))
+        cache = self.fresh(self.along(x, k, x.most(k) + self.pick(0, 1, 5, 20)), x.dtype, False)
+        for _ in range(self.pick(1, 1, 2)):
+            at = self.line(f"(torch.arange({x}.shape[{k}]) + {self.indices([1], cache, k)}) % {cache}.shape[{k}]")
+            view, rows, other = cache, x, self.axis(x)
+            if other != k and self.chance(0.4):
+                cut = f"[{':, ' * other}{self.pick('1:', ':-1', '::2', ':1')}]"
+                view, rows = self.line(f"{cache}{cut}"), self.line(f"{x}{cut}")
+            window = f"{view}.narrow({k}, {self.random.randint(0, cache.most(k) - x.most(k))}, {x}.shape[{k}])"
+            forms = [f"{view}.index_copy_({k}, {at}, {rows})", f"{view}.index_add_({k}, {at}, {rows})"]
+            forms += [f"torch.ops.aten.index_put_({view}, {listed([None] * k + [at])}, {rows})"]
+            forms += [f"{window}.copy_({rows})", f"{window}.add_({rows})"]
+            forms += [f"{view}.select({k}, -1).copy_({rows}.select({k}, 0))"]
+            need(self.line(self.pick(*forms)).bound <= LARGEST)
+        return self.emit(f"{cache} + 1")
+
+    def body(self, x, depth=0):
+        """An expression in `v`, which is like `x`, for another such tensor. It is exact, and stays small."""
+        y = self.emit(f"{self.exact(self.partner(x))}.clone()")  # What a body uses may not share memory.
+        forms = [f"v + {y}", f"{y} - v", f"torch.maximum(v, {y}) - 1", f"(v * {y}).floor()", "v * 2", "v - v.sum() % 3"]
+        if x.rank:
+            k, width = self.axis(x), x.extents[-1]
+            forms += [f"v.flip({k}) + {y}", f"v.roll(1, {k})", f"v.cumsum({k})", f"v - v.sum({k}, True) % 5"]
+            if isinstance(width, int) and width < 70 and self.chance(0.3):
+                forms = [f"F.linear(v, {self.fresh([width, width], x.dtype, True)}).floor() % 7"]
+        if depth < 2 and self.chance(0.25):
+            forms = [self.pick(self.branching, self.looping)(x, "v", depth + 1)]
+        return f"({self.pick(*forms)}).clamp(-16, 16).to(torch.{x.dtype}).contiguous()"
+
+    def branching(self, x, name, depth=0):
+        holds = [f"{name}.sum() > {self.pick(-1, 0, 3)}", f"({name} > 0).sum() % 2 == 0"]
+        holds += [f"{name}.shape[{axis}] > 4" for axis, extent in enumerate(x.extents) if not isinstance(extent, int)]
+        return f"cond({self.pick(*holds)}, lambda v: {self.body(x, depth)}, lambda v: {self.body(x, depth)}, ({name},))"
+
+    def looping(self, x, name, depth=0):
+        start, rounds = self.pick("0", "-1", "torch.zeros((), dtype=torch.int64)"), self.pick(0, 1, 2, 3, 5)
+        test = self.pick(f"i < {rounds}", f"i < {rounds}", f"(v > 0).sum() % 4 + {rounds} > i")
+        step = f"lambda i, v: (i + 1, {self.body(x, depth)}{self.pick('', ' + i', ' - i % 2')})"
+        return f"while_loop(lambda i, v: {test}, {step}, ({start}, {name}))[1]"
+
+    def carried(self, x):
+        """A tensor of its own, whose sums are exact."""
+        need(sum("lambda" in line for line in self.lines) < MOST_REGIONS)
+        need(x.dtype != "uint8" and not x.error and 0 not in x.extents)
+        return self.emit(f"{self.number(x)}.clamp(-16, 16).contiguous()")
+
+    def step_cond(self, x):
+        return self.emit(self.branching(x := self.carried(x), x))
+
+    def step_while(self, x):
+        return self.emit(self.looping(x := self.carried(x), x))
+
+    def step_recur(self, x):
+        k, x = self.axis(x), self.carried(x)
+        need(x.least(k) and x.most(k) <= 70)
+        first = self.carried(self.emit(f"{x}.select({k}, 0)"))
+        step = f"lambda v, row: (({self.body(first)} + row).contiguous(), {self.body(first)})"
+        source = f"scan({step}, {first}, {x}, dim={k}, reverse={self.chance(0.3)})"
+        return self.emit(f"{source}[{self.pick(0, 1, 1)}]")
 
     def attempt(self, step, *operands):
         count = len(self.lines)
