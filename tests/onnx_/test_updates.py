@@ -15,8 +15,8 @@ CACHE = (np.float32, ["batch", HEADS, "past", SIZE])
 TOKENS = (np.float32, ["batch", "new", HEADS * SIZE])
 
 
-def check_steps(model, device, caches, feeds_at):
-    """`caches` has an input's name and first value for each output that updates one."""
+def check_steps(model, device, caches, feeds_at, is_long=True):
+    """`caches` has an input's name and first value for each output that updates one. A long one dwarfs a step."""
     loaded, session = niello.load(model, device=device), session_of(model)
     arrays = dict(caches.values())
     tensors = {name: niello.Tensor(array, device) for name, array in arrays.items()}
@@ -27,7 +27,7 @@ def check_steps(model, device, caches, feeds_at):
         for name, result in results.items():
             assert_close(np.asarray(result), expected[name])
         arrays = {name: expected[output] for output, (name, _) in caches.items()}
-        assert written < min(array.size for array in arrays.values()) / 4
+        assert not is_long or written < min(array.size for array in arrays.values()) / 4
 
 
 def with_contrib(model):
@@ -94,25 +94,41 @@ def test_attention_with_keys_and_values_in_one_cache(device):
     check_steps(model, device, caches, lambda step: {"x": tokens(step)["q"]})
 
 
+def grouped_attention(groups):
+    options = {"domain": "com.microsoft", "num_heads": groups * HEADS, "kv_num_heads": HEADS}
+    attend = node("GroupQueryAttention", "q k v past0 past1 last total", "y present0 present1", **options)
+    inputs = {"q": (np.float32, ["batch", "new", groups * HEADS * SIZE]), "k": TOKENS, "v": TOKENS}
+    inputs |= {"past0": CACHE, "past1": CACHE, "last": (np.int32, ["batch"]), "total": (np.int32, [])}
+    return with_contrib(model_of([attend], inputs))
+
+
+def grouped_feeds(groups, step, last, count=1):
+    query = floats(2, count, groups * HEADS * SIZE, seed=step)
+    return tokens(step, count=count) | {"q": query, "last": last, "total": np.array(last.max() + 1, np.int32)}
+
+
 @pytest.mark.parametrize("groups", [1, 2])
 @pytest.mark.parametrize(
     ("room", "lengths"),
-    [(PAST, [PAST, PAST]), (PAST, [PAST, PAST - 3]), (2 * PAST, [9, 9]), (2 * PAST, [PAST, 9])],
+    [(PAST, [PAST, PAST]), (PAST, [PAST, 9]), (2 * PAST, [9, 9]), (2 * PAST, [PAST, 9])],
     ids=["growing", "growing and ragged", "full size", "full size and ragged"],
 )
 def test_group_query_attention(device, room, lengths, groups):
-    def feeds_at(step):
-        last, query = np.int32(lengths) + step, floats(2, 1, groups * HEADS * SIZE, seed=step)
-        return tokens(step) | {"q": query, "last": last, "total": np.array(last.max() + 1, np.int32)}
-
-    options = {"domain": "com.microsoft", "num_heads": groups * HEADS, "kv_num_heads": HEADS}
-    attend = node("GroupQueryAttention", "q k v past0 past1 last total", "y present0 present1", **options)
-    model = with_contrib(model_of([attend], feeds_at(0) | {"past0": CACHE, "past1": CACHE}))
     caches = keys_and_values(length=room)
     for _, cache in caches.values():
         for row, length in zip(cache, lengths):
             row[:, length:] = 0
-    check_steps(model, device, caches, feeds_at)
+    model = grouped_attention(groups)
+    check_steps(model, device, caches, lambda step: grouped_feeds(groups, step, np.int32(lengths) + step))
+
+
+@pytest.mark.parametrize("room", [0, 7, PAST])
+def test_group_query_attention_ignores_what_its_cache_held_before_the_prompt(device, room):
+    def feeds_at(step):
+        return grouped_feeds(2, step, np.int32([4, 4]) + step, 1 if step else 5)
+
+    caches = {output: (name, cache * np.nan) for output, (name, cache) in keys_and_values(length=room).items()}
+    check_steps(grouped_attention(2), device, caches, feeds_at, is_long=False)
 
 
 def test_an_update_is_done_once_though_another_cache_must_grow(device):
