@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from niello.compiler.backends.backend import Backend
 from niello.compiler.backends.gpu import parallel_patterns
+from niello.compiler.backends.gpu.large_weights import splitting_rules
 from niello.compiler.backends.gpu.solvers import dense, sparse
 from niello.compiler.passes import simplify
 from niello.compiler.passes.rewrite import rewrite
@@ -20,7 +21,7 @@ class GpuBackend(Backend):
     codegen = "niello.compiler.backends.gpu.codegen"
 
     def specialize(self, graph: Graph, target: GpuTarget) -> Graph:
-        return rewrite(graph, [*parallel_patterns.RULES, *simplify.RULES])
+        return rewrite(graph, [*parallel_patterns.RULES, *splitting_rules(target), *simplify.RULES])
 
     def delegate(self, signature: Signature) -> Target | None:
         return host.current() if is_left_to_the_host(signature) else None
