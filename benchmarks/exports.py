@@ -49,6 +49,29 @@ def export(module, kind: str, path: Path, **options) -> None:
     torch.onnx.export(FirstOutput().eval(), (example,), path, input_names=["x"], verbose=False, **options)
 
 
+def export_decoder(module, path: Path) -> None:
+    """Export a GPT-2 with its key-value cache as inputs and outputs."""
+    import torch
+    from transformers import DynamicCache
+
+    class Decoder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = module
+
+        def forward(self, ids, past):
+            cache = DynamicCache()
+            for layer, (keys, values) in enumerate(zip(past[::2], past[1::2])):
+                cache.update(keys, values, layer)
+            out = self.model(input_ids=ids, past_key_values=cache, use_cache=True)
+            return out.logits, *[x for layer in out.past_key_values.layers for x in (layer.keys, layer.values)]
+
+    config, free = module.config, torch.export.Dim.DYNAMIC
+    past = [torch.randn(1, config.n_head, 5, config.n_embd // config.n_head) for _ in range(2 * config.n_layer)]
+    example, shapes = (torch.randint(0, config.vocab_size, (1, 3)), past), ({1: free}, [{2: free}] * len(past))
+    torch.onnx.export(Decoder().eval(), example, path, dynamic_shapes=shapes, external_data=False, verbose=False)
+
+
 def _pretrained(name: str):
     import transformers
 

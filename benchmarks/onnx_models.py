@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import niello
-from benchmarks.exports import FOLDER
+from benchmarks.exports import FOLDER, export_decoder
 from benchmarks.models import THREADS, feeds_for
 from niello.cli import peers
 from niello.cli.console import print_table
@@ -51,8 +51,12 @@ def listen(_, run):
 
 
 def decode(model, run):
+    """Niello keeps its cache in Tensors. ONNX Runtime has no way to append to one, and gets arrays."""
     names, outputs = [info.name for info in model.inputs], [info.name for info in model.outputs]
     ids, past, tokens = np.array([PROMPT]), [np.zeros((1, 12, 0, 64), np.float32)] * (len(names) - 1), []
+    if run == model.run:
+        past = list(map(niello.Tensor, past))
+        run = functools.partial(run, into=dict(zip(outputs[1:], past)))
 
     def step():
         nonlocal ids, past
@@ -73,27 +77,11 @@ def decode(model, run):
 
 def decoder_file() -> Path:
     """distilgpt2, with its key-value cache as inputs and outputs."""
-    if (path := FOLDER / "distilgpt2-with-cache.onnx").exists():
-        return path
-    import torch
-    from transformers import AutoModelForCausalLM, DynamicCache
+    if not (path := FOLDER / "distilgpt2-with-cache.onnx").exists():
+        from transformers import AutoModelForCausalLM
 
-    class Decoder(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-
-        def forward(self, ids, past):
-            cache = DynamicCache()
-            for layer, (keys, values) in enumerate(zip(past[::2], past[1::2])):
-                cache.update(keys, values, layer)
-            out = self.model(input_ids=ids, past_key_values=cache, use_cache=True)
-            return out.logits, *[x for layer in out.past_key_values.layers for x in (layer.keys, layer.values)]
-
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    past, free = [torch.randn(1, 12, 5, 64) for _ in range(12)], torch.export.Dim.DYNAMIC
-    example, shapes = (torch.randint(0, 1000, (1, 3)), past), ({1: free}, [{2: free}] * len(past))
-    torch.onnx.export(Decoder().eval(), example, path, dynamic_shapes=shapes, external_data=False, verbose=False)
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        export_decoder(AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2"), path)
     return path
 
 

@@ -73,6 +73,12 @@ WORKLOADS = {
         free_axes=(0, 1, 2),
     ),
     "matmul": onnx_workload([node("Gemm", "x w b")], {"x": floats(101, 300)}, {"w": floats(300, 70), "b": floats(70)}),
+    "gates": onnx_workload(
+        [node("LSTM", "x w r", hidden_size=70)],
+        {"x": floats(3, 13, 5)},
+        {"w": floats(1, 280, 5), "r": floats(1, 280, 70) / 8},
+        free_axes=(0, 1),
+    ),
     "winograd": onnx_workload([node("Conv", "x w")], {"x": floats(2, 48, 23, 21)}, {"w": floats(48, 48, 3, 3)}),
     "conv": onnx_workload([node("Conv", "x w")], {"x": floats(2, 30, 9, 11)}, {"w": floats(20, 30, 2, 3)}),
     "depthwise_conv": onnx_workload(
@@ -126,6 +132,8 @@ def run_with(solver, config=None):
         return dataclasses.replace(step, kernel=kernels.build([choice], target_of(solver))[0])
 
     class Substituting(type(device_of(solver))):
+        load_control = None  # So that the stages of a loop are loaded here too.
+
         def load(self, stage, constants):
             return super().load(dataclasses.replace(stage, steps=tuple(map(substitute, stage.steps))), constants)
 

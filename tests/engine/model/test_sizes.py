@@ -1,12 +1,17 @@
 """Guards, further plans, and sizes that depend on data."""
 
+import functools
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from onnx_models import assert_close, floats, model_of, node, on_each_device
 
 import niello
+from niello.ir.builder import Builder
+from niello.runtime import devices
 
 
 def adder(rank=1):
@@ -88,3 +93,25 @@ def test_a_size_from_data_may_broadcast_or_not_fit(device):
         assert_close(model.run({"x": x, "keep": keep})["y"], x[keep] + x)
     with pytest.raises(niello.ShapeError, match="broadcast"):
         model.run({"x": x, "keep": [True, False, True]})
+
+
+def test_a_caller_whose_sizes_have_a_plan_does_not_wait_for_one_that_compiles():
+    is_compiling, may_finish = threading.Event(), threading.Event()
+
+    class Slow:
+        path = None
+
+        def read(self, hints):
+            if hints:
+                is_compiling.set()
+                assert may_finish.wait(60)
+            builder = Builder(hints)
+            return builder.finish({"y": builder.input("a", "f", ["m"]) + builder.input("b", "f", ["n"])}), []
+
+    model, ones = niello.Model(Slow(), devices.create("cpu")), functools.partial(np.ones, dtype="f")
+    with ThreadPoolExecutor(1) as pool:
+        broadcasting = pool.submit(model.run, {"a": ones(3), "b": ones(1)})
+        assert is_compiling.wait(60)
+        assert model.run({"a": ones(5), "b": ones(5)})["y"].tolist() == [2] * 5
+        may_finish.set()
+        assert broadcasting.result()["y"].tolist() == [2] * 3

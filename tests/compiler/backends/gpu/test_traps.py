@@ -159,6 +159,16 @@ def test_a_buffer_past_the_limit_is_named(gpu):
         load(nodes, feeds).run(feeds)
 
 
+def test_a_vocabulary_past_the_limit_is_cut_into_parts(limit):
+    limit(buffer_bytes=8192)
+    table, ids = floats(301, 24), np.array([[0, 75, 76, 150, 151, 300, -1]])
+    nodes = [node("Gather", "table ids", "rows"), node("MatMul", "rows tied")]
+    model = model_of(nodes, {"ids": ids[:, :6]}, {"table": table, "tied": table.T})
+    assert_matches_reference(model, {"ids": ids[:, 1:]})
+    with pytest.raises(IndexError, match="index 301 is out of range for an axis of size 301"):
+        niello.load(model, device="gpu").run({"ids": ids[:, :6] + 1})
+
+
 @pytest.mark.parametrize("bindings", [8, None])
 def test_a_group_with_more_operands_than_bindings(bindings, gpu, limit):
     limit(bindings=bindings or gpu.bindings)
