@@ -118,6 +118,17 @@ def test_the_length_of_a_growing_state_may_steer_its_loop(device, declared):
 
 
 @on_each_device
+@pytest.mark.parametrize(("outputs", "lengths"), [("a b", [2, 5]), ("a b rows", [2])])
+def test_states_whose_sizes_have_other_names_may_swap(device, outputs, lengths):
+    nodes = [node("Less", "i two", "again"), node("Neg", "t", "next_s"), node("Identity", "s", "next_t")]
+    results = "again next_s next_t" + " row" * ("rows" in outputs)
+    inputs = {"s": ROWS, "t": (np.float32, ["m", 3])}
+    loop = node("Loop", "_ on x w", outputs, body=body_of([*nodes, node("Abs", "s", "row")], inputs, results))
+    model = model_of([loop], dict(zip("xw", inputs.values())), {"two": 2, "on": True})
+    assert_matches_onnxruntime(model, device, *({"x": floats(2, 3), "w": floats(m, 3, seed=1)} for m in lengths))
+
+
+@on_each_device
 def test_a_loop_collects_a_list_of_tensors(device):
     steps = [node("SequenceAt", "parts i", "part"), node("Neg", "part", "negated")]
     steps += [node("SequenceInsert", "list negated zero", "longer"), node("Identity", "going", "again")]

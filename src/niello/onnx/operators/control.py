@@ -125,10 +125,15 @@ class _Loop:
         before, after = _types(self.state), _types(trial.made.state)
         if before is None or after is None or [(x, len(y)) for x, y in before] != [(x, len(y)) for x, y in after]:
             return None
-        pairs = enumerate(zip(before, after))
-        return {
-            (k, axis) for k, ((_, old), (_, new)) in pairs for axis, x in enumerate(old) if x != new[axis]
-        } - varying
+        axes = {(k, a): (x, after[k][1][a]) for k, (_, shape) in enumerate(before) for a, x in enumerate(shape)}
+        return {axis for axis, extents in axes.items() if axis not in varying and not self._is_steady(*extents)}
+
+    def _is_steady(self, old: Dim, new: Dim) -> bool:
+        """Sizes that have nothing to do with each other are likely two names for one, unless a 1 is broadcast."""
+        is_ordered = dims.at_most(old, new) or dims.at_most(new, old)
+        if is_ordered or 1 in (old, new) or any(map(self.builder.is_measured_in_body, dims.free(old) | dims.free(new))):
+            return old == new
+        return self.builder.decide(old, "==", new)
 
     def _unknown_state(self, varying: Collection[Axis]) -> list[Item]:
         def unknown(k: int, x: Value) -> Value:
