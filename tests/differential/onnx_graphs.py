@@ -458,7 +458,7 @@ class Writer(RegionWriter):
         return [*super().regions, self.step_scan, self.step_recurrent]
 
     def step_scan(self, x):
-        need(least(length := x.axes[k := self.axis(x)]) and most(length) <= 40)
+        need(most(x.axes[k := self.axis(x)]) <= 40 and x.is_filled)  # ONNX Runtime divides by the size of a row.
         x = self.as_state(x)
         row = self.emit(call("Gather", x, 0, axis=k), x.range)
         states = [self.as_state(self.operand(row.axes, row.dtype)) for _ in range(self.pick(0, 1, 2))]
