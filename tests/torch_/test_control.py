@@ -24,6 +24,10 @@ def on_numbers(x):
     return torch.cond(holds, torch.sin, torch.cos, (x,))
 
 
+def on_an_item(x):
+    return torch.cond((x[0, 0] > 0).item(), torch.sin, torch.cos, (x,))
+
+
 def with_other_shapes(x):
     return torch.cond(x[0, 0] > 0, lambda x: x[:2] + 1, lambda x: x * 2, (x,)) + 1
 
@@ -81,7 +85,7 @@ def mapping(x):
 
 
 FUNCTIONS = [
-    *(on_data, on_a_size, on_numbers, with_other_shapes),
+    *(on_data, on_a_size, on_numbers, on_an_item, with_other_shapes),
     *(until_large, never_entered, counting, filling_rows, collatz),
     *(scanning, scanning_back_along_columns, nested, mapping),
 ]
@@ -128,6 +132,21 @@ def test_exported_control_flow_agrees_and_can_be_saved(function, tmp_path):
         for each in (model, reopened):
             actual = [torch.tensor(y) for y in each.run({"x": x}).values()]
             torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_a_slice_may_move_past_either_end(agree):
+    def function(x):
+        def step(i, total, y):
+            y = y.clone()
+            y[i : i + 3] = i
+            return i + 1, total + x[i : i + 3].sum(0) + x[:i:2].sum(0), y
+
+        return while_loop(lambda i, *_: i < 9, step, (-9, torch.zeros(4), x + 1))[1:]
+
+    x = torch.randn(7, 4)
+    agree(function, (x,), fullgraph=True)
+    outputs = niello.torch.load(torch.export.export(Calling(function), (x,))).run({"x": x})
+    torch.testing.assert_close(tuple(map(torch.tensor, outputs.values())), function(x))
 
 
 def test_loops_run_on_the_gpu(gpu, agree):

@@ -16,7 +16,6 @@ from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx._lazy_graph_module import _LazyGraphModule
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
 from niello import settings
@@ -27,6 +26,7 @@ from niello.runtime.devices import Device
 from niello.runtime.devices.host import HostMemory
 from niello.torch import mutations, stand_ins
 from niello.torch.importer import example_of, is_tensor
+from niello.torch.layout_calls import drop_offset_checks, drop_restriding
 from niello.torch.operators import without_converted
 from niello.torch.part import Part, without_collections
 from niello.torch.partition import find_obstacles, partition
@@ -105,7 +105,8 @@ def _needs_gradients(module: fx.GraphModule) -> bool:
 
 def _compile_aten(device: Device, warn: Callable[..., None], module: fx.GraphModule, _: Any) -> Callable[..., Any]:
     stand_ins.remove(module)
-    _drop_restriding(module)
+    drop_restriding(module)
+    drop_offset_checks(module)
     traced = TracingContext.get().fw_metadata
     placeholders = module.graph.find_nodes(op="placeholder")
     parameters = {placeholders[position] for position in traced.static_input_indices}
@@ -125,18 +126,6 @@ def _compile_aten(device: Device, warn: Callable[..., None], module: fx.GraphMod
         obstacles = find_obstacles(module)
     warn(*(reason for node, reason in obstacles.items() if node not in write_backs))
     return make_boxed_func(partition(module, obstacles, compile_part).forward)
-
-
-def _drop_restriding(module: fx.GraphModule) -> None:
-    """Pooling a channels-last image ends in an `as_strided` that changes only the strides of axes of size 1."""
-    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default):
-        old, new = example_of(node.args[0]), example_of(node)
-        pairs = [(old.dim(), new.dim()), (old.storage_offset(), new.storage_offset()), *zip(old.shape, new.shape)]
-        pairs += [
-            (a, b) for a, b, size in zip(old.stride(), new.stride(), old.shape) if not statically_known_true(size == 1)
-        ]
-        if all(statically_known_true(a == b) for a, b in pairs) and all(user.op != "output" for user in node.users):
-            node.target, node.args, node.kwargs = torch.ops.aten.alias.default, node.args[:1], {}
 
 
 def _has_fixed_shape(node: fx.Node) -> bool:

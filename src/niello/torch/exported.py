@@ -18,6 +18,7 @@ from niello.ir.builder import Value
 from niello.ir.graph import Graph
 from niello.torch import stand_ins, tensors
 from niello.torch.importer import Importer, is_tensor
+from niello.torch.layout_calls import drop_offset_checks
 from niello.torch.operators import without_converted
 from niello.torch.portable import Program, from_portable, to_portable
 from niello.torch.rehearsal import seems_refused
@@ -37,6 +38,7 @@ def _take(program: ExportedProgram) -> Program:
     decompositions = without_converted(torch.export.default_decompositions()) | stand_ins.FOR_OPERATORS
     original, program = program, program.run_decompositions(decompositions)
     stand_ins.remove(program.graph_module)
+    drop_offset_checks(program.graph_module)
     signature = program.graph_signature
     for output in signature.output_specs:
         if output.kind != OutputKind.USER_OUTPUT:

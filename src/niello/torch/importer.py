@@ -87,6 +87,7 @@ class Importer:
         self.updated: set[Node] = set()  # The inputs that may be written in place.
         self._sizes: dict[str, Dim] = {}  # By PyTorch's spelling.
         self._selections: dict[Value, Value] = {}
+        self._measured: dict[Value, Dim | bool] = {}  # So that a number is one size wherever it is settled.
         self._depth = 0  # How many bodies are being converted.
         self._is_repeated = False
 
@@ -144,15 +145,15 @@ class Importer:
         return self.builder.sizes(value) if isinstance(value, bool) else numbers.as_data(self.builder, value)
 
     def convert_body(self, graph: fx.Graph, operands: Sequence[Operand], is_repeated: bool) -> list[Value]:
-        outer = self._selections, self._depth, self._is_repeated
-        # What a body selects is not known outside it.
-        self._selections, self._depth = dict(self._selections), self._depth + 1
+        outer = self._selections, self._measured, self._depth, self._is_repeated
+        # What a body selects or measures is not known outside it.
+        self._selections, self._measured, self._depth = dict(self._selections), dict(self._measured), self._depth + 1
         self._is_repeated |= is_repeated
         try:
             self.values.update(zip(graph.find_nodes(op="placeholder"), operands, strict=True))
             self.convert_all(graph)
         finally:
-            self._selections, self._depth, self._is_repeated = outer
+            self._selections, self._measured, self._depth, self._is_repeated = outer
         results = fx.node.map_arg(_results(graph), self.values.__getitem__)
         if None in results:
             raise UnsupportedError("a body that gives None is not supported")
@@ -208,9 +209,11 @@ class Importer:
 
     def _settled(self, node: fx.Node) -> Any:
         value = self.values[node]
-        if isinstance(value, Value) and _is_whole_number(node):
-            value = self.values[node] = numbers.settled(value, self._is_repeated)  # So that it is one size throughout.
-        return value
+        if not isinstance(value, Value) or not _is_whole_number(node):
+            return value
+        if value not in self._measured:
+            self._measured[value] = numbers.settled(value, self._is_repeated)
+        return self._measured[value]
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ FUNCTIONS = {**scalars.FUNCTIONS, **control.FUNCTIONS}
 _TAKEN_AS_DATA = {
     **dict.fromkeys(("add", "sub", "mul", "div", "remainder", "eq", "ne", "lt", "le", "gt", "ge"), (0, 1)),
     "_assert_scalar": (0,),
+    "slice": (2, 3),
+    "slice_scatter": (3, 4),
     "select": (2,),
     "select_scatter": (3,),
 }

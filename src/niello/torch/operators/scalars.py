@@ -14,7 +14,7 @@ from niello.errors import ShapeError, UnsupportedError
 from niello.ir import dims, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import functions, rounding, shapes
-from niello.ir.composites.elementwise import cast, logical_not, maximum, minimum, unary
+from niello.ir.composites.elementwise import cast, logical_not, maximum, minimum, unary, where
 from niello.ir.dims import Dim
 from niello.ir.dtypes import BOOL, FLOAT64, INT64
 from niello.ir.guards import Relation
@@ -120,6 +120,12 @@ def _power(call: AtenCall, base: Operand, exponent: Operand) -> Operand:
     return result
 
 
+def _choice(call: AtenCall, holds: bool | Value, a: Operand, b: Operand) -> Operand:
+    if not isinstance(holds, Value):
+        return a if holds else b
+    return where(holds, numbers.as_data(call.builder, a), numbers.as_data(call.builder, b))
+
+
 _sum = _arithmetic(lambda *sizes: sum(sizes), lambda *terms: functools.reduce(operator.add, terms))
 
 FUNCTIONS: dict[Any, Converter] = {
@@ -143,6 +149,7 @@ FUNCTIONS: dict[Any, Converter] = {
     math.ceil: _rounding(scalar.CEIL),
     math.trunc: _rounding(None),
     torch.sym_int: _rounding(None),
+    torch.sym_ite: _choice,
     torch.sym_not: lambda call, holds: logical_not(holds) if isinstance(holds, Value) else not holds,
     torch.sym_sum: lambda call, *terms: _sum(call, *(terms[0] if isinstance(terms[0], list | tuple) else terms)),
     torch.sym_max: _arithmetic(dims.maximum, maximum),

@@ -8,7 +8,7 @@ from niello.errors import ShapeError, UnsupportedError
 from niello.ir import dims
 from niello.ir.builder import Value
 from niello.ir.composites import indexing, shapes
-from niello.ir.composites.elementwise import cast
+from niello.ir.composites.elementwise import cast, maximum, minimum, where
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT64, INT64
 from niello.torch.aten_call import AtenCall, Operand, Table, axis_of
@@ -136,9 +136,25 @@ def _position(x: Value, axis: int, index: Dim) -> Dim:
 
 
 @TABLE.converts("slice.Tensor")
-def slice_(call: AtenCall, x: Value, dim: int, start: Dim | None, end: Dim | None, step: Dim) -> Value:
+def slice_(call: AtenCall, x: Value, dim: int, start: Dim | Value | None, end: Dim | Value | None, step: Dim) -> Value:
     axis = axis_of(x, dim)
+    if isinstance(start, Value) or isinstance(end, Value):
+        return _moving_slice(call, x, axis, start, end, step)
     return shapes.narrow(x, axis, *_span(x, axis, start, end, step))
+
+
+def _clamped(call: AtenCall, bound: Operand, extent: Dim) -> Value:
+    """As data, with no guard: a bound may be inside its axis in one round of a loop, and outside in the next."""
+    position, end = call.value(bound, INT64), call.builder.sizes(extent)
+    return where(position < 0, maximum(position + end, 0), minimum(position, end))
+
+
+def _moving_slice(call: AtenCall, x: Value, axis: int, start: Operand | None, end: Operand | None, step: Dim) -> Value:
+    builder, extent = call.builder, x.shape[axis]
+    first, last = _clamped(call, start or 0, extent), _clamped(call, extent if end is None else end, extent)
+    if not isinstance(count := call.example.shape[axis], int):
+        count = dims.ceil_div(builder.measure(maximum(last - first, 0)), step)
+    return indexing.take(x, builder.iota([count]) * builder.sizes(step) + first, axis)
 
 
 @TABLE.converts("select.int")
@@ -151,9 +167,12 @@ def select(call: AtenCall, x: Value, dim: int, index: Dim | Value) -> Value:
 
 @TABLE.converts("slice_scatter")
 def slice_scatter(
-    call: AtenCall, x: Value, source: Value, dim: int, start: Dim | None, end: Dim | None, step: Dim
+    call: AtenCall, x: Value, source: Value, dim: int, start: Dim | Value | None, end: Dim | Value | None, step: Dim
 ) -> Value:
-    axis = axis_of(x, dim)
+    axis, builder = axis_of(x, dim), call.builder
+    if isinstance(start, Value) or isinstance(end, Value):
+        positions = builder.iota(source.shape, axis) * builder.sizes(step) + _clamped(call, start or 0, x.shape[axis])
+        return indexing.scatter_elements(x, positions, cast(source, x.dtype), axis, from_end=False)
     return overwriting.with_slice(call, x, source, axis, *_span(x, axis, start, end, step))
 
 
