@@ -3,6 +3,7 @@
 import pytest
 
 from differential import RUNS, ir
+from differential.trials import Sandbox
 
 PROGRAMS = {
     "an arg-reduction across the rows of a gather": """
@@ -25,3 +26,10 @@ def test_it_agrees_with_the_reference(name, device):
     compiled, oracle = ir.compiled(lines, device), ir.oracle(lines)
     for run in range(RUNS):
         ir.assert_same(compiled(run), oracle(run))
+
+
+def test_a_comparison_of_an_odd_number_of_half_vectors_compiles_for_avx512():
+    sizes = {"int64": 12, "float64": 28, "int32": 24, "int16": 48, "int8": 96}
+    programs = [[f"out(feed(0, '{dtype}', []) < feed(1, '{dtype}', [{size}]))"] for dtype, size in sizes.items()]
+    with Sandbox("ir") as sandbox:
+        assert sandbox.trial(programs, "avx512") == ({}, None)

@@ -84,7 +84,7 @@ class Scope:
         return inner
 
     def steps(self, variable: Variable, width: int, span: Span | None = None, masked: bool = False) -> Iterator[Scope]:
-        """Loop over `variable`, `width` values at a time. The body may be emitted twice: once more for a ragged end.
+        """Loop over `variable`, `width` values at a time. The body may be emitted again for a ragged end.
 
         A static ragged end is a narrower vector, unless `masked` asks for the full width.
         """
@@ -93,6 +93,11 @@ class Scope:
             whole, rest = extent - extent % width, extent % width
             if whole:
                 yield from self._whole_steps(variable, width, 0, whole)
+            # For Intel's AVX-512, LLVM never finishes selecting a comparison of, say, 3 or 7 times 32 bytes.
+            while not masked and rest % 4 == 0 and rest.bit_count() > 1:
+                part = 1 << (rest.bit_length() - 1)
+                yield self._side_by_side(variable, constant(whole), part, None)
+                whole, rest = whole + part, rest - part
             if rest:
                 mask = lane_numbers(width) < rest if masked else None
                 yield self._side_by_side(variable, constant(whole), width if masked else rest, mask)
