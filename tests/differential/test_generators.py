@@ -5,7 +5,7 @@ import pytest
 from differential import DEVICES, GENERATORS
 from differential.search import search
 
-PROGRAMS = dict.fromkeys(GENERATORS, 48) | {"pytorch": 16}  # Tracing is slow.
+PROGRAMS = {"ir": 24, "onnx": 24, "updates": 16, "graphblas": 48, "pytorch": 16}  # Loops and tracing are slow.
 
 
 @pytest.mark.parametrize("generator", GENERATORS)
