@@ -29,7 +29,8 @@ ACCUMULATORS = ["plus", "min", "max", "minus", "times", "first", "second", "lor"
 MONOIDS = ["plus", "min", "max", "lor", "land", "lxor"]
 SEMIRINGS = ["plus_times", "min_plus", "max_times", "plus_pair", "any_pair", "lor_land", "min_first", "max_second"]
 SEMIRINGS += ["plus_first", "plus_minus", "max_min", "lxor_lt", "land_ge"]
-POSITIONAL_SEMIRINGS = ["ss.min_secondi", "ss.max_firstj1", "ss.plus_firsti", "ss.min_secondj"]
+# With `firsti` or `secondj`, SuiteSparse 9.4 gives 0 where it chooses dot products.
+POSITIONAL_SEMIRINGS = ["ss.min_secondi", "ss.max_firstj1", "ss.plus_firstj", "ss.max_secondi1"]
 BY_POSITION = ["tril", "triu", "diag", "offdiag", "rowle", "rowgt", "colle", "colgt"]
 BY_VALUE = ["valueeq", "valuene", "valuelt", "valuege"]
 EXACT_AGGREGATORS = ["count", "count_nonzero", "sum_of_squares", "L1norm", "Linfnorm"]

@@ -59,3 +59,12 @@ def test_a_masked_product_and_its_reduction_are_one_launch(rng):
         count = L.mxm(L, semiring.plus_pair[int]).new(mask=L.S).reduce_scalar(monoid.plus).new()
         assert count.value == (edges @ edges * edges).sum()
     assert solvers(trace) == ["mxm_push_rows"]
+
+
+def test_semirings_that_give_the_row_or_the_column_of_each_result():
+    A, full = Matrix.from_coo([19, 7], [2, 2], 2.0, nrows=65, ncols=64), Vector.from_dense(np.arange(65.0))
+    for vector in (full, Vector.from_coo([7, 19], 1.0, size=65)):
+        assert vector.vxm(A, semiring.ss.plus_secondj).new().to_dict() == {2: 4}
+        assert A.T.mxv(vector, semiring.ss.min_firsti).new().to_dict() == {2: 2}
+    product = Matrix.from_dense(np.ones((3, 65))).mxm(A, semiring.ss.plus_firsti).new()
+    assert [x.tolist() for x in product.to_coo()] == [[0, 1, 2], [2, 2, 2], [0, 2, 4]]
