@@ -37,6 +37,10 @@ class UnsupportedError(NielloError, NotImplementedError):
     """The request is valid, but Niello cannot do it."""
 
 
+class NoPlanError(ShapeError, UnsupportedError):
+    """No one plan suits all the sizes that a run meets, as when they differ between the rounds of a loop."""
+
+
 class FormatError(NielloError, ValueError):
     """A file is not what it should be."""
 

@@ -65,6 +65,16 @@ def test_a_round_that_fails_leaves_the_model_usable(lengths, error):
     assert model.run({"rounds": 2, "lengths": [2, 4]})["y"].tolist() == [0.5, 0.25]
 
 
+def test_rounds_that_no_one_plan_suits_are_refused():
+    nodes = [node("Add", "s x", "next"), node("Less", "i last", "again")]
+    body = graph_of(nodes, {"i": INDEX, "going": FLAG, "s": (np.float64, ["m"])}, outputs="again next")
+    model = model_of(
+        [node("Loop", "_ on one", body=body)], {"x": np.ones(3), "last": INDEX}, {"on": True, "one": [1.0]}
+    )
+    with pytest.raises(niello.UnsupportedError, match="cannot run with the sizes"):
+        niello.load(model).run({"x": np.ones(3), "last": 2})
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_ctrl_c_ends_an_endless_loop_while_other_callers_get_their_turns(tmp_path, threads):
     (path := tmp_path / "model.onnx").write_bytes(counting().SerializeToString())

@@ -259,3 +259,21 @@ def test_a_cache_beside_edges_that_are_kept():
 def test_a_cache_made_in_inference_mode():
     with torch.inference_mode():
         check(torch.compile(copying, backend="niello"), copying, *arguments())
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("part", [lambda x: x[..., 1::2], lambda x: x[2:]], ids=["gaps", "offset"])
+def test_a_view_of_a_changed_input_that_is_part_of_a_larger_tensor(part, dynamic):
+    def change(x):
+        x[:, :9].clamp_(min=1)
+        return x.flatten(1, 2), x[1]
+
+    whole = torch.randn(6, 5, 4, generator=torch.manual_seed(0))
+    ours, theirs = whole.clone(), whole.clone()
+    given = part(ours).detach()
+    torch.compiler.reset()
+    with torch.no_grad():
+        if dynamic:
+            torch._dynamo.mark_dynamic(given, 0)
+        results = torch.compile(change, backend="niello", fullgraph=True)(given)
+        torch.testing.assert_close((results, ours), (change(part(theirs).detach()), theirs))

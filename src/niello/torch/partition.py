@@ -12,12 +12,15 @@ import torch
 from torch import fx
 
 from niello.errors import NielloError
-from niello.torch import mutations
-from niello.torch.importer import Importer, is_tensor
+from niello.torch import mutations, tensors
+from niello.torch.importer import Importer, example_of, is_tensor
 
 # Takes a part and the nodes of the whole graph that feed it, and gives a function from their values to its results.
 # It is also told which inputs it may overwrite, and with which results, all by position.
 Compiler = Callable[[fx.GraphModule, list[fx.Node], dict[int, int]], Callable[..., Sequence[Any]]]
+
+_aten = torch.ops.aten
+_KEEPING_STORAGE = _aten.copy, _aten.diagonal_scatter, _aten.select_scatter, _aten.slice_scatter
 
 
 def find_obstacles(module: fx.GraphModule) -> dict[fx.Node, str]:
@@ -79,7 +82,28 @@ def partition(module: fx.GraphModule, obstacles: Container[fx.Node], compile_par
         call = whole.graph.call_function(function, tuple(map(whole.find, part.inputs)))
         for number, node in enumerate(results):
             whole.copies[node] = whole.graph.call_function(operator.getitem, (call, number))
+        for node in results:
+            if model := _layout_model(node, members, free):
+                laid_out = whole.graph.call_function(_aten.copy.default, (whole.find(model), whole.copies[node]))
+                whole.copies[node] = laid_out
     return fx.GraphModule(module, whole.graph)
+
+
+def _layout_model(result: fx.Node, run: Container[fx.Node], free: Container[fx.Node]) -> fx.Node | None:
+    """A tensor from before the run whose gaps or offset the result must have too, since PyTorch takes views of it.
+
+    Tracing gives the new value of a changed tensor the old one's place in its storage, and then counts on that.
+    """
+    model = result
+    while model in run and getattr(model.target, "overloadpacket", None) in _KEEPING_STORAGE:
+        model = model.args[0]
+    root = model
+    while root in free and root.args:
+        root = root.args[0]
+    if root in run or tensors.fills_storage(example_of(model)):
+        return None
+    views = (x for x in result.users if x not in run and getattr(x.target, "is_view", False))
+    return model if any(x not in free or _is_read_outside(x, run, free) for x in views) else None
 
 
 def _updates(

@@ -85,6 +85,13 @@ def strides_like(example: torch.Tensor) -> Callable[[Sequence[int]], tuple[int, 
     )
 
 
+def fills_storage(example: torch.Tensor) -> bool:
+    """Whether it has no offset, and no gaps between its elements."""
+    sizes, steps = list(map(_typical, example.shape)), list(map(_typical, example.stride()))
+    last = sum((size - 1) * step for size, step in zip(sizes, steps))
+    return _typical(example.storage_offset()) == 0 and last < math.prod(sizes)
+
+
 def _typical(size: int | torch.SymInt) -> int:
     if isinstance(size, int):
         return size

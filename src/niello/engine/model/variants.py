@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from niello import locks, settings
 from niello.engine.model.plans import Planner
-from niello.errors import ShapeError
+from niello.errors import NoPlanError
 from niello.ir.dtypes import Array
 from niello.ir.guards import GuardError
 from niello.ir.specs import bind_sizes
@@ -118,7 +118,7 @@ class Variants:
                 if executable in self._executables:  # Unless it was tuned or dropped meanwhile.
                     self._calls[shapes if more is None else (*shapes, tuple(more.values()))] = call
             return result
-        raise ShapeError(f"the model cannot run with the sizes {hints}")
+        raise NoPlanError(f"the model cannot run with the sizes {hints}")
 
     def _untried(self, tried: Sequence[Executable]) -> Executable | None:
         with self._lock:
