@@ -372,6 +372,7 @@ class Writer(RegionWriter):
     def step_matmul(self, x):
         need(x.rank > 1)
         op_type = "MatMulInteger" if x.dtype == np.uint8 else "MatMul"
+        need(op_type == "MatMul" or least(x.axes[-1]))  # ONNX Runtime leaves an integer sum of nothing unwritten.
         x = x if x.dtype == np.uint8 else self.wide(x)
         batch, other = self.pick([], x.axes[:-2]), self.pick(*self.sizes, x.axes[-2])
         if self.chance(0.75):

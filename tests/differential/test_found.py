@@ -13,6 +13,9 @@ PROGRAMS = {
     "many symbolic sizes in one tensor": """
         out(builder.sizes([c * k % 7 + k for k in range(160)]) + feed(0, 'int64', [160]))
     """,
+    "a transpose of a tensor with two empty axes": """
+        out(transpose(feed(0, 'float32', [b, 0, 0]), [2, 0, 1]))
+    """,
     "a sum over no gathered rows": """
         out(reduce(gather(feed(0, 'float32', [0, a, c]), weights(1, 'int64', [0]), 0), ADD, [0]))
     """,

@@ -136,11 +136,11 @@ class Reg(Operators):
         return apply(scalar.SHR, self, other)
 
     def __floordiv__(self, other: Reg | int) -> Reg:
-        """For counts: neither side is negative, and the divisor is not 0."""
-        return self._emit("arith.divui", other)
+        """For counts: neither side is negative, and the divisor is 0 only in code that an empty tensor never runs."""
+        return self._divide("arith.divui", other)
 
     def __mod__(self, other: Reg | int) -> Reg:
-        return self._emit("arith.remui", other)
+        return self._divide("arith.remui", other)
 
     def call(self, op: ScalarOp, *others: Reg | Number) -> Reg:
         return apply(op, self, *others)
@@ -233,7 +233,9 @@ class Reg(Operators):
     def cast_by(self, name: str, dtype: DType) -> Reg:
         return Reg(_create(name, mlir_type(dtype, self.width), [self.value]), dtype, self.width)
 
-    def _emit(self, name: str, other: Reg | int) -> Reg:
+    def _divide(self, name: str, other: Reg | int) -> Reg:
+        # LLVM would drop a whole kernel that divides by a constant 0, and the linker aborts on one with no code.
+        other = 1 if (other.literal if isinstance(other, Reg) else other) == 0 else other
         width = max(self.width, word(other).width)
         operands = [self.spread(width).value, word(other).spread(width).value]
         return Reg(_create(name, mlir_type(self.dtype, width), operands), self.dtype, width)

@@ -171,3 +171,11 @@ def test_a_product_of_dequantized_tensors(op_type, shapes, axis, options, is_int
     text = niello.load(model).explain().ir("optimized")
     assert "unpack" in text
     assert ("widened" in text) == is_integer
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu", "reference"])
+def test_a_product_of_no_depth_is_zero(device):
+    inputs = {"a": (np.uint8, [3, 2, "depth"]), "b": (np.uint8, [3, "depth", 16])}
+    model = niello.load(model_of([node("MatMulInteger", "a b")], inputs), device=device)
+    result = model.run({"a": np.ones((3, 2, 0), np.uint8), "b": np.ones((3, 0, 16), np.uint8)})["y"]
+    np.testing.assert_array_equal(result, np.zeros((3, 2, 16), np.int32), strict=True)
