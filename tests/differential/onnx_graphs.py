@@ -372,13 +372,13 @@ class Writer(RegionWriter):
     def step_matmul(self, x):
         need(x.rank > 1)
         op_type = "MatMulInteger" if x.dtype == np.uint8 else "MatMul"
-        need(op_type == "MatMul" or least(x.axes[-1]))  # ONNX Runtime leaves an integer sum of nothing unwritten.
         x = x if x.dtype == np.uint8 else self.wide(x)
         batch, other = self.pick([], x.axes[:-2]), self.pick(*self.sizes, x.axes[-2])
         if self.chance(0.75):
             a, b = x, self.operand([*batch, x.axes[-1], other], x.dtype)
         else:
             a, b = self.operand([*batch, other, x.axes[-2]], x.dtype), x
+        need(op_type == "MatMul" or least(a.axes[-1]))  # ONNX Runtime leaves an integer sum of nothing unwritten.
         return self.emit(call(op_type, a, b), (a.range * b.range).summed(most(a.axes[-1])))
 
     def step_gemm(self, x):
