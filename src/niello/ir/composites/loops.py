@@ -30,12 +30,16 @@ class Loop:
     step: Callable[[Value, list[Value]], Round]
     row_types: Sequence[Type] = ()
     varying: Collection[Axis] = ()
+    unrolls: bool = False  # For a device that cannot count in int64.
 
     def times(self, count: Dim, state: Sequence[Value]) -> list[Value]:
         zero = self.builder.constant(0, INT64)
-        if count == 1:
-            made = self.step(zero, list(state))
-            return [*made.state, *(shapes.unsqueeze(row, [0]) for row in made.rows)]
+        if isinstance(count, int) and count and (count == 1 or self.unrolls):
+            rows = []
+            for index in range(count):
+                state, made, _ = self.step(self.builder.constant(index, INT64), list(state))
+                rows.append(made)
+            return [*state, *(shapes.stack(column, 0) for column in zip(*rows))]
         return self._fill(zero, None, self.builder.sizes(count), [*state, *self._stacks(count)])[2:]
 
     def until(self, start: Value, limit: Value | None, state: Sequence[Value]) -> list[Value]:
@@ -84,6 +88,8 @@ class Loop:
 
 def row_of(x: Value, index: Value) -> Value:
     """`x[index]`, which must exist."""
+    if (known := index.known) is not None:
+        return shapes.squeeze(shapes.narrow(x, 0, known.item(), 1), [0])
     return x.then(Gather("impossible"), *_row_index(x, index))
 
 

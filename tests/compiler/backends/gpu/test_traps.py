@@ -11,6 +11,7 @@ import niello
 from niello import stablehlo
 from niello.runtime import devices
 from niello.runtime.devices.gpu import adapter
+from niello.webnn import MLGraphBuilder, ml
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -185,3 +186,15 @@ def test_the_least_that_webgpu_promises_is_enough(limit):
     feeds = {"q": floats(1, 33, 8), "k": floats(1, 8, 9), "v": floats(1, 9, 70), "m": floats(70, 65) / 8}
     assert_matches_reference(model_of(nodes, feeds), feeds)
     assert devices.create("gpu").target.shared_bytes == 16_384
+
+
+def test_a_webnn_recurrent_layer_needs_no_int64(limit):
+    def run(device):
+        builder = MLGraphBuilder(context := ml.create_context(device_type=device))
+        weights = (builder.constant(floats(2, 12, size) / 3) for size in (5, 4))
+        x = builder.input("x", data_type="float32", shape=[3, 2, 5])
+        _, sequence = builder.gru(x, *weights, 3, 4, direction="both", return_sequence=True)
+        return context.compute(builder.build({"y": sequence}), {"x": floats(3, 2, 5)})["y"]
+
+    limit(features=())
+    assert_close(run("gpu"), run("cpu"))
