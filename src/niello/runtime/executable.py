@@ -16,6 +16,8 @@ from niello.runtime.control import DrivenControl
 from niello.runtime.devices import Device
 from niello.runtime.plan import Control, Job, KernelCode, Plan, Stage
 
+_new_tuple = tuple.__new__  # A NamedTuple's own constructor would be a twentieth of a small model's run.
+
 
 def submit(device: Device, jobs: Sequence[Job]) -> None:
     """Hand `jobs` to the device as one submission, and tell any trace about it."""
@@ -136,7 +138,7 @@ class BoundStage:
         else:
             for number, shape, dtype in self._allocations:
                 buffers[number] = device.allocate(shape, dtype)
-            device.submit([Job(self.program, buffers)], None)
+            device.submit([_new_tuple(Job, (self.program, buffers))], None)
         results = {}
         for name, number in self._outputs:
             results[name] = device.download(buffers[number])

@@ -83,7 +83,7 @@ class Model:
         if trace.active:
             trace.note_inputs(self._files)
         if into is None and (arrays := self._ready_arrays(feeds)):
-            return self._variants.run(self._with_draws(arrays))
+            return self._variants.run(self._with_draws(arrays) if self._draws else arrays)
         inputs = self._with_draws(feeding.to_inputs(self._fed, feeds, self._device))
         if into is None and not any(isinstance(x, Tensor) for x in inputs):
             return self._variants.run(inputs)
@@ -159,7 +159,7 @@ class Model:
         return self._with_draws(feeding.to_inputs(self._fed, feeds))
 
     def _with_draws(self, inputs: list[Any]) -> list[Any]:
-        return [*inputs, *(np.array(draw(), np.uint64) for draw in self._draws)] if self._draws else inputs
+        return [*inputs, *(np.array(draw(), np.uint64) for draw in self._draws)]
 
     def _ready_arrays(self, feeds: Mapping[str, Any]) -> list[Array] | None:
         """The usual case, done quickly: a dict of plain arrays of the right types."""

@@ -11,7 +11,7 @@ import numpy as np
 from niello.errors import IndexRangeError
 from niello.ir.dtypes import Array
 from niello.runtime.devices.cpu.table import Table
-from niello.runtime.devices.cpu.team import team_of
+from niello.runtime.devices.cpu.team import shared_teams, team_of
 from niello.runtime.plan import Job
 
 # An array's data pointer directly follows the object header, which NumPy's C ABI fixes. Reading it there takes a
@@ -58,7 +58,7 @@ def launch(threads: int, tables: Sequence[Table], jobs: object, receipt: list[bo
     """Returns 0, or why the launcher paused. `receipt` is appended to once kernels have run."""
     if not tables:
         return 0
-    team = team_of(threads, tables[0].launcher)
+    team = shared_teams.get(threads) or team_of(threads, tables[0].launcher)
     with team.lock:
         for table in tables:
             if table.team is not team:  # A team's memory only grows.
@@ -68,7 +68,7 @@ def launch(threads: int, tables: Sequence[Table], jobs: object, receipt: list[bo
             team.spoil()
         count = _ONE if len(tables) == 1 else ctypes.c_int64(len(tables))
         try:
-            status: int = team.launch(jobs, count, clock)
+            status: int = team.launch(team.pointer, jobs, count, clock)
         finally:
             receipt.append(True)  # A signal's handler runs after a native call, never before or during it.
         if status > 0:

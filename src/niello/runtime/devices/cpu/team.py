@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import ctypes
-import functools
 import os
 import threading
 import time
@@ -40,7 +39,7 @@ class Team:
         self.address = self._words.ctypes.data
         launch = ctypes.CFUNCTYPE(ctypes.c_int64)(self._library.address("launch"))
         launch.argtypes = None  # type: ignore[assignment]  # Then ctypes converts no argument at each call.
-        self.launch = functools.partial(launch, ctypes.c_void_p(self.address))
+        self.launch, self.pointer = launch, ctypes.c_void_p(self.address)
         self._words[abi.Team.THREADS] = threads
         self._words[abi.Team.CLOCK_ID] = time.CLOCK_MONOTONIC
         self._pthread("mutex_init", abi.Team.MUTEX)
@@ -108,7 +107,7 @@ def _zeros(count: int) -> Array:
 
 
 _libc = ctypes.CDLL(None)
-_teams: dict[int, Team] = {}
+shared_teams: dict[int, Team] = {}
 _started: list[Team] = []
 _own = threading.local()
 _creating = locks.new()
@@ -121,11 +120,11 @@ def team_of(threads: int, launcher: Code) -> Team:
         if own is None:
             own = _own.team = Team(launcher, 1)
         return own
-    if threads not in _teams:
+    if threads not in shared_teams:
         with _creating:
-            if threads not in _teams:
-                _teams[threads] = Team(launcher, threads)
-    return _teams[threads]
+            if threads not in shared_teams:
+                shared_teams[threads] = Team(launcher, threads)
+    return shared_teams[threads]
 
 
 @atexit.register
@@ -137,7 +136,7 @@ def _stop_all() -> None:
 
 def _forget_all() -> None:
     # A forked child has none of its parent's threads.
-    _teams.clear()
+    shared_teams.clear()
     _started.clear()
 
 
