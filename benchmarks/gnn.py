@@ -73,8 +73,10 @@ def measure(name: str, arguments: argparse.Namespace) -> list[str]:
     ours = functools.partial(compiled, x, edge_index)
     memory = extra_megabytes(ours)
 
-    # A function of its own, or Dynamo would serve it with the whole graph from above.
-    plain = torch.compile(lambda x, edges: model(x, edges), backend="niello", dynamic=True)
+    # It avoids the model's `forward`, which Dynamo would serve with the whole graph from above.
+    plain = torch.compile(
+        lambda x, edges: model.second(model.first(x, edges).relu(), edges), backend="niello", dynamic=True
+    )
     calls, difference = {"niello": ours, "plain": functools.partial(plain, x, edge_index)}, "-"
     calls["plain"]()
     if not arguments.alone:
