@@ -2,7 +2,7 @@
 
 import pytest
 
-from differential import RUNS, ir
+from differential import RUNS, ir, updates
 from differential.trials import Sandbox
 
 PROGRAMS = {
@@ -29,6 +29,13 @@ def test_it_agrees_with_the_reference(name, device):
     compiled, oracle = ir.compiled(lines, device), ir.oracle(lines)
     for run in range(RUNS):
         ir.assert_same(compiled(run), oracle(run))
+
+
+def test_sizes_that_are_measured_after_a_loop_which_a_new_plan_unrolls_further():
+    lines = updates.write(920092)
+    compiled, oracle = updates.compiled(lines, "cpu"), updates.oracle(lines)
+    for run in range(RUNS):
+        updates.assert_same(compiled(run), oracle(run))
 
 
 def test_a_comparison_of_an_odd_number_of_half_vectors_compiles_for_avx512():

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from niello import locks, settings
 from niello.engine.model.plans import Planner
-from niello.errors import NoPlanError
+from niello.errors import NoPlanError, ShapeError
 from niello.ir.dtypes import Array
 from niello.ir.guards import GuardError
 from niello.ir.specs import bind_sizes
@@ -104,13 +105,24 @@ class Variants:
         sizes = hints = bind_sizes(self.plan.inputs, shapes)
         tried: list[Executable] = []
         used_hints: list[dict[str, int]] = []
-        while executable := self._untried(tried) or self._new(tried, hints, used_hints):
+        surest = hints
+        while True:
+            try:
+                executable = self._untried(tried) or self._new(tried, hints, used_hints)
+            except ShapeError:
+                if surest == hints:
+                    raise
+                hints = surest
+                continue
+            if executable is None:
+                break
             tried.append(executable)
             try:
                 call = executable.bind({**sizes, **more} if more else sizes)
                 result = action(call)
             except GuardError as failure:
                 hints = max({k: x for k, x in failure.sizes.items() if k not in (more or ())}, hints, key=len)
+                surest = _up_to_broken_guard(executable.plan, hints)
                 continue
             with self._lock:
                 if len(self._calls) >= _MOST_REMEMBERED_SHAPES:
@@ -140,3 +152,13 @@ class Variants:
                     self._calls.clear()
                 self._executables.append(executable)
             return executable
+
+
+def _up_to_broken_guard(plan: Plan, hints: dict[str, int]) -> dict[str, int]:
+    """Measures are numbered as they are made, so past a decision that changes, a hint may be meant for another."""
+    numbers = {name: int(name[1:]) for name in hints if re.fullmatch(r"#\d+", name)}
+    broken = next((x for x in plan.guards if x.free <= hints.keys() and not x.holds(hints)), None)
+    if broken is None:
+        return hints
+    last = max((numbers.get(name, -1) for name in broken.free), default=-1)
+    return {name: size for name, size in hints.items() if numbers.get(name, -1) <= last}
