@@ -13,6 +13,11 @@ for name in ("NIELLO_THREADS", "NIELLO_DEBUG", "NIELLO_CACHE_MB", "NIELLO_FIND")
     os.environ.pop(name, None)
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Workers must collect the same names, and an archive's bytes hold the time at which it was made."""
+    return argname if isinstance(val, bytes) else None
+
+
 def unavailable(reason):
     """Skip a test that lacks something, except in CI, where nothing may be lacking."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
