@@ -1,7 +1,7 @@
 """Two-layer graph neural networks beside PyTorch Geometric's own forms.
 
-`python -m benchmarks.gnn NAME...` picks some. `--default` adds the default back end, which takes minutes, and
-`--alone` leaves out all peers, which need gigabytes on a larger `--scale`.
+`python -m benchmarks.gnn NAME...` picks some, or others of the `LAYERS`. `--default` adds the default back end, which
+takes minutes, and `--alone` leaves out all peers, which need gigabytes on a larger `--scale`.
 """
 
 import argparse
@@ -21,12 +21,35 @@ from niello.cli import peers
 from niello.cli.console import print_table
 from niello.cli.demo import rmat
 
-FEATURES, HIDDEN, CLASSES, HEADS = 128, 64, 16, 4
+FEATURES, HIDDEN, CLASSES, HEADS, RELATIONS = 128, 64, 16, 4, 4
+
+
+def _perceptron(inputs: int, outputs: int) -> torch.nn.Module:
+    return torch.nn.Sequential(torch.nn.Linear(inputs, outputs), torch.nn.ReLU(), torch.nn.Linear(outputs, outputs))
+
+
+def _attending(layer):
+    return lambda: (layer(FEATURES, HIDDEN // HEADS, HEADS), layer(HIDDEN, CLASSES))
+
+
+class _Dense(torch.nn.Linear):
+    def forward(self, x, edges):
+        return super().forward(x)
+
+
 LAYERS = {
     "gcn": lambda **options: (nn.GCNConv(FEATURES, HIDDEN, **options), nn.GCNConv(HIDDEN, CLASSES, **options)),
     "sage": lambda: (nn.SAGEConv(FEATURES, HIDDEN), nn.SAGEConv(HIDDEN, CLASSES)),
-    "gat": lambda: (nn.GATConv(FEATURES, HIDDEN // HEADS, HEADS), nn.GATConv(HIDDEN, CLASSES)),
+    "gat": _attending(nn.GATConv),
+    "gatv2": _attending(nn.GATv2Conv),
+    "transformer": _attending(nn.TransformerConv),
+    "sage_max": lambda: (nn.SAGEConv(FEATURES, HIDDEN, "max"), nn.SAGEConv(HIDDEN, CLASSES, "max")),
+    "gin": lambda: (nn.GINConv(_perceptron(FEATURES, HIDDEN)), nn.GINConv(_perceptron(HIDDEN, CLASSES))),
+    "appnp": lambda: (_Dense(FEATURES, CLASSES), nn.APPNP(K=10, alpha=0.1)),
+    "rgcn": lambda: (nn.RGCNConv(FEATURES, HIDDEN, RELATIONS), nn.RGCNConv(HIDDEN, CLASSES, RELATIONS)),
+    "edgeconv": lambda: (nn.EdgeConv(_perceptron(2 * FEATURES, HIDDEN)), nn.EdgeConv(_perceptron(2 * HIDDEN, CLASSES))),
 }
+ON_CSR = {"gcn": {"cached": True}, "sage": {}, "gat": {}}  # The layers' best options there.
 
 
 class TwoLayers(torch.nn.Module):
@@ -36,15 +59,20 @@ class TwoLayers(torch.nn.Module):
         self.first, self.second = LAYERS[name](**options)
         self.eval()
 
-    def forward(self, x, edges):
-        return self.second(self.first(x, edges).relu(), edges)
+    def forward(self, x, *edges):
+        return self.second(self.first(x, *edges).relu(), *edges)
 
 
-def inputs(scale: int, seed: int = 0) -> tuple[torch.Tensor, torch.Tensor]:
-    """Features, and edges in the order of their sources."""
+def inputs(name: str, scale: int, seed: int = 0) -> tuple[torch.Tensor, ...]:
+    """Features, edges in the order of their sources, and their types if the layers want those."""
     graph = rmat(scale, seed).tocoo()
     edge_index = torch.stack([torch.from_numpy(ends).long() for ends in graph.coords])
-    return torch.randn(graph.shape[0], FEATURES), edge_index
+    types = [torch.randint(RELATIONS, edge_index.shape[1:])] if name == "rgcn" else []
+    return torch.randn(graph.shape[0], FEATURES), edge_index, *types
+
+
+def beside(seconds: dict[str, float], peer: str) -> str:
+    return f"{seconds[peer] * 1e3:.0f} ({seconds[peer] / seconds['niello']:.2f}x)" if peer in seconds else "-"
 
 
 def extra_megabytes(call) -> float:
@@ -67,43 +95,41 @@ def measure(name: str, arguments: argparse.Namespace) -> list[str]:
     torch.set_num_threads(THREADS)
     warnings.filterwarnings("ignore")
     warnings.filterwarnings("error", message="Niello leaves")
-    model, (x, edge_index) = TwoLayers(name), inputs(arguments.scale)
+    model, (x, *edges) = TwoLayers(name), inputs(name, arguments.scale)
     compiled = torch.compile(model, backend="niello", dynamic=True, fullgraph=True)
-    compiled(*inputs(8))  # The compiler's own memory is not the model's.
-    ours = functools.partial(compiled, x, edge_index)
+    compiled(*inputs(name, 8))  # The compiler's own memory is not the model's.
+    ours = functools.partial(compiled, x, *edges)
     memory = extra_megabytes(ours)
 
     # It avoids the model's `forward`, which Dynamo would serve with the whole graph from above.
     plain = torch.compile(
-        lambda x, edges: model.second(model.first(x, edges).relu(), edges), backend="niello", dynamic=True
+        lambda x, *edges: model.second(model.first(x, *edges).relu(), *edges), backend="niello", dynamic=True
     )
-    calls, difference = {"niello": ours, "plain": functools.partial(plain, x, edge_index)}, "-"
+    calls, difference = {"niello": ours, "plain": functools.partial(plain, x, *edges)}, "-"
     calls["plain"]()
     if not arguments.alone:
-        difference = f"{(torch.stack([ours(), calls['plain']()]) - model(x, edge_index)).abs().max():.0e}"
-        best = TwoLayers(name, cached=True) if name == "gcn" else model
-        calls["eager"] = functools.partial(model, x, edge_index)
-        calls["csr"] = functools.partial(best, x, to_torch_csr_tensor(edge_index, size=len(x)))
+        difference = f"{(torch.stack([ours(), calls['plain']()]) - model(x, *edges)).abs().max():.0e}"
+        calls["eager"] = functools.partial(model, x, *edges)
+        if name in ON_CSR:
+            adjacency = to_torch_csr_tensor(*edges, size=len(x))
+            calls["csr"] = functools.partial(TwoLayers(name, **ON_CSR[name]), x, adjacency)
         if arguments.default:
-            calls["default"] = functools.partial(torch.compile(model), x, edge_index)
+            calls["default"] = functools.partial(torch.compile(model), x, *edges)
             calls["default"]()
-    others = itertools.cycle([inputs(arguments.scale, seed)[1] for seed in (1, 2, 3, 4, 5)])
-    calls["new"] = lambda: compiled(x, next(others))
+    others = itertools.cycle([inputs(name, arguments.scale, seed)[1:] for seed in (1, 2, 3, 4, 5)])
+    calls["new"] = lambda: compiled(x, *next(others))
     seconds = peers.race(calls, arguments.rounds)
-
-    def beside(peer: str) -> str:
-        return f"{seconds[peer] * 1e3:.0f} ({seconds[peer] / seconds['niello']:.1f}x)" if peer in seconds else "-"
 
     def against_eager(way: str) -> str:
         return f"{seconds[way] * 1e3:.0f}" + ("" if arguments.alone else f" ({seconds['eager'] / seconds[way]:.1f}x)")
 
-    cells = [*map(beside, ("eager", "default", "csr")), *map(against_eager, ("new", "plain"))]
-    return [name, edge_index.shape[1], f"{seconds['niello'] * 1e3:.1f}", f"{memory:.0f}", *cells, difference]
+    cells = [*(beside(seconds, peer) for peer in ("eager", "default", "csr")), *map(against_eager, ("new", "plain"))]
+    return [name, edges[0].shape[1], f"{seconds['niello'] * 1e3:.1f}", f"{memory:.0f}", *cells, difference]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(LAYERS))
+    parser.add_argument("names", nargs="*", default=list(ON_CSR))
     parser.add_argument("--scale", type=int, default=16)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--default", action="store_true")

@@ -99,7 +99,7 @@ def test_an_unknown_operator_runs_in_pytorch_between_compiled_parts(agree):
 @pytest.mark.parametrize(
     ("function", "named"),
     [
-        (lambda x: (x.bfloat16() * 2).float() + 1, "bfloat16"),
+        (lambda x: (x.cfloat() * 2).abs() + 1, "complex64"),
         (lambda x: torch.fft.rfft(x + 1).abs() + 1, "fft"),
         (lambda x: torch.nn.functional.max_pool2d(x[None] + 1, 2, return_indices=True), "max_pool2d"),
         (lambda x: (x + 1)[1:].as_strided((2, 2), (1, 2), 0) + 1, "as_strided"),

@@ -16,7 +16,7 @@ from niello.ir.composites.elementwise import cast
 from niello.ir.composites.reductions import reduce
 from niello.ir.conversion import Converters, OperatorCall
 from niello.ir.dims import Dim
-from niello.ir.dtypes import FLOAT16, FLOAT32, INT64, DType, Number
+from niello.ir.dtypes import FLOAT32, HALF_FLOATS, INT64, DType, Number
 from niello.ir.node import Node
 from niello.torch.tensors import NUMPY_TYPES
 
@@ -69,13 +69,13 @@ class AtenCall(OperatorCall):
         if not isinstance(operand, Value):
             with np.errstate(over="ignore", invalid="ignore"):
                 return self.builder.constant(np.array(operand).astype(dtype))
-        if operand.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
+        if dtypes.is_float(operand.dtype) and dtype.kind in "iu" and dtype.itemsize < 4:
             operand = cast(operand, INT64)  # It wraps, where a direct cast would saturate.
         return cast(operand, dtype)
 
     def promoted(self, operand: Operand) -> Value:
         """`operand` in the type that PyTorch computes the result in."""
-        return self.value(operand, FLOAT32 if self.dtype == FLOAT16 else self.dtype)
+        return self.value(operand, FLOAT32 if self.dtype in HALF_FLOATS else self.dtype)
 
     def filled(self, shape: Sequence[Dim], fill: Operand) -> Value:
         return self.builder.broadcast(self.value(self.fitting(fill)), tuple(shape))

@@ -44,7 +44,7 @@ class _TensorBuffers(HostMemory):
         else:
             storage = self._recycled(count) if count >= recycling.SMALLEST_BYTES else _in_huge_pages(count)
             tensor = torch.empty(0, dtype=kind, device=_CPU).set_(storage, 0, shape)
-        array = np.asarray(tensors.Memory(tensor, tensor.const_data_ptr(), dtype, shape))
+        array = tensors.array_in(tensor, tensor.const_data_ptr(), dtype, shape)
         return garbage.spoil(array) if self._checks else array
 
     def _recycled(self, count: int) -> torch.UntypedStorage:
@@ -84,7 +84,7 @@ def writer(example: Any) -> Callable[[Array], Any]:
 
     def write(array: Array) -> torch.Tensor:
         nonlocal last
-        tensor = array.base.owner if isinstance(array.base, tensors.Memory) else torch.from_numpy(array).clone()
+        tensor = tensors.owner_or_copy(array)
         if (layout := last)[0] != array.shape:
             shape = tuple(array.shape[axis] for axis in order)
             is_ready = shape == array.shape and strides(shape) == tensor.stride()

@@ -11,13 +11,11 @@ import torch
 
 from niello.errors import UnsupportedError
 from niello.ir import dtypes
-from niello.ir.dtypes import Array, DType
+from niello.ir.dtypes import BFLOAT16, INT16, Array, DType
 
-TORCH_TYPES: dict[DType, torch.dtype] = {
-    dtype: getattr(torch, dtype.name) for dtype in dtypes.SUPPORTED - {dtypes.BFLOAT16}
-}
+TORCH_TYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.name) for dtype in dtypes.SUPPORTED}
 NUMPY_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
-_NAMES = {dtype: dtype.str for dtype in TORCH_TYPES}
+_NAMES = {dtype: dtype.str for dtype in TORCH_TYPES} | {BFLOAT16: INT16.str}  # The array interface has no bfloat16.
 _NOWHERE = np.empty(1)  # An empty tensor has no address, and NumPy wants one.
 
 
@@ -35,22 +33,39 @@ def check_supported(example: Any) -> None:
             raise UnsupportedError(f"tensors on {example.device} are not supported")
 
 
-class Memory:
-    """What NumPy makes an array of. That array keeps the `owner` alive. Without `strides`, it is dense."""
+class _Memory:
+    """What NumPy makes an array of. That array keeps the `owner` alive."""
 
-    def __init__(
-        self, owner: Any, address: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None = None
-    ) -> None:
-        self.owner = owner
-        data = address or _NOWHERE.ctypes.data, False
-        self.__array_interface__ = {"data": data, "typestr": _NAMES[dtype], "shape": shape, "strides": strides}
+    __slots__ = "__array_interface__", "owner"
+    __array_interface__: dict[str, Any]
+    owner: Any
+
+
+def array_in(
+    owner: Any, address: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None = None
+) -> Array:
+    """An array in memory that `owner` holds. Without `strides`, it is dense."""
+    memory, data = _Memory(), (address or _NOWHERE.ctypes.data, False)
+    memory.owner = owner
+    memory.__array_interface__ = {"data": data, "typestr": _NAMES[dtype], "shape": shape, "strides": strides}
+    return np.asarray(memory).view(dtype) if dtype == BFLOAT16 else np.asarray(memory)
+
+
+def owner_or_copy(array: Array) -> torch.Tensor:
+    """The tensor that `array` was made of, or else a new one with its contents."""
+    is_bfloat16 = array.dtype == BFLOAT16
+    memory = getattr(array.base, "base", None) if is_bfloat16 else array.base
+    if isinstance(memory, _Memory):
+        owner: torch.Tensor = memory.owner
+        return owner
+    return torch.from_numpy(array.view(INT16) if is_bfloat16 else array).view(TORCH_TYPES[array.dtype]).clone()
 
 
 def shared(tensor: torch.Tensor) -> Array:
     """The same memory, for reading. PyTorch takes `numpy()` and DLPack for writes, and the first forbids resizing."""
     tensor, dtype = tensor.resolve_neg() if tensor.is_neg() else tensor, NUMPY_TYPES[tensor.dtype]
     strides = None if tensor.is_contiguous() else tuple([step * dtype.itemsize for step in tensor.stride()])
-    return np.asarray(Memory(tensor.untyped_storage(), tensor.const_data_ptr(), dtype, tensor.shape, strides))
+    return array_in(tensor.untyped_storage(), tensor.const_data_ptr(), dtype, tensor.shape, strides)
 
 
 def span(tensor: torch.Tensor) -> tuple[int, int]:

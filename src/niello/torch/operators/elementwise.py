@@ -7,11 +7,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import torch
 
 from niello.errors import ArgumentError
-from niello.ir import dims, scalar
+from niello.ir import dims, dtypes, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import activations, elementwise, functions, reductions, rounding, shapes
 from niello.ir.composites.elementwise import unary, where
@@ -42,7 +43,7 @@ def _comparing(function: Callable[[Value, Value], Value]) -> Converter:
 
 
 def _rounding(op: scalar.ScalarOp) -> Callable[[Value], Value]:
-    return lambda x: unary(op, x) if x.dtype.kind == "f" else x
+    return lambda x: unary(op, x) if dtypes.is_float(x.dtype) else x
 
 
 def _reciprocal_root(x: Value) -> Value:
@@ -123,7 +124,7 @@ def clamp(call: AtenCall, x: Value, low: Operand | None, high: Operand | None) -
 
 def _dividing(call: AtenCall, a: Operand, b: Operand) -> tuple[Value, Value]:
     a, b = call.promoted(a), call.promoted(b)
-    is_safe = b.dtype.kind == "f" or (b.known is not None and b.known.dtype != object and b.known.all())
+    is_safe = dtypes.is_float(b.dtype) or (b.known is not None and b.known.dtype != object and b.known.all())
     if not is_safe and call.builder.decide(dims.product(a.shape), "!=", 0):
         call.refuse_any(b.equals(0), "ZeroDivisionError: an integer is divided by zero")
     return a, b
@@ -150,9 +151,9 @@ def divide(call: AtenCall, a: Operand, b: Operand) -> Value:
 @TABLE.converts("pow")
 def power(call: AtenCall, base: Operand, exponent: Operand) -> Value:
     x = call.promoted(base)
-    if x.dtype.kind == "f" and exponent in _POWERS:
+    if dtypes.is_float(x.dtype) and exponent in _POWERS:
         return _POWERS[exponent](x)
-    if x.dtype.kind != "f" and isinstance(exponent, dims.Expr) and not call.builder.decide(0, "<=", exponent):
+    if not dtypes.is_float(x.dtype) and isinstance(exponent, dims.Expr) and not call.builder.decide(0, "<=", exponent):
         raise ArgumentError("integers cannot be raised to negative powers")
     return functions.power(x, call.promoted(call.fitting(exponent)))
 
@@ -175,9 +176,13 @@ def choose(call: AtenCall, condition: Value, chosen: Value, otherwise: Value) ->
 def fill_where(call: AtenCall, x: Value, mask: Value, fill: Value) -> Value:
     """PyTorch reads the tensor as a number, which must fit."""
     if x.dtype != BOOL and not np.can_cast(fill.dtype, x.dtype):
-        number, is_float = call.value(fill, FLOAT64), x.dtype.kind == "f"
-        most = float(np.finfo(x.dtype).max if is_float else np.iinfo(x.dtype).max)
-        least = -most if is_float or (x.dtype.kind == "u" and fill.dtype.kind != "f") else float(np.iinfo(x.dtype).min)
+        number, is_float = call.value(fill, FLOAT64), dtypes.is_float(x.dtype)
+        most = float(ml_dtypes.finfo(x.dtype).max if is_float else np.iinfo(x.dtype).max)
+        least = (
+            -most
+            if is_float or (x.dtype.kind == "u" and not dtypes.is_float(fill.dtype))
+            else float(np.iinfo(x.dtype).min)
+        )
         fits = (number >= least) & (number <= most)
         fits = fits | elementwise.is_nan(number) | functions.is_infinite(number) if is_float else fits
         call.refuse_any(elementwise.logical_not(fits), f"a value cannot be converted to {x.dtype} without overflow")

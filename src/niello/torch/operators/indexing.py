@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from niello.errors import UnsupportedError
-from niello.ir import dims, scalar
+from niello.ir import dims, dtypes, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import indexing, shapes
 from niello.ir.composites.elementwise import cast, maximum, where
@@ -77,7 +77,7 @@ def scatter_reduce(call: AtenCall, base: Value, dim: int, index: Value, source: 
     counts = _arrivals(call, base, axis_of(base, dim), index)
     if reduction == "mean":
         divisor = cast(counts + 1 if includes_base else maximum(counts, 1), base.dtype)
-        result = (result if base.dtype.kind == "f" else result - floored_remainder(result, divisor)) / divisor
+        result = (result if dtypes.is_float(base.dtype) else result - floored_remainder(result, divisor)) / divisor
     return result if includes_base else where(counts > 0, result, base)
 
 

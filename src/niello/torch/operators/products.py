@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from niello.errors import UnsupportedError
-from niello.ir import scalar
+from niello.ir import dtypes, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import attention, products, reductions, shapes
 from niello.ir.composites.elementwise import unary
@@ -17,7 +17,7 @@ TABLE = Table(dict.fromkeys(("mm.default", "bmm.default"), lambda call, a, b: pr
 @TABLE.converts("addmm.default")
 def add_product(call: AtenCall, c: Value, a: Value, b: Value) -> Value:
     alpha, beta = call.get("alpha"), call.get("beta")
-    if call.dtype.kind != "f" and (alpha, beta) != (1, 1):  # The factors wrap around, as the products do.
+    if not dtypes.is_float(call.dtype) and (alpha, beta) != (1, 1):  # The factors wrap around, as the products do.
         return products.matmul(a, b) * call.value(call.fitting(alpha)) + c * call.value(call.fitting(beta))
     return products.gemm(a, b, c, alpha, beta)
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from niello.errors import ShapeError, UnsupportedError
-from niello.ir import dims, scalar
+from niello.ir import dims, dtypes, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import functions, rounding, shapes
 from niello.ir.composites.elementwise import cast, logical_not, maximum, minimum, unary, where
@@ -53,7 +53,7 @@ def assert_scalar(call: AtenCall, holds: bool | Value, message: str) -> None:
 @TABLE.converts("_local_scalar_dense")
 def item(call: AtenCall, x: Value) -> Operand:
     x = shapes.reshape(x, ())
-    return cast(x, FLOAT64) if x.dtype.kind == "f" else _whole(call, x if x.dtype == BOOL else cast(x, INT64))
+    return cast(x, FLOAT64) if dtypes.is_float(x.dtype) else _whole(call, x if x.dtype == BOOL else cast(x, INT64))
 
 
 def _whole(call: AtenCall, number: Value) -> Operand:
@@ -61,7 +61,7 @@ def _whole(call: AtenCall, number: Value) -> Operand:
 
 
 def _is_float(number: Operand) -> bool:
-    return isinstance(number, float) or (isinstance(number, Value) and number.dtype.kind == "f")
+    return isinstance(number, float) or (isinstance(number, Value) and dtypes.is_float(number.dtype))
 
 
 def _arithmetic(on_sizes: Callable[..., Any] | None, on_data: Callable[..., Value]) -> Converter:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from niello.errors import ShapeError, UnsupportedError
-from niello.ir import dims
+from niello.ir import dims, dtypes
 from niello.ir.builder import Value
 from niello.ir.composites import indexing, shapes
 from niello.ir.composites.elementwise import cast, maximum, minimum, where
@@ -47,7 +47,7 @@ def empty(call: AtenCall, shape: Sequence[Dim]) -> Value:
 
 @TABLE.converts("arange.start_step")
 def arange(call: AtenCall, start: Dim | float, end: Dim | float, step: Dim | float) -> Value:
-    if call.dtype.kind != "f" and any(isinstance(number, float) for number in (start, end, step)):
+    if not dtypes.is_float(call.dtype) and any(isinstance(number, float) for number in (start, end, step)):
         raise UnsupportedError("a range of integers needs integer bounds")
     is_integral = all(isinstance(number, int | dims.Expr) for number in (start, end, step))
     if isinstance(count := call.example.shape[0], int):
