@@ -10,7 +10,7 @@ from niello.ir.dims import Dim
 from niello.ir.dtypes import Array
 from niello.ir.graph import Graph
 from niello.ir.node import Node
-from niello.ir.primitives import Constant, Input, Unpack
+from niello.ir.primitives import Constant, Input
 from niello.ir.specs import TensorSpec
 from niello.runtime.devices.host import aligned, aligned_copy
 from niello.runtime.plan import Place
@@ -27,7 +27,7 @@ class MemoryPlan:
         self.carried: list[TensorSpec] = []
         self.slots: list[list[Dim]] = [[] for _ in range(stage_count)]
         self._input_numbers = {spec.name: number for number, spec in enumerate(graph.inputs)}
-        self._packed = {node.inputs[0] for node in graph.nodes if isinstance(node.op, Unpack)}
+        self._packed = {x.inputs[x.op.packed_operand] for x in graph.nodes if x.op.packed_operand is not None}
         self._first_carried = len(graph.inputs) + len(graph.outputs)
         # A buffer is known by the last node that is written into it.
         self._successors = {base: node for node, base in updates}

@@ -133,7 +133,7 @@ class Builder:
         node = Node.of(op, *(operand.node for operand in operands), label=self._label)
         limits.check_shape(node.shape)
         # An iota says more as it is than as the numbers that it stands for.
-        node = node if isinstance(op, Iota) else self._fold(node)
+        node = node if isinstance(op, Iota) or folding.widens_weights(node) else self._fold(node)
         if len(self._recordings) > 1:
             self._recordings[-1].nodes.add(node)
         return Value(self, node)

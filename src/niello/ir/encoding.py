@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from niello.ir import dims, primitives, scalar
+from niello.ir import dims, narrow, primitives, scalar
 from niello.ir.guards import Guard
 from niello.ir.node import Node, Primitive
 from niello.ir.signature import Signature
@@ -63,7 +63,17 @@ class Decoder:
     """Arrays come back as views of the blobs. `classes` are those allowed beyond the IR's own."""
 
     def __init__(self, objects: Sequence[Any], blobs: Sequence[Any], classes: Iterable[type] = ()) -> None:
-        kinds = Node, Signature, Guard, TensorSpec, primitives.Monoid, *_family(Primitive), *classes
+        kinds = (
+            Node,
+            Signature,
+            Guard,
+            TensorSpec,
+            primitives.Monoid,
+            narrow.Format,
+            narrow.Field,
+            *_family(Primitive),
+            *classes,
+        )
         allowed = {kind.__name__: kind for kind in kinds}
         self._blobs = blobs
         self._objects: list[Any] = []

@@ -11,10 +11,24 @@ import numpy as np
 from niello.errors import IndexRangeError
 from niello.ir import dims, scalar
 from niello.ir.dims import Dim
-from niello.ir.dtypes import INT64, Array
+from niello.ir.dtypes import FLOAT32, HALF_FLOATS, INT64, Array
 from niello.ir.guards import Guard, Relation
 from niello.ir.node import Node
-from niello.ir.primitives import Concat, Constant, Gather, Input, Map, Part, Reduce, Region, Sizes, Traversal, View
+from niello.ir.primitives import (
+    Cast,
+    Concat,
+    Constant,
+    Dequantize,
+    Gather,
+    Input,
+    Map,
+    Part,
+    Reduce,
+    Region,
+    Sizes,
+    Traversal,
+    View,
+)
 from niello.ir.reference import evaluate_node
 
 # A result may outgrow its operands up to this many elements; beyond that, computing it beats storing it.
@@ -23,6 +37,7 @@ _FREE_GROWTH = 1024
 # longer or more intricate than this is computed like any other tensor.
 _MOST_SYMBOLIC = 16  # The amounts that pad eight axes.
 _MOST_ATOMS = 64
+_FEWEST_NARROW_WEIGHTS = 1 << 14
 
 
 def constant(array: Array, label: str = "") -> Node:
@@ -47,6 +62,21 @@ def known_values(node: Node) -> Array | None:
     return None
 
 
+def widens_weights(node: Node) -> bool:
+    """Whether it casts a large 16-bit constant, which a product can read as it is. Only the compiler folds that."""
+    match node:
+        case Node(Cast(dtype), [Node(Constant(array))]) if dtype == FLOAT32 and array.dtype in HALF_FLOATS:
+            return array.ndim == 2 and array.size >= _FEWEST_NARROW_WEIGHTS
+    return False
+
+
+def is_stored_weight(node: Node) -> bool:
+    """Whether it is a constant under views and casts that were left unfolded."""
+    while isinstance(node.op, View | Cast):
+        (node,) = node.inputs
+    return isinstance(node.op, Constant)
+
+
 def is_plain(size: Dim) -> bool:
     """Whether a size is simple enough to go on computing with."""
     return _atom_count(size) <= _MOST_ATOMS and all(abs(factor) < 2**63 for factor in dims.terms(size).values())
@@ -59,7 +89,7 @@ def _atom_count(size: Dim) -> int:
 def fold(node: Node) -> Node | None:
     if isinstance(node.op, Sizes) and dims.is_static(node.op.values):
         return constant(node.op.reference(), node.label)
-    if isinstance(node.op, Constant | Input | Sizes | Region | Traversal | Part):
+    if isinstance(node.op, Constant | Input | Sizes | Region | Traversal | Part | Dequantize):
         return None
     if dims.is_static(node.shape) and node.size == 0:
         return constant(np.empty(dims.concrete(node.shape), node.dtype), node.label)

@@ -44,10 +44,15 @@ class Primitive:
     branches: ClassVar[bool] = False  # It reads an operand only where a condition on the index holds.
     is_product: ClassVar[bool] = False  # It is heavy, and wants its operands in memory.
     is_gate: ClassVar[bool] = False  # It is a product that may share a kernel with others of its shape.
+    has_sections: ClassVar[bool] = False  # It is a product whose readers may join it, a few columns at a time.
     checks_indices: ClassVar[bool] = False  # It can meet an index out of range.
     is_sequential: ClassVar[bool] = False  # One thread takes many of its elements in a row.
+    is_unordered: ClassVar[bool] = False  # It is sequential, but its runs of elements may come in any order.
     has_own_loops: ClassVar[bool] = False  # It has no `element`, and needs a solver of its own.
     overwrites: ClassVar[int] = 0  # It updates so many leading operands in place, one for each of its leading results.
+    packed_operand: ClassVar[int | None] = (
+        None  # If that one is a constant, it was made for this, and is nobody's file.
+    )
 
     @property
     def starts_kernel(self) -> bool:

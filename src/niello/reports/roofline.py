@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.node import Node
-from niello.ir.primitives import Attention, AttentionWeights, Contract, Conv, Elementwise, Gather, View
+from niello.ir.primitives import Attention, AttentionWeights, Contract, Conv, Elementwise, Gather, NarrowProduct, View
 from niello.ir.signature import Signature
 from niello.runtime.devices.cpu import limits
 from niello.runtime.plan import Step
@@ -51,6 +51,8 @@ def product_flops(node: Node) -> Dim:
     match node:
         case Node(Contract() | Conv(), [_, right]):
             return 2 * node.size * right.shape[-2]
+        case Node(NarrowProduct() as product):
+            return 2 * node.size * product.depth(node)
         case Node(AttentionWeights(), [queries, *_]):
             return 2 * node.size * queries.shape[-1]
         case Node(Attention(), [queries, keys, *_]):

@@ -73,6 +73,11 @@ WORKLOADS = {
         free_axes=(0, 1, 2),
     ),
     "matmul": onnx_workload([node("Gemm", "x w b")], {"x": floats(101, 300)}, {"w": floats(300, 70), "b": floats(70)}),
+    "narrow_matmul": onnx_workload(
+        [node("Cast", "w", "wide", to=1), node("Gemm", "x wide b")],
+        {"x": floats(101, 302)},
+        {"w": floats(302, 70).astype(np.float16), "b": floats(70)},
+    ),
     "gates": onnx_workload(
         [node("LSTM", "x w r", hidden_size=70)],
         {"x": floats(3, 13, 5)},

@@ -366,8 +366,8 @@ class Scope:
 
 
 @functools.singledispatch
-def emit_loop(term: Term, scope: Scope) -> Reg:
-    """A term whose loop has bounds that arrive as data. `segments` registers them."""
+def emit_loop(term: Term, scope: Scope) -> Reg | None:
+    """A term with a loop of its own kind. `segments` and `rounding` register them."""
     raise TypeError(f"cannot emit {type(term).__name__}")
 
 
@@ -407,4 +407,8 @@ def _in_runs(span: Span | None, lengths: Sequence[int], total: Local) -> Iterato
 def _unconditional_parts(term: Term) -> tuple[Term, ...]:
     if isinstance(term, Within):
         return ()
-    return (term.position,) if isinstance(term, Lookup) else term.children
+    if not isinstance(term, Lookup):
+        return term.children
+    # Only where a value goes is in doubt, unless the value itself depends on that.
+    stored = term.body.value if isinstance(term.body, Store) else None
+    return (term.position,) if stored is None or term.variable.name in stored.free else (term.position, stored)

@@ -77,11 +77,23 @@ def transpose(rows: Sequence[Reg]) -> list[Reg]:
     count = len(rows)
     square = [row.spread(count) for row in rows]
     for size in (1 << power for power in range(count.bit_length() - 1)):
-        low = [count + lane - size if lane & size else lane for lane in range(count)]
         for k in (k for k in range(count) if not k & size):
-            a, b = square[k], square[k + size]
-            square[k], square[k + size] = a.shuffle(b, low), a.shuffle(b, [lane + size for lane in low])
+            square[k], square[k + size] = _exchange(square[k], square[k + size], size)
     return square
+
+
+def sum_each(rows: Sequence[Reg]) -> Reg:
+    """For a square of vectors, the vector of their sums."""
+    size = 1
+    while len(rows) > 1:
+        rows = [apply(scalar.ADD, *_exchange(a, b, size)) for a, b in zip(rows[::2], rows[1::2])]
+        size *= 2
+    return rows[0]
+
+
+def _exchange(a: Reg, b: Reg, size: int) -> tuple[Reg, Reg]:
+    low = [a.width + lane - size if lane & size else lane for lane in range(a.width)]
+    return a.shuffle(b, low), a.shuffle(b, [lane + size for lane in low])
 
 
 def pack(lanes: Sequence[Reg]) -> Reg:

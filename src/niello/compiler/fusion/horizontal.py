@@ -64,10 +64,10 @@ def _can_join(group: Group, host: Group, groups: list[Group], is_scalar: bool) -
         return False
     producers = {node: each for each in groups for node in each.outputs}
     others = {producers[node] for node in group.inputs if node in producers} - {host}
-    return host not in _ancestors(others, producers) and group not in _ancestors([host], producers)
+    return host not in ancestors(others, producers) and group not in ancestors([host], producers)
 
 
-def _ancestors(groups: Iterable[Group], producers: dict[Node, Group]) -> set[Group]:
+def ancestors(groups: Iterable[Group], producers: dict[Node, Group]) -> set[Group]:
     found: set[Group] = set()
     pending = list(groups)
     while pending:

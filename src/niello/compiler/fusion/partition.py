@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import graphlib
 
-from niello.compiler.fusion import horizontal, vertical
+from niello.compiler.fusion import horizontal, sections, vertical
 from niello.compiler.fusion.vertical import Group
 from niello.compiler.passes.stages import assign_stages
 from niello.ir.graph import Graph
@@ -17,6 +17,8 @@ def partition(graph: Graph) -> tuple[Graph, list[Group]]:
     """The groups in running order, and the graph, to which copies may have been added."""
     groups = vertical.fuse(graph, assign_stages(graph))
     if not any(isinstance(node.op, Traversal) for node in graph.nodes):
+        if any(node.op.has_sections for node in graph.nodes):
+            groups = _order(sections.join(groups, set(graph.stored)), bool(graph.updates)) or groups
         return graph, (graph.updates and _order(groups, spares_sources=True)) or groups
     merged = horizontal.merge(groups, set(graph.stored))
     ordered = _order(merged)

@@ -171,7 +171,8 @@ class _Fuser:
             return False
         if any(access.group is not first.group or not _is_computed_once(node, access) for access in accesses):
             return False
-        if first.group.root.op.starts_kernel and (_is_heavy(node) or isinstance(node.op, Reduce)):
+        root = first.group.root.op
+        if root.starts_kernel and (_is_heavy(node) or (isinstance(node.op, Reduce) and not root.is_unordered)):
             return False
         # These take many elements in a row on one thread, and a pattern's row may be long.
         is_sequential = first.group.has_reduction or first.group.root.op.is_sequential
@@ -214,12 +215,13 @@ class _Fuser:
             for base in node.inputs[: op.overwrites]:
                 group.reads(base, False)
             # It is taken to go through each of its other operands once, and through those of one shape together.
-            indices = {} if op.overwrites else {node.shape: access.index}
+            is_alone = op.overwrites or op.is_unordered
+            indices = {} if is_alone else {node.shape: access.index}
             for operand in node.inputs[op.overwrites :]:
                 if operand.shape not in indices:
                     indices[operand.shape] = recorder.variables(operand.shape)
                 recorder.reads.append((operand, indices[operand.shape]))
-            access = replace(access, loops=recorder.loops if op.overwrites else access.loops + recorder.loops)
+            access = replace(access, loops=recorder.loops if is_alone else access.loops + recorder.loops)
         else:
             op.element(node, access.index, recorder)
             access = replace(access, loops=access.loops + recorder.loops)

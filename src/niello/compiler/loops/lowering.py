@@ -34,11 +34,15 @@ class Variables:
 
 
 class Lowering:
-    """A Reader. Nodes in `given` are replaced by those terms; each row of a node in `kept` is computed once."""
+    """A Reader. Nodes in `given` are replaced by those terms, and those in `buffers` are loaded from there.
+
+    Each row of a node in `kept` is computed once.
+    """
 
     def __init__(self, signature: Signature, kept: Collection[Node] = ()) -> None:
         self.signature, self.fresh = signature, Variables()
         self.given: dict[Node, Term] = {}
+        self.buffers = {node: node.op.name for node in signature.inputs if isinstance(node.op, Input)}
         self._kept = kept
         self._terms: dict[tuple[Node, Shape], Term] = {}
         self._entry_rows: dict[Dim, Dim] = {}
@@ -110,8 +114,8 @@ class Lowering:
     def _element(self, node: Node, index: Shape) -> Term:
         if node in self.given:
             return self.given[node]
-        if isinstance(node.op, Input):
-            return Load(node.dtype, node.op.name, dims.flatten(index, node.shape))
+        if node in self.buffers:
+            return Load(node.dtype, self.buffers[node], dims.flatten(index, node.shape))
         term = node.op.element(node, index, self)
         if isinstance(term, Fold) and not isinstance(node.op, View):
             variables, (body,) = strides.tidy(term.variables, [term.body], self.fresh.one)

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from niello.compiler.loops import strides
 from niello.compiler.loops.lowering import Lowering
 from niello.ir import dims, terms
 from niello.ir.dims import Dim, Shape, Variable
+from niello.ir.narrow import CHUNK
 from niello.ir.node import Node
-from niello.ir.primitives import EntryRows, RowReduce, Scan, Scatter, Search
+from niello.ir.primitives import EntryRows, RoundBlocks, RowReduce, Scan, Scatter, Search
+from niello.ir.primitives.narrow import StoreRounded
 from niello.ir.primitives.traversals import Segment
 from niello.ir.signature import Signature
 from niello.ir.terms import Apply, Fold, Literal, Load, Lookup, Row, Term
+
+_LOOPS = Fold | Row | Segment | StoreRounded
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Nest:
     def work(self) -> Dim:
         """About how many scalar operations it takes, with each term lifted out of the loops that it ignores."""
         everything = terms.walk(*self.body)
-        inner = [variable for term in everything if isinstance(term, Fold | Row | Segment) for variable in term.binds]
+        inner = [variable for term in everything if isinstance(term, _LOOPS) for variable in term.binds]
         extents = {variable.name: variable.extent for variable in (*self.loops, *inner)}
         costs: Counter[frozenset[str]] = Counter()
         for term in everything:
@@ -54,27 +59,47 @@ def is_dense_nest(signature: Signature) -> bool:
 
 
 def lower(signature: Signature, keeps_rows: bool = True) -> Nest:
-    root = signature.outputs[0]
-    if isinstance(root.op, Scan):
-        return _scan(Lowering(signature), root, root.op)
-    if isinstance(root.op, Scatter):
-        return _scatter(Lowering(signature), root, root.op)
     lowering = Lowering(signature)
-    nest = of_elements(lowering)
-    kept = lowering.rows_worth_keeping() if keeps_rows else []
+    nest = of_outputs(lowering, range(len(signature.outputs)))
+    kept = lowering.rows_worth_keeping() if keeps_rows and not signature.outputs[0].op.is_sequential else []
     return of_elements(Lowering(signature, kept)) if kept else nest
+
+
+def of_outputs(lowering: Lowering, numbers: Sequence[int]) -> Nest:
+    """They have one shape. One that starts a kernel is alone."""
+    root = lowering.signature.outputs[numbers[0]]
+    match root.op:
+        case Scan():
+            return _scan(lowering, root, root.op)
+        case Scatter():
+            return _scatter(lowering, numbers[0], root.op)
+        case RoundBlocks():
+            return _rounding(lowering, numbers[0])
+    return of_elements(lowering, numbers)
 
 
 def _variables(index: Shape) -> tuple[Variable, ...]:
     return tuple(position for position in index if isinstance(position, Variable))
 
 
-def of_elements(lowering: Lowering) -> Nest:
-    outputs = lowering.signature.outputs
-    index = lowering.variables(outputs[0].shape)
-    stores = [lowering.store(number, index) for number in range(len(outputs))]
-    variables, body = strides.tidy(_variables(index), stores, lowering.fresh.one)
+def _tidied(lowering: Lowering, index: Shape, statements: Sequence[Term]) -> Nest:
+    variables, body = strides.tidy(_variables(index), statements, lowering.fresh.one)
     return Nest(variables, tuple(body))
+
+
+def of_elements(lowering: Lowering, numbers: Sequence[int] = ()) -> Nest:
+    outputs = lowering.signature.outputs
+    numbers = numbers or range(len(outputs))
+    index = lowering.variables(outputs[numbers[0]].shape)
+    return _tidied(lowering, index, [lowering.store(number, index) for number in numbers])
+
+
+def _rounding(lowering: Lowering, number: int) -> Nest:
+    root = lowering.signature.outputs[number]
+    (row, block), lane = lowering.variables(root.shape[:2]), lowering.fresh.one(CHUNK)
+    value = lowering(root.inputs[0], (row, block * CHUNK + lane))
+    store = StoreRounded(root.dtype, f"out{number}", dims.flatten((row, block, 0), root.shape), lane, value)
+    return _tidied(lowering, (row, block), [store])
 
 
 def _scan(lowering: Lowering, root: Node, op: Scan) -> Nest:
@@ -86,17 +111,20 @@ def _scan(lowering: Lowering, root: Node, op: Scan) -> Nest:
     return Nest(_variables(index), (lowering.store(0, index, total),), frozenset(_variables((step,))))
 
 
-def _scatter(lowering: Lowering, root: Node, op: Scatter) -> Nest:
+def _scatter(lowering: Lowering, number: int, op: Scatter) -> Nest:
+    root = lowering.signature.outputs[number]
     _, updates, *indices = root.inputs
     index = lowering.variables(updates.shape)
     update = lowering(updates, index)
 
     def write(at: Shape) -> Term:
-        old = Load(root.dtype, "out0", dims.flatten(at, root.shape))
-        return lowering.store(0, at, terms.apply(op.combine, old, update) if op.combine else update)
+        old = Load(root.dtype, f"out{number}", dims.flatten(at, root.shape))
+        return lowering.store(number, at, terms.apply(op.combine, old, update) if op.combine else update)
 
     positions = [lowering(along, index) for along in indices]
     statement = lowering.lookup(root, positions, root.shape, write)
+    if op.is_unordered:
+        return _tidied(lowering, index, [statement])
     # Updates can collide unless a loop's variable is itself one of the indices, and no other index depends on it.
     looked_up = frozenset[str]().union(*(t.position.free for t in terms.walk(statement) if isinstance(t, Lookup)))
     direct = {position.index for position in positions if isinstance(position, terms.Position)}

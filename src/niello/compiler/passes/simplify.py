@@ -73,7 +73,7 @@ def splat_uniform_constant(node: Node) -> Node | None:
         case Constant(array) if 1 < array.size <= _LARGEST_CHECKED_FOR_SPLAT:
             if array.tobytes() == array.flat[0].tobytes() * array.size:
                 return splat(array.flat[0].item(), node)
-        case View() if isinstance(node.inputs[0].op, Broadcast):
+        case View() if isinstance(node.inputs[0].op, Broadcast) and node.dtype == node.inputs[0].dtype:
             if (value := splat_value(node.inputs[0])) is not None:
                 return splat(value, node)
     return None

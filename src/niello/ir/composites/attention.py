@@ -29,3 +29,12 @@ def mix(scores: Value, values: Value, attends: Value | None = None) -> Value:
     """A query gets zeros where `attends` is false."""
     weights = softmax(scores, [3])
     return matmul(weights if attends is None else where(attends, weights, 0), values)
+
+
+def rotate(x: Value, cosines: Value, sines: Value, interleaved: bool = False) -> Value:
+    """Turn the pairs along the last axis, which are its two halves or else neighbours. There is an angle for each."""
+    half, axis = cosines.shape[-1], x.rank if interleaved else x.rank - 1
+    pairs = shapes.reshape(x, [*x.shape[:-1], *([half, 2] if interleaved else [2, half])])
+    signs = shapes.along(x.builder.constant([-1, 1], x.dtype), axis, pairs.rank)
+    cosines, sines = (shapes.unsqueeze(angles, [axis]) for angles in (cosines, sines))
+    return shapes.reshape(pairs * cosines + shapes.reverse(pairs, [axis]) * (sines * signs), x.shape)

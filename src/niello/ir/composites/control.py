@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from niello.errors import DataTypeError, ShapeError, UnsupportedError
-from niello.ir import dims
+from niello.ir import dims, folding
 from niello.ir.builder import Builder, Recording, Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast
@@ -108,7 +108,7 @@ class _Body:
         assert isinstance(node, Node)
         # Constants and broadcasts are cheaper to make again than to hand in.
         is_free = isinstance(node.op, Broadcast) or not (node.inputs or isinstance(node.op, Input))
-        return not is_free and node not in self.recording.nodes
+        return not is_free and node not in self.recording.nodes and not folding.is_stored_weight(node)
 
     def outer_nodes(self) -> list[Node]:
         return [node for node in self._order() if node in self and node not in self.aliases]

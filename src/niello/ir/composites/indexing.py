@@ -10,7 +10,7 @@ from niello.ir.composites.elementwise import cast, where
 from niello.ir.composites.reductions import reduce, scan
 from niello.ir.dims import Dim, Shape
 from niello.ir.dtypes import BOOL, INT64
-from niello.ir.primitives import Gather, Scatter
+from niello.ir.primitives import DistinctScatter, Gather, Scatter
 from niello.ir.scalar import ScalarOp
 
 
@@ -42,6 +42,12 @@ def scatter_elements(
     base: Value, indices: Value, updates: Value, axis: int, combine: ScalarOp | None = None, from_end: bool = True
 ) -> Value:
     return _scatter(base, updates, _element_index(base, indices, axis, from_end), combine)
+
+
+def place(base: Value, positions: Value, updates: Value, axis: int) -> Value:
+    """`scatter_elements` for int64 `positions` that broadcast to the updates, and never repeat along `axis`."""
+    index = _element_index(base, base.builder.broadcast(positions, updates.shape), axis, from_end=False)
+    return base.then(DistinctScatter(), updates, *index)
 
 
 def scatter_nd(base: Value, indices: Value, updates: Value, combine: ScalarOp | None = None) -> Value:

@@ -5,8 +5,9 @@ from niello.ir.node import Input
 from niello.ir.primitives.attention import Attention, AttentionWeights
 from niello.ir.primitives.bfloat16 import Rounded, UnpackPairs
 from niello.ir.primitives.elementwise import Bitcast, Cast, Copy, Elementwise, Keep, Map
-from niello.ir.primitives.integers import UnpackIntegers, Widened
-from niello.ir.primitives.movement import Concat, Gather, Pad, Scatter
+from niello.ir.primitives.integers import UnpackIntegers
+from niello.ir.primitives.movement import Concat, DistinctScatter, Gather, Pad, Scatter
+from niello.ir.primitives.narrow import Dequantize, NarrowProduct, RoundBlocks
 from niello.ir.primitives.patterns import (
     CountingOrder,
     EntryRows,
@@ -24,7 +25,7 @@ from niello.ir.primitives.sorting import Sort
 from niello.ir.primitives.sources import Constant, Iota, Sizes
 from niello.ir.primitives.sweeps import Overwrite, Relist, Sweep, Total
 from niello.ir.primitives.traversals import Monoid, Part, Traversal
-from niello.ir.primitives.views import Broadcast, Reshape, Slice, Transpose, Unpack, View, Windows
+from niello.ir.primitives.views import Broadcast, Reshape, Slice, Transpose, Unpack, View, Widened, Windows
 
 __all__ = [
     "Attention",
@@ -38,7 +39,9 @@ __all__ = [
     "Conv",
     "Copy",
     "CountingOrder",
+    "Dequantize",
     "DirectConv",
+    "DistinctScatter",
     "Elementwise",
     "EntryRows",
     "Gate",
@@ -50,6 +53,7 @@ __all__ = [
     "Map",
     "MaskedProduct",
     "Monoid",
+    "NarrowProduct",
     "Overwrite",
     "Pad",
     "Part",
@@ -61,6 +65,7 @@ __all__ = [
     "Relist",
     "Reshape",
     "Result",
+    "RoundBlocks",
     "Rounded",
     "RowReduce",
     "Scan",

@@ -1,4 +1,4 @@
-"""The narrow operands of an int32 product. Both are views, so that they are fused into that product."""
+"""The narrow right operand of an int32 product. It is a view, so that it is fused into that product."""
 
 from __future__ import annotations
 
@@ -10,25 +10,11 @@ from niello.ir import dims, scalar, terms
 from niello.ir.dims import Shape
 from niello.ir.dtypes import INT32, Array
 from niello.ir.node import Node, Reader, Type
-from niello.ir.primitives.views import Unpack, View
+from niello.ir.primitives.views import Unpack
 from niello.ir.terms import Term
 
 # Two such weights, each times a uint8, add up to an int16.
 LARGEST_SMALL_WEIGHT = 64
-
-
-@dataclass(frozen=True)
-class Widened(View):
-    """8- or 16-bit integers as int32."""
-
-    def infer(self, *operands: Node) -> Type:
-        return INT32, operands[0].shape
-
-    def reference(self, x: Array) -> Array:
-        return x.astype(INT32)
-
-    def element(self, node: Node, index: Shape, read: Reader) -> Term:
-        return terms.convert(read(node.inputs[0], index), INT32)
 
 
 @dataclass(frozen=True)

@@ -130,3 +130,10 @@ class Scatter(Primitive):
         else:
             self.combine.reference.at(result, flat, updates.ravel())  # type: ignore[attr-defined]
         return result
+
+
+@dataclass(frozen=True)
+class DistinctScatter(Scatter):
+    """One whose maker promises that no two updates reach the same element."""
+
+    is_unordered = True

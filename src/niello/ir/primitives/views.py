@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from niello.ir import dims
+from niello.ir import dims, terms
 from niello.ir.dims import Dim, Shape, concrete
-from niello.ir.dtypes import Array, DType
+from niello.ir.dtypes import FLOAT32, INT32, Array, DType, is_float
 from niello.ir.node import Node, Primitive, Reader, Type
 from niello.ir.terms import Term
 
@@ -144,10 +144,25 @@ class Windows(View):
 
 
 @dataclass(frozen=True)
+class Widened(View):
+    """8- or 16-bit numbers as int32 or float32. Unlike a cast, it is fused into the product that reads it."""
+
+    def infer(self, *operands: Node) -> Type:
+        return FLOAT32 if is_float(operands[0].dtype) else INT32, operands[0].shape
+
+    def reference(self, x: Array) -> Array:
+        return x.astype(FLOAT32 if is_float(x.dtype) else INT32)
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        return terms.convert(read(node.inputs[0], index), node.dtype)
+
+
+@dataclass(frozen=True)
 class Unpack(View):
     """A matrix stored as column panels: [..., panels, rows, width] is read as [..., rows, columns]."""
 
     columns: int
+    packed_operand = 0
 
     @staticmethod
     def pack(matrix: Array, width: int, allocate: Callable[[tuple[int, ...], DType], Array] = np.empty) -> Array:

@@ -228,7 +228,4 @@ def _rotate(x: Value, cosines: Value, sines: Value, interleaved: bool) -> Value:
     """Turn as many pairs at the front of each head as there are angles."""
     half = cosines.shape[3]
     front, rest = shapes.split(x, 3, [2 * half, x.shape[3] - 2 * half])
-    axis = 4 if interleaved else 3
-    a, b = shapes.unstack(shapes.reshape(front, [*x.shape[:3], *([half, 2] if interleaved else [2, half])]), 2, axis)
-    turned = shapes.stack([a * cosines - b * sines, b * cosines + a * sines], axis)
-    return shapes.concat([shapes.reshape(turned, front.shape), rest], 3)
+    return shapes.concat([attention.rotate(front, cosines, sines, interleaved), rest], 3)

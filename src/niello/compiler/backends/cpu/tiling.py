@@ -58,6 +58,11 @@ def byte_dot(target: CpuTarget, has_small_weights: bool) -> Dot | None:
     return Dot(UINT8, "pmaddubsw") if has_small_weights and target.architecture == "x86_64" else None
 
 
+def code_dot(target: CpuTarget) -> Dot:
+    """How the codes of a narrow matrix meet signed bytes."""
+    return byte_dot(target, has_small_weights=True) or Dot(UINT8, "bytes by fields")
+
+
 def _has_vnni(target: CpuTarget) -> bool:
     return ("avx512vnni" if "avx512f" in target.enabled else "avxvnni") in target.enabled
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from niello.compiler.backends.cpu.kernels.tiles import Tile
 from niello.compiler.emit.control import each, when
@@ -16,9 +15,6 @@ from niello.compiler.emit.pointers import Pointer
 from niello.compiler.emit.registers import Reg
 from niello.ir import dims
 from niello.ir.dims import Dim
-
-# A core draws more from memory along several runs of addresses than along one.
-_STREAMS = 8
 
 
 class RowBlocks:
@@ -36,13 +32,7 @@ class RowBlocks:
         self.count = dims.ceil_div(self.tiles, block_rows // tallest.rows)
         if in_pairs:
             self.count = dims.minimum(self.count + self.count % 2 * dims.minimum(self.count - 1, 1), self.tiles)
-        # Short tiles run only when there are few rows, and then they wait for memory however they are unrolled.
-        self.variants = [
-            replace(tallest, rows=height)
-            if height >= tallest.rows - 1 or not tallest.streams
-            else replace(tallest, rows=height, unroll=1, streams=_STREAMS)
-            for height in heights
-        ]
+        self.variants = list(map(tallest.shortened, heights))
 
     def multiply(self, height: Reg, *arguments: Pointer | Reg) -> None:
         """Call the tile of that height."""

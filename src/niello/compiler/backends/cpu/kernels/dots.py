@@ -12,7 +12,7 @@ from niello.compiler.backends.cpu.tiling import Dot
 from niello.compiler.emit import control, schedules
 from niello.compiler.emit.control import Local, each
 from niello.compiler.emit.registers import Reg, constant, mlir_type
-from niello.ir.dtypes import FLOAT32, INT16, INT32
+from niello.ir.dtypes import FLOAT32, INT8, INT16, INT32
 from niello.runtime.devices.cpu.target import CpuTarget
 
 _PMADDWD = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
@@ -55,43 +55,65 @@ class DotTile(Tile):
                         word = row[step].spread(self.lanes)
                         for column in columns:
                             total = totals[number, column]
-                            total.set(self._add_products(total.get(), word, weights[column]))
+                            total.set(add_products(self.dot, total.get(), word, weights[column]))
             for (number, column), total in totals.items():
                 earlier = (start + (number * self.width + column)).cast(self.dtype).load(self.lanes)
                 (sums + (number * self.width + column)).cast(self.dtype).store(earlier + total.get())
         return module
 
     def schedule(self) -> ir.Module:
-        module = ir.Module.create()
-        with schedules.sequence(module) as payload:
-            schedules.canonicalize(schedules.match(payload, "llvm.func"))
-        return module
+        return as_written()
 
-    def _add_products(self, total: Reg, a: Reg, b: Reg) -> Reg:
-        bits, field = 32 * self.lanes, mlir_type(self.dot.left)
 
-        def fields(element: ir.Type) -> list[ir.Value]:
-            return [llvm.bitcast(ir.VectorType.get([self.dot.fields * self.lanes], element), x.value) for x in (a, b)]
+def as_written() -> ir.Module:
+    """The schedule of a tile that needs none."""
+    module = ir.Module.create()
+    with schedules.sequence(module) as payload:
+        schedules.canonicalize(schedules.match(payload, "llvm.func"))
+    return module
 
-        def call(name: str, *operands: ir.Value, like: Reg = total) -> Reg:
-            result = llvm.call_intrinsic(like.value.type, f"llvm.{name}", list(operands), [], [])
-            return Reg(result, like.dtype, like.width)
 
-        match self.dot.instruction:
-            case "dpbf16ps":
-                return call(f"x86.avx512bf16.dpbf16ps.{bits}", total.value, *fields(ir.BF16Type.get()))
-            case "vpdpbusd" | "vpdpwssd":
-                return call(f"x86.avx512.{self.dot.instruction}.{bits}", total.value, *fields(field))
-            case "sdot":
-                return call("aarch64.neon.sdot", total.value, *fields(field))
-            case "pmaddwd":
-                return total + call(f"x86.{_PMADDWD[bits]}", *fields(field))
-            case "pmaddubsw":
-                ones = constant(1, INT16, 2 * self.lanes)
-                pairs = call(f"x86.{_PMADDUBSW[bits]}", *fields(field), like=ones)
-                return total + call(f"x86.{_PMADDWD[bits]}", pairs.value, ones.value)
-            case "int16 by fields":
-                return total + (a >> 16) * (b >> 16) + (a << 16 >> 16) * (b << 16 >> 16)
-        for x, y in [(a >> 16, b >> 16), (a, b)]:  # In the order of dpbf16ps.
-            total = (x << 16).bits_as(FLOAT32).fma((y << 16).bits_as(FLOAT32), total)
-        return total
+def add_products(dot: Dot, total: Reg, a: Reg, b: Reg) -> Reg:
+    bits, field = 32 * total.width, mlir_type(dot.left)
+    match dot.instruction:
+        case "dpbf16ps":
+            return _call(f"x86.avx512bf16.dpbf16ps.{bits}", total, total.value, *_fields(ir.BF16Type.get(), a, b))
+        case "vpdpbusd" | "vpdpwssd":
+            return _call(f"x86.avx512.{dot.instruction}.{bits}", total, total.value, *_fields(field, a, b))
+        case "sdot":
+            return _call("aarch64.neon.sdot", total, total.value, *_fields(field, a, b))
+        case "pmaddwd":
+            return total + _call(f"x86.{_PMADDWD[bits]}", total, *_fields(field, a, b))
+        case "pmaddubsw":
+            return total + add_pairs(dot, multiply_bytes(dot, a, b))
+        case "int16 by fields":
+            return total + (a >> 16) * (b >> 16) + (a << 16 >> 16) * (b << 16 >> 16)
+    for x, y in [(a >> 16, b >> 16), (a, b)]:  # In the order of dpbf16ps.
+        total = (x << 16).bits_as(FLOAT32).fma((y << 16).bits_as(FLOAT32), total)
+    return total
+
+
+def multiply_bytes(dot: Dot, unsigned: Reg, signed: Reg) -> Reg:
+    """An int16 for each two neighbouring products, whose sum must fit."""
+    like = constant(0, INT16, 2 * unsigned.width)
+    if dot.instruction == "pmaddubsw":
+        return _call(f"x86.{_PMADDUBSW[32 * unsigned.width]}", like, *_fields(mlir_type(INT8), unsigned, signed))
+    a, b = (Reg(x, INT16, like.width) for x in _fields(mlir_type(INT16), unsigned, signed))
+    return (a & 0xFF) * (b << 8 >> 8) + (a >> 8 & 0xFF) * (b >> 8)
+
+
+def add_pairs(dot: Dot, pairs: Reg, factor: int = 1) -> Reg:
+    """An int32 for each two neighbouring int16, times `factor`."""
+    like = constant(0, INT32, pairs.width // 2)
+    if dot.instruction == "pmaddubsw":
+        return _call(f"x86.{_PMADDWD[16 * pairs.width]}", like, pairs.value, pairs.like(factor).value)
+    words = Reg(llvm.bitcast(like.value.type, pairs.value), INT32, like.width)
+    return ((words >> 16) + (words << 16 >> 16)) * factor
+
+
+def _fields(element: ir.Type, *words: Reg) -> list[ir.Value]:
+    return [llvm.bitcast(ir.VectorType.get([32 // element.width * x.width], element), x.value) for x in words]
+
+
+def _call(name: str, like: Reg, *operands: ir.Value) -> Reg:
+    return Reg(llvm.call_intrinsic(like.value.type, f"llvm.{name}", list(operands), [], []), like.dtype, like.width)

@@ -16,6 +16,7 @@ from niello.compiler.loops import nest, strides
 from niello.compiler.loops.nest import Nest
 from niello.ir import dims, terms
 from niello.ir.dims import Variable
+from niello.ir.primitives.narrow import StoreRounded
 from niello.ir.primitives.traversals import Segment
 from niello.ir.signature import Signature
 from niello.ir.terms import Fold, Load, Row
@@ -95,7 +96,8 @@ def _steps_along_last_loop(lowered: Nest) -> bool:
             if own and max(own) > max(strides.contiguity([fold.body], last), 0):
                 return False
     is_row = any(isinstance(term, Segment) and last.name in term.end.free for term in terms.walk(*lowered.body))
-    return not is_row and last not in lowered.ordered
+    has_own_lanes = any(isinstance(statement, StoreRounded) for statement in lowered.body)
+    return not is_row and not has_own_lanes and last not in lowered.ordered
 
 
 def _work_items(scope: Scope, variables: Sequence[Variable], begin: Reg, end: Reg, lowered: Nest) -> Iterator[Scope]:

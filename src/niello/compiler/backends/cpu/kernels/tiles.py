@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from mlir import ir
 from mlir.dialects import arith, bufferization, func, linalg, memref, scf, tensor
@@ -13,6 +14,8 @@ from niello.compiler.emit.registers import Reg, mlir_type
 from niello.ir.dtypes import DType
 
 LINE_BYTES = 64
+# A core draws more from memory along several runs of addresses than along one.
+_STREAMS = 8
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,11 @@ class Tile:
     def prefetched_lines(self) -> int:
         """In each step. With one, the few tiles of a short product would not get through a wide panel."""
         return max(self.width * self.dtype.itemsize // (2 * LINE_BYTES), 1)
+
+    def shortened(self, rows: int) -> Self:
+        """Short tiles run only when there are few rows, and then they wait for memory however they are unrolled."""
+        is_tall = rows >= self.rows - 1 or not self.streams
+        return replace(self, rows=rows) if is_tall else replace(self, rows=rows, unroll=1, streams=_STREAMS)
 
     def call(self, left: Pointer, right: Pointer, start: Pointer, sums: Pointer, ahead: Pointer, *counts: Reg) -> None:
         """`counts` are the depth, the left operand's row stride, and how far `ahead` advances with each step."""
