@@ -31,7 +31,7 @@ __all__ = [
     "trace",
 ]
 
-_SUBPACKAGES = ("algorithms", "graphblas", "mlir", "onnx", "ray", "stablehlo", "torch", "tuning", "webnn")
+_SUBPACKAGES = ("algorithms", "graphblas", "llm", "mlir", "onnx", "ray", "stablehlo", "torch", "tuning", "webnn")
 
 _HOMES = {
     "Model": "engine.model",

@@ -20,7 +20,10 @@ from niello.runtime.target import Target
 
 
 class Source(Protocol):
-    """A model in some front end's terms. One with a file names that front end's package as its `front_end`."""
+    """A model in some front end's terms. One with a file names that front end's package as its `front_end`.
+
+    If more than its files decides its graph, it has that as `options`.
+    """
 
     @property
     def path(self) -> Path | None:
@@ -63,7 +66,8 @@ class Planner:
     def plan(self, hints: Mapping[str, int]) -> Plan:
         identity = self._saved.digest if self._saved else self._source.path
         options = self._target, self._allows_bfloat16, sorted(hints.items()), sorted(self._updates.items())
-        key = cache.key(self._reader_digest(), str(identity), *options) if identity and self._target else None
+        described = str(identity), getattr(self._source, "options", ())
+        key = cache.key(self._reader_digest(), *described, *options) if identity and self._target else None
         plan = self._untuned_plan(hints, key)
         # Closing a file drops the locks that SQLite holds on it in this process, so the perf-db is not opened.
         version = fingerprints.without_opening(settings.perf_db_path())
