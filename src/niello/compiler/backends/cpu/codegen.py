@@ -106,6 +106,8 @@ def machine(target: CpuTarget) -> Any:
     llvm.initialize_all_asmprinters()
     # LLVM's scheduler reorders the steps of an unrolled tile until it spills. The CPU does the reordering that counts.
     llvm.set_option("niello", "-enable-misched=false")
+    # The baseline that a named CPU is built on would split each unaligned load of 32 bytes in two.
+    tuning = ",-slow-unaligned-mem-32" if target.llvm_cpu == "x86-64-v2" else ""
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.llvm_cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.llvm_cpu, features=target.features + tuning, opt=2, reloc="pic", codemodel="small"
     )

@@ -9,11 +9,12 @@ from __future__ import annotations
 import functools
 import operator
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 from mlir import ir
+from mlir.dialects import llvm
 
 from niello.compiler.backends.cpu.kernels import dots
 from niello.compiler.backends.cpu.kernels.tiles import LINE_BYTES, Tile
@@ -27,6 +28,7 @@ from niello.ir.narrow import CHUNK, EACH_BYTE, PANEL, STEP, STEPS, WORD, Format
 from niello.ir.primitives.narrow import BLOCK_WORDS, HALF_SUMS, LARGEST_BYTE, SCALE, SUM
 
 _FUSED_DOTS = ("vpdpbusd", "sdot")
+_MOST_UNROLLED_LINES = 4
 _FEWEST_CHAINS = 8  # Of dependent multiplications, to keep two units busy that take four cycles for each.
 
 Cell = tuple[int, int]  # A row of the tile, and the first column of one of its vectors.
@@ -73,7 +75,7 @@ class NarrowTile(Tile):
                     record = panel.cast(BYTE) + start // self.format.depth * self.format.record.itemsize
                     is_one_round = self.format.depth <= self.unroll
                     for within in [constant(0)] if is_one_round else each(0, self.format.depth, self.unroll):
-                        for line in range(0, -(-self.round_bytes // self.passes), LINE_BYTES):
+                        for line in self._lines(pace // self.passes):
                             (ahead.cast(BYTE) + (prefetched.get() + line)).prefetch(keep=2)
                         prefetched.set(prefetched.get() + pace // self.passes)
                         yield start + within, _Record(self, record, within, first_column)
@@ -85,6 +87,11 @@ class NarrowTile(Tile):
 
     def schedule(self) -> ir.Module:
         return dots.as_written()
+
+    def _lines(self, count: Reg) -> Iterable[Reg | int]:
+        """A loop pays only where several tiles may share out many lines."""
+        most = range(0, -(-self.round_bytes // self.passes), LINE_BYTES)
+        return each(0, count, LINE_BYTES) if len(most) > _MOST_UNROLLED_LINES and self.rows > 2 else most
 
     @property
     def columns(self) -> range:
@@ -160,13 +167,25 @@ class RoundedTile(NarrowTile):
         bits, digits = (4, [(0, 15), (4, 15)]) if self.format.bits == 8 else (self.format.bits, [(0, 0)])
         longest = (2**15 - 1) // (2 * LARGEST_BYTE * (2**bits - 1))
         for shift, mask in digits:
+            if shift:
+                _forget_loads()
             for first in range(0, len(steps), longest):
                 pairs: dict[Cell, Reg] = {}
                 for cell, codes, four in operands(steps[first : first + longest], shift, mask):
                     products = dots.multiply_bytes(self.dot, codes, four)
-                    pairs[cell] = pairs[cell] + products if cell in pairs else products
+                    pairs[cell] = self._pinned(pairs[cell] + products) if cell in pairs else products
                 totals = {cell: totals[cell] + dots.add_pairs(self.dot, x, 1 << shift) for cell, x in pairs.items()}
         return totals
+
+    def _pinned(self, total: Reg) -> Reg:
+        """LLVM would reorder a chain of integer sums, and keep all their terms until the end."""
+        constraints = "=v,0" if self.dot.instruction == "pmaddubsw" else "=w,0"
+        return replace(total, value=llvm.inline_asm(total.value.type, [total.value], "", constraints))
+
+
+def _forget_loads() -> None:
+    """Loading a value again costs less than the spill that would keep it."""
+    llvm.inline_asm(None, [], "", "~{memory}", has_side_effects=True)
 
 
 @dataclass(frozen=True)
