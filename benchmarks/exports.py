@@ -6,6 +6,11 @@ from niello.loading import locate
 
 FOLDER = Path(__file__).parents[1] / ".cache" / "models"
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+PUBLISHED = {
+    "minilm": MINILM,
+    "minilm-int8": "hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx",
+    "whisper-int8": "hf://Xenova/whisper-tiny/onnx/encoder_model_quantized.onnx",
+}
 REPOSITORIES = {
     "resnet50": "microsoft/resnet-50",
     "vit": "google/vit-base-patch16-224",
@@ -16,13 +21,30 @@ REPOSITORIES = {
 
 
 def model_file(name: str) -> Path:
-    if name == "minilm":
-        return locate(MINILM)
+    if name in PUBLISHED:
+        return locate(PUBLISHED[name])
     path = FOLDER / f"{name}.onnx"
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
-        export(_pretrained(name), name, path)
+        if name.endswith("-qdq"):
+            _quantise(model_file(name.removesuffix("-qdq")), path)
+        else:
+            export(_pretrained(name), name, path)
     return path
+
+
+def _quantise(source: Path, path: Path) -> None:
+    """With ONNX Runtime's tool, to the types that it runs best on x86."""
+    import numpy as np
+    from onnxruntime import quantization
+
+    class Images(quantization.CalibrationDataReader):
+        left = ({"x": np.random.default_rng(seed).standard_normal((1, 3, 224, 224), np.float32)} for seed in range(2))
+
+        def get_next(self):
+            return next(self.left, None)
+
+    quantization.quantize_static(source, path, Images(), per_channel=True, activation_type=quantization.QuantType.QUInt8)
 
 
 def export(module, kind: str, path: Path, **options) -> None:
@@ -37,7 +59,7 @@ def export(module, kind: str, path: Path, **options) -> None:
         def forward(self, x):
             return self.module(x, **({"use_cache": False} if "gpt" in kind else {}))[0]
 
-    if kind.startswith(("resnet", "vit")):
+    if kind.startswith(("resnet", "vit", "mobilenet", "convnext")):
         side = getattr(module.config, "image_size", 224)
         example, free = torch.zeros(2, 3, side, side), {0: "batch"}
     else:
@@ -78,6 +100,10 @@ def _pretrained(name: str):
     if name == "resnet18":  # Its speed does not depend on its weights.
         config = transformers.ResNetConfig(layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512])
         return transformers.ResNetForImageClassification(config)
+    if name == "convnext":
+        return transformers.ConvNextForImageClassification(transformers.ConvNextConfig(layer_scale_init_value=0.3))
+    if name == "mobilenet":  # With the usual initial weights, its activations would die away.
+        return transformers.MobileNetV2ForImageClassification(transformers.MobileNetV2Config(initializer_range=0.2))
     if name in ("resnet50", "vit"):
         return transformers.AutoModelForImageClassification.from_pretrained(REPOSITORIES[name])
     loader = transformers.AutoModelForCausalLM if "gpt" in name else transformers.AutoModel
