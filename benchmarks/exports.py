@@ -44,7 +44,9 @@ def _quantise(source: Path, path: Path) -> None:
         def get_next(self):
             return next(self.left, None)
 
-    quantization.quantize_static(source, path, Images(), per_channel=True, activation_type=quantization.QuantType.QUInt8)
+    quantization.quantize_static(
+        source, path, Images(), per_channel=True, activation_type=quantization.QuantType.QUInt8
+    )
 
 
 def export(module, kind: str, path: Path, **options) -> None:

@@ -1,4 +1,7 @@
-"""Whole models beside ONNX Runtime and OpenVINO. `python -m benchmarks.models NAME...` picks some."""
+"""Whole models beside ONNX Runtime and OpenVINO. `python -m benchmarks.models NAME...` picks some.
+
+A name that ends in `-bf16` is that model with bfloat16 allowed, for OpenVINO too.
+"""
 
 import functools
 import statistics
@@ -21,12 +24,14 @@ THREADS = 2
 IMAGE = (1, 3, 224, 224)
 ROWS = {"minilm": [(1, 16), (1, 128), (8, 128)], "resnet50": [IMAGE], "distilgpt2": [(1, 64)], "vit": [IMAGE]}
 NEIGHBOURS = {"resnet18": [IMAGE], "distilbert": [(1, 128)], "bert": [(1, 128)]}
+NEIGHBOURS |= {"mobilenet": [IMAGE], "convnext": [IMAGE], "resnet50-qdq": [IMAGE], "minilm-int8": [(1, 128)]}
+NEIGHBOURS |= {"whisper-int8": [(1, 80, 3000)]}
 
 
 def feeds_for(model: niello.Model, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(0)
     fixed = {"attention_mask": np.ones(shape, np.int64), "token_type_ids": np.zeros(shape, np.int64)}
-    varied = rng.standard_normal(shape, np.float32) if shape == IMAGE else rng.integers(1000, 20000, shape)
+    varied = rng.standard_normal(shape, np.float32) if len(shape) > 2 else rng.integers(1000, 20000, shape)
     return {info.name: fixed.get(info.name, varied) for info in model.inputs}
 
 
@@ -42,12 +47,13 @@ def main() -> None:
     table = [["model", "Niello", "of peak", "ONNX Runtime", "OpenVINO", "(fixed shape)", "vs. faster", "difference"]]
     ratios = []
     for name in sys.argv[1:] or ROWS:
-        path = model_file(name)
-        model, graph = niello.load(path, threads=THREADS), reader.read(path).to_graph()
-        runners = {"niello": model.run, **{peer: load(path, THREADS) for peer, load in peers.PEERS.items()}}
-        for shape in (ROWS | NEIGHBOURS)[name]:
+        path, precision = model_file(name.removesuffix("-bf16")), "bf16" if name.endswith("-bf16") else "f32"
+        model, graph = niello.load(path, threads=THREADS, precision=precision), reader.read(path).to_graph()
+        runners = {"niello": model.run, "onnxruntime": peers.load_onnxruntime(path, THREADS)}
+        runners["openvino"] = peers.load_openvino(path, THREADS, None, precision)
+        for shape in (ROWS | NEIGHBOURS)[name.removesuffix("-bf16")]:
             feeds = feeds_for(model, shape)
-            runners["fixed"] = peers.load_openvino(path, THREADS, shape)
+            runners["fixed"] = peers.load_openvino(path, THREADS, shape, precision)
             difference = worst_difference(model.run(feeds), runners["onnxruntime"](feeds))
             seconds = peers.race({key: functools.partial(run, feeds) for key, run in runners.items()})
             ours = seconds.pop("niello")

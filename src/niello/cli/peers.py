@@ -31,14 +31,14 @@ def load_onnxruntime(path: Path, threads: int) -> Runner:
     return lambda feeds: dict(zip(names, session.run(names, feeds)))
 
 
-def load_openvino(path: Path, threads: int, shape: tuple[int, ...] | None = None) -> Runner:
+def load_openvino(path: Path, threads: int, shape: tuple[int, ...] | None = None, precision: str = "f32") -> Runner:
     """With a `shape`, every input is fixed to it."""
     modules: dict[str, Any] = sys.modules
     modules["openvino_telemetry"] = None
     import openvino
 
     # Without the precision hint it turns to bfloat16 unasked.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
     core = openvino.Core()
     model = core.read_model(str(path))
     if shape:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from niello import settings
 from niello.compiler import backends, workers
+from niello.compiler.backends.backend import Unlinked
 from niello.compiler.backends.solver import PerformanceConfig, Solution, Solver
 from niello.errors import CompileError, UnsupportedError
 from niello.ir.signature import Signature
@@ -63,7 +65,7 @@ def try_to_build(choices: Sequence[Choice], target: Target) -> list[Kernel | Non
     try:
         return list(build(choices, target))
     except (CompileError, UnsupportedError) as error:
-        if len(choices) > 1:  # Those before the failure are in the cache by now.
+        if len(choices) > 1:
             return [kernel for choice in choices for kernel in try_to_build([choice], target)]
         settings.debug(1, error)
         return [None] * len(choices)
@@ -85,16 +87,34 @@ def _listing_task(kernel: KernelCode, stage: str) -> workers.Task:
 
 def _perform(tasks: Sequence[workers.Task], activity: str) -> list[Any]:
     keys = [cache.key(task) for task in tasks]
-    found = {key: cache.load("kernels", key) for key in keys}
-    missing = {key: task for key, task in zip(keys, tasks) if found[key] is None}
+    found = _results(dict(zip(keys, tasks)), activity)
+    unlinked = {key: task for key, task in zip(keys, tasks) if isinstance(found[key], Unlinked)}
+    needs = {
+        key: {
+            cache.key(name, task.solution.target): replace(task, routine=x) for name, x in found[key].routines.items()
+        }
+        for key, task in unlinked.items()
+    }
+    code = _results({name: task for own in needs.values() for name, task in own.items()}, "Compiling tiles")
+    for key, own in needs.items():
+        found[key] = replace(found[key].binary, code=(*found[key].binary.code, *map(code.get, own)))
+        cache.store("kernels", key, found[key])
+    return [found[key] for key in keys]
+
+
+def _results(tasks: Mapping[str, workers.Task], activity: str) -> dict[str, Any]:
+    found = {key: cache.load("kernels", key) for key in tasks}
+    missing = {key: task for key, task in tasks.items() if found[key] is None}
     if missing:
         report = progress.reporter(activity)
         report(0, len(missing))
         for done, ((key, task), result) in enumerate(zip(missing.items(), workers.run(list(missing.values()))), 1):
             found[key] = result
-            cache.store("kernels", key, result)
-            if not task.listing:
+            if not isinstance(result, Unlinked):
+                cache.store("kernels", key, result)
+            if not task.listing and not task.routine:
                 trace.note_compiled(task.solution.signature is not None)
-                settings.debug(1, f"compiled {task.solution.generator} {result.config}")
+                config = (result.binary if isinstance(result, Unlinked) else result).config
+                settings.debug(1, f"compiled {task.solution.generator} {config}")
             report(done, len(missing))
-    return [found[key] for key in keys]
+    return found

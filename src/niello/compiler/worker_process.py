@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import fcntl
+import gc
 import importlib
 import os
 import pickle
@@ -23,9 +24,10 @@ from niello.errors import CompileError, NielloError
 def perform(task: Task | Errand) -> object:
     if isinstance(task, Errand):
         return pkgutil.resolve_name(task.function)(*task.arguments)
-    solution = task.solution
+    solution, codegen = task.solution, importlib.import_module(task.codegen)
+    if task.routine:
+        return codegen.routine(task.routine, solution.target)
     generated = pkgutil.resolve_name(solution.generator)(solution.signature, solution.target, **solution.build_options)
-    codegen = importlib.import_module(task.codegen)
     if task.listing:
         return codegen.listing(generated, solution.target, task.listing)
     return codegen.binary(generated, solution.target)
@@ -50,6 +52,8 @@ def main() -> None:
     os.dup2(2, 1)  # Whatever a library prints must not mix with the answers.
     for module in ("codegen", "kernels.attention", "kernels.nests", "kernels.products"):  # While it is still idle.
         importlib.import_module(f"niello.compiler.backends.cpu.{module}")
+    gc.freeze()
+    gc.enable()
     with ir.Context() as context, ir.Location.unknown():
         context.enable_multithreading(False)
         while select.select([sys.stdin], [], [], IDLE_SECONDS)[0] and sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
@@ -62,7 +66,3 @@ def main() -> None:
                 answer = CompileError(traceback.format_exc())
             pickle.dump(answer, answers)
             answers.flush()
-
-
-if __name__ == "__main__":
-    main()

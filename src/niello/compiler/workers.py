@@ -23,17 +23,20 @@ from niello.runtime.devices.cpu import cores
 
 LISTINGS = ("payload", "schedule", "scheduled", "llvm", "asm")
 IDLE_SECONDS = 30  # After which a worker exits, to give its memory back.
+# Collecting garbage would be a fifth of the time that the imports take, and they make none.
+_START = "import gc; gc.disable(); import niello.compiler.worker_process as worker; worker.main()"
 _MOST_WORKERS = 8
 _BYTES_FOR_A_WORKER = 512 << 20  # About twice what one takes, which leaves room for the model.
 
 
 @dataclass(frozen=True)
 class Task:
-    """Build a solution into a Binary, or, if `listing` names a stage, into the text of that stage."""
+    """Build a solution into a Binary, or into the text of the stage that `listing` names, or build its `routine`."""
 
     solution: Solution
     codegen: str  # As in `Backend`.
     listing: str | None = None
+    routine: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class _Worker:
             # Its number must not be that of a standard stream, which a daemon may have closed.
             with open(read_end, "rb"), open(theirs := fcntl.fcntl(read_end, fcntl.F_DUPFD_CLOEXEC, 3), "rb"):
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "niello.compiler.worker_process", str(theirs)],
+                    [sys.executable, "-P", "-c", _START, str(theirs)],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._log,

@@ -7,22 +7,47 @@ Every symbol is non-negative; a loop variable is a symbol that also knows its ex
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
+T = TypeVar("T")
+
 _MOST_PROOF_STEPS = 256
+_MOST_REMEMBERED = 1 << 13
+
+
+def _identity(dim: Dim | None) -> object:
+    return dim.identity if isinstance(dim, Expr) else dim
+
+
+def _remembered(function: Callable[[Any, Dim], T]) -> Callable[[Any, Dim], T]:
+    """A graph's layers ask the same questions of the same few sizes over and over."""
+    answers: dict[object, T] = {}
+
+    @functools.wraps(function)
+    def remembering(a: Dim, b: Dim) -> T:
+        key = _identity(a), _identity(b)
+        if (answer := answers.get(key)) is None:
+            if len(answers) >= _MOST_REMEMBERED:
+                answers.clear()
+            answer = answers[key] = function(a, b)
+        return answer
+
+    return remembering
 
 
 class Atom:
     """A factor that polynomial arithmetic cannot look into. Its text is its identity."""
 
-    __slots__ = ("free", "has_variable", "text")
+    __slots__ = ("extents", "free", "has_variable", "text")
     text: str
+    extents: object  # Tells apart the variables in it.
     free: frozenset[str]
     has_variable: bool
 
@@ -43,7 +68,7 @@ class Symbol(Atom):
         self.name, self.extent = name, extent
         self.text = name if name.isidentifier() else repr(name)
         self.free = frozenset([name])
-        self.has_variable = extent is not None
+        self.has_variable, self.extents = extent is not None, _identity(extent)
 
 
 class Compound(Atom):
@@ -56,17 +81,23 @@ class Compound(Atom):
         self.text = f"{function}({a}, {b})"
         self.free = free(a) | free(b)
         self.has_variable = any(atom.has_variable for side in (a, b) for atom in atoms(side))
+        self.extents = _identity(a), _identity(b)
 
 
 class Expr:
     """A sum of monomials with integer coefficients, which is not a constant."""
 
-    __slots__ = ("free", "terms", "text")
+    __slots__ = ("free", "identity", "terms", "text")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
         self.free: frozenset[str] = frozenset().union(*(atom.free for monomial in terms for atom in monomial))
         self.text = " + ".join(_term_text(*term) for term in self.terms.items()).replace("+ -", "- ")
+        # Variables of one name may differ in their extents, which the text leaves out.
+        self.identity = (
+            self.text,
+            *(atom.extents for monomial in self.terms for atom in monomial if atom.has_variable),
+        )
 
     def __repr__(self) -> str:
         return self.text
@@ -77,12 +108,14 @@ class Expr:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expr) and self.text == other.text
 
+    @_remembered
     def __add__(self, other: Dim) -> Dim:
         total = dict(self.terms)
         for monomial, coefficient in terms(other).items():
             total[monomial] = total.get(monomial, 0) + coefficient
         return _from_terms(total)
 
+    @_remembered
     def __mul__(self, other: Dim) -> Dim:
         total: dict[Monomial, int] = {}
         for left, a in self.terms.items():
@@ -170,6 +203,7 @@ def concrete(shape: Iterable[Dim]) -> tuple[int, ...]:
     return tuple(evaluate(dim, {}) for dim in shape)
 
 
+@_remembered
 def floor_div(a: Dim, b: Dim) -> Dim:
     """`a // b` for a positive `b`. A divisor of 0, which only an empty tensor brings, gives 0."""
     if b == 0:
@@ -188,6 +222,7 @@ def floor_div(a: Dim, b: Dim) -> Dim:
     return quotient + _lone(Compound("div", rest, b))
 
 
+@_remembered
 def mod(a: Dim, b: Dim) -> Dim:
     if b == 0:
         return 0
@@ -225,6 +260,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
 FUNCTIONS: dict[str, Callable[[Dim, Dim], Dim]] = {"div": floor_div, "mod": mod, "min": minimum, "max": maximum}
 
 
+@_remembered
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether `a <= b` can be proved. False means "not known"."""
     return _is_nonnegative(b - a)

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
 
 from niello.compiler.backends.solver import Solver
 from niello.ir.graph import Graph
 from niello.ir.signature import Signature
+from niello.runtime.plan import Binary
 from niello.runtime.target import Target
+
+
+class Unlinked(NamedTuple):
+    """A binary that lacks the routines that it calls. Kernels share them, so each is a task and an entry of its own."""
+
+    binary: Binary
+    routines: Mapping[str, bytes]  # By their descriptions. They are pickled, since their classes import MLIR.
 
 
 class Backend:
@@ -15,6 +24,7 @@ class Backend:
 
     device: ClassVar[str]
     # A module with `binary(generated, target)` and `listing(generated, target, stage)`, which a worker imports.
+    # If `binary` may give an Unlinked, it also has `routine(pickled, target)`.
     codegen: ClassVar[str]
     # The generator of what runs its kernels on the device's threads, if the device has no such thing itself.
     launcher: ClassVar[str | None] = None

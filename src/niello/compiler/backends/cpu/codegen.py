@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import pickle
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -11,6 +12,7 @@ from mlir.dialects.llvm import translate_module_to_llvmir
 from mlir.dialects.transform import interpreter
 from mlir.passmanager import PassManager
 
+from niello.compiler.backends.backend import Unlinked
 from niello.compiler.backends.cpu.kernels.frame import Generated, Routine
 from niello.compiler.emit.operations import walk
 from niello.errors import CompileError
@@ -29,11 +31,17 @@ _TO_LLVM = """
 """
 
 
-def binary(generated: Generated, target: CpuTarget) -> Binary:
-    """One object for the kernel, and one for each routine that it calls."""
-    kernel = machine(target).emit_object(optimize(_to_llvm(generated.module, _TO_LLVM), target))
-    code = kernel, *(_routine_code(routine, target) for routine in generated.routines)
-    return Binary(code, generated.config, generated.items, generated.work, generated.scratch)
+def binary(generated: Generated, target: CpuTarget) -> Binary | Unlinked:
+    """One object for the kernel, which lacks one for each routine that it calls."""
+    kernel = optimize(_to_llvm(generated.module, _TO_LLVM), target, unroll=generated.unrolls)
+    own = Binary(
+        (machine(target).emit_object(kernel),), generated.config, generated.items, generated.work, generated.scratch
+    )
+    return Unlinked(own, {repr(x): pickle.dumps(x) for x in generated.routines}) if generated.routines else own
+
+
+def routine(pickled: bytes, target: CpuTarget) -> bytes:
+    return bytes(machine(target).emit_object(_routine_llvm(pickle.loads(pickled), target)))
 
 
 def listing(generated: Generated, target: CpuTarget, stage: str) -> str:
@@ -46,14 +54,9 @@ def listing(generated: Generated, target: CpuTarget, stage: str) -> str:
         case "scheduled":
             modules = [generated.module, *map(_scheduled, routines)]
         case _:
-            modules = [optimize(_to_llvm(generated.module, _TO_LLVM), target)]
+            modules = [optimize(_to_llvm(generated.module, _TO_LLVM), target, unroll=generated.unrolls)]
             modules += [_routine_llvm(routine, target) for routine in routines]
     return "\n".join(map(machine(target).emit_assembly if stage == "asm" else str, modules))
-
-
-@functools.cache
-def _routine_code(routine: Routine, target: CpuTarget) -> bytes:
-    return bytes(machine(target).emit_object(_routine_llvm(routine, target)))
 
 
 def _routine_llvm(routine: Routine, target: CpuTarget) -> Any:
@@ -88,13 +91,13 @@ def refuse_unlowered(module: ir.Module) -> None:
         raise CompileError(f"these operations were not lowered: {listed}")
 
 
-def optimize(module: Any, target: CpuTarget, vectorize: bool = False) -> Any:
+def optimize(module: Any, target: CpuTarget, vectorize: bool = False, unroll: bool = True) -> Any:
     cpu = machine(target)
     module.triple, module.data_layout = cpu.triple, str(cpu.target_data)
     # Vector widths and unrolling are the config's to choose.
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.loop_interleaving = vectorize
-    options.slp_vectorization = False
+    options.slp_vectorization, options.loop_unrolling = False, unroll
     passes = llvm.create_pass_builder(cpu, options)
     passes.getModulePassManager().run(module, passes)
     return module

@@ -42,6 +42,12 @@ class Generated:
     work: Dim = 0
     scratch: Dim = 0
     routines: Sequence[Routine] = ()
+    has_short_steps: bool = True
+
+    @property
+    def unrolls(self) -> bool:
+        """Unrolling is a third of LLVM's time. It gains nothing around a routine, nor in a loop of whole vectors."""
+        return self.has_short_steps and not self.routines
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,11 @@ from niello.ir.dims import Variable
 from niello.ir.primitives.narrow import StoreRounded
 from niello.ir.primitives.traversals import Segment
 from niello.ir.signature import Signature
-from niello.ir.terms import Fold, Load, Row
+from niello.ir.terms import Fold, Load, Row, Term
 from niello.runtime.devices.cpu.target import CpuTarget
 
 _SCALAR_BLOCK = 1024
+_SHORT_LOOP = 16
 
 
 def generate_scalar(signature: Signature, target: CpuTarget) -> Generated:
@@ -84,7 +85,8 @@ def _generate(signature: Signature, lowered: Nest, width: int, block: int, confi
                 start = scope.index(blocks) * block
                 span = start, (start + block).min(scope.index(last.extent))
             _inner_loops(scope, inner, width if last else SCALAR, span, lowered)
-    return Generated(kernel.module, config, items, lowered.work, kernel.scratch_bytes)
+    has_short_steps = not width or any(isinstance(term, Segment) or _is_short(term) for term in everything)
+    return Generated(kernel.module, config, items, lowered.work, kernel.scratch_bytes, (), has_short_steps)
 
 
 def _steps_along_last_loop(lowered: Nest) -> bool:
@@ -126,3 +128,8 @@ def _inner_loops(scope: Scope, variables: Sequence[Variable], width: int, span: 
         scope.lift(lowered.body)
     for inner in scope.steps(variables[0], SCALAR if variables[1:] else width, span):
         _inner_loops(inner, variables[1:], width, None, lowered)
+
+
+def _is_short(term: Term) -> bool:
+    """As a loop over a window is."""
+    return isinstance(term, Fold) and any(dims.at_most(variable.extent, _SHORT_LOOP) for variable in term.variables)
