@@ -89,6 +89,12 @@ WORKLOADS = {
     "depthwise_conv": onnx_workload(
         [node("Conv", "x w", group=21)], {"x": floats(2, 21, 6, 7)}, {"w": floats(21, 1, 3, 3)}
     ),
+    "sliding_depthwise": onnx_workload(
+        [node("Conv", "x w b", group=137, pads=[1, 2, 0, 3], strides=[1, 2])],
+        {"x": floats(2, 137, 6, 39)},
+        {"w": floats(137, 1, 3, 5), "b": floats(137)},
+        free_axes=(0, 2, 3),
+    ),
     "row_reduction": onnx_workload([node("Softmax", "x")], {"x": floats(5, 131)}),
     "elementwise": relu,
     "general": relu,

@@ -9,12 +9,12 @@ import numpy as np
 
 from niello.ir import scalar, terms
 from niello.ir.dims import Shape
-from niello.ir.dtypes import FLOAT32, Array, DType
+from niello.ir.dtypes import BFLOAT16, FLOAT32, Array, DType
 from niello.ir.node import Node, Reader, Type
 from niello.ir.primitives.views import Unpack, View
 from niello.ir.terms import Reinterpret, Term
 
-WORD, HALF = np.dtype(np.uint32), np.dtype(np.uint16)
+WORD = np.dtype(np.uint32)
 _HIGH_HALF, _NAN = 0xFFFF0000, 0x7FC00000
 
 
@@ -30,10 +30,7 @@ class Rounded(View):
         return np.where(np.isnan(x), _NAN, (bits + (0x7FFF + (bits >> 16 & 1))) & _HIGH_HALF).view(FLOAT32)
 
     def element(self, node: Node, index: Shape, read: Reader) -> Term:
-        x = read(node.inputs[0], index)
-        bits = Reinterpret(WORD, x)
-        nearest = (bits + ((terms.apply(scalar.SHR, bits, 16) & 1) + 0x7FFF)) & _HIGH_HALF
-        return Reinterpret(FLOAT32, terms.select(x.differs(x), _NAN, nearest))
+        return terms.convert(terms.convert(read(node.inputs[0], index), BFLOAT16), FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -62,8 +59,3 @@ class UnpackPairs(Unpack):
         word = read(node.inputs[0], self.source_index((*batch, row // 2, column), node.inputs[0].shape))
         shift = terms.convert(terms.position(16 - row % 2 * 16), WORD)
         return Reinterpret(FLOAT32, terms.apply(scalar.SHL, word, shift) & _HIGH_HALF)
-
-
-def as_half(rounded: Term) -> Term:
-    """The bits of a float32 that is a bfloat16."""
-    return terms.convert(terms.apply(scalar.SHR, Reinterpret(WORD, rounded), 16), HALF)

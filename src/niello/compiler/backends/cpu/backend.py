@@ -5,9 +5,18 @@ from __future__ import annotations
 from niello.compiler.backends.backend import Backend
 from niello.compiler.backends.cpu.passes.gates import mark_gates, prepare_loop
 from niello.compiler.backends.cpu.passes.narrow import multiply_as_packed
-from niello.compiler.backends.cpu.passes.packing import packing_rules
+from niello.compiler.backends.cpu.passes.packing import packing_rules, store_rounded
 from niello.compiler.backends.cpu.passes.scans import sum_in_float64
-from niello.compiler.backends.cpu.solvers import attention, narrow, nests, products, sorting, sparse, winograd
+from niello.compiler.backends.cpu.solvers import (
+    attention,
+    depthwise,
+    narrow,
+    nests,
+    products,
+    sorting,
+    sparse,
+    winograd,
+)
 from niello.compiler.passes.dense.attention import fuse_weights
 from niello.compiler.passes.rewrite import rewrite
 from niello.ir.graph import Graph
@@ -26,6 +35,7 @@ class CpuBackend(Backend):
         if graph.regions:
             graph = graph.map_nodes(lambda node: prepare_loop(node, target))
         graph = rewrite(graph, [sum_in_float64, multiply_as_packed, *packing_rules(target, graph.allows_bfloat16)])
+        graph = store_rounded(graph) if graph.allows_bfloat16 else graph
         return mark_gates(graph, target) if graph.is_repeated else graph
 
 
@@ -36,6 +46,7 @@ BACKEND = CpuBackend(
     products.MatmulSolver(),
     winograd.WinogradSolver(),
     products.ConvSolver(),
+    depthwise.SlidingDepthwiseSolver(),
     nests.DepthwiseSolver(),
     nests.ReductionSolver(),
     nests.ElementwiseSolver(),

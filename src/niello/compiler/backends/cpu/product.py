@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from niello.compiler.backends.cpu import tiling
 from niello.compiler.loops import strides
@@ -11,9 +11,9 @@ from niello.compiler.loops.products import find_product, index_in_output
 from niello.ir import dims, scalar, terms
 from niello.ir.dims import Dim, Variable
 from niello.ir.dtypes import DType
-from niello.ir.primitives import Conv, Unpack, bfloat16
+from niello.ir.primitives import Conv, Unpack
 from niello.ir.signature import Signature
-from niello.ir.terms import Convert, Load, Store, Term
+from niello.ir.terms import Convert, Literal, Load, Store, Term, Within
 from niello.runtime.devices.cpu.target import CpuTarget
 
 
@@ -125,9 +125,13 @@ def lower(signature: Signature, target: CpuTarget) -> Product:
 
 
 def _as_field(element: Term, dtype: DType) -> Term:
-    if element.dtype.kind == "f":
-        return bfloat16.as_half(element)
-    return terms.convert(element.operand if isinstance(element, Convert) else element, dtype)
+    """Without the widening, even inside a padding."""
+    match element:
+        case Within(inside=inside, outside=Literal(value=fill)):
+            return replace(element, dtype=dtype, inside=_as_field(inside, dtype), outside=terms.literal(fill, dtype))
+        case Convert(operand=operand):
+            return terms.convert(operand, dtype)
+    return terms.convert(element, dtype)
 
 
 def _contiguous_start(copy: Term, variables: tuple[Variable, ...]) -> Load | None:

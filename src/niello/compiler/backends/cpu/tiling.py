@@ -7,10 +7,9 @@ from typing import NamedTuple
 from niello.compiler.loops.products import is_thin
 from niello.ir import dims
 from niello.ir.dims import Dim
-from niello.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, UINT8, DType
+from niello.ir.dtypes import BFLOAT16, FLOAT32, FLOAT64, INT8, INT16, UINT8, DType
 from niello.ir.node import Node
 from niello.ir.primitives import Contract, Conv, UnpackIntegers, UnpackPairs, Widened
-from niello.ir.primitives.bfloat16 import HALF
 from niello.runtime.devices.cpu.target import CpuTarget
 
 
@@ -39,7 +38,7 @@ def dot_for(node: Node, target: CpuTarget) -> Dot | None:
     """How a product on tiles multiplies its operands, if they are narrower than its sums."""
     match node.inputs[1].op:
         case UnpackPairs():
-            return Dot(HALF, "dpbf16ps" if multiplies_bfloat16(target) else "bfloat16 by fields")
+            return Dot(BFLOAT16, "dpbf16ps" if multiplies_bfloat16(target) else "bfloat16 by fields")
         case UnpackIntegers(group=4, is_small=is_small):
             return byte_dot(target, is_small)
     if not isinstance(node.inputs[0].op, Widened):

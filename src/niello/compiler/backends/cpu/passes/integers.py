@@ -8,11 +8,14 @@ are stored, so the zero points then leave the product:
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from niello.compiler.backends.cpu import tiling
 from niello.compiler.loops.products import is_thin
 from niello.compiler.passes.rewrite import Rule, derive
+from niello.compiler.passes.simplify import fold_map_of_constant, splat_value
 from niello.ir import dtypes, folding, scalar
 from niello.ir.dtypes import INT16, INT32, Array, DType, is_float
 from niello.ir.node import Node
@@ -55,13 +58,13 @@ def _in_halves(node: Node, target: CpuTarget) -> Node:
         case Node(Constant(array)) if array.size > 1:
             right = _packed(array, 2, target)
         case _:
-            right = _narrowed(right, INT16)
-    return node.with_inputs([_narrowed(left, INT16), right])
+            right = narrowed(right, INT16)
+    return node.with_inputs([narrowed(left, INT16), right])
 
 
 def _in_bytes(node: Node, target: CpuTarget) -> Node | None:
     left, right = node.inputs
-    if not isinstance(node.op, Contract) or not isinstance(right.op, Constant) or not (source := _byte_source(left)):
+    if not isinstance(right.op, Constant) or not (source := _byte_source(left)):
         return None
     weights = right.op.array
     dot = tiling.byte_dot(target, _is_small(weights))
@@ -70,25 +73,41 @@ def _in_bytes(node: Node, target: CpuTarget) -> Node | None:
         return None
     middles = np.clip(0, high - 127, low + 128).astype(INT32)
     stored, zero = source
-    zero = _map(node, scalar.ADD, zero, _scalar(dtypes.lowest(dot.left) - dtypes.lowest(stored)))
-    left = _narrowed(_map(node, scalar.ADD, left, zero), dot.left)
-    total = node.with_inputs([left, _packed(weights - middles if middles.any() else weights, 4, target)])
+    if isinstance(node.op, Conv) and (middles.any() or not _fits(zero, stored.dtype)):
+        return None  # It has no rows to sum, and its padding must be a byte.
+    if shift := dtypes.lowest(dot.left) - dtypes.lowest(stored.dtype):
+        zero = _map(node, scalar.ADD, zero, _scalar(shift))
+        stored = narrowed(_map(node, scalar.ADD, left, zero), dot.left).inputs[0]
+    op = node.op
+    if isinstance(op, Conv) and any(op.before + op.after) and splat_value(zero) != 0:
+        fill = derive(node, Cast(dot.left), _with_rank(zero, 0))
+        stored, none = derive(node, Pad((0, *op.before, 0), (0, *op.after, 0)), stored, fill), (0,) * len(op.window)
+        op = replace(op, before=none, after=none)
+    left = derive(node, Widened(), stored)
+    total = derive(node, op, left, _packed(weights - middles if middles.any() else weights, 4, target))
     if middles.any():
         row_sums = derive(node, Reduce(scalar.ADD, (left.rank - 1,)), left)
         total = _map(node, scalar.ADD, total, _map(node, scalar.MUL, row_sums, folding.constant(middles)))
-    column_sums = folding.constant(weights.sum(-2, INT32, keepdims=True))
-    return _map(node, scalar.SUB, total, _map(node, scalar.MUL, column_sums, zero))
+    if splat_value(zero) == 0:
+        return total
+    sums = weights.sum(-2, INT32, keepdims=True)
+    sums = sums.reshape(*[1] * (node.rank - 2), len(sums), -1) if isinstance(op, Conv) else sums
+    return _map(node, scalar.SUB, total, _map(node, scalar.MUL, folding.constant(sums), zero))
 
 
-def _byte_source(node: Node) -> tuple[DType, Node] | None:
-    """The type of the bytes and the one zero point, if `node` is their difference."""
+def _byte_source(node: Node) -> tuple[Node, Node] | None:
+    """The bytes and the one zero point, if `node` is their difference."""
     match node:
         case Node(Cast(), [x]) if x.dtype.kind in "iu" and x.dtype.itemsize == 1:
-            return x.dtype, _scalar(0)
+            return x, _scalar(0)
         case Node(Map(scalar.SUB), [Node(Cast()) as x, Node(Broadcast(), [zero])]) if zero.size == 1:
             return (source := _byte_source(x)) and (source[0], zero)
-        case Node(View(), [x]):
-            return _byte_source(x)
+        case Node(View(), [x]) if x.dtype == INT32 and (source := _byte_source(x)):
+            return derive(node, node.op, source[0]), source[1]
+        case Node(Pad(), [x, fill]) if splat_value(fill) == 0 and (source := _byte_source(x)):
+            stored, zero = source
+            if _fits(zero, stored.dtype):
+                return derive(node, node.op, stored, derive(node, Cast(stored.dtype), _with_rank(zero, 0))), zero
     return None
 
 
@@ -115,10 +134,10 @@ def _bounds(node: Node, reach: int) -> tuple[float, float]:
     return (low, high) if widest[0] <= low and high <= widest[1] else widest
 
 
-def _narrowed(node: Node, dtype: DType) -> Node:
+def narrowed(node: Node, dtype: DType) -> Node:
     """The cast goes before a reshape or a broadcast, where it joins the kernel that computes the values."""
     if isinstance(node.op, Reshape | Broadcast):
-        return derive(node, Widened(), derive(node, node.op, _narrowed(node.inputs[0], dtype).inputs[0]))
+        return derive(node, Widened(), derive(node, node.op, narrowed(node.inputs[0], dtype).inputs[0]))
     return derive(node, Widened(), derive(node, Cast(dtype), node))
 
 
@@ -138,6 +157,12 @@ def _scalar(value: dtypes.Number) -> Node:
 
 def _map(origin: Node, op: ScalarOp, *operands: Node) -> Node:
     """With broadcasting. An operand has the full rank or one element."""
-    ranked = [x if x.rank == origin.rank else Node.of(Reshape((1,) * origin.rank), x) for x in operands]
+    ranked = [x if x.rank == origin.rank else _with_rank(x, origin.rank) for x in operands]
     shape = tuple(next((n for n in extents if n != 1), 1) for extents in zip(*(x.shape for x in ranked)))
-    return derive(origin, Map(op), *(x if x.shape == shape else Node.of(Broadcast(shape), x) for x in ranked))
+    result = derive(origin, Map(op), *(x if x.shape == shape else Node.of(Broadcast(shape), x) for x in ranked))
+    return fold_map_of_constant(result) or result
+
+
+def _with_rank(single: Node, rank: int) -> Node:
+    reshaped = Node.of(Reshape((1,) * rank), single)
+    return folding.fold(reshaped) or reshaped

@@ -6,9 +6,10 @@ import numpy as np
 
 from niello.compiler.backends.cpu import tiling, winograd
 from niello.compiler.backends.cpu.passes import integers
-from niello.compiler.passes.rewrite import Rule, derive
+from niello.compiler.passes.rewrite import Rule, derive, map_with_originals
 from niello.ir import dims, folding
-from niello.ir.dtypes import FLOAT32
+from niello.ir.dtypes import BFLOAT16, FLOAT32
+from niello.ir.graph import Graph
 from niello.ir.node import Node
 from niello.ir.primitives import (
     Broadcast,
@@ -16,7 +17,9 @@ from niello.ir.primitives import (
     Contract,
     Conv,
     DirectConv,
+    Map,
     Pad,
+    Reshape,
     Rounded,
     Transpose,
     Unpack,
@@ -41,14 +44,15 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
         return derive(node, DirectConv(**vars(node.op)), *node.inputs)
 
     def pack_as_bfloat16(node: Node) -> Node | None:
-        """Not for a small matrix, or where Winograd's method gains as much without rounding."""
+        """Not for a small matrix. It gains more than Winograd's method, which would magnify its rounding."""
         match node:
             case Node(Contract() | Conv(), [left, Node(Constant(array))]) if node.dtype == FLOAT32:
                 rows, columns = array.shape[-2:]
-                if min(rows, columns) >= _SMALLEST_ROUNDED and not winograd.pays(node, target):
+                if min(rows, columns) >= _SMALLEST_ROUNDED:
                     panels = UnpackPairs.pack(array, tiling.panel_width(target, node.dtype, columns))
                     packed = Node.of(UnpackPairs(columns, rows), folding.constant(panels))
-                    return node.with_inputs([Node.of(Rounded(), left), packed])
+                    op = DirectConv(**vars(node.op)) if winograd.pays(node, target) else node.op
+                    return derive(node, op, Node.of(Rounded(), left), packed)
         return None
 
     def pack_constant_matrix(node: Node) -> Node | None:
@@ -87,3 +91,18 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
     rounding = [pack_as_bfloat16] if allows_bfloat16 and tiling.multiplies_bfloat16(target) else []
     narrowing = [integers.narrowing_rule(target), *rounding]
     return [pad_thin_image, rule_out_winograd, *narrowing, pack_constant_matrix, put_groups_last_in_filter]
+
+
+def store_rounded(graph: Graph) -> Graph:
+    """An activation that only rounding products read is stored as bfloat16."""
+    stored = set(graph.stored)
+
+    def is_for_one_reader(node: Node) -> bool:
+        is_computed = isinstance(node.op, Map) or (isinstance(node.op, Reshape) and is_for_one_reader(node.inputs[0]))
+        return is_computed and node not in stored and len(graph.users[node]) == 1
+
+    def visit(original: Node, node: Node) -> Node:
+        is_narrowed = isinstance(node.op, Rounded) and is_for_one_reader(original.inputs[0])
+        return integers.narrowed(node.inputs[0], BFLOAT16) if is_narrowed else node
+
+    return map_with_originals(graph, visit)

@@ -1,0 +1,121 @@
+"""Generates a depthwise convolution that slides along a row, with a vector of channels in a register for each pixel.
+
+A work item is one row of the output. Each pixel and each weight is loaded once for a whole run of outputs.
+"""
+
+from __future__ import annotations
+
+from niello.compiler.backends.cpu.kernels import frame
+from niello.compiler.backends.cpu.kernels.frame import Frame, Generated
+from niello.compiler.backends.cpu.solvers.depthwise import SlidingConfig
+from niello.compiler.emit.control import Local, branches, each, when
+from niello.compiler.emit.emitter import Scope
+from niello.compiler.emit.registers import SCALAR, Reg, constant
+from niello.compiler.loops.lowering import Lowering
+from niello.compiler.loops.products import find_product, index_in_output
+from niello.ir import dims
+from niello.ir.dims import Dim
+from niello.ir.dtypes import BOOL, FLOAT32
+from niello.ir.node import Node
+from niello.ir.primitives import Conv
+from niello.ir.signature import Signature
+from niello.ir.terms import Load
+from niello.runtime.devices.cpu.target import CpuTarget
+
+_CHANNELS_AT_ONCE = 128  # So many channels of the rows that a window spans stay in L1 from one run to the next.
+
+
+def generate(signature: Signature, target: CpuTarget, perf_config: SlidingConfig | None = None) -> Generated:
+    node = find_product(signature)
+    assert node is not None
+    return _Generator(signature, node, perf_config or _heuristic(node), target).generate()
+
+
+def _heuristic(node: Node) -> SlidingConfig:
+    """The run that leaves the fewest pixels over."""
+    width = node.shape[-3]
+    return SlidingConfig(min((8, 7, 6), key=lambda run: -width % run) if isinstance(width, int) else 8)
+
+
+class _Generator:
+    def __init__(self, signature: Signature, node: Node, config: SlidingConfig, target: CpuTarget) -> None:
+        assert isinstance(node.op, Conv)
+        self.signature, self.node, self.conv, self.config, self.lanes = (
+            signature,
+            node,
+            node.op,
+            config,
+            target.lanes(4),
+        )
+        (image, filter_), lowering = node.inputs, Lowering(signature)
+        *outer, width, channels, _ = node.shape
+        self.row, self.x, self.channel = map(lowering.fresh.one, (dims.product(outer), width, channels))
+        self.line, self.tap = map(lowering.fresh.one, (dims.product(self.conv.window[:-1]), self.conv.window[-1]))
+        self.source = list(map(lowering.fresh.one, image.shape[1:-1]))
+        number, *position = dims.unflatten(self.row, outer)
+        taps = zip(position, self.conv.strides, dims.unflatten(self.line, self.conv.window[:-1]), self.conv.dilations)
+        self.line_index = [
+            p * stride + t * dilation - low for (p, stride, t, dilation), low in zip(taps, self.conv.before)
+        ]
+        self.pixel = lowering(image, (number, *self.source, self.channel))
+        self.weight = lowering(filter_, (self.channel, self.line * self.tap.extent + self.tap, 0))
+        lowering.given[node] = Load(FLOAT32, "sums", self.channel)
+        index = (number, *position, self.x, self.channel, 0)
+        self.epilogue = lowering.store(0, index_in_output(signature, node, index))
+
+    def generate(self) -> Generated:
+        run = self.config.run
+        with frame.kernel(self.signature, {"sums": (FLOAT32, run * _CHANNELS_AT_ONCE)}, SCALAR) as kernel:
+            width, channels = map(kernel.scope.index, (self.x.extent, self.channel.extent))
+            for row in each(kernel.begin, kernel.end):
+                for first in each(0, channels, _CHANNELS_AT_ONCE):
+                    for left in each(0, width, run):
+                        span = first, (first + _CHANNELS_AT_ONCE).min(channels)
+                        self._run(kernel, kernel.scope.bind({self.row: row}), left, span)
+        work = self.node.size * (dims.product(self.conv.window) // 2 + 2)
+        items: Dim = self.row.extent * dims.minimum(self.node.size, 1)
+        return Generated(kernel.module, str(self.config), items, work, kernel.scratch_bytes, has_short_steps=False)
+
+    def _run(self, kernel: Frame, scope: Scope, left: Reg, span: tuple[Reg, Reg]) -> None:
+        sums, run = kernel.scratch["sums"] + (0 - span[0]), self.config.run
+        for channel in each(*span, self.lanes):
+            for number, total in enumerate(self._sums(self._lanes(scope, channel), left)):
+                (sums + (number * _CHANNELS_AT_ONCE + channel)).store(total.get())
+        for x in each(left, (left + run).min(scope.index(self.x.extent))):
+            inner = scope.bind({self.x: x}, sums=sums + (x - left) * _CHANNELS_AT_ONCE)
+            inner.lift([self.epilogue])
+            for channel in each(*span, self.lanes):
+                self._lanes(inner, channel).run([self.epilogue])
+
+    def _sums(self, scope: Scope, left: Reg) -> list[Local]:
+        stride, dilation, taps = self.conv.strides[-1], self.conv.dilations[-1], range(self.conv.window[-1])
+        totals = [Local(constant(0, FLOAT32, self.lanes)) for _ in range(self.config.run)]
+        offsets = sorted({number * stride + tap * dilation for number in range(len(totals)) for tap in taps})
+        start, width = left * stride - scope.index(self.conv.before[-1]), scope.index(self.source[-1].extent)
+        for line in each(0, scope.index(self.line.extent)):
+            inner, is_inside = scope.bind({self.line: line}), constant(True, BOOL)
+            for variable, position in zip(self.source, list(map(inner.index, self.line_index))):
+                inner = inner.bind({variable: position})
+                is_inside = is_inside & (position >= 0) & (position < inner.index(variable.extent))
+            weights = [inner.bind({self.tap: constant(tap)}).value(self.weight) for tap in taps]
+            for is_clear in branches(is_inside & (start >= 0) & (start + offsets[-1] < width)):
+                for offset in offsets:
+                    x = start + offset
+                    there = inner.bind({self.source[-1]: x})
+                    pixel = (
+                        there.value(self.pixel) if is_clear else self._padded(there, is_inside & (x >= 0) & (x < width))
+                    )
+                    for tap, weight in zip(taps, weights):
+                        number, rest = divmod(offset - tap * dilation, stride)
+                        if not rest and 0 <= number < len(totals):
+                            totals[number].set(pixel.fma(weight, totals[number].get()))
+        return totals
+
+    def _padded(self, scope: Scope, is_inside: Reg) -> Reg:
+        pixel = Local(constant(0, FLOAT32, self.lanes))
+        with when(is_inside):
+            pixel.set(scope.value(self.pixel))
+        return pixel.get()
+
+    def _lanes(self, scope: Scope, channel: Reg) -> Scope:
+        return scope.vector(self.channel, channel, self.lanes, is_whole=self.channel.extent % self.lanes == 0)
