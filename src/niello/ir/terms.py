@@ -6,7 +6,7 @@ code generator turns them into scalar or vector instructions. A term that is use
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -230,6 +230,22 @@ def walk(*roots: Term) -> list[Term]:
     return list(seen.values())
 
 
+def swap(roots: Sequence[Term], replacements: Mapping[Term, Term]) -> list[Term]:
+    """`roots` with some terms replaced by others of the same type."""
+    new = dict(replacements)
+    for old in walk(*roots):
+        if old not in new and any(child in new for child in old.children):
+            new[old] = _rebuilt(old, lambda part: new.get(part, part) if isinstance(part, Term) else part)
+    return [new.get(root, root) for root in roots]
+
+
+def _rebuilt(term: Term, function: Callable[[Any], Any]) -> Term:
+    def visit(value: Any) -> Any:
+        return tuple(map(function, value)) if isinstance(value, tuple) else function(value)
+
+    return replace(term, **{field.name: visit(getattr(term, field.name)) for field in fields(term)})
+
+
 def substitute(roots: Sequence[Term], values: Mapping[Variable, Dim]) -> list[Term]:
     """`roots` with variables replaced. Terms that were shared stay shared."""
     names = {variable.name for variable in values}
@@ -237,13 +253,11 @@ def substitute(roots: Sequence[Term], values: Mapping[Variable, Dim]) -> list[Te
     new: dict[Term, Term] = {}
 
     def rebuild(part: Any) -> Any:
-        if isinstance(part, tuple):
-            return tuple(map(rebuild, part))
         if isinstance(part, Term):
             return new.get(part, part)
         return dims.substitute(part, by_atom) if isinstance(part, Expr) and part.free & names else part
 
     for old in walk(*roots):
         if old.free & names:
-            new[old] = replace(old, **{field.name: rebuild(getattr(old, field.name)) for field in fields(old)})
+            new[old] = _rebuilt(old, rebuild)
     return [new.get(root, root) for root in roots]

@@ -95,6 +95,7 @@ WORKLOADS = {
         {"w": floats(137, 1, 3, 5), "b": floats(137)},
         free_axes=(0, 2, 3),
     ),
+    "split_reduction": onnx_workload([node("ReduceL2", "x")], {"x": floats(301, 1001)}),
     "row_reduction": onnx_workload([node("Softmax", "x")], {"x": floats(5, 131)}),
     "elementwise": relu,
     "general": relu,

@@ -12,11 +12,8 @@ from niello.ir.composites.elementwise import cast, maximum, minimum, unary, wher
 from niello.ir.composites.quantization import centred, dequantize, quantize
 from niello.ir.composites.reductions import reduce
 from niello.ir.dtypes import FLOAT32, is_float
-from niello.ir.primitives import Copy
 from niello.onnx.onnx_call import OnnxCall, Table
 from niello.onnx.operators.windows import convolve
-
-_LONGEST_SHORT_ROW = 127
 
 TABLE = Table(
     ConvInteger=lambda call: _convolve(call, call[0], call.optional(2), call[1], call.optional(3), None),
@@ -72,9 +69,6 @@ def quantize_dynamically(x: Value) -> list[Value]:
 
 
 def _extreme(x: Value, op: scalar.ScalarOp) -> Value:
-    """One thread runs a whole reduction, so long rows are first reduced by a kernel that threads can share."""
-    if x.rank > 1 and not dims.at_most(x.shape[-1], _LONGEST_SHORT_ROW):
-        x = reduce(x, op, [x.rank - 1]).then(Copy())
     return shapes.reshape(reduce(x, op, range(x.rank)), ())
 
 

@@ -48,6 +48,7 @@ BACKEND = CpuBackend(
     products.ConvSolver(),
     depthwise.SlidingDepthwiseSolver(),
     nests.DepthwiseSolver(),
+    nests.TotalsSolver(),
     nests.ReductionSolver(),
     nests.ElementwiseSolver(),
     sorting.MergeSortSolver(),

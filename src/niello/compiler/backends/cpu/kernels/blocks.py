@@ -5,14 +5,15 @@ Tiles differ in height by at most one row, and blocks by at most one tile, so no
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator
 
 from niello.compiler.backends.cpu.kernels.tiles import Tile
-from niello.compiler.emit.control import each, when
+from niello.compiler.emit.control import Local, each, repeat, when
 from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.pointers import Pointer
-from niello.compiler.emit.registers import Reg
+from niello.compiler.emit.registers import Reg, constant
 from niello.ir import dims
 from niello.ir.dims import Dim
 
@@ -20,19 +21,33 @@ from niello.ir.dims import Dim
 class RowBlocks:
     """`variants` are the tiles, none taller than `tallest`, that so many rows can need."""
 
-    def __init__(self, rows: Dim, tallest: Tile, block_rows: int, in_pairs: bool = False) -> None:
-        """`in_pairs` avoids an odd number of blocks, which would leave one thread working while the others wait."""
+    def __init__(self, rows: Dim, tallest: Tile, block_rows: int, is_even: bool = False) -> None:
+        """`is_even` is for so few tiles that one more would leave half the threads waiting."""
         self.rows = rows
         self.tiles = dims.ceil_div(rows, tallest.rows)
-        heights = _heights(rows, tallest.rows)
-        if in_pairs and not tallest.streams and tallest.rows > 1:
-            # With its matrix in cache a shorter tile is as fast, so two threads can have as many tiles each.
+        # With its matrix in cache a shorter tile is as fast.
+        if is_even := is_even and not tallest.streams and tallest.rows > 1:
             self.tiles += self.tiles % 2 * dims.minimum(dims.maximum(self.tiles - 1, 0), 1)
-            heights = _heights(rows, tallest.rows, is_even=True)
-        self.count = dims.ceil_div(self.tiles, block_rows // tallest.rows)
-        if in_pairs:
-            self.count = dims.minimum(self.count + self.count % 2 * dims.minimum(self.count - 1, 1), self.tiles)
-        self.variants = list(map(tallest.shortened, heights))
+        self.most_tiles = block_rows // tallest.rows
+        self.count = dims.ceil_div(self.tiles, self.most_tiles)
+        self.variants = list(map(tallest.shortened, _heights(rows, tallest.rows, is_even)))
+
+    def runs(self, scope: Scope, panels: Reg, begin: Reg, end: Reg) -> Iterator[tuple[Reg, Reg, Block]]:
+        """Loop over work items that are one tile of one panel each, in runs that share a matrix, a panel and a block.
+
+        The items of a block come panel by panel. So a long share is whole panels for one block after another, and yet
+        any number of threads get even shares.
+        """
+        tiles, count, cursor = scope.index(self.tiles), scope.index(self.count), Local(begin)
+        with repeat() as again:
+            matrix, item = cursor.get() // (tiles * panels), cursor.get() % (tiles * panels)
+            whole = Block(self, scope.bind(), ((item // panels + 1) * count - 1) // tiles)
+            place = item - whole.first_tile * panels
+            skipped = place % whole.tile_count
+            block = whole.part(skipped, (whole.tile_count - skipped).min(end - cursor.get()))
+            yield matrix, place // whole.tile_count, block
+            cursor.set(cursor.get() + block.tile_count)
+            again.set(cursor.get() < end)
 
     def multiply(self, height: Reg, *arguments: Pointer | Reg) -> None:
         """Call the tile of that height."""
@@ -42,19 +57,29 @@ class RowBlocks:
 
 
 class Block:
-    """One of the blocks, in generated code. It has the rows from `begin` up to `end`."""
+    """One of the blocks or a part of one, in generated code. It has the rows from `begin` up to `end`.
+
+    `origin` is the whole block's first row, and `skipped` counts its tiles before this part.
+    """
 
     def __init__(self, blocks: RowBlocks, scope: Scope, number: Reg) -> None:
         rows, tiles, count = map(scope.index, (blocks.rows, blocks.tiles, blocks.count))
         self._least_height, self._taller_tiles = rows // tiles, rows % tiles
-        self._first_tile = number * tiles // count
-        self.tile_count = (number + 1) * tiles // count - self._first_tile
-        self.begin, self.end = self._top(self._first_tile), self._top(self._first_tile + self.tile_count)
+        self.first_tile, self.skipped = number * tiles // count, constant(0)
+        self.tile_count = (number + 1) * tiles // count - self.first_tile
+        self.origin = self.begin = self._top(self.first_tile)
+        self.end = self._top(self.first_tile + self.tile_count)
+
+    def part(self, skipped: Reg, count: Reg) -> Block:
+        part = copy.copy(self)
+        part.first_tile, part.skipped, part.tile_count = self.first_tile + skipped, skipped, count
+        part.begin, part.end = self._top(part.first_tile), self._top(part.first_tile + count)
+        return part
 
     def tiles(self) -> Iterator[tuple[Reg, Reg, Reg]]:
-        """Loop over each tile's number in the block, its first row and the row after its last."""
+        """Loop over each tile's number among these, its first row and the row after its last."""
         for number in each(0, self.tile_count):
-            tile = self._first_tile + number
+            tile = self.first_tile + number
             yield number, self._top(tile), self._top(tile + 1)
 
     def _top(self, tile: Reg) -> Reg:

@@ -18,7 +18,7 @@ from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.dtypes import DType
 from niello.ir.signature import Signature
-from niello.runtime.devices.cpu.abi import Scratch
+from niello.runtime.devices.cpu.abi import Common, Scratch
 from niello.runtime.plan import ALIGNMENT
 
 
@@ -59,6 +59,19 @@ class Frame:
     head: Pointer  # Of the thread's scratch memory.
     scratch: Mapping[str, Pointer]
     scratch_bytes: Dim
+
+    @property
+    def partials(self) -> Pointer:
+        """The words that all threads share, in which work items leave what `after_all` combines."""
+        return Pointer.at(self.head[Scratch.COMMON]) + Common.PARTIALS
+
+    @contextmanager
+    def after_all(self, done: Reg, items: Reg) -> Iterator[None]:
+        """Count so many more items as done. The body runs on the thread that completes them all."""
+        counter = Pointer.at(self.head[Scratch.COMMON]) + Common.ITEMS_DONE
+        with control.when((counter.fetch_add(done) + done).equals(items)):
+            counter[0] = 0
+            yield
 
 
 @contextmanager

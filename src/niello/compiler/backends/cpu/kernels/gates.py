@@ -61,7 +61,7 @@ class _Generator:
         tallest = Tile(
             self.dtype, self.config.tile_rows, width, self.config.unroll, streams=int(not products[first].is_cached)
         )
-        self.blocks = RowBlocks(rows, tallest, tallest.rows, in_pairs=self.panel.extent % 2 != 0)
+        self.blocks = RowBlocks(rows, tallest, tallest.rows, is_even=self.panel.extent % 2 != 0)
 
     def generate(self) -> Generated:
         tile_size = self.config.tile_rows * self.width

@@ -1,6 +1,6 @@
 """Generates the kernel of products with narrow matrices: the tiles of each section, and then its epilogue.
 
-A work item is a few panels of one section's matrices, for one block of rows. Neighbouring items read neighbouring
+A work item is a few panels of one section's matrices, for one tile of rows. Neighbouring items read neighbouring
 panels, so with few rows a thread reads one long run of memory.
 """
 
@@ -18,7 +18,7 @@ from niello.compiler.backends.cpu.solvers.narrow import NarrowConfig
 from niello.compiler.emit.control import each, when
 from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.pointers import BYTE, Pointer
-from niello.compiler.emit.registers import Reg
+from niello.compiler.emit.registers import Reg, constant
 from niello.compiler.loops import sections
 from niello.compiler.loops.lowering import Lowering
 from niello.compiler.loops.sections import Section
@@ -76,8 +76,9 @@ class _Generator:
         widest = max(section.width * len(section.products) for section in self.sections)
         scratch = {"sums": (FLOAT32, dims.minimum(self.config.block_rows, self.rows) * widest)}
         with frame.kernel(self.signature, scratch, self.target.lanes(4)) as kernel:
-            for item in each(kernel.begin, kernel.end):
-                block, number = Block(self.shared_blocks, kernel.scope.bind(), item // starts[-1]), item % starts[-1]
+            for _, number, block in self.shared_blocks.runs(
+                kernel.scope.bind(), constant(starts[-1]), kernel.begin, kernel.end
+            ):
                 for section, start, end in zip(self.sections, starts, starts[1:]):
                     with when((number >= start) & (number < end)):
                         self._item(kernel, section, block, (number - start) * section.width)
@@ -85,7 +86,7 @@ class _Generator:
         stored = sum(node.inputs[1].size * 4 for node in self.products)
         work = self.rows * (weights // (16 if self.left.dtype == INT32 else 4)) + stored * _WORK_PER_BYTE
         routines = list(dict.fromkeys(tile for blocks in self.blocks.values() for tile in blocks.variants))
-        items = self.shared_blocks.count * starts[-1]
+        items = self.shared_blocks.tiles * starts[-1]
         return Generated(kernel.module, str(self.config), items, work, kernel.scratch_bytes, routines)
 
     def _item(self, kernel: Frame, section: Section, block: Block, first: Reg) -> None:
@@ -108,7 +109,10 @@ class _Generator:
         panel_bytes = scope.index(dims.product(words.shape[1:]) * 4)
         left, panel = self._start(scope, self.left), self._start(scope, words).cast(BYTE) + number * panel_bytes
         # Several tiles share out the prefetching of the next panel.
-        is_alone, pace = block.tile_count.equals(1), (tile.round_bytes + block.tile_count - 1) // block.tile_count
+        is_alone, pace = (
+            scope.index(self.shared_blocks.tiles).equals(1),
+            (tile.round_bytes + block.tile_count - 1) // block.tile_count,
+        )
         for turn, top, bottom in block.tiles():
             ahead = panel + is_alone.select(_LEAD, panel_bytes + turn * panel_bytes // block.tile_count)
             buffers = left + top * self.row_words, panel, sums + (top - block.begin) * stride, ahead

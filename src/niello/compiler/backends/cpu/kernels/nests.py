@@ -32,11 +32,11 @@ def generate_scalar(signature: Signature, target: CpuTarget) -> Generated:
 
 def generate_vectorized(signature: Signature, target: CpuTarget, perf_config: NestConfig | None = None) -> Generated:
     lowered = nest.lower(signature)
-    config = perf_config or _heuristic(lowered, target)
+    config = perf_config or heuristic(lowered, target)
     return _generate(signature, lowered, config.vectors * target.lanes(4), config.block, str(config))
 
 
-def _heuristic(lowered: Nest, target: CpuTarget) -> NestConfig:
+def heuristic(lowered: Nest, target: CpuTarget) -> NestConfig:
     """Several vectors a step hide the latency of each, until they no longer fit the registers or a short row."""
     everything = terms.walk(*lowered.body)
     folds = [term for term in everything if isinstance(term, Fold)]
@@ -62,7 +62,7 @@ def _heuristic(lowered: Nest, target: CpuTarget) -> NestConfig:
 def _generate(signature: Signature, lowered: Nest, width: int, block: int, config: str) -> Generated:
     everything = terms.walk(*lowered.body)
     variables = lowered.loops
-    last = variables[-1] if variables and _steps_along_last_loop(lowered) else None
+    last = variables[-1] if variables and steps_along_last_loop(lowered) else None
     heads = Heads.find(lowered, width) if last else None
     first_inner = heads.head if heads else last
     shared = list(itertools.takewhile(lambda x: x not in lowered.ordered and x is not first_inner, variables))
@@ -89,7 +89,7 @@ def _generate(signature: Signature, lowered: Nest, width: int, block: int, confi
     return Generated(kernel.module, config, items, lowered.work, kernel.scratch_bytes, (), has_short_steps)
 
 
-def _steps_along_last_loop(lowered: Nest) -> bool:
+def steps_along_last_loop(lowered: Nest) -> bool:
     """Not if the last loop is ordered, or if its elements are reductions that are better vectorised themselves."""
     last = lowered.loops[-1]
     for fold in terms.walk(*lowered.body):

@@ -1,10 +1,13 @@
 """Generates a product's kernel: the loops around the register tile, the packing before it and the epilogue after.
 
-A work item is one panel of columns for one block of rows. Items of one block are neighbours, so its left operand is
-packed once and stays in L2 while the panels stream past.
+A work item is one tile of one panel of columns. The items of a block of rows are neighbours, so a thread packs its left
+operand once, and that stays in L2 while the panels stream past.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from niello.compiler.backends.cpu import product, tiling
 from niello.compiler.backends.cpu.kernels import dots, frame
@@ -20,11 +23,13 @@ from niello.compiler.emit.pointers import Pointer
 from niello.compiler.emit.registers import SCALAR, Reg, constant
 from niello.ir import dims
 from niello.ir.dims import Dim
+from niello.ir.dtypes import INT64
 from niello.ir.signature import Signature
 from niello.runtime.devices.cpu.abi import Scratch
 from niello.runtime.devices.cpu.target import CpuTarget
 
 _MOST_KEPT_PANELS = 8
+_STAMPS_AT_ONCE = 8
 
 
 def generate(signature: Signature, target: CpuTarget, perf_config: ProductConfig | None = None) -> Generated:
@@ -48,16 +53,15 @@ class _Generator:
         tallest = Tile(problem.dtype, config.tile_rows, problem.width, config.unroll)
         if problem.dot:
             tallest = DotTile(**vars(tallest), dot=problem.dot, lanes=dots.lanes(problem.dot, target))
-        is_even = problem.batch.extent * problem.panel.extent % 2 == 0
-        self.blocks = RowBlocks(problem.row.extent, tallest, config.block_rows, in_pairs=not is_even)
+        self.blocks = RowBlocks(problem.row.extent, tallest, config.block_rows)
         self.passes = dims.maximum(dims.ceil_div(problem.depth, config.block_depth), 1)
         # A lone tile uses nothing twice, and its streams gain from being long. Two passes of a panel must fit L2.
         longest = max(config.block_depth, target.l2_bytes // 2 // (problem.width * problem.dtype.itemsize))
         self.lone_passes = dims.maximum(dims.ceil_div(problem.depth, longest), 1)
-        # Many short blocks of rows would each pack the same few panels again. The memo is free if no row is packed.
+        # Many short blocks of rows would each pack the same few panels again.
         right_bytes = problem.depth * problem.columns * problem.dtype.itemsize
         is_small = dims.at_most(problem.panel.extent, _MOST_KEPT_PANELS) and dims.at_most(right_bytes, target.l2_bytes)
-        self.keeps_right = is_small and problem.right.start is None and problem.left.start is not None
+        self.keeps_right = is_small and problem.right.start is None
 
     def generate(self, signature: Signature) -> Generated:
         problem = self.problem
@@ -68,27 +72,36 @@ class _Generator:
             "sums": tile_size,
             "partial": 0 if self.passes == 1 else block_rows * problem.width,
             "right": 0 if problem.right.start else problem.depth * problem.width * packed_panels,
-            "left": 0 if problem.left.start else dims.minimum(block_rows, problem.row.extent) * problem.depth,
+            "left": 0
+            if problem.left.start
+            else dims.minimum(block_rows, self.blocks.tiles * self.config.tile_rows) * problem.depth,
         }
-        with frame.kernel(signature, {name: (problem.dtype, n) for name, n in lengths.items()}, SCALAR) as kernel:
-            clear(kernel.scratch["zeros"], tile_size, problem.width)
-            for item in each(kernel.begin, kernel.end):
-                self._item(kernel, item)
-        items = problem.batch.extent * self.blocks.count * problem.panel.extent
+        scratch = {name: (problem.dtype, length) for name, length in lengths.items()}
+        # Which panel, and which tile of the left operand, this thread has packed into each place.
+        stamps = _MOST_KEPT_PANELS + self.blocks.most_tiles
+        with frame.kernel(signature, {**scratch, "stamps": (INT64, stamps + _STAMPS_AT_ONCE)}, SCALAR) as kernel:
+            with when(kernel.head[Scratch.MEMO].equals(0)):
+                kernel.head[Scratch.MEMO] = 1
+                clear(kernel.scratch["zeros"], tile_size, problem.width)
+                if not (problem.left.start and problem.right.start):
+                    clear(kernel.scratch["stamps"], stamps, _STAMPS_AT_ONCE)
+            scope = kernel.scope.bind()
+            for matrix, panel, block in self.blocks.runs(
+                scope, scope.index(problem.panel.extent), kernel.begin, kernel.end
+            ):
+                self._run(kernel, scope.bind({problem.batch: matrix, problem.panel: panel}), block)
+        items = problem.batch.extent * self.blocks.tiles * problem.panel.extent
         # A tile does several times as many operations a cycle as a plain loop.
         work = problem.batch.extent * problem.row.extent * problem.columns * (problem.depth // 4 + 2)
         return Generated(kernel.module, str(self.config), items, work, kernel.scratch_bytes, self.blocks.variants)
 
-    def _item(self, kernel: Frame, item: Reg) -> None:
-        problem, scope = self.problem, kernel.scope
-        panels, blocks = map(scope.index, (problem.panel.extent, self.blocks.count))
-        row_block = item // panels
-        scope = scope.bind({problem.batch: row_block // blocks, problem.panel: item % panels})
-        block = Block(self.blocks, scope, row_block % blocks)
-        left = self._left(kernel, scope, row_block, block.begin, block.end)
+    def _run(self, kernel: Frame, scope: Scope, block: Block) -> None:
+        problem = self.problem
+        if not problem.left.start:
+            self._pack_left(kernel, scope, block)
         right = self._right(kernel, scope)
         depth, passes, row_stride = map(scope.index, (problem.depth, self.passes, problem.row_stride))
-        passes = block.tile_count.equals(1).select(scope.index(self.lone_passes), passes)
+        passes = scope.index(self.blocks.tiles).equals(1).select(scope.index(self.lone_passes), passes)
         pass_depth = (depth + passes - 1) // passes
         # The tiles share out the prefetching of the next part of a constant, so that it overlaps all their work.
         prefetched = problem.width if problem.right.start or self.keeps_right else 0
@@ -103,44 +116,42 @@ class _Generator:
                 start = kernel.scratch["zeros"].where(number.equals(0), partial)
                 sums = kernel.scratch["sums"].where(is_last, partial)
                 ahead = part + steps * (problem.width + turn * pace)
-                rows_start = left + ((top - block.begin) * row_stride + done * problem.fields)
+                rows_start = self._rows(kernel, scope, block.skipped + turn, top) + done * problem.fields
                 with when(is_last):
                     self._prefetch_epilogue(scope, top, bottom)
                 self.blocks.multiply(bottom - top, rows_start, part, start, sums, ahead, steps, row_stride, pace)
                 with when(is_last):
                     self._epilogue(scope, kernel.scratch["sums"], top, bottom)
 
-    def _left(self, kernel: Frame, scope: Scope, row_block: Reg, first_row: Reg, end_row: Reg) -> Pointer:
+    def _pack_left(self, kernel: Frame, scope: Scope, block: Block) -> None:
+        problem = self.problem
+        depth, earlier = scope.index(problem.depth), scope.index(problem.batch * self.blocks.tiles) + block.first_tile
+        for turn, top, bottom in block.tiles():
+            with _unless_stamped(kernel, block.skipped + turn + _MOST_KEPT_PANELS, earlier + turn):
+                for row in each(top, bottom):
+                    destination = self._packed_tile(kernel, scope, block.skipped + turn) + (row - top) * depth
+                    if problem.dot:
+                        for word in each((depth - 1).max(0), depth):
+                            destination[word] = 0  # A ragged depth leaves a part of the last word unwritten.
+                    inner = scope.bind({problem.row: row}, left_row=destination.cast(problem.left_type))
+                    inner.nest(problem.left.loops, problem.left.pack, self.copy_width)
+
+    def _packed_tile(self, kernel: Frame, scope: Scope, number: Reg) -> Pointer:
+        return kernel.scratch["left"] + number * scope.bind().index(self.config.tile_rows * self.problem.depth)
+
+    def _rows(self, kernel: Frame, scope: Scope, number: Reg, top: Reg) -> Pointer:
         problem = self.problem
         if problem.left.start:
-            return scope.bind({problem.row: first_row}).pointer(problem.left.start)
-        packed = kernel.scratch["left"]
-        with when(kernel.head[Scratch.MEMO].differs(row_block + 1)):
-            kernel.head[Scratch.MEMO] = row_block + 1
-            for row in each(first_row, end_row):
-                inner = scope.bind({problem.row: row})
-                destination = packed + (row - first_row) * inner.index(problem.depth)
-                if problem.dot:
-                    for word in each(inner.index(problem.depth - 1).max(0), inner.index(problem.depth)):
-                        destination[word] = 0  # A ragged depth leaves a part of the last word unwritten.
-                inner = inner.bind(left_row=destination.cast(problem.left_type))
-                inner.nest(problem.left.loops, problem.left.pack, self.copy_width)
-        return packed.cast(problem.left_type)
+            return scope.bind({problem.row: top}).pointer(problem.left.start)
+        return self._packed_tile(kernel, scope, number).cast(problem.left_type)
 
     def _right(self, kernel: Frame, scope: Scope) -> Pointer:
         problem = self.problem
         if problem.right.start:
             return scope.pointer(problem.right.start)
-        if not self.keeps_right:
-            self._pack_panel(scope, kernel.scratch["right"])
-            return kernel.scratch["right"]
-        # The memo holds the matrix, and a bit for each of its panels that this thread has packed.
-        matrix, panel = scope.index(problem.batch), scope.index(problem.panel)
-        memo, bit = kernel.head[Scratch.MEMO], constant(1) << panel
-        memo = (memo >> _MOST_KEPT_PANELS).equals(matrix).select(memo, matrix << _MOST_KEPT_PANELS)
-        packed = kernel.scratch["right"] + panel * scope.index(problem.depth * problem.width)
-        with when((memo & bit).equals(0)):
-            kernel.head[Scratch.MEMO] = memo | bit
+        place = scope.index(problem.panel if self.keeps_right else 0)
+        packed = kernel.scratch["right"] + place * scope.index(problem.depth * problem.width)
+        with _unless_stamped(kernel, place, scope.index(problem.batch * problem.panel.extent + problem.panel)):
             self._pack_panel(scope.bind(right=packed), packed)
         return packed
 
@@ -181,3 +192,11 @@ class _Generator:
         if not self._is_ragged:
             return constant(problem.width)
         return scope.index(problem.columns - problem.panel * problem.width).min(problem.width)
+
+
+@contextmanager
+def _unless_stamped(kernel: Frame, place: Reg, number: Reg) -> Iterator[None]:
+    stamps = kernel.scratch["stamps"]
+    with when(stamps[place].differs(number + 1)):
+        stamps[place] = number + 1
+        yield

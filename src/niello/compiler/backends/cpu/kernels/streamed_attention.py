@@ -22,7 +22,7 @@ from niello.ir import dims, terms
 from niello.ir.dims import Dim, Variable
 from niello.ir.dtypes import FLOAT32
 from niello.ir.terms import Load, Term
-from niello.runtime.devices.cpu.abi import Common, Scratch
+from niello.runtime.devices.cpu.abi import Common
 from niello.runtime.devices.cpu.target import CpuTarget
 
 _FEWEST_KEYS = 64  # In a part.
@@ -61,10 +61,10 @@ class StreamedAttention:
     def emit(self, kernel: Frame) -> None:
         problem, outer = self.problem, kernel.scope.bind()
         parts, heads, length, rows = map(outer.index, (self.parts, problem.head.extent, problem.length, problem.rows))
-        common, is_split = Pointer.at(kernel.head[Scratch.COMMON]), parts > 1
+        is_split = parts > 1
 
         def results(item: Reg) -> Pointer:
-            shared = (common + Common.PARTIALS).cast(FLOAT32) + item * rows * self.result_width
+            shared = kernel.partials.cast(FLOAT32) + item * rows * self.result_width
             return shared.where(is_split, kernel.scratch["sums"])
 
         vectors = (length + (self.lanes - 1)) // self.lanes
@@ -73,8 +73,7 @@ class StreamedAttention:
             begin, end = ((k * vectors // parts * self.lanes).min(length) for k in (part, part + 1))
             self._part(kernel, outer.bind({problem.head: head}), Keys(problem, begin, end, self.lanes), results(item))
             first, last = Local(head), Local(is_split.select(head, head + 1))
-            with when(is_split), when((common + Common.ITEMS_DONE).fetch_add(constant(1)).equals(heads * parts - 1)):
-                common[Common.ITEMS_DONE] = 0
+            with when(is_split), kernel.after_all(constant(1), heads * parts):
                 first.set(0)
                 last.set(heads)
             for finished in each(first.get(), last.get()):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from niello.compiler.backends.cpu import tiling
 from niello.compiler.backends.solver import FixedSolver, PerformanceConfig, Solver
+from niello.compiler.loops import totals
 from niello.compiler.loops.nest import is_dense_nest, is_nest
 from niello.ir.primitives import Attention, Contract, Conv, Reduce, RowReduce, Search
 from niello.ir.signature import Signature
@@ -67,6 +68,16 @@ class ReductionSolver(_VectorSolver):
             and _has(signature, Reduce, Contract)
             and not any(map(tiling.runs_on_tiles, signature.nodes))
         )
+
+
+class TotalsSolver(_VectorSolver):
+    """Reductions of many elements to a few, in parts that threads share."""
+
+    name = "split_reduction"
+    generator = "niello.compiler.backends.cpu.kernels.totals:generate"
+
+    def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
+        return not any(node.op.is_product for node in signature.nodes) and totals.split(signature) is not None
 
 
 class SpmmSolver(_VectorSolver):
