@@ -7,6 +7,7 @@ printed. It runs as a process of its own, so that a crash is seen and the bounds
 import bz2
 import collections
 import contextlib
+import functools
 import gzip
 import io
 import json
@@ -288,8 +289,43 @@ def perf_db(draw):
         CPU.solver("elementwise").parse_config(json.loads(line)["config"])
 
 
+@functools.cache
+def language_model_files():
+    import vocabularies
+
+    with tempfile.TemporaryDirectory() as name, contextlib.redirect_stderr(io.StringIO()):
+        folder, model = Path(name), vocabularies.decoder(num_hidden_layers=1)
+        vocabularies.write_folder(folder, vocabularies.tokenizer_of("llama-bpe"), model)
+        for kind in ("sentencepiece", "qwen2"):
+            vocabularies.write_file(folder / f"{kind}.gguf", kind, model)
+        return {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+
+
+def gguf_headers(draw):
+    """Damage among the first settings, or among the last ones and the table of tensors."""
+    data = bytearray(language_model_files()[draw.choice(["sentencepiece.gguf", "qwen2.gguf"])])
+    names = [match.span() for match in re.finditer(rb"GGUF|(general|llama|tokenizer)\.[\w.]+|\.weight", data)]
+    place, size = draw.choice(names)[1] + draw.choice([-1, 0, 4, 4, 8, 12, 20, 24]), draw.choice([1, 4, 8])
+    data[place : place + size] = (draw.choice(NUMBERS) % 256**size).to_bytes(size, "little")
+    Path("m.gguf").write_bytes(data[: draw.randrange(len(data))] if draw.random() < 0.05 else data)
+    list(niello.llm.load("m.gguf", device="reference").generate("Rome, é", max_tokens=1))
+
+
+def checkpoint_folders(draw):
+    files = dict(language_model_files())
+    name = draw.choice([name for name in files if name.endswith(".json")])
+    contents = json.loads(files[name])
+    bulk = {key: contents["model"].pop(key) for key in ("vocab", "merges")} if name == "tokenizer.json" else {}
+    mutate_json(bulk if bulk and draw.random() < 0.2 else contents, draw)
+    if bulk and isinstance(contents.get("model"), dict):
+        contents["model"] |= bulk
+    for each, data in (files | {name: json.dumps(contents).encode()}).items():
+        Path(each).write_bytes(data)
+    list(niello.llm.load(".", device="reference").generate("Rome, é", max_tokens=1))
+
+
 TARGETS = [edge_lists, graphalytics, matrix_market, npz_graphs, command_line, onnx_bytes, onnx_fields, einsum]
-TARGETS += [stablehlo, damaged_files, resealed_files, perf_db]
+TARGETS += [stablehlo, damaged_files, resealed_files, perf_db, gguf_headers, checkpoint_folders]
 
 
 class Hang(BaseException):

@@ -5,6 +5,7 @@ import pytest
 from processes import python
 
 CASES = {"edge_lists": 300, "graphalytics": 100, "damaged_files": 200, "perf_db": 300}
+CASES |= {"gguf_headers": 120, "checkpoint_folders": 80}
 
 
 @pytest.mark.parametrize("target", [target.__name__ for target in fuzzing.TARGETS])

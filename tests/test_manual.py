@@ -36,6 +36,7 @@ PUBLIC_MODULES = [
     ".algorithms",
     ".graphblas",
     ".graphblas.io",
+    ".llm",
     ".mlir",
     ".onnx",
     ".ray",
@@ -86,7 +87,7 @@ def test_its_code_runs(page, tmp_path, monkeypatch, unavailable):
     script, files = script_of(page.read_text("utf-8"))
     for address in set(re.findall(r"hf://[\w./-]+", script)):
         try:
-            locate(address)
+            locate(address, kind="any")
         except FileNotFoundError as error:
             unavailable(str(error))
     users_files(tmp_path)

@@ -14,7 +14,7 @@ from onnx_models import assert_close, floats, model_of, node
 from processes import environment
 
 import niello
-from niello.cli import main, peers
+from niello.cli import peers
 
 TABLE = floats(9, 4)
 
@@ -38,15 +38,12 @@ def files(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def command(monkeypatch, capfd):
-    """Runs a command line that must end with `status`, and returns what it printed there: output, or else errors."""
+def command(invoke):
+    """What a command line printed on its way to `status`: output, or else errors."""
 
     def run(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["niello", *line.split()])
-        with pytest.raises(SystemExit) as exit_:
-            main()
-        output, errors = capfd.readouterr()
-        assert (exit_.value.code or 0, bool(errors)) == (status, bool(status)), errors
+        output, errors = invoke(line.split(), status)
+        assert bool(errors) == bool(status), errors
         return errors or output
 
     return run

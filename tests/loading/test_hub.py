@@ -2,6 +2,7 @@
 
 import hashlib
 import http.server
+import json
 import re
 import shutil
 import threading
@@ -11,8 +12,10 @@ import numpy as np
 import onnx
 import pytest
 from huggingface_hub import constants
+from language_models import divergence, logits_of, tiny, write_gguf
 from onnx_models import assert_close, floats, graph_of, model_of, node
 from processes import run_script
+from vocabularies import decoder, tokenizer_of, write_folder
 
 import niello
 from niello.runtime.storage import cache
@@ -43,7 +46,15 @@ class Handler(http.server.BaseHTTPRequestHandler):
         return data
 
     def do_GET(self):
-        self.wfile.write(self.do_HEAD())
+        if not (parts := re.fullmatch(r"/api/models/owner/repo(?:/revision/([^?]+))?\??", self.path)):
+            self.wfile.write(self.do_HEAD())
+            return
+        revision = unquote(parts[1] or "main")
+        folder = self.server.folder / self.server.refs.get(revision, revision)
+        files = [{"rfilename": str(path.relative_to(folder))} for path in folder.rglob("*") if path.is_file()]
+        self.send_response(self.server.status)
+        self.end_headers()
+        self.wfile.write(json.dumps({"id": "owner/repo", "sha": folder.name, "siblings": files}).encode())
 
     def log_message(self, *_):
         pass
@@ -178,7 +189,12 @@ def test_a_program_is_not_loaded_under_the_name_of_onnx(hub):
 @pytest.mark.parametrize(
     ("address", "message"),
     [
-        ("hf://owner/repo", "not of the form"),
+        ("hf://owner/other", "cannot get the list of files"),
+        ("hf://owner/repo/absent", "there is no hf://owner/repo/absent"),
+        ("hf://owner/repo/model.gguf", "niello generate hf://owner/repo/model.gguf"),
+        ("model.safetensors", "niello generate model.safetensors"),
+        ("owner/repo-1.5", "write hf://owner/repo-1.5"),
+        ("owner/repo/model.onnx", "write hf://owner/repo/model.onnx"),
         ("hf://owner", "not of the form"),
         ("hf://owner/repo/absent.onnx", "cannot get absent.onnx"),
         ("ftp://nowhere.invalid/model.onnx", "download it first"),
@@ -193,3 +209,53 @@ def test_a_bad_address(address, message):
 def test_dots_in_a_path_follow_links_as_the_system_does(hub, tmp_path):
     (tmp_path / "link").symlink_to(hub.folder / OLD / "onnx")
     check(tmp_path / "link/../onnx/model.onnx", OLD)
+
+
+def test_a_repository_stands_for_its_only_model(hub):
+    (hub.folder / OLD / "program.niello").write_text("never chosen")
+    for address in ("hf://owner/repo", "hf://owner/repo/onnx/", f"hf://owner/repo@{OLD}"):
+        check(address, OLD)
+    shutil.copy(hub.folder / NEW / "onnx/model.onnx", hub.folder / NEW / "small.onnx")
+    hub.refs["main"] = NEW
+    with pytest.raises(niello.NielloError, match=f"has 2 models.*\n  {ADDRESS}\n  hf://owner/repo/small.onnx"):
+        niello.load("hf://owner/repo")
+
+
+def check_decoder(address, reference):
+    model = niello.llm.load(address, device="reference")
+    assert divergence(logits_of(reference, [5, 6])[-1], model.session().feed([5, 6])) < 1e-5
+    return model
+
+
+@pytest.mark.parametrize("path", ["", "/model-00002-of-00002.safetensors", "/config.json"])
+def test_sharded_safetensors_come_with_their_tokenizer_and_nothing_else(hub, tmp_path, path):
+    reference, folder = decoder(), hub.folder / OLD
+    tokenizer = write_folder(folder, tokenizer_of("gpt-2"), reference)
+    (folder / "model.safetensors").unlink()
+    reference.save_pretrained(folder, max_shard_size="300KB")
+    (folder / "consolidated.safetensors").write_text("the same again")
+    assert check_decoder(f"hf://owner/repo{path}", reference).encode("Rome") == tokenizer.encode("Rome")
+    assert not [request for request in hub.requests if "onnx" in request or "consolidated" in request]
+    hub.status = 503
+    cache.clear()
+    assert check_decoder(f"hf://owner/repo{path}", reference).encode("Rome") == tokenizer.encode("Rome")
+
+
+def test_a_repository_of_gguf_files(hub):
+    reference = tiny()
+    for commit in (OLD, NEW):
+        write_gguf(reference, hub.folder / commit / "big.gguf", split_max_tensors=8)
+    check_decoder("hf://owner/repo", reference)
+    write_gguf(reference, hub.folder / NEW / "small.gguf")
+    hub.refs["main"] = NEW
+    with pytest.raises(niello.NielloError, match=r"has 2 models.*\n.*/big-00001-of-00003.gguf\n.*/small.gguf"):
+        niello.llm.load("hf://owner/repo")
+    check_decoder("hf://owner/repo/small.gguf", reference)
+
+
+def test_an_unknown_architecture_is_refused_before_its_weights_are_fetched(hub):
+    (hub.folder / OLD / "config.json").write_text('{"model_type": "mamba"}')
+    (hub.folder / OLD / "model.safetensors").write_text("gigabytes")
+    with pytest.raises(niello.UnsupportedError, match="its architecture is 'mamba'"):
+        niello.llm.load("hf://owner/repo")
+    assert not [request for request in hub.requests if "safetensors" in request]

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import niello
-from niello.cli import demo, graph, housekeeping, models, tune
+from niello.cli import demo, generate, graph, housekeeping, models, tune
 from niello.errors import NielloError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(generate.generate)
 for command in (demo.demo, models.run, models.bench, models.explain, tune.tune, graph.graph, housekeeping.doctor):
     app.command()(command)
 app.command("compile")(models.compile_)

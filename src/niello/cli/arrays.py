@@ -23,7 +23,7 @@ _BYTES_TO_MAKE_UP = 16  # An element: it is drawn, and then converted.
 
 def gather_feeds(model: Model, file: Path | None, shape_options: Sequence[str]) -> dict[str, Array]:
     if file is None:
-        return make_up(model.inputs, dict(map(_parse_shape, shape_options)))
+        return make_up(model.inputs, dict(map(parse_shape, shape_options)))
     if shape_options:
         raise ArgumentError("--shape is for made-up inputs, so it cannot go with --inputs")
     # An .npz file has no name for bfloat16, so NumPy reads it back as pairs of bytes.
@@ -83,7 +83,7 @@ def _read(path: Path) -> dict[str, Array]:
         raise FormatError(f"cannot read {path}: {error.strerror or error}") from None
 
 
-def _parse_shape(option: str) -> tuple[str, tuple[int, ...]]:
+def parse_shape(option: str) -> tuple[str, tuple[int, ...]]:
     name, equals, sizes = option.rpartition("=")
     parts = [part for part in re.split(r"[,x\s]+", sizes.strip("()[] ")) if part]
     if not equals or not all(part.isdecimal() and len(part) <= _MOST_DIGITS for part in parts):

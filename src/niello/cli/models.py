@@ -9,22 +9,28 @@ import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import niello
 from niello import files, settings
-from niello.cli import arrays, peers
+from niello.cli import arrays, language, peers
 from niello.cli.console import milliseconds, print_table, progress_bars
 from niello.errors import ArgumentError
 from niello.ir.dtypes import HALF_FLOATS, Array
-from niello.loading import locate
+from niello.loading import is_checkpoint, locate
 from niello.runtime.comparison import worst_difference
 from niello.runtime.devices.cpu.device import default_threads
 
+if TYPE_CHECKING:
+    from niello.engine.model.explanation import Explanation
+
 ModelArgument = Annotated[
-    str, typer.Argument(metavar="MODEL", help="An .onnx, .niello or .mlir file, or hf://owner/repo/path.")
+    str, typer.Argument(metavar="MODEL", help="An .onnx, .niello or .mlir file, or hf://owner/repo[/path].")
+]
+AnyModel = Annotated[
+    str, typer.Argument(metavar="MODEL", help="Whatever `niello run` or `niello generate` takes as its model.")
 ]
 Inputs = Annotated[Path | None, typer.Option(help="An .npz file with an array for each input. Default: made up.")]
 Shapes = Annotated[
@@ -32,6 +38,9 @@ Shapes = Annotated[
 ]
 Threads = Annotated[int | None, typer.Option(help="Default: NIELLO_THREADS, or else the cores available.")]
 DeviceName = Annotated[str, typer.Option(help="cpu, gpu or reference.")]
+Weights = Annotated[
+    str | None, typer.Option(help="q8_0 or q4_0 quantises a 16-bit language model as it loads. Default: as stored.")
+]
 
 
 def run(
@@ -96,7 +105,7 @@ def check(results: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
 
 
 def bench(
-    source: ModelArgument,
+    source: AnyModel,
     against: Annotated[
         str | None, typer.Option(help="onnxruntime, openvino or both. Default: those installed.")
     ] = None,
@@ -105,13 +114,22 @@ def bench(
     threads: Threads = None,
     rounds: Annotated[int, typer.Option(min=1, help="How many bursts of calls each runtime gets.")] = 9,
     device: DeviceName = "cpu",
+    weights: Weights = None,
 ) -> None:
-    """Time a model beside other runtimes."""
+    """Time a model beside other runtimes, or give a language model's tokens a second."""
     names = list(peers.PEERS) if against is None else [name.strip() for name in against.split(",") if name.strip()]
     if unknown := [name for name in names if name not in peers.PEERS]:
         raise ArgumentError(f"--against takes {' and '.join(peers.PEERS)}, not {unknown[0]!r}")
     with progress_bars():
-        path = locate(source)
+        path = _locate_any(source, weights, inputs=inputs, against=against)
+    if is_checkpoint(path):
+        sizes = language.sizes(shape or [])
+        with progress_bars():
+            decoder = niello.llm.load(path, device=device, threads=threads, weights=weights)
+        print(f"{threads or default_threads()} threads" if device == "cpu" else device)
+        language.bench(decoder, rounds, **sizes)
+        return
+    with progress_bars():
         model = niello.load(path, device=device, threads=threads)
         feeds = arrays.gather_feeds(model, inputs, shape or [])
         results = model.run(feeds)
@@ -151,7 +169,7 @@ def bench(
 
 
 def explain(
-    source: ModelArgument,
+    source: AnyModel,
     html: Annotated[Path | None, typer.Option(help="Also draw the graph, with its IR, in this web page.")] = None,
     ir: Annotated[
         str | None,
@@ -161,25 +179,43 @@ def explain(
     shape: Shapes = None,
     threads: Threads = None,
     device: DeviceName = "cpu",
+    weights: Weights = None,
 ) -> None:
     """Show a model's fused kernels and their times, or its IR."""
     with progress_bars():
-        model, note = niello.load(source, device=device, threads=threads), ""
-        _check_output(html, model, inputs)
-        if ir is not None and html is None:
-            explanation = model.explain()
-        elif inputs or shape:
-            explanation = model.explain(arrays.gather_feeds(model, inputs, shape or []))
+        path, is_timed = _locate_any(source, weights, inputs=inputs), ir is None or html is not None
+        if is_checkpoint(path):
+            sizes = {"tokens": 1} | language.sizes(shape or [])
+            decoder = niello.llm.load(path, device=device, threads=threads, weights=weights)
+            explanation, note = decoder.explain(**sizes) if is_timed else decoder.explain(), ""
         else:
-            try:
-                explanation = model.explain(arrays.make_up(model.inputs, {}))
-            except niello.NielloError as error:
-                explanation, note = model.explain(), f"\nnot timed, as it did not run on made-up inputs: {error}"
+            model = niello.load(path, device=device, threads=threads)
+            _check_output(html, model, inputs)
+            explanation, note = _timed(model, inputs, shape or []) if is_timed else (model.explain(), "")
         text = f"{explanation}{note}" if ir is None else explanation.ir(ir)
         if html:
             explanation.title = source
             explanation.save_html(html)
     print(text)
+
+
+def _timed(model: niello.Model, inputs: Path | None, shapes: list[str]) -> tuple[Explanation, str]:
+    """With a note to follow it."""
+    if inputs or shapes:
+        return model.explain(arrays.gather_feeds(model, inputs, shapes)), ""
+    try:
+        return model.explain(arrays.make_up(model.inputs, {})), ""
+    except niello.NielloError as error:
+        return model.explain(), f"\nnot timed, as it did not run on made-up inputs: {error}"
+
+
+def _locate_any(source: str, weights: str | None, **only_for_graphs: object) -> Path:
+    path = locate(source, kind="any")
+    if not is_checkpoint(path) and weights:
+        raise ArgumentError("--weights is only for a language model in GGUF or safetensors")
+    if is_checkpoint(path) and (given := [name for name, value in only_for_graphs.items() if value]):
+        raise ArgumentError(f"--{given[0]} does not go with a language model in GGUF or safetensors")
+    return path
 
 
 def _check_output(output: Path | None, model: niello.Model, inputs: Path | None) -> None:

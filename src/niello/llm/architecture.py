@@ -14,6 +14,7 @@ from niello.ir.dtypes import FLOAT32
 
 MOST_LAYERS = 1024
 _LARGEST_HEAD = 4096
+_LARGEST_SETTING = float(np.finfo(FLOAT32).max)
 
 
 class Rotation(NamedTuple):
@@ -50,6 +51,9 @@ class Architecture:
     def __post_init__(self) -> None:
         for name in ("vocabulary", "width", "hidden", "heads", "key_heads", "head_size", "context"):
             positive(getattr(self, name), name.replace("_", " "))
+        for name in ("epsilon", "score_scale", "logit_cap"):
+            if not 0 <= getattr(self, name) < _LARGEST_SETTING:
+                raise FormatError(f"its {name.replace('_', ' ')} cannot be {getattr(self, name)}")
         for layer in self.layers:
             positive(1 if layer.window is None else layer.window, "sliding window")
         if self.heads % self.key_heads:

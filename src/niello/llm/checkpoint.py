@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from niello.ir.dtypes import Array
 from niello.llm.architecture import Architecture
+
+if TYPE_CHECKING:
+    from niello.llm.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -33,3 +36,6 @@ class Checkpoint(Protocol):
 
     @property
     def tensors(self) -> Mapping[str, StoredTensor]: ...
+
+    def tokenizer(self) -> Tokenizer:
+        """It is read now, so a checkpoint whose tokenizer is absent or unknown still takes tokens."""

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 
 from niello.engine.model import Model, compile_model
 from niello.engine.model.saved import has_saved_name
-from niello.errors import ArgumentError, FormatError
-from niello.loading import front_ends, saved
+from niello.errors import ArgumentError, FormatError, MissingFileError
+from niello.loading import front_ends, repositories, saved
+from niello.loading.repositories import Kind
 from niello.runtime.storage import container
 
 if TYPE_CHECKING:
@@ -71,23 +72,44 @@ def _load_data(source: object, device: str, threads: int | None, precision: str 
     return compile_model(lambda: front_ends.onnx_data(source), device, threads, precision == "bf16")
 
 
-def locate(source: str | os.PathLike[str], meanwhile: Callable[[Path], object] | None = None) -> Path:
-    """The model's file on this machine, downloaded first if need be.
+def locate(
+    source: str | os.PathLike[str], meanwhile: Callable[[Path], object] | None = None, kind: Kind = "graph"
+) -> Path:
+    """The model's file on this machine, downloaded first if need be. Of a repository, its only one of that `kind`.
 
     While the hub is asked whether an earlier download is still current, `meanwhile` is called with that download.
     """
     if isinstance(source, str) and source.startswith("hf://"):
         from niello.loading import hub
 
-        return hub.fetch(source, meanwhile)
+        return hub.fetch(source, meanwhile, kind)
+    if not isinstance(source, str | os.PathLike):
+        raise ArgumentError(f"a model is named by a path or an hf:// address, not by {source!r:.60}")
     path = os.fsdecode(source)
     if re.match(r"\w+://", path):
         raise ArgumentError(f"{path!r} is not an hf:// address or a file; download it first")
     if "\0" in path:
         raise ArgumentError(f"{path[:80]!r} is not a path; pass a model's contents as bytes")
+    if re.fullmatch(r"\w[\w-]*/\w[\w./@-]*", path) and not os.path.lexists(path) and _may_be_repository(path):
+        raise MissingFileError(f"{path} does not exist; for the model of that name on the hub, write hf://{path}")
+    if kind == "graph" and is_checkpoint(Path(path).expanduser()):
+        raise repositories.language_model_error(path)
     # A link to the folder may move on to another version, while the model keeps to the one that it started from.
     folder, name = os.path.split(os.path.expanduser(path))
     return Path(os.path.realpath(folder), name)
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Whether it is for `niello.llm`."""
+    return repositories.is_language_model(path.name) or (os.path.isdir(path) and any(path.glob("*.safetensors")))
+
+
+def _may_be_repository(path: str) -> bool:
+    """`models/bert.onnx` is a missing file, but `owner/repo` and `owner/repo/model.onnx` may be on the hub."""
+    first, second, *rest = path.split("/")
+    return not (
+        os.path.lexists(first) if rest else repositories.is_graph(second) or repositories.is_language_model(second)
+    )
 
 
 def _require_trust(trusted: bool, origin: str) -> None:

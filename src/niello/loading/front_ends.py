@@ -18,6 +18,7 @@ def _entry(name: str) -> Callable[..., Any]:
 onnx_file: Callable[..., Source] = _entry("niello.onnx.source:InFile")
 onnx_data: Callable[..., Source] = _entry("niello.onnx.source:InMemory")
 onnx_external_data: Callable[..., list[str]] = _entry("niello.onnx.wire:external_locations")
+checkpoint_files: Callable[..., None] = _entry("niello.llm.readers:gather")
 stablehlo_file: Callable[..., Source] = _entry("niello.stablehlo.source:InFile")
 mlir_text: Callable[..., str] = _entry("niello.mlir.model:read_text")
 mlir_model: Callable[..., Model] = _entry("niello.mlir.model:ModuleModel")

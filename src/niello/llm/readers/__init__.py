@@ -2,20 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from niello.errors import FormatError, MissingFileError, NielloError
 from niello.llm.checkpoint import Checkpoint
-from niello.llm.readers.gguf import GgufCheckpoint
-from niello.llm.readers.safetensors import SafetensorsCheckpoint
+from niello.llm.readers import config, layout
+from niello.llm.readers.gguf import GgufCheckpoint, part_names
+from niello.llm.readers.safetensors import SafetensorsCheckpoint, weight_names
 
 
 def read(path: Path) -> Checkpoint:
     """Only the headers."""
-    try:
+    with explaining_errors():
         if path.is_dir() or path.suffix in (".safetensors", ".json"):
             return SafetensorsCheckpoint(path)
         return GgufCheckpoint(path)
+
+
+def gather(name: str, get: Callable[[str], Path], present: Collection[str]) -> None:
+    """Call `get` for each file of the checkpoint that `name` is of. All names are within its folder."""
+    with explaining_errors():
+        if name.endswith(".gguf"):
+            for part in part_names(Path(name)):
+                get(part.name)
+            return
+        config.architecture(config.with_defaults(layout.read_json(get(layout.CONFIG))))  # Before the gigabytes.
+        for other in [*weight_names(name, get, present.__contains__), *filter(present.__contains__, layout.FOR_TEXT)]:
+            get(other)
+
+
+@contextmanager
+def explaining_errors() -> Iterator[None]:
+    """A file may lack any setting, or hold a value of any type for it."""
+    try:
+        yield
     except NielloError:
         raise
     except FileNotFoundError as error:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from niello.llm.blocks import KINDS
 from niello.llm.checkpoint import StoredTensor
 from niello.llm.readers import gguf_header
 from niello.llm.readers.gguf_header import TensorEntry
+
+if TYPE_CHECKING:
+    from niello.llm.text.tokenizer import Tokenizer
 
 _FAMILIES = ("llama", "qwen2", "qwen3", "gemma3")  # Mistral's files say llama.
 _KINDS = {0: "F32", 1: "F16", 2: "Q4_0", 3: "Q4_1", 6: "Q5_0", 7: "Q5_1", 8: "Q8_0"}
@@ -45,6 +48,11 @@ class GgufCheckpoint:
         if family == "llama":
             for name in filter(re.compile(r"blk\.\d+\.attn_[qk]\.(weight|bias)").fullmatch, self.tensors):
                 self.tensors[name] = _in_halves(self.tensors[name], self.architecture.head_size)
+
+    def tokenizer(self) -> Tokenizer:
+        from niello.llm.readers import gguf_tokenizer
+
+        return gguf_tokenizer.read(self.metadata)
 
     def _architecture(self, family: str, settings: Mapping[str, Any]) -> Architecture:
         if settings.get("expert_count"):

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import functools
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from niello.errors import FormatError, MissingFileError, UnsupportedError
 from niello.ir.dtypes import UINT8, Array
 from niello.llm.checkpoint import StoredTensor
-from niello.llm.readers import config
+from niello.llm.readers import config, layout
+from niello.llm.readers.layout import CONFIG, INDEX, SINGLE
 
-SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+if TYPE_CHECKING:
+    from niello.llm.text.tokenizer import Tokenizer
 
 _NAMES = {
     "embed_tokens": "token_embd",
@@ -44,9 +45,10 @@ class SafetensorsCheckpoint:
         """`path` is the folder, or a file in it."""
         self.folder = path if path.is_dir() else path.parent
         path.stat()
-        self.config = config.with_defaults(read_json(self.folder / "config.json"))
+        self.config = config.with_defaults(layout.read_json(self.folder / CONFIG))
         self.architecture = config.architecture(self.config)
-        self.files = [self.folder / "config.json", *self._shards(path)]
+        names = weight_names(path.name, self.folder.joinpath, lambda name: (self.folder / name).exists())
+        self.files = [self.folder / name for name in (CONFIG, *names)]
         found = (tensor for file in self.files[1:] for tensor in _tensors(file))
         self.tensors = {self._gguf_name(tensor.label): tensor for tensor in found}
         if self.config.get("tie_word_embeddings"):
@@ -57,17 +59,10 @@ class SafetensorsCheckpoint:
         elif "output.weight" not in self.tensors:
             raise FormatError("it has no lm_head.weight, and its embeddings are not tied")
 
-    def _shards(self, path: Path) -> list[Path]:
-        if (self.folder / SINGLE).exists() and path.suffix != ".safetensors":
-            return [self.folder / SINGLE]
-        shards = (
-            [self.folder / name for name in shard_names(self.folder / INDEX)] if (self.folder / INDEX).exists() else []
-        )
-        if path.suffix == ".safetensors" and path not in shards:
-            return [path]
-        if not shards:
-            raise MissingFileError(f"it has neither {SINGLE} nor {INDEX}")
-        return shards
+    def tokenizer(self) -> Tokenizer:
+        from niello.llm.readers import folder_tokenizer
+
+        return folder_tokenizer.read(self.folder, self.config)
 
     def _gguf_name(self, name: str) -> str:
         names = _GEMMA_NAMES if self.config["model_type"] == config.GEMMA else _NAMES
@@ -76,21 +71,17 @@ class SafetensorsCheckpoint:
         return f"{f'blk.{parts[1]}.' if parts[1] else ''}{names[parts[2]]}.{parts[3]}"
 
 
-def shard_names(index: Path) -> list[str]:
-    names = sorted(set(read_json(index)["weight_map"].values()))
-    if outside := [name for name in names if Path(name).is_absolute() or ".." in Path(name).parts]:
-        raise FormatError(f"{index.name} names {outside[0]!r}, which is outside its folder")
-    return names
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        contents = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"{path.name} is not JSON: {error}") from None
-    if not isinstance(contents, dict):
-        raise FormatError(f"{path.name} must hold a JSON object")
-    return contents
+def weight_names(name: str, get: Callable[[str], Path], has: Callable[[str], bool]) -> list[str]:
+    """The files with the tensors of the checkpoint that the file `name` is of. `get` finds a file of its folder."""
+    is_weights = name.endswith(".safetensors")
+    if has(SINGLE) and not is_weights:
+        return [SINGLE]
+    shards = layout.shard_names(get(INDEX)) if has(INDEX) else []
+    if is_weights and name not in shards:
+        return [name]
+    if not shards:
+        raise MissingFileError(f"it has neither {SINGLE} nor {INDEX}")
+    return shards
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Between text and tokens. It is imported only when a model is first given text."""
