@@ -32,7 +32,10 @@ class Problem:
         queries, keys, *_ = node.inputs
         *batch, self.count, self.columns = node.shape
         self.depth, self.length = keys.shape[-2:]
-        self.has_values, self.is_linear = not isinstance(node.op, AttentionWeights), not node.op.after
+        self.has_values = not isinstance(node.op, AttentionWeights)
+        self.is_linear = (
+            self.has_values and not node.op.after
+        )  # Then the weights may be normalised after their product.
 
         lowering, heads = Lowering(signature), dims.product(batch)
         extents = self.count, self.depth, self.length, self.columns
@@ -84,4 +87,4 @@ class Problem:
                 is_shown = condition ^ True
             case _:
                 return None
-        return is_shown if self.is_linear and self.has_values and self._raw not in terms.walk(is_shown) else None
+        return is_shown if self.is_linear and self._raw not in terms.walk(is_shown) else None

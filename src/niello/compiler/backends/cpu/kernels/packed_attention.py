@@ -2,11 +2,12 @@
 
 A thread packs a head's keys and values once. A block's scores against all the keys then stay in its scratch memory
 from the first product, through the softmax, to the second. So memory is linear in the length, and since whole rows
-are at hand, each weight is the one that separate kernels would compute, whatever is masked or not finite.
+are at hand, the result is the one that separate kernels would compute, whatever is masked or not finite.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 from niello.compiler.backends.cpu.attention import Problem
@@ -42,6 +43,7 @@ class PackedAttention:
             "zeros": self.tile.rows * self.width,
             "sums": self.tile.rows * self.width,
             "doubt": 1,  # It is 0 if all the packed values are finite, and else NaN.
+            "scales": self.block_rows,
             "queries": self.block_rows * problem.depth,
             "keys": self.padded_length * problem.depth,
             "values": problem.length * dims.round_up(problem.columns, self.width) * problem.has_values,
@@ -112,9 +114,14 @@ class PackedAttention:
                     scratch["keys"] + key * depth,
                 )
                 self._multiply(kernel, scratch["queries"] + top * depth, depth, panel, depth, scores)
+        # Each pass goes over all the rows, so that one row's reduction overlaps the next row's work.
         for row in each(0, rows):
             inner, weights = at_row(problem, scope, first_row + row), scratch["weights"] + row * row_stride
-            self._softmax(kernel, inner, keys, scratch["scores"] + row * self.width, weights)
+            scratch["scales"][row] = keys.score(inner, functools.partial(self._raw, kernel, row), weights)
+        for row in each(0, rows):
+            inner, weights = at_row(problem, scope, first_row + row), scratch["weights"] + row * row_stride
+            total = keys.exponentiate(inner, weights, scratch["scales"][row], scratch["factor"])
+            scratch["scales"][row] = keys.inverse(total)
             if not problem.has_values:
                 inner.bind(result=weights).nest([problem.column], [problem.epilogue], self.width)
         if not problem.has_values:
@@ -127,7 +134,9 @@ class PackedAttention:
                 weights = scratch["weights"] + (top * row_stride + keys.begin)
                 self._multiply(kernel, weights, row_stride, values, keys.end - keys.begin, scratch["sums"])
                 for row in each(top, (top + height).min(rows)):
-                    result = scratch["sums"] + ((row - top) * self.width - column)
+                    sums = scratch["sums"] + (row - top) * self.width
+                    sums.store(sums.load(self.width) * scratch["scales"][row])
+                    result = sums + (0 - column)
                     self._panel(at_row(problem, scope, first_row + row).bind(result=result), column).run(
                         [problem.epilogue]
                     )
@@ -147,9 +156,8 @@ class PackedAttention:
                     again.set(True)
         return Keys(self.problem, first.get(), (last.get() + self.width).min(length), self.width)
 
-    def _softmax(self, kernel: Frame, scope: Scope, keys: Keys, scores: Pointer, weights: Pointer) -> None:
-        _, total = keys.exponentiate(scope, lambda key: scores + key * (self.block_rows - 1), weights)
-        keys.normalize(scope, weights, kernel.scratch["factor"], total)
+    def _raw(self, kernel: Frame, row: Reg, key: Reg) -> Pointer:
+        return kernel.scratch["scores"] + (row * self.width + key * (self.block_rows - 1))
 
     def _multiply(self, kernel: Frame, left: Pointer, stride: Reg, right: Pointer, depth: Reg, sums: Pointer) -> None:
         self.tile.call(left, right, kernel.scratch["zeros"], sums, right, depth, stride, constant(0))

@@ -39,8 +39,8 @@ class Keys:
         for inner in scope.steps(key, self.width, (self.begin, self.end), masked=key.extent % self.width != 0):
             yield inner.index(key, first_lane=True), inner
 
-    def exponentiate(self, scope: Scope, raw: Callable[[Reg], Pointer], weights: Pointer) -> tuple[Reg, Reg]:
-        """The largest score and the sum of the weights. `raw` gives the buffer in which a key has its own place."""
+    def score(self, scope: Scope, raw: Callable[[Reg], Pointer], weights: Pointer) -> Reg:
+        """Returns the largest. `raw` gives the buffer in which a key has its own place."""
         # It starts finite, so that keys which are all hidden add nothing to those of another part.
         largest = Local(constant(_LOWEST, FLOAT32, self.width))
         scope.lift([self.problem.score])
@@ -49,16 +49,32 @@ class Keys:
             (weights + key).store(score)
             # This drops NaN, which reaches every weight of the row through the total all the same.
             largest.set((score > largest.get()).select(score, largest.get()))
-        shift, total = largest.get().reduce(scalar.MAX), Local(constant(0, FLOAT32, self.width))
+        return _largest_lane(largest.get())
+
+    def exponentiate(self, scope: Scope, weights: Pointer, largest: Reg, factor: Pointer) -> Reg:
+        """Returns what the weighted values are still to be divided by."""
+        total = Local(constant(0, FLOAT32, self.width))
         for key in each(self.begin, self.end, self.width):
-            weight = expansions.exp_of_nonpositive((weights + key).load(self.width) - shift)
+            weight = expansions.exp_of_nonpositive((weights + key).load(self.width) - largest)
             (weights + key).store(weight)
             total.set(total.get() + weight)
-        return shift, total.get().reduce(scalar.ADD)
-
-    def normalize(self, scope: Scope, weights: Pointer, factor: Pointer, total: Reg) -> None:
-        factor[0] = 1 / total
+        if self.problem.is_linear:
+            return total.get().reduce(scalar.ADD)
+        factor[0] = 1 / total.get().reduce(scalar.ADD)
         scope = scope.bind(weight=weights)
         scope.lift([self.problem.normalize])
         for _, inner in self.steps(scope):
             inner.run([self.problem.normalize])
+        return constant(1, FLOAT32)
+
+    def inverse(self, total: Reg) -> Reg:
+        """With no keys at all, the result is 0 and not NaN."""
+        return (self.end > 0).select(1 / total, 0)
+
+
+def _largest_lane(x: Reg) -> Reg:
+    """None is NaN, so each step is one instruction."""
+    while x.width > 1:
+        low, high = (x.shuffle(x, range(first, first + x.width // 2)) for first in (0, x.width // 2))
+        x = (low > high).select(low, high)
+    return x.first_lane()

@@ -90,11 +90,9 @@ class StreamedAttention:
             self._score(kernel, scope, first, keys.end, weights + first)
         for row in each(0, rows):
             inner, own = at_row(problem, scope, row), weights + row * stride
-            largest, total = keys.exponentiate(inner, lambda _, own=own: own, own)  # type: ignore[misc]
-            if not problem.is_linear:
-                keys.normalize(inner, own, kernel.scratch["factor"], total)
             result = results + (row * self.result_width + self.columns)
-            result[0], result[1] = largest, total if problem.is_linear else 1
+            result[0] = keys.score(inner, lambda _, own=own: own, own)  # type: ignore[misc]
+            result[1] = keys.exponentiate(inner, own, result[0], kernel.scratch["factor"])
         for top in each(0, rows, self.height):
             tile = [(top + k).min(rows - 1) for k in range(self.height)]
             for column in each(0, self.columns, self.vectors * self.lanes):
@@ -150,8 +148,7 @@ class StreamedAttention:
                 )
             total.set(total.get() * kept + part[self.columns + 1] * added)
             largest.set(both)
-        # With no keys at all, the sum is 0 and not NaN.
-        factor = (scope.index(self.problem.length) > 0).select(1 / total.get(), 0)
+        factor = Keys(self.problem, constant(0), scope.index(self.problem.length), self.lanes).inverse(total.get())
         for column in each(0, self.columns, self.lanes):
             (first + column).store((first + column).load(self.lanes) * factor)
             self._columns(scope.bind(result=first), column).run([self.problem.epilogue])
