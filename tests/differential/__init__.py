@@ -14,6 +14,7 @@ best if each line is one operation, and each result is named by a line of its ow
 
 GENERATORS = {
     "ir": "differential.ir",
+    "layers": "differential.layers",
     "pytorch": "differential.pytorch",
     "onnx": "differential.onnx_graphs",
     "updates": "differential.updates",

@@ -359,13 +359,14 @@ class Writer(RegionWriter):
         return self.emit(f"reduce({kept}, ADD, [{k}])", x.range.summed(_most(x.shape[k])))
 
 
-def write(seed):
-    writer, results = Writer(seed), []
+def write(seed, kind=Writer):
+    writer, results = kind(seed), []
     steps = [getattr(writer, name) for name in dir(writer) if name.startswith("step_")]
     # A few kinds of step, so that each meets itself and the others often.
     steps = [*writer.random.sample(steps, writer.pick(4, 6, 9, 14)), writer.step_binary, writer.step_merge]
     writer.body_steps = [step for step in steps if step not in writer.regions]
     steps += writer.pick([], writer.regions)
+    steps += [getattr(writer, name) for name in dir(writer) if name.startswith("often_")] * 3
     steps += writer.random.sample([writer.step_gather_elements, writer.step_reduce, writer.step_arg_extreme], 2)
     for _ in range(200):
         if not results or writer.chance(0.08):

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from differential.regions import WORDS
-from niello.ir import dims, folding, scalar
+from niello.ir import dims, folding, narrow, scalar
 from niello.ir.builder import Builder
 from niello.ir.composites import (
+    attention,
     control,
     elementwise,
     indexing,
@@ -21,13 +22,13 @@ from niello.ir.composites import (
     windows,
 )
 from niello.ir.composites.elementwise import cast
-from niello.ir.primitives import Constant, Iota
+from niello.ir.primitives import Constant, Dequantize, Iota
 from niello.ir.reference import evaluate
 
 FREE_SIZES = {"a": (3, 1, 18, 0), "b": (35, 7, 1, 2), "c": (2, 9, 4, 300)}
 RUN_WITH_NAN = 1
 
-_MODULES = control, elementwise, indexing, padding, products, reductions, shapes, sorting, windows, scalar
+_MODULES = attention, control, elementwise, indexing, padding, products, reductions, shapes, sorting, windows, scalar
 _NAMES = {name: value for module in _MODULES for name, value in vars(module).items()}
 
 
@@ -40,11 +41,30 @@ class Vocabulary:
 
     def __init__(self, builder, sizes):
         self.builder, self.outputs, self.errors = builder, {}, {}
-        words = "builder", "feed", "weights", "positions", "out", *WORDS
+        words = "builder", "feed", "weights", "packed", "roundable", "positions", "out", *WORDS
         self.names = _NAMES | sizes | {word: getattr(self, word) for word in words}
 
     def weights(self, number, dtype, shape):
         return self.builder.constant(_values(np.random.default_rng(number), dtype, shape))
+
+    def packed(self, number, bits, span, extra, rows, columns, allows_rounding):
+        """Its weights are multiples of a quarter, and at most 2 ** bits + 2. `extra` is another field, or None."""
+        rng, field = np.random.default_rng(number), narrow.Field(np.dtype("float16"), span)
+        zero = narrow.Field(np.dtype("uint8"), span) if extra == "zero" else rng.integers(2**bits).item()
+        form = narrow.Format(bits, (field,), zero, (field,) * (extra == "offset"))
+        codes, shape = rng.integers(0, 2**bits, (columns, rows), np.uint8), (rows // span, columns)
+        fields = [rng.integers(-4, 5, shape) / 4, rng.integers(0, 2**bits if extra == "zero" else 3, shape)]
+
+        def read(part):
+            return narrow.Columns([x[:, part] for x in fields[: len(form.fields)]], narrow.steps_of(codes[part]))
+
+        words = narrow.pack(form, np.empty(form.packed_shape(rows, columns), narrow.WORD), columns, read)
+        return self.builder.constant(words).then(Dequantize(form, columns, allows_rounding))
+
+    def roundable(self, x):
+        """Rounding to bytes changes no multiple of a quarter in a block whose largest is 127 quarters."""
+        leads = self.builder.map(scalar.REM, self.builder.iota(x.shape, x.rank - 1), 32).equals(0)
+        return elementwise.where(leads, 31.75, x)
 
     def positions(self, x, extent):
         """Indices in range, some of them from the end, that the compiler knows nothing about."""

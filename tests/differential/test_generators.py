@@ -5,7 +5,14 @@ import pytest
 from differential import DEVICES, GENERATORS
 from differential.search import search
 
-PROGRAMS = {"ir": 24, "onnx": 24, "updates": 16, "graphblas": 48, "pytorch": 16}  # Loops and tracing are slow.
+PROGRAMS = {
+    "ir": 24,
+    "layers": 8,
+    "onnx": 24,
+    "updates": 16,
+    "graphblas": 48,
+    "pytorch": 16,
+}  # Loops and tracing are slow.
 
 
 @pytest.mark.parametrize("generator", GENERATORS)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from onnx_models import model_of, node
+from onnx_models import floats, model_of, node, one_operator
 
 import niello
 from niello import algorithms, graphblas
@@ -83,3 +83,14 @@ def test_the_hub_of_a_star(device):
     with graphblas.use(device=device):
         hub = algorithms.pagerank((spokes + spokes.T).astype(np.float32), tol=0, max_iter=100)[0].value
     assert_accurate(hub, (0.15 / COUNT + 0.85) / 1.85)
+
+
+@pytest.mark.parametrize("axes", [[0], [0, 1]])
+def test_a_long_reduction_is_shared_out_and_threads_do_not_change_it(axes):
+    proto = one_operator("ReduceSumSquare", {"x": (np.float32, ["n", 37])}, {"axes": np.array(axes)})
+    models = [niello.load(proto, threads=threads) for threads in (1, 3)]
+    assert [kernel.solver for kernel in models[0].explain().kernels] == ["split_reduction"]
+    for x in (floats(rows, 37) for rows in (0, 5, 1000, 40_003)):
+        alone, shared = (model.run({"x": x})["y"] for model in models)
+        np.testing.assert_array_equal(alone, shared)
+        np.testing.assert_allclose(alone, (x.astype(np.float64) ** 2).sum(tuple(axes), keepdims=True), rtol=1e-6)

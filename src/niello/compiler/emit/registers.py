@@ -211,8 +211,10 @@ class Reg(Operators):
             return self.cast_by(f"arith.{sign}itofp", dtype)
         if source.kind == "f" and dtype.itemsize <= 2:
             # LLVM saturates one lane at a time.
-            inside = self.differs(self).select(0, self.max(lowest(dtype)).min(highest(dtype)))
-            return inside.cast_by("arith.fptosi", INT32).to(dtype)
+            raised = (
+                (self > 0).select(self, 0) if sign == "u" else self.differs(self).select(0, self).max(lowest(dtype))
+            )
+            return raised.min(highest(dtype)).cast_by("arith.fptosi", INT32).to(dtype)
         if source.kind == "f":
             result = mlir_type(dtype, self.width)
             return Reg(llvm.call_intrinsic(result, f"llvm.fpto{sign}i.sat", [self.value], [], []), dtype, self.width)

@@ -50,6 +50,8 @@ def quantize(x: Value, scale: Value, zero_point: Value) -> Value:
     """Rounds half to even and saturates. The result has the zero point's type."""
     steps = unary(scalar.ROUND_EVEN, x / x.builder.broadcast(scale, x.shape))
     exact = FLOAT32 if zero_point.dtype.itemsize <= 2 else FLOAT64
+    if zero_point.known is not None and zero_point.known.size == 1 and not zero_point.known.any():
+        return cast(steps, zero_point.dtype)
     return cast(cast(steps, exact) + x.builder.broadcast(cast(zero_point, exact), x.shape), zero_point.dtype)
 
 

@@ -89,3 +89,12 @@ def test_the_instruction_is_used_where_there_is_one_and_nothing_is_rounded_elsew
 def test_an_unknown_precision_is_refused():
     with pytest.raises(niello.NielloError, match="precision"):
         niello.load(dense(floats(4, 4)), precision="fp8")
+
+
+def test_an_activation_between_two_products_is_stored_in_16_bits(has_bfloat16):
+    first, second, x = floats(64, 96), floats(96, 40) / 8, floats(9, 64)
+    nodes = [node("MatMul", "x a", "p"), node("Relu", "p", "h"), node("MatMul", "h b")]
+    model = niello.load(model_of(nodes, {"x": x}, {"a": first, "b": second}), precision="bf16")
+    assert [signature.outputs[0].dtype.name for signature in model.signatures] == ["bfloat16", "float32"]
+    expected = rounded(np.maximum(rounded(x) @ rounded(first), 0)) @ rounded(second)
+    assert_close(model.run({"x": x})["y"], expected, atol=2e-2)  # A hidden value may round the other way.

@@ -179,3 +179,15 @@ def test_a_product_of_no_depth_is_zero(device):
     model = niello.load(model_of([node("MatMulInteger", "a b")], inputs), device=device)
     result = model.run({"a": np.ones((3, 2, 0), np.uint8), "b": np.ones((3, 0, 16), np.uint8)})["y"]
     np.testing.assert_array_equal(result, np.zeros((3, 2, 16), np.int32), strict=True)
+
+
+@pytest.mark.parametrize("left", [np.uint8, np.int8])
+@pytest.mark.parametrize(("channels", "zero"), [(3, 7), (22, 0), (64, 101), (22, None)])
+def test_a_convolution_of_bytes_is_padded_with_its_zero_point(left, channels, zero):
+    """None is a zero point that arrives as data."""
+    feeds, zeros = {"x": extremes(left, 2, channels, 9, 7)}, {"zero": np.array(55 if zero is None else zero, left)}
+    feeds, constants = (feeds | zeros, {}) if zero is None else (feeds, zeros)
+    constants["w"] = extremes(np.int8, 20, channels, 3, 3, largest=64)
+    proto = one_operator("ConvInteger", feeds, constants, inputs="x w zero", pads=[1, 2, 0, 1], strides=[1, 2])
+    assert_matches_onnxruntime(proto, "cpu", feeds)
+    assert any("group=4" in str(signature) for signature in niello.load(proto).signatures)

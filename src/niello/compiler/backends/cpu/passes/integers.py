@@ -76,8 +76,8 @@ def _in_bytes(node: Node, target: CpuTarget) -> Node | None:
     if isinstance(node.op, Conv) and (middles.any() or not _fits(zero, stored.dtype)):
         return None  # It has no rows to sum, and its padding must be a byte.
     if shift := dtypes.lowest(dot.left) - dtypes.lowest(stored.dtype):
-        zero = _map(node, scalar.ADD, zero, _scalar(shift))
-        stored = narrowed(_map(node, scalar.ADD, left, zero), dot.left).inputs[0]
+        zero = _map(left, scalar.ADD, zero, _scalar(shift))
+        stored = narrowed(_map(left, scalar.ADD, left, zero), dot.left).inputs[0]
     op = node.op
     if isinstance(op, Conv) and any(op.before + op.after) and splat_value(zero) != 0:
         fill = derive(node, Cast(dot.left), _with_rank(zero, 0))

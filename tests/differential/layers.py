@@ -1,0 +1,101 @@
+"""The random graphs of `ir`, mostly of the layers that have kernels or fusions of their own."""
+
+from dataclasses import replace
+
+from differential import ir
+from differential.ir import _least, _most, assert_same, compiled, oracle
+from differential.ranges import EPSILON, Range, need
+
+__all__ = ["assert_same", "compiled", "oracle", "write"]
+
+
+class Writer(ir.Writer):
+    def rows(self, x, *widths):
+        """`x`, or something new, as float32 with one of these widths."""
+        need(x.rank)
+        if x.rank < 2 or x.shape[-1] not in widths or x.range.error:
+            x = self.fresh([*(x.extents[:-1] or ["b"])[:2], self.pick(*widths)], "float32", False)
+        return self.emit(f"cast({x}, 'float32')", x.range)
+
+    def projector(self, x):
+        """A function from a number of columns to a product of `x` with a narrow matrix."""
+        x, rounds = self.rows(x, 32, 64, 128), self.chance(0.4)
+        if rounds:
+            need(x.range.bound < 31 and x.range.grain >= 0.25)
+            x = self.emit(f"roundable({x})", Range(32, 0.25))
+
+        def project(columns):
+            depth, bits = x.shape[-1], self.pick(2, 4, 4, 5, 6, 8)
+            span, extra = self.pick(16, 32, depth), self.pick(None, "zero", "offset")
+            matrix = f"packed({len(self.lines)}, {bits}, {span}, {extra!r}, {depth}, {columns}, {rounds})"
+            if not rounds and depth * columns >= 2**14:
+                matrix = f"cast(weights({len(self.lines)}, 'float16', [{depth}, {columns}]), 'float32')"
+            range_ = (x.range * Range(2**bits + 2, 0.25)).summed(depth) * Range(2.0**-bits / 4, 2.0**-bits / 4)
+            range_ = replace(range_, grain=1, error=range_.bound * EPSILON) if rounds or range_.error else range_
+            return self.emit(f"matmul({x}, {matrix}) * {2.0**-bits / 4}", range_)
+
+        return project
+
+    def often_project(self, x):
+        return self.projector(x)(self.pick(5, 32, 48, 64, 67, 128, 300))
+
+    def often_gate(self, x):
+        project, columns = self.projector(x), self.pick(32, 45, 64, 128)
+        gate, up = project(columns), project(columns)
+        y = self.emit(f"maximum(relu({gate}), {up})", gate.range | up.range)
+        if not self.chance(0.5) or y.range.error:
+            return y
+        return self.often_project(self.emit(f"unary(FLOOR, clamp({y}, -3, 3))", Range(3)))
+
+    def often_rotate(self, x):
+        project, size, heads = self.projector(x), self.pick(16, 24, 32, 64), self.pick(1, 2, 3)
+        flat = project(heads * size)
+        y = self.emit(f"reshape({flat}, [*{flat}.shape[:-1], {heads}, {size}])", flat.range)
+        if self.chance(0.3):
+            y = self.emit(f"{y} - reduce({y}, MAX, [{y.rank - 1}])", y.range + y.range)
+        angles = [self.fresh([*y.extents[:-2], 1, size // 2], "float32") for _ in range(2)]
+        turned = y.range * angles[0].range
+        y = self.emit(f"rotate({y}, {angles[0]}, {angles[1]}, {self.chance(0.3)})", turned + turned)
+        if self.chance(0.5):
+            base = self.emit(f"pad({y}, [1] * {y.rank}, [0] * {y.rank})", y.range)
+            base = self.fresh([f"{y.extent(0)} + 2", *y.extents[1:]], "float32") if self.chance(0.7) else base
+            y = self.emit(f"place({base}, builder.iota({y}.shape, 0) + 1, {y}, 0)", base.range | y.range)
+        other = project(heads * size)
+        return self.emit(
+            f"concat([reshape(x, [dims.product(x.shape)]) for x in ({y}, {other})], 0)", y.range | other.range
+        )
+
+    def often_attend(self, x):
+        """With shared heads, a 16-bit cache, and perhaps a causal mask."""
+        heads, group, size, count = self.pick(1, 2), self.pick(1, 3, 7), self.pick(8, 20, 32), self.pick(1, 2, "a", "b")
+        length, dtype = self.pick("c", 150, "b"), self.pick("float16", "float32")
+        queries = self.fresh([1, heads * group, count, size], "float32", False)
+        cached = [self.fresh([1, heads, length, size], dtype, False) for _ in range(2)]
+        keys, values = (f"repeat(cast({cache}, 'float32'), 1, {group})" for cache in cached)
+        scores = f"scores({queries}, {keys}, 0.125)"
+        if self.chance(0.6):
+            scores = f"causal({scores}, ({count}, {length}), {self.pick(0, 40)})"
+        return self.emit(f"mix({scores}, {values})", Range(2, 1, 2e-4))
+
+    def often_depthwise(self, x):
+        channels, taps, stride, dilation = self.pick(8, 19, 32), self.pick(2, 3, 5), self.pick(1, 2), self.pick(1, 1, 2)
+        space, before = self.pick([11], ["c"], [4, "b"], [3, 17]), self.pick(0, 1, (taps - 1) * dilation)
+        image = self.fresh([self.pick(1, 2), *space, channels], "float32", False)
+        window = tuple((n,) * len(space) for n in (taps, stride, dilation, before, (taps - 1) * dilation - before))
+        filter_ = self.fresh([*[taps] * len(space), 1, channels], "float32")
+        range_ = (image.range * filter_.range).summed(taps ** len(space))
+        return self.emit(f"conv({image}, {filter_}, Window{window}, {channels})", range_)
+
+    def often_total(self, x):
+        """A reduction that is long enough to be split."""
+        need(x.rank and x.dtype != bool and all(map(_least, x.shape)))
+        count, op = 70_001 // _most(*x.shape) + 1, self.pick("ADD", "MAX")
+        need(op == "MAX" or x.dtype.itemsize > 2)
+        long = f"tile({x}, {[count] + [1] * (x.rank - 1)})"
+        axes = self.pick([0], list(range(x.rank)))
+        range_ = x.range.summed(count * _most(*x.shape)) if op == "ADD" else x.range
+        return self.emit(f"reduce({long}, {op}, {axes})", range_)
+
+
+def write(seed):
+    return ir.write(seed, Writer)
