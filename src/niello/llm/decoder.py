@@ -34,7 +34,9 @@ class Source:
     def read(self, hints: Mapping[str, int]) -> tuple[Graph, Sequence[Path]]:
         builder, checkpoint = Builder(hints), self._checkpoint
         weights = Weights(builder, checkpoint.tensors, self._quantised)
-        return graph.build(builder, checkpoint.architecture, weights), checkpoint.files
+        built = graph.build(builder, checkpoint.architecture, weights)
+        weights.fill()
+        return built, checkpoint.files
 
 
 @dataclass

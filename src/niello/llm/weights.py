@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from niello.errors import FormatError, UnsupportedError
 from niello.ir import narrow
@@ -13,9 +16,11 @@ from niello.ir.primitives import Dequantize
 from niello.llm.architecture import Architecture
 from niello.llm.blocks import KINDS
 from niello.llm.checkpoint import StoredTensor
+from niello.runtime.devices.cpu import cores
 from niello.runtime.devices.host import aligned_empty
 
 QUANTISED_WHILE_LOADING = ("q8_0", "q4_0")
+_MOST_PACKERS = 4
 
 
 def check(architecture: Architecture, tensors: Mapping[str, StoredTensor]) -> None:
@@ -55,10 +60,11 @@ def _shapes(model: Architecture) -> tuple[dict[str, tuple[int, ...]], dict[str, 
 
 
 class Weights:
-    """`quantised` is one of QUANTISED_WHILE_LOADING, or None."""
+    """`quantised` is one of QUANTISED_WHILE_LOADING, or None. The matrices hold nothing until `fill` has run."""
 
     def __init__(self, builder: Builder, tensors: Mapping[str, StoredTensor], quantised: str | None) -> None:
         self._builder, self._tensors, self._quantised = builder, tensors, quantised and quantised.upper()
+        self._packings: list[Callable[[], object]] = []
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
@@ -78,8 +84,12 @@ class Weights:
             return kind.columns(data if is_kept else self._quantise(stored.floats(data)))
 
         words = aligned_empty(kind.format.packed_shape(rows, columns), narrow.WORD)
-        packed = self._builder.constant(narrow.pack(kind.format, words, columns, read))
-        return packed.then(Dequantize(kind.format, columns, allows_rounding=True))
+        self._packings.append(functools.partial(narrow.pack, kind.format, words, columns, read))
+        return self._builder.constant(words).then(Dequantize(kind.format, columns, allows_rounding=True))
+
+    def fill(self) -> None:
+        with ThreadPoolExecutor(min(cores.available(), _MOST_PACKERS)) as pool:
+            list(pool.map(operator.call, self._packings))
 
     def _quantise(self, rows: Array) -> Array:
         import gguf
