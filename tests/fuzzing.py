@@ -97,6 +97,25 @@ def edge_lists(draw):
     read_graph({"edges.txt": mutate(pack(data), draw)}, draw)
 
 
+def markup_graphs(draw):
+    import networkx
+
+    graph = networkx.DiGraph([("a", "b", {"weight": 1.5}), ("b", "c", {"weight": 2.0, "kind": "x"})])
+    lines = draw.choice([networkx.generate_graphml, networkx.generate_gml])(graph)
+    read_graph({"g.txt": mutate("\n".join(lines).encode(), draw)}, draw)
+
+
+def parquet(draw):
+    import pyarrow.parquet
+
+    table = pyarrow.table({"source": ["a", "b"], "target": [1, 2], "weight": [0.5, 2], "directed": [True, False]})
+    pyarrow.parquet.write_table(table, file := io.BytesIO(), compression="none")
+    data = bytearray(file.getvalue())
+    for _ in range(draw.choice([1, 1, 3])):
+        data[draw.randrange(len(data))] = draw.randrange(256)
+    read_graph({"g.parquet": data}, draw)
+
+
 def graphalytics(draw):
     files = {"g.e": b"1 2 0.5\n2 30 1.25\n30 1 2\n", "g.v": b"1\n2\n30\n44\n"}
     name = draw.choice(list(files))
@@ -325,7 +344,7 @@ def checkpoint_folders(draw):
 
 
 TARGETS = [edge_lists, graphalytics, matrix_market, npz_graphs, command_line, onnx_bytes, onnx_fields, einsum]
-TARGETS += [stablehlo, damaged_files, resealed_files, perf_db, gguf_headers, checkpoint_folders]
+TARGETS += [markup_graphs, parquet, stablehlo, damaged_files, resealed_files, perf_db, gguf_headers, checkpoint_folders]
 
 
 class Hang(BaseException):

@@ -62,6 +62,18 @@ def test_run_makes_up_inputs(command, options, shape):
     assert str(shape) in command(f"run m.onnx {options}")
 
 
+@pytest.mark.parametrize("line", ["run m.onnx", "explain m.onnx", "bench m.onnx --against= --rounds 1"])
+def test_made_up_inputs_are_said_to_be(command, line):
+    assert "made-up inputs" in command(line)
+    assert "made-up" not in command(f"{line} --inputs in.npz")
+
+
+def test_info_compiles_nothing(command, empty_cache):
+    rows = [line.split(maxsplit=3) for line in command("info m.onnx").splitlines()]
+    assert rows == [["input", "ids", "int64", "[batch, length]"], ["output", "out/0", "float32", "[batch, length, 4]"]]
+    assert not empty_cache.exists()
+
+
 def test_run_reads_and_writes_bfloat16(command):
     x = TABLE.astype(ml_dtypes.bfloat16)
     onnx.save(model_of([node("Neg", "x")], {"x": x}), "half.onnx")

@@ -65,11 +65,11 @@ def test_bad_input(generate, arguments, typed, message):
     assert message in generate(*arguments, typed=typed, status=2)[1]
 
 
-def test_bench_and_explain(invoke, path, tmp_path):
+def test_the_other_commands(invoke, path):
     output, _ = invoke(["bench", path, "--rounds", 1, "--shape", "after=3", "--device", "reference"])
     assert re.search(r"prompt +256 +3 .*\ndecoding +32 +3 ", output)
-    assert "blk.1.ffn_down" in invoke(["explain", path, "--shape", "tokens=2", "--html", tmp_path / "a.html"])[0]
-    assert "ffn_down" in (tmp_path / "a.html").read_text()
+    assert "blk.1.ffn_down" in invoke(["explain", path, "--shape", "tokens=2"])[0]
+    assert "at most 600 tokens" in invoke(["info", path])[0]
     assert "contract" in invoke(["explain", path, "--ir", "graph"])[0]
     for arguments, message in {"--shape x=1": "takes tokens=N", "--shape tokens=601": "context of 600"}.items():
         assert message in invoke(["bench", path, *arguments.split()], status=2)[1]

@@ -12,10 +12,12 @@ from niello.errors import ArgumentError, IndexRangeError, ShapeError
 from niello.formats import sparse_arrays
 from niello.graphblas import Matrix, io
 
-Graph = Any  # A Matrix, an expression for one such as `A.T`, or a SciPy sparse array.
+Graph = Any  # A Matrix, an expression for one such as `A.T`, a SciPy sparse array, or a table of edges.
 
 
 def adjacency(graph: Graph, is_weighted: bool = False) -> Matrix:
+    if hasattr(graph, "__arrow_c_stream__"):
+        graph = _from_table(graph, is_weighted)
     is_scipy = scipy.sparse.issparse(graph)
     if not is_scipy and not (type(graph).__module__.startswith("niello.graphblas") and hasattr(graph, "shape")):
         kind = f"{type(graph).__module__}.{type(graph).__name__}"
@@ -33,6 +35,21 @@ def adjacency(graph: Graph, is_weighted: bool = False) -> Matrix:
         rows.sum_duplicates()
     has_sums = is_weighted and rows.nnz < array.nnz and array.dtype.kind != "c"
     return io.from_scipy_sparse(_wide_sums(array.tocoo()) if has_sums else rows)
+
+
+def _from_table(table: Any, is_weighted: bool) -> Any:
+    """Its vertices keep their numbers, so that a result's index is the table's own."""
+    from niello.formats.graph import read_table
+    from niello.formats.options import Options
+
+    graph = read_table(table, Options(), is_weighted)
+    if graph.names.dtype == object:
+        raise ArgumentError(
+            "the vertices of this table are not numbers from 0, so a result could not be indexed by them; "
+            "`A, names = niello.graphblas.io.read_graph(table)` numbers them"
+        )
+    edges, ids = graph.adjacency().tocoo(), graph.names
+    return scipy.sparse.coo_array((edges.data, (ids[edges.row], ids[edges.col])), (int(ids[-1]) + 1,) * 2)
 
 
 def _wide_sums(entries: Any) -> Any:

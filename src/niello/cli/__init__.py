@@ -20,10 +20,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(generate.generate)
-for command in (demo.demo, models.run, models.bench, models.explain, tune.tune, graph.graph, housekeeping.doctor):
+for command in (demo.demo, generate.generate, models.info, models.run, models.bench, models.explain, tune.tune):
     app.command()(command)
 app.command("compile")(models.compile_)
+app.command()(graph.graph)
+app.command()(housekeeping.doctor)
 app.add_typer(housekeeping.cache_app, name="cache")
 app.add_typer(tune.perfdb_app, name="perfdb")
 

@@ -31,6 +31,11 @@ def gather_feeds(model: Model, file: Path | None, shape_options: Sequence[str]) 
     return {name: x.view(BFLOAT16) if name in halves and x.dtype == "V2" else x for name, x in _read(file).items()}
 
 
+def remark(feeds: Mapping[str, Array], file: Path | None) -> str:
+    """To end a line of results with, so that nobody takes those of random inputs for real ones."""
+    return ", on made-up inputs; --inputs FILE.npz gives real ones" if feeds and file is None else ""
+
+
 def make_up(inputs: Sequence[TensorInfo], given: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
     """Seeded values. `given` holds shapes of inputs, or values of free sizes; an input's shape fixes its sizes."""
     by_name = {info.name: info for info in inputs}

@@ -48,7 +48,7 @@ def generate(
     device: DeviceName = "cpu",
     threads: Threads = None,
 ) -> None:
-    """Stream a language model's reply to a prompt, or chat with it."""
+    """Stream a language model's reply, or chat with it."""
     from niello.llm.draft import Request
 
     options: Any = {"max_tokens": max_tokens, "temperature": temperature, "top_k": top_k, "top_p": top_p}

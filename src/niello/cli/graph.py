@@ -43,7 +43,9 @@ class Algorithm(enum.StrEnum):
 
 def graph(
     algorithm: Annotated[Algorithm, typer.Argument(metavar="ALGORITHM", help=f"One of {', '.join(Algorithm)}.")],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Matrix Market, an edge list, CSV, DIMACS, .e or .npz.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="Edges as text or Parquet, .mtx, GraphML, GML, DIMACS, .npz.")
+    ],
     source: Annotated[
         list[str] | None,
         typer.Option(metavar="V", help="Where bfs and sssp start (default: the first vertex), or betweenness (all)."),

@@ -1,10 +1,13 @@
-"""What `bench` and `explain` do with a language model, whose inputs are some `tokens` that come `after` others."""
+"""What `info`, `bench` and `explain` do with a language model. Its inputs are `tokens` that come `after` others."""
 
 from __future__ import annotations
 
+import math
 import statistics
 import time
+from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +20,23 @@ if TYPE_CHECKING:
     from niello.llm import LanguageModel
 
 _PROMPT, _REPLY = 256, 32
+
+
+def describe(path: Path) -> None:
+    from niello.llm import readers
+
+    checkpoint, counts = readers.read(path), Counter[str]()
+    for tensor in checkpoint.tensors.values():
+        counts[tensor.kind] += math.prod(tensor.shape)
+    model = checkpoint.architecture
+    print_table(
+        [
+            ("input", f"at most {model.context:,} tokens"),
+            ("output", f"{model.vocabulary:,} logits"),
+            ("layers", f"{len(model.layers)} of width {model.width:,}, with {model.heads} heads"),
+            ("weights", ", ".join(f"{count:,} in {kind}" for kind, count in counts.most_common())),
+        ]
+    )
 
 
 def sizes(shape_options: Sequence[str]) -> dict[str, int]:

@@ -43,6 +43,18 @@ Weights = Annotated[
 ]
 
 
+def info(source: AnyModel) -> None:
+    """List a model's inputs and outputs without compiling."""
+    with progress_bars():
+        path = locate(source, kind="any")
+    if is_checkpoint(path):
+        language.describe(path)
+        return
+    model = niello.load(path, device="reference")
+    ends = {"input": model.inputs, "output": model.outputs}
+    print_table([(end, x.name, x.dtype, f"[{', '.join(map(str, x.shape))}]") for end in ends for x in ends[end]])
+
+
 def run(
     source: ModelArgument,
     inputs: Inputs = None,
@@ -63,7 +75,7 @@ def run(
         seconds = time.perf_counter() - start
     rows = [("input", name, array.dtype, list(array.shape), "") for name, array in feeds.items()]
     print_table(rows + [("output", name, x.dtype, list(x.shape), _summary(x)) for name, x in results.items()])
-    print(f"ran in {milliseconds(seconds)}")
+    print(f"ran in {milliseconds(seconds)}{arrays.remark(feeds, inputs)}")
     if output:
         arrays.write(output, results, _files_read(model, inputs))
     if verify:
@@ -116,7 +128,7 @@ def bench(
     device: DeviceName = "cpu",
     weights: Weights = None,
 ) -> None:
-    """Time a model beside other runtimes, or give a language model's tokens a second."""
+    """Time a model beside other runtimes. A language model is timed alone, in tokens a second."""
     names = list(peers.PEERS) if against is None else [name.strip() for name in against.split(",") if name.strip()]
     if unknown := [name for name in names if name not in peers.PEERS]:
         raise ArgumentError(f"--against takes {' and '.join(peers.PEERS)}, not {unknown[0]!r}")
@@ -126,7 +138,7 @@ def bench(
         sizes = language.sizes(shape or [])
         with progress_bars():
             decoder = niello.llm.load(path, device=device, threads=threads, weights=weights)
-        print(f"{threads or default_threads()} threads" if device == "cpu" else device)
+        print(f"{threads or default_threads()} threads" if device == "cpu" else device, "on made-up tokens", sep=", ")
         language.bench(decoder, rounds, **sizes)
         return
     with progress_bars():
@@ -152,8 +164,8 @@ def bench(
             print(f"{name} cannot run this model: {' '.join(str(error).split())[:300]}")
         else:
             calls[name] = peer  # type: ignore[assignment]
-    seconds = peers.race(calls, rounds)
-    print(f"{threads} threads; " + ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items()))
+    seconds, remark = peers.race(calls, rounds), arrays.remark(feeds, inputs)
+    print(f"{threads} threads; " + ", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items()) + remark)
     rows = [
         ["runtime", "time", "its time / Niello's", "difference"],
         ["niello" if device == "cpu" else f"niello ({device})", milliseconds(seconds["niello"]), "", ""],
@@ -187,7 +199,7 @@ def explain(
         if is_checkpoint(path):
             sizes = {"tokens": 1} | language.sizes(shape or [])
             decoder = niello.llm.load(path, device=device, threads=threads, weights=weights)
-            explanation, note = decoder.explain(**sizes) if is_timed else decoder.explain(), ""
+            explanation, note = decoder.explain(**sizes) if is_timed else decoder.explain(), "\ntimed on made-up tokens"
         else:
             model = niello.load(path, device=device, threads=threads)
             _check_output(html, model, inputs)
@@ -201,11 +213,12 @@ def explain(
 
 def _timed(model: niello.Model, inputs: Path | None, shapes: list[str]) -> tuple[Explanation, str]:
     """With a note to follow it."""
-    if inputs or shapes:
-        return model.explain(arrays.gather_feeds(model, inputs, shapes)), ""
     try:
-        return model.explain(arrays.make_up(model.inputs, {})), ""
+        feeds = arrays.gather_feeds(model, inputs, shapes)
+        return model.explain(feeds), f"\ntimed{remark}" if (remark := arrays.remark(feeds, inputs)) else ""
     except niello.NielloError as error:
+        if inputs or shapes:
+            raise
         return model.explain(), f"\nnot timed, as it did not run on made-up inputs: {error}"
 
 

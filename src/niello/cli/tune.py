@@ -30,7 +30,7 @@ def tune(
         model = niello.load(source, device=device, threads=threads)
         feeds = arrays.gather_feeds(model, inputs, shape or [])
         report = model.tune(feeds, seconds=seconds)
-    print(", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items()))
+    print(", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items()) + arrays.remark(feeds, inputs))
     print(report)
     print(f"the perf-db is {settings.perf_db_path()}")
 

@@ -52,13 +52,17 @@ class Table:
         )
 
 
-def find_columns(table: Table, chosen: Sequence[str], weighted: bool) -> tuple[int, int, int | None]:
-    """The source, the target and the weight."""
+def find_columns(
+    table: Table, chosen: Sequence[str], weighted: bool, has_known_ends: bool = False
+) -> tuple[int, int, int | None]:
+    """The source, the target and the weight. Known ends are the first two columns."""
     if chosen:
         places = [_chosen(table, name) for name in chosen]
         if len(places) not in (2, 3) or len(set(places)) < len(places):
             raise ArgumentError("--columns takes two or three different columns: source, target and perhaps weight")
         return places[0], places[1], places[2] if len(places) == 3 else None
+    if has_known_ends and table.header:
+        return 0, 1, _weight_by_name(table, table.header, (0, 1), weighted)
     if all(re.fullmatch(r"\d+\s+\d+", field) for field in column(table.rows, 0)):
         raise table.undecided("which separator is meant")
     header = table.header

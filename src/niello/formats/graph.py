@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,10 +19,13 @@ from niello.formats import (
     archives,
     dimacs,
     edge_list,
+    gml,
     graphalytics,
+    graphml,
     limits,
     matrix_market,
     npz,
+    tables,
     vertices,
 )
 from niello.formats.dialect import find_dialect
@@ -35,8 +39,8 @@ _EDGES_PER_STRAY_WORD = 1000
 # Only its name tells such a file from a list of edges.
 _LOOKALIKES = {".tgf": "a Trivial Graph Format file", ".adjlist": "a list of each vertex's neighbours"}
 _OTHER_FORMATS = re.compile(
-    r"""\s*(<\?xml|<graphml|<gexf|\*(vertices|network|arcs|edges)\b|nodedef>|\[\s*[\[{]|\{\s*"|"""
-    r"""(creator ".*\n(version.*\n)?)?(strict )?(di)?graph[\s\w"]*[\[{]\s)""",
+    r"""\s*(<\?xml|<gexf|\*(vertices|network|arcs|edges)\b|nodedef>|\[\s*[\[{]|\{\s*"|"""
+    r"""(strict )?(di)?graph[\s\w"]*\{\s)""",
     re.IGNORECASE,
 )
 
@@ -117,8 +121,12 @@ def read_graph(path: str | os.PathLike[str], options: Options | None = None, wei
     name, data = str(files.edges), read_bytes(files.edges)
     if data.startswith(archives.MAGIC):
         return _from_matrix(name, npz.parse(name, data), weighted, first_name=0)
-    text = decode(name, data, options.encoding)
+    if data.startswith(tables.PARQUET_MAGIC):
+        return _from_columns(tables.from_parquet(name, data), options, weighted)
+    text = decode(name, data, options.encoding or graphml.declared_encoding(data))
     del data
+    if markup := next((kind for kind in (graphml, gml) if kind.is_meant(text)), None):
+        return _from_columns(markup.parse(text), options, weighted)
     if matrix_market.has_banner(text) or ".mtx" in files.edges.name.lower()[-8:]:
         return _from_matrix(name, matrix_market.parse(text), weighted, first_name=1)
     if not options.columns and (problem := dimacs.find_problem(text)):
@@ -127,9 +135,15 @@ def read_graph(path: str | os.PathLike[str], options: Options | None = None, wei
         raise FormatError(f"{name} is named as {kind}, which cannot be read; save it as a list of edges")
     if _OTHER_FORMATS.match(text.content):
         raise FormatError(
-            f"{name} looks like XML, Pajek, GML, GDF, DOT or JSON, which cannot be read; save it as a list of edges"
+            f"{name} looks like Pajek, GDF, DOT, JSON or XML other than GraphML, which cannot be read; "
+            "save it as a list of edges"
         )
     return _from_table(edge_list.without_attributes(text), files, options, weighted)
+
+
+def read_table(frame: Any, options: Options, weighted: bool = True) -> Graph:
+    """From a table of Arrow's, of pandas' or of any library that exports Arrow, with a row for each edge."""
+    return _from_columns(tables.from_data_frame(frame), options, weighted)
 
 
 def files_read(path: str | os.PathLike[str]) -> list[Path]:
@@ -146,6 +160,11 @@ def _from_matrix(name: str, matrix: scipy.sparse.coo_array, weighted: bool, firs
     if not weighted:
         matrix.data = np.ones(len(matrix.data))  # Equal values are quicker to sort.
     return Graph(matrix, np.arange(first_name, first_name + nrows))
+
+
+def _from_columns(table: tables.EdgeTable, options: Options, weighted: bool) -> Graph:
+    edges = tables.parse(table, options, weighted)
+    return _assembled(edges.names, edges.first, edges.ends, edges.weights, edges.go_both_ways, weighted)
 
 
 def _from_table(text: Text, files: graphalytics.Files, options: Options, weighted: bool) -> Graph:
@@ -178,19 +197,31 @@ def _from_edges(
     elif names.dtype == object and not options.names and _are_strays(names, is_word := vertices.are_words(names), ends):
         problem = "is not a whole number like the others; if it is meant, pass --names"
         raise _vertex_error(edges, names, ends, is_word, problem)
-    values = np.ones(ends.shape[1]) if edges.weights is None else edges.weights
     if files.vertices is None and options.header is None and _begins_with_sizes(edges, names, ends):
         problem = "the numbers may count the vertices and edges below, or be an edge; pass --header or --no-header"
         raise edges.text.error(edges.layout.first_line, problem)
     is_undirected = files.properties and graphalytics.is_undirected(files.properties, options.encoding)
-    if (mirrored := slice(None) if is_undirected else edges.go_both_ways) is not None:
-        ends, values = np.hstack([ends, ends[::-1, mirrored]]), np.append(values, values[mirrored])
+    both_ways = slice(None) if is_undirected else edges.go_both_ways
+    return _assembled(names, int(places[0]), ends, edges.weights, both_ways, weighted)
+
+
+def _assembled(
+    names: np.ndarray,
+    first: int,
+    ends: np.ndarray,
+    weights: np.ndarray | None,
+    both_ways: np.ndarray | slice | None,
+    weighted: bool,
+) -> Graph:
+    values = np.ones(ends.shape[1]) if weights is None else weights
+    if both_ways is not None:
+        ends, values = np.hstack([ends, ends[::-1, both_ways]]), np.append(values, values[both_ways])
     matrix = scipy.sparse.coo_array((values, tuple(ends)), (len(names), len(names)))
-    return Graph(matrix, names, int(places[0]), tuple(_notes(edges, names, weighted)))
+    return Graph(matrix, names, first, tuple(_notes(names, lacks_weights=weighted and weights is None)))
 
 
-def _notes(edges: EdgeList, names: np.ndarray, weighted: bool) -> Iterator[str]:
-    if weighted and edges.weights is None:
+def _notes(names: np.ndarray, lacks_weights: bool) -> Iterator[str]:
+    if lacks_weights:
         yield "no column holds weights, so each edge counts as 1; --columns can name one"
     if names.dtype == object and (alike := vertices.look_alikes(names)):
         yield f"warning: {' and '.join(map(excerpt, alike))} are two vertices, since names must match exactly"

@@ -28,7 +28,7 @@ def number(mentions: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     if _plain_integers(chunks[0]) is not None:
         integers = [ids for ids in in_parallel(_plain_integers, chunks) if ids is not None]
         if len(integers) == len(chunks):
-            return _distinct(np.concatenate(integers))
+            return number_integers(np.concatenate(integers))
     written, codes = _encode(mentions)
     names = written
     if not pc.all(pc.string_is_ascii(names)).as_py():
@@ -136,8 +136,8 @@ def _order(names: pa.Array) -> np.ndarray:
     return pc.sort_indices(keys, [(key, "ascending") for key in keys.column_names]).to_numpy()
 
 
-def _distinct(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As np.unique with its inverse, but with no sorting where the ids are small."""
+def number_integers(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As np.unique with its inverse, but with no sorting where the ids are small. None is negative."""
     if ids.max() > 4 * len(ids):
         used, places = np.unique(ids, return_inverse=True)
         return used, places.astype(np.int32)

@@ -1,8 +1,9 @@
-"""Exchange with SciPy, NetworkX and Matrix Market files. Entry (i, j) is an edge from i to j."""
+"""Exchange with SciPy, NetworkX, tables and graph files. Entry (i, j) is an edge from i to j."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from niello.graphblas.core.matrix import Matrix
 from niello.graphblas.core.operand import collection_operand
 from niello.graphblas.dtypes import lookup_dtype
 
-__all__ = ["from_networkx", "from_scipy_sparse", "mmread", "mmwrite", "to_networkx", "to_scipy_sparse"]
+__all__ = ["from_networkx", "from_scipy_sparse", "mmread", "mmwrite", "read_graph", "to_networkx", "to_scipy_sparse"]
 
 _SCIPY_FORMATS = ("csr", "csc", "coo", "bsr", "dia", "dok", "lil")
 _SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
@@ -75,6 +76,27 @@ def to_networkx(m: Any, edge_attribute: str | None = "weight") -> Any:
     else:
         graph.add_weighted_edges_from(zip(rows, columns, values), edge_attribute)
     return graph
+
+
+def read_graph(
+    source: Any, *, columns: Sequence[str] = (), undirected: bool = False, weighted: bool = True, **layout: Any
+) -> tuple[Matrix, np.ndarray]:
+    """The matrix of a graph, and the name of each of its vertices, from a file or a pandas or Arrow table of edges.
+
+    `columns` names the source, the target and perhaps the weight, where the headings do not tell. Of repeated edges the
+    lightest stays. Unless `weighted`, every value is 1. The `layout` of a text file is as `niello graph` takes it.
+    """
+    from niello.formats import graph
+    from niello.formats.options import Options
+
+    options = Options(columns=columns.split(",") if isinstance(columns, str) else list(map(str, columns)), **layout)
+    if isinstance(source, str | os.PathLike):
+        found = graph.read_graph(source, options, weighted)
+    elif hasattr(source, "__arrow_c_stream__"):
+        found = graph.read_table(source, options, weighted)
+    else:
+        raise ArgumentError(f"read_graph takes a path, or a pandas or Arrow table, not a {type(source).__name__}")
+    return from_scipy_sparse(found.adjacency(undirected)), found.names
 
 
 def mmread(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 import os
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
@@ -15,9 +14,8 @@ import numpy.typing as npt
 
 from niello import locks
 from niello.engine.model.plans import anticipate_compiling
-from niello.errors import ArgumentError, UnsupportedError, blaming
+from niello.errors import ArgumentError, blaming
 from niello.llm import readers, replies
-from niello.llm import weights as checkpoint_weights
 from niello.llm.checkpoint import Checkpoint
 from niello.llm.decoder import Decoder
 from niello.llm.draft import Draft, Options, Request, TextStream
@@ -32,8 +30,6 @@ if TYPE_CHECKING:
     from niello.llm.text.tokenizer import Tokenizer
 
 Messages = Sequence[Mapping[str, Any]]
-
-_EXTRA = ("gguf", "safetensors", "tokenizers")
 
 
 class LanguageModel:
@@ -139,15 +135,11 @@ def load(
     """
     if weights not in (None, *QUANTISED_WHILE_LOADING):
         raise ArgumentError(f"weights must be 'q8_0', 'q4_0' or None, not {weights!r}")
-    if missing := [package for package in _EXTRA if not importlib.util.find_spec(package)]:
-        raise UnsupportedError(f"language models need {' and '.join(missing)}; install with: pip install 'niello[llm]'")
     load_file = functools.cache(functools.partial(_load_file, device=devices.create(device, threads), weights=weights))
     return load_file(locate(source, meanwhile=load_file, kind="language"))
 
 
 def _load_file(path: Path, device: devices.Device, weights: str | None) -> LanguageModel:
-    with blaming(path):
-        checkpoint = readers.read(path)
-        checkpoint_weights.check(checkpoint.architecture, checkpoint.tensors)
+    checkpoint = readers.read(path)
     anticipate_compiling(device.target)
     return LanguageModel(path, checkpoint, Decoder(checkpoint, weights, device))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from niello.errors import ArgumentError, FormatError
-from niello.ir.dtypes import Array
+from niello.ir.dtypes import FLOAT32, Array
 
 _BLOCK = 512
 _LEAST_EXPONENT = -80  # Lower ones give subnormal weights, which are slow.
@@ -50,12 +50,16 @@ class Sampler:
 
     def __init__(self, sampling: Sampling, prompt: Collection[int], variant: int = 0) -> None:
         self._sampling, self._seen = sampling, np.unique(list(prompt)) if sampling.repetition_penalty else None
+        self._scratch = np.empty(0, FLOAT32)  # A new array for each token would fault its pages in each time.
         if not sampling.is_greedy:
             self._rng = np.random.default_rng(None if sampling.seed is None else [variant, sampling.seed])
 
     def choose(self, logits: Array) -> int:
+        if self._scratch.shape != logits.shape:
+            self._scratch = np.empty_like(logits)
         if self._seen is not None:
-            logits, again, penalty = logits.copy(), logits[self._seen], self._sampling.repetition_penalty
+            np.copyto(self._scratch, logits)
+            logits, again, penalty = self._scratch, logits[self._seen], self._sampling.repetition_penalty
             logits[self._seen] = np.where(again < 0, again * penalty, again / penalty)
         token = int(logits.argmax())
         if not math.isfinite(logits[token]):
@@ -72,7 +76,7 @@ class Sampler:
             rest = len(logits) - int(options.top_k)
             best = np.flatnonzero(logits >= np.partition(logits, rest)[rest])
             return int(best[self._from_nucleus(logits[best] - largest)])
-        return self._from_nucleus(logits - largest)
+        return self._from_nucleus(np.subtract(logits, largest, out=self._scratch))
 
     def _from_nucleus(self, weights: Array) -> int:
         """A token is in it if the likelier ones have at most `top_p` together. If one is not, no less likely one is.

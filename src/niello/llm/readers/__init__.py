@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from niello.errors import FormatError, MissingFileError, NielloError
+from niello.errors import FormatError, MissingFileError, NielloError, UnsupportedError, blaming
+from niello.llm import weights
 from niello.llm.checkpoint import Checkpoint
 from niello.llm.readers import config, layout
 from niello.llm.readers.gguf import GgufCheckpoint, part_names
 from niello.llm.readers.safetensors import SafetensorsCheckpoint, weight_names
 
 
+def require_libraries() -> None:
+    if missing := [name for name in ("gguf", "safetensors", "tokenizers") if not importlib.util.find_spec(name)]:
+        raise UnsupportedError(f"language models need {', '.join(missing)}; install with: pip install 'niello[llm]'")
+
+
 def read(path: Path) -> Checkpoint:
-    """Only the headers."""
-    with explaining_errors():
-        if path.is_dir() or path.suffix in (".safetensors", ".json"):
-            return SafetensorsCheckpoint(path)
-        return GgufCheckpoint(path)
+    """Only the headers, which are checked against each other."""
+    require_libraries()
+    with blaming(path), explaining_errors():
+        is_folder = path.is_dir() or path.suffix in (".safetensors", ".json")
+        checkpoint: Checkpoint = SafetensorsCheckpoint(path) if is_folder else GgufCheckpoint(path)
+        weights.check(checkpoint.architecture, checkpoint.tensors)
+    return checkpoint
 
 
 def gather(name: str, get: Callable[[str], Path], present: Collection[str]) -> None:
     """Call `get` for each file of the checkpoint that `name` is of. All names are within its folder."""
+    require_libraries()
     with explaining_errors():
         if name.endswith(".gguf"):
             for part in part_names(Path(name)):
