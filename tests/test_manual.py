@@ -24,12 +24,13 @@ from niello.loading import locate
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+COMMAND = re.compile(r"(printf .* \| )?niello ")
 RUNNER = """
-import functools, runpy, subprocess, sys
+import runpy, subprocess, sys
 
 sys.path.insert(0, ".")
-shell = functools.partial(subprocess.run, shell=True, check=True)
-runpy.run_path("page.py", {"shell": lambda line: shell(f"'{sys.executable}' -m {line}")}, "__main__")
+command = f"niello() {{ '{sys.executable}' -m niello \\"$@\\"; }}; "
+runpy.run_path("page.py", {"shell": lambda line: subprocess.run(command + line, shell=True, check=True)}, "__main__")
 """
 PUBLIC_MODULES = [
     "",
@@ -76,7 +77,7 @@ def script_of(text):
         elif language == "python":
             lines += code.splitlines()
         elif language == "sh":
-            lines += [f"shell({line!r})" if line.startswith("niello ") else "" for line in code.splitlines()]
+            lines += [f"shell({line!r})" if COMMAND.match(line) else "" for line in code.splitlines()]
         else:
             assert not re.search(r"^(\$ )?niello ", code, re.MULTILINE), "a command belongs in an `sh` block"
     return "\n".join(lines), files

@@ -104,6 +104,13 @@ def test_older_configs_keep_the_rotation_under_other_names(tmp_path):
     assert divergence_from(model, niello.llm.load(tmp_path)) < 1e-5
 
 
+def test_a_mistral_whose_layers_differ_in_their_windows(tmp_path):
+    model = tiny("ministral", sliding_window=3, layer_types=["full_attention", "sliding_attention"])
+    config = saved(model, tmp_path) / "config.json"
+    config.write_text(config.read_text().replace("ministral", "mistral"))
+    assert divergence_from(model, niello.llm.load(tmp_path, device="reference"), [9]) < 1e-5
+
+
 def test_a_gguf_in_parts(tmp_path):
     model = tiny()
     write_gguf(model, tmp_path / "model.gguf", ["BF16"], split_max_tensors=8)

@@ -60,6 +60,7 @@ def test_gguf(name, tmp_path):
     [
         ("model.safetensors", lambda data: data[:-9], "model.safetensors is truncated or damaged"),
         ("model.safetensors", lambda data: struct.pack("<Q", 2**50) + data[8:], "truncated or damaged"),
+        ("model.safetensors", lambda data: b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         ("config.json", lambda data: data[:-9], "config.json is not JSON"),
         ("config.json", {"model_type": "mamba"}, "its architecture is 'mamba'"),
         ("config.json", {"hidden_size": 2**30}, "but its settings call for"),

@@ -71,7 +71,7 @@ def with_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
     if config.get("quantization_config"):
         raise UnsupportedError("its safetensors are quantised already; use the 16-bit checkpoint, or a GGUF file")
     if config["model_type"] == "gemma3":
-        config = {**config.get("text_config", {}), "model_type": GEMMA}
+        config = {"eos_token_id": config.get("eos_token_id"), **config.get("text_config", {}), "model_type": GEMMA}
     if (family := config["model_type"]) not in _DEFAULTS:
         raise UnsupportedError(f"its architecture is {family!r:.40}; Niello runs {', '.join(_DEFAULTS)}")
     return {**_DEFAULTS[family], **config}
@@ -118,8 +118,10 @@ def _layer_types(config: Mapping[str, Any]) -> list[str]:
         slides = [(number + 1) % config["sliding_window_pattern"] != 0 for number in numbers]
     elif family.startswith("qwen") and config.get("use_sliding_window"):
         slides = [number >= config["max_window_layers"] for number in numbers]
+    elif family == "mistral":
+        slides = [True] * len(numbers)
     else:
-        return ["sliding_attention" if family == "mistral" else "full_attention"] * len(numbers)
+        return ["full_attention"] * len(numbers)
     kinds = config.get("layer_types") or ["sliding_attention" if flag else "full_attention" for flag in slides]
     if len(kinds) != len(numbers) or not set(kinds) <= {"sliding_attention", "full_attention"}:
         raise FormatError(f"its layer_types must name full or sliding attention for each of its {len(numbers)} layers")

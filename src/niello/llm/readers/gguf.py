@@ -98,7 +98,9 @@ class GgufCheckpoint:
         }
         far = rotation(head_size, parameters, context)
         if divisors := self.tensors.pop("rope_freqs.weight", None):  # This is how Llama 3's scaling is stored.
-            far = far._replace(frequencies=tuple((far.frequencies / weights.vector(divisors)).tolist()))
+            if divisors.shape != (head_size // 2,) or not ((factors := weights.vector(divisors)) > 0).all():
+                raise FormatError(f"rope_freqs.weight must hold {head_size // 2} positive numbers")
+            far = far._replace(frequencies=tuple((far.frequencies / factors).tolist()))
         window = settings.get("attention.sliding_window") or None
         near = (
             rotation(head_size, {"rope_theta": settings.get("rope.freq_base_swa", 10_000)}, context)

@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from niello.errors import FormatError, UnsupportedError
+from niello.llm.readers import layout
 
-_MAGIC, _LFS_POINTER = b"GGUF", b"version https://git-lfs"
+_MAGIC = b"GGUF"
 _STRING, _ARRAY = 8, 9
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _LENGTH = struct.Struct("<Q")
@@ -59,9 +60,8 @@ class Header(NamedTuple):
 
 def read(path: Path) -> Header:
     with path.open("rb") as file:
-        if (start := file.read(len(_LFS_POINTER))) == _LFS_POINTER:
-            raise FormatError("it is only a pointer of Git LFS; fetch the file with `git lfs pull`")
-        if not start.startswith(_MAGIC):
+        if file.read(len(_MAGIC)) != _MAGIC:
+            layout.refuse_pointer(path)
             raise FormatError("it is neither a GGUF file nor a folder of safetensors")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return _Parser(data).header()

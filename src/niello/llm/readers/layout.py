@@ -14,6 +14,8 @@ TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS = "tokenizer.json", "tokenizer_confi
 TEMPLATES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
 FOR_TEXT = (GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS, *TEMPLATES.values())
 
+_POINTER = b"version https://git-lfs"
+
 
 def shard_names(index: Path) -> list[str]:
     names = sorted(set(read_json(index)["weight_map"].values()))
@@ -26,6 +28,7 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         contents = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
+        refuse_pointer(path)
         raise FormatError(f"{path.name} is not JSON: {error}") from None
     if not isinstance(contents, dict):
         raise FormatError(f"{path.name} must hold a JSON object")
@@ -37,3 +40,10 @@ def read_text(path: Path) -> str:
         return path.read_text("utf-8-sig")
     except UnicodeError as error:
         raise FormatError(f"{path.name} is not UTF-8: {error}") from None
+
+
+def refuse_pointer(path: Path) -> None:
+    """A clone that was made without Git LFS has one in the place of each large file."""
+    with path.open("rb") as file:
+        if file.read(len(_POINTER)) == _POINTER:
+            raise FormatError(f"{path.name} is only a pointer of Git LFS; fetch the file with `git lfs pull`")

@@ -93,6 +93,7 @@ def _opened(file: Path) -> Iterator[Any]:
         with safetensors.safe_open(file, "numpy") as opened:
             yield opened
     except safetensors.SafetensorError as error:
+        layout.refuse_pointer(file)
         raise FormatError(f"{file.name} is truncated or damaged: {error}") from None
 
 

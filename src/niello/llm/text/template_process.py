@@ -46,11 +46,12 @@ def render(source: str, variables: dict[str, object], most_characters: int) -> s
 def main() -> None:
     seconds, memory, characters = map(int, sys.argv[1:4])
     sys.path[:] = sys.argv[4:]
+    from jinja2.exceptions import SecurityError, TemplateSyntaxError
+
+    seconds += int(time.process_time())  # Starting is slow under emulation.
     for kind, limit in {resource.RLIMIT_CORE: 0, resource.RLIMIT_CPU: seconds, resource.RLIMIT_DATA: memory}.items():
         with contextlib.suppress(ValueError):  # It has a lower one already.
             resource.setrlimit(kind, (limit, limit))
-    from jinja2.exceptions import SecurityError, TemplateSyntaxError
-
     source, variables = json.load(sys.stdin)
     try:
         answer = "text", render(source, variables, characters)
