@@ -71,9 +71,11 @@ def run_onnxruntime(model, feeds):
 
 
 def assert_close(actual, expected, rtol=1e-5, atol=1e-5):
-    """Shapes and types must be equal, and so must all values but floats."""
+    """Shapes and types must be equal, and so must all values but floats of 16 bits or more."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    if expected.dtype.kind == "f":
+    if expected.dtype.itemsize == 1:
+        np.testing.assert_array_equal(actual.astype(np.float32), expected.astype(np.float32))
+    elif expected.dtype.kind == "f":
         np.testing.assert_allclose(actual, expected, rtol, atol)
     elif expected.dtype.name == "bfloat16":
         np.testing.assert_allclose(actual.astype(np.float32), expected.astype(np.float32), rtol, atol)

@@ -389,6 +389,43 @@ class Writer(RegionWriter):
         range_ = (x.range * b.range).summed(most(x.axes[1])) * Range(1, 0.5) + bias.range
         return self.emit(call("Gemm", x, b, bias, transB=turned, alpha=0.5), range_)
 
+    def step_narrow(self, x):
+        x, dtype = self.exact(self.floating(x)), self.pick("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz")
+        return self.emit(f"narrowed({x}, '{dtype}')", Range(2 * x.range.bound, x.range.grain))
+
+    def blocked(self, dtype, shape, blocks, zeros):
+        """Codes, scales and perhaps zero points, as source."""
+        number, is_constant = len(self.lines), "4" in dtype or self.chance(0.85)
+        parts = [f"codes({number}, '{dtype}', {shape}, {is_constant})", f"scales({number}, {blocks})"]
+        return parts + [f"codes({number + 1}, '{dtype}', {zeros})"] * self.flag()
+
+    def step_matmul_n_bits(self, x):
+        need(x.rank and is_static(depth := x.axes[-1]) and depth)
+        x, bits, block, columns = self.floating(x), self.pick(2, 4, 4, 8), self.pick(16, 32, 64), self.pick(3, 32, 70)
+        count = -(-depth // block)
+        shapes = [columns, count, block * bits // 8], [columns, count], [columns, -(-count * bits // 8)]
+        options = {"domain": "com.microsoft", "K": depth, "N": columns, "bits": bits, "block_size": block}
+        range_ = (x.range * Range(2**bits, 0.25)).summed(depth)
+        return self.emit(call("MatMulNBits", x, *self.blocked("uint8", *shapes), **options), range_)
+
+    def step_dequantized(self, x):
+        """A matrix for a product or a look-up, with its blocks along either axis."""
+        need(x.rank and is_static(depth := x.axes[-1]) and depth)
+        dtype, block, axis = self.pick("int4", "uint4", "int8"), self.pick(5, 16, 32, 32), self.flag()
+        shape, weights = [depth, self.pick(3, 32, 70)], Range(256 if dtype == "int8" else 16, 0.25)
+        blocks = replaced(shape, axis, -(-shape[axis] // block))
+        need(math.prod(blocks) > 1)  # ONNX Runtime takes a lone scale for that of the whole tensor, and refuses.
+        parts = self.blocked(dtype, shape, blocks, blocks)
+        if dtype != "int8" and block > 5 and self.chance(0.3):
+            k, options = self.flag(), {"domain": "com.microsoft", "block_size": block, "quantize_axis": axis}
+            parts.insert(1, self.indices([self.pick(*self.sizes)], shape[k]))
+            return self.emit(call("GatherBlockQuantized", *parts, gather_axis=k, **options), weights)
+        matrix = self.emit(call("DequantizeLinear", *parts, axis=axis, block_size=block), weights)
+        if self.chance(0.3):
+            return self.step_gather(matrix)
+        x = self.floating(x)
+        return self.emit(call("MatMul", x, matrix), (x.range * weights).summed(depth))
+
     def step_attention(self, x):
         need(x.rank > 1 and least(length := self.pick(*self.sizes, x.axes[-2])))
         x = self.floating(x)
@@ -513,6 +550,7 @@ def write(seed):
         [writer.step_merge, writer.step_divide, writer.step_reshape, writer.step_transpose],
         [writer.step_reduce, writer.step_arg_extreme, writer.step_normalize],
         [writer.step_binary, writer.step_where],
+        [writer.step_matmul, writer.step_matmul_n_bits, writer.step_dequantized],
     ]
     steps = writer.random.sample(steps, writer.pick(2, 4, 7, 12)) + [writer.pick(*family) for family in families]
     writer.body_steps = [step for step in steps if step not in writer.regions]

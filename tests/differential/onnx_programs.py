@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 from onnx_models import code, declare, model_of, session_of
@@ -37,7 +38,7 @@ class Vocabulary:
 
     def words(self):
         words = "feed", "weights", "indices", "constant", "op", "size", "shape", "cast", "out"
-        words += "lengths", "scan", "recurrent", *WORDS
+        words += "codes", "scales", "narrowed", "lengths", "scan", "recurrent", *WORDS
         return {word: getattr(self, word, None) for word in words}
 
     def feed(self, number, dtype, axes):
@@ -53,6 +54,15 @@ class Vocabulary:
             drawn = rng.choice(size, shape, replace=not is_distinct)
             arrays.append(np.asarray(drawn - size * rng.integers(0, 2, shape), dtype))
         return self.constant(arrays[0]) if is_constant else self.input(axes, arrays)
+
+    def codes(self, number, dtype, shape, is_constant=True):
+        """Any values of a type of integers."""
+        limits = ml_dtypes.iinfo(np.dtype(dtype))
+        arrays = [rng.integers(limits.min, limits.max + 1, shape).astype(dtype) for rng, _ in _draws(number, shape)]
+        return self.constant(arrays[0]) if is_constant else self.input(shape, arrays)
+
+    def scales(self, number, shape):
+        return self.constant(np.random.default_rng(number).choice([-0.5, 0.25, 0.5, 1], shape), "float32")
 
     def lengths(self, number, batch, steps):
         draws = zip(_draws(number, [batch]), sizes_of(steps))
@@ -74,6 +84,11 @@ class Vocabulary:
 
     def cast(self, x, dtype):
         return self.op("Cast", x, to=code(dtype))
+
+    def narrowed(self, x, dtype):
+        """To a narrow type and back, inside a branch, since ONNX Runtime cannot hand such a tensor to Python."""
+        body = Body(lambda: [self.cast(self.cast(x, dtype), "float32")], [])
+        return self.op("If", self.constant(True), then_branch=body, else_branch=body)
 
     def scan(self, function, states, x, dtype, rank, options):
         body = Body(function, [None] * (len(states) + 1), (dtype, [None] * rank))
@@ -162,7 +177,9 @@ class Graph(Vocabulary):
     @property
     def model(self):
         assert self.errors
-        return model_of(self._nodes, self._declared, self._constants, " ".join(self.errors), OPSET)
+        model = model_of(self._nodes, self._declared, self._constants, " ".join(self.errors), OPSET)
+        model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+        return model
 
     def feeds(self, run):
         return {name: arrays[run] for name, arrays in self._arrays.items()}
@@ -200,8 +217,13 @@ class _OneNode(Graph):
     """Its inputs are the tensors of `Eager` that the node and its subgraphs read."""
 
     def node(self, op_type, inputs, count, attributes):
-        names = [self.input([None] * x[0].ndim, x) if isinstance(x, tuple) else x for x in inputs]
-        return super().node(op_type, names, count, attributes)
+        return super().node(op_type, list(map(self._named, inputs)), count, attributes)
+
+    def _named(self, x):
+        if not isinstance(x, tuple):
+            return x
+        # ONNX Runtime cannot be fed what is narrower than a byte.
+        return self.constant(x[0]) if x[0].dtype.kind == "V" else self.input([None] * x[0].ndim, x)
 
 
 class Eager(Vocabulary):

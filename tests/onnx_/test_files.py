@@ -127,7 +127,7 @@ def test_tensor_data_of_the_wrong_length(fields):
             load(source)
 
 
-@pytest.mark.parametrize("name", ["FLOAT8E4M3FN", "INT4", "STRING", "COMPLEX64"])
+@pytest.mark.parametrize("name", ["COMPLEX128", "STRING", "COMPLEX64"])
 def test_unsupported_element_types(name):
     as_input = one_operator("Identity", {"x": X})
     as_input.graph.input[0].type.tensor_type.elem_type = getattr(TensorProto, name)

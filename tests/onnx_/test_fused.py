@@ -20,6 +20,8 @@ WEIGHTS = [floats(32, 96) / 8, floats(96)]
 TABLES = [floats(9, 32), floats(7, 32), floats(2, 32), V, -V]
 GROUPED = {"num_heads": 4, "kv_num_heads": 2}
 PROMPT = [floats(2, 5, 64), *QKV[1:], None, None]
+TOKEN = [floats(2, 1, 128), None, None, *PAST]
+ROTATING = GROUPED | {"do_rotary": 1}
 
 
 def packed(*shape):
@@ -61,14 +63,14 @@ CASES = [
     ("GroupQueryAttention", [floats(2, 5, 64), *QKV[1:], None, None, *lengths(5, 5)], "y k v", GROUPED),
     (
         "GroupQueryAttention",
-        [floats(2, 1, 128), None, None, *PAST, *lengths(4, 4), *ANGLES],
+        [*TOKEN, *lengths(4, 4), *ANGLES],
         "y k v",
         GROUPED | {"do_rotary": 1, "local_window_size": 2, "softcap": 2.0},
     ),
-    ("GroupQueryAttention", [floats(2, 1, 128), None, None, *PAST, *lengths(4, 2)], "y k v", GROUPED),
-    ("GroupQueryAttention", [floats(2, 1, 128), None, None, *PAST, *lengths(2, 2)], "y k v", GROUPED),
+    ("GroupQueryAttention", [*TOKEN, *lengths(4, 2)], "y k v", GROUPED),
+    ("GroupQueryAttention", [*TOKEN, *lengths(2, 2)], "y k v", GROUPED),
     ("GroupQueryAttention", [*PROMPT, *lengths(5, 5)], "y k v", GROUPED | {"causal": 0}),
-    ("GroupQueryAttention", [floats(2, 1, 128), None, None, *PAST, *lengths(4, 2)], "y k v", GROUPED | {"causal": 0}),
+    ("GroupQueryAttention", [*TOKEN, *lengths(4, 2)], "y k v", GROUPED | {"causal": 0}),
     (
         "GroupQueryAttention",
         [floats(1, 3, 128), None, None, *(x[:1] for x in PAST), *lengths(6), *ANGLES],
@@ -77,6 +79,18 @@ CASES = [
     ),
     ("GroupQueryAttention", [*PROMPT, *lengths(5, 5)], "y k v", GROUPED | {"smooth_softmax": 1}),
     ("GroupQueryAttention", [*PROMPT, *lengths(5, 5), *ANGLES], "y k v", GROUPED | {"rotary_interleaved": 1}),
+    ("GroupQueryAttention", [*PROMPT, *lengths(5, 2)], "y k v", GROUPED),
+    ("GroupQueryAttention", [*PROMPT, *lengths(5, 3)], "y k v", GROUPED | {"local_window_size": 2}),
+    ("GroupQueryAttention", [*PROMPT, *lengths(5, 5), *ANGLES, np.int64(IDS % 6)], "y k v", ROTATING),
+    ("GroupQueryAttention", [*TOKEN, *lengths(4, 2), *ANGLES, np.int64([[7], [3]])], "y k v", ROTATING),
+    ("GroupQueryAttention", [*TOKEN, *lengths(4, 2), *[None] * 3, floats(2, 1, 1, 4)], "y k v", GROUPED),
+    (
+        "GroupQueryAttention",
+        [*PROMPT, *lengths(5, 5), *[None] * 3, floats(1, 4, 5, 5)],
+        "y k v",
+        GROUPED | {"softcap": 2.0},
+    ),
+    ("GroupQueryAttention", [*PROMPT, *lengths(5, 5), *[None] * 4, floats(4)], "y k v", GROUPED),
 ]
 
 IMAGE, FILTER = floats(2, 3, 6, 6), floats(5, 3, 3, 3)

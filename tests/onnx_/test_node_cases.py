@@ -82,9 +82,8 @@ RANDOM = {
     "test_training_dropout_default_mask",
     "test_training_dropout_mask",
 }
-PLAIN_TYPES = set(range(onnx.TensorProto.FLOAT, onnx.TensorProto.UINT64 + 1)) - {onnx.TensorProto.STRING} | {
-    onnx.TensorProto.BFLOAT16
-}
+OTHER_TYPES = "UNDEFINED", "STRING", "COMPLEX64", "COMPLEX128"
+PLAIN_TYPES = {code for name, code in onnx.TensorProto.DataType.items() if name not in OTHER_TYPES}
 
 
 def is_plain(case):

@@ -15,8 +15,11 @@ CACHE = (np.float32, ["batch", HEADS, "past", SIZE])
 TOKENS = (np.float32, ["batch", "new", HEADS * SIZE])
 
 
-def check_steps(model, device, caches, feeds_at, is_long=True):
-    """`caches` has an input's name and first value for each output that updates one. A long one dwarfs a step."""
+def check_steps(model, device, caches, feeds_at, is_long=True, used=lambda step: None):
+    """`caches` has an input's name and first value for each output that updates one. A long one dwarfs a step.
+
+    Only the positions that are `used` are compared, along the third axis.
+    """
     loaded, session = niello.load(model, device=device), session_of(model)
     arrays = dict(caches.values())
     tensors = {name: niello.Tensor(array, device) for name, array in arrays.items()}
@@ -25,7 +28,9 @@ def check_steps(model, device, caches, feeds_at, is_long=True):
         results, written = counting_writes(loaded, feeds_at(step) | tensors, into)
         expected = dict(zip(results, session.run(None, feeds_at(step) | arrays), strict=True))
         for name, result in results.items():
-            assert_close(np.asarray(result), expected[name])
+            part = np.s_[:, :, : used(step)] if name in caches and used(step) else ...
+            assert result.shape == expected[name].shape
+            assert_close(np.asarray(result)[part], expected[name][part])
         arrays = {name: expected[output] for output, (name, _) in caches.items()}
         assert not is_long or written < min(array.size for array in arrays.values()) / 4
 
@@ -110,10 +115,11 @@ def grouped_feeds(groups, step, last, count=1):
 @pytest.mark.parametrize("groups", [1, 2])
 @pytest.mark.parametrize(
     ("room", "lengths"),
-    [(PAST, [PAST, PAST]), (PAST, [PAST, 9]), (2 * PAST, [9, 9]), (2 * PAST, [PAST, 9])],
+    [(PAST, [PAST, PAST]), (PAST, [PAST, PAST - 9]), (2 * PAST, [9, 9]), (2 * PAST, [PAST, PAST - 9])],
     ids=["growing", "growing and ragged", "full size", "full size and ragged"],
 )
 def test_group_query_attention(device, room, lengths, groups):
+    """A step also clears what lies between a shorter row's end and the longest's."""
     caches = keys_and_values(length=room)
     for _, cache in caches.values():
         for row, length in zip(cache, lengths):
@@ -125,10 +131,10 @@ def test_group_query_attention(device, room, lengths, groups):
 @pytest.mark.parametrize("room", [0, 7, PAST])
 def test_group_query_attention_ignores_what_its_cache_held_before_the_prompt(device, room):
     def feeds_at(step):
-        return grouped_feeds(2, step, np.int32([4, 4]) + step, 1 if step else 5)
+        return grouped_feeds(2, step, np.int32([4, 1]) + step, 1 if step else 5)
 
     caches = {output: (name, cache * np.nan) for output, (name, cache) in keys_and_values(length=room).items()}
-    check_steps(grouped_attention(2), device, caches, feeds_at, is_long=False)
+    check_steps(grouped_attention(2), device, caches, feeds_at, is_long=False, used=lambda step: 5 + step)
 
 
 def test_an_update_is_done_once_though_another_cache_must_grow(device):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -21,6 +21,8 @@ from niello.ir.operators import Operators
 from niello.ir.primitives import Broadcast, Input, Iota, Map, Reshape, Slice
 from niello.ir.scalar import ScalarOp
 from niello.ir.specs import TensorSpec
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,7 @@ class Recording:
     nodes: set[Node] = field(default_factory=set)
     measures: dict[str, Node] = field(default_factory=dict)
     guards: list[Guard] = field(default_factory=list)
+    memo: dict[Hashable, Any] = field(default_factory=dict)
     is_trial: bool = False  # Only the types of its results are wanted.
 
 
@@ -109,7 +112,7 @@ class Builder:
     def input(self, name: str, dtype: npt.DTypeLike, shape: Sequence[Dim | str]) -> Value:
         extents = tuple(dims.size(extent) if isinstance(extent, str) else extent for extent in shape)
         limits.check_shape(extents)
-        spec = TensorSpec(name, dtypes.supported(dtype), extents)
+        spec = TensorSpec(name, dtypes.storable(dtype), extents)
         self._inputs.append(spec)
         return Value(self, Node.of(Input(name, spec.dtype, extents)))
 
@@ -117,7 +120,7 @@ class Builder:
         """The graph keeps the array itself, so the caller must not change it afterwards."""
         with np.errstate(over="ignore"):
             array = np.asarray(values, dtype)
-        dtypes.supported(array.dtype)
+        dtypes.storable(array.dtype)
         limits.check_shape(array.shape)
         return Value(self, folding.constant(array))
 
@@ -154,6 +157,14 @@ class Builder:
         name = f"#{len(self._measures)}"
         self._measures[name] = self._recordings[-1].measures[name] = value.node
         return dims.size(name)
+
+    def once(self, function: Callable[..., T], *arguments: Hashable) -> T:
+        """One result for all calls with these arguments, so that the layers of a model share what it measures."""
+        memo, key = self._recordings[-1].memo, (function, *arguments)
+        if key not in memo:
+            memo[key] = function(*arguments)
+        result: T = memo[key]
+        return result
 
     def is_measured_in_body(self, name: str) -> bool:
         """If so, the size may be another in each round, and no guard can settle a question about it."""

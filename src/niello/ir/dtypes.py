@@ -1,4 +1,4 @@
-"""Element types. They are NumPy's own, and the bfloat16 of `ml_dtypes`."""
+"""Element types. They are NumPy's own, and the narrow ones of `ml_dtypes`."""
 
 from typing import Any, TypeAlias
 
@@ -27,10 +27,21 @@ _INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 
 HALF_FLOATS = (BFLOAT16, FLOAT16)  # Arithmetic on these is done in float32.
 SUPPORTED = frozenset([BOOL, *_INTEGERS, *HALF_FLOATS, FLOAT32, FLOAT64])
 
+# An element of these is a code of so many bits, at the low end of a byte. It can only be moved and converted.
+CODED_INTEGERS = {np.dtype(f"{sign}int{bits}"): bits for sign in ("", "u") for bits in (2, 4)}
+_SMALL_FLOATS = {4: "e2m1fn", 6: "e2m3fn e3m2fn", 8: "e4m3fn e4m3fnuz e5m2 e5m2fnuz e8m0fnu"}
+CODED = CODED_INTEGERS | {
+    np.dtype(f"float{bits}_{x}"): bits for bits, names in _SMALL_FLOATS.items() for x in names.split()
+}
+
 
 def kind(dtype: DType) -> str:
-    """NumPy's letter for it, except that bfloat16 is a float too."""
-    return "f" if dtype == BFLOAT16 else dtype.kind
+    """NumPy's letter for it, except that bfloat16 is a float too, and that a code is no number."""
+    return "f" if dtype == BFLOAT16 else "V" if dtype in CODED else dtype.kind
+
+
+def bits(dtype: DType) -> int:
+    return CODED.get(dtype, 8 * dtype.itemsize)
 
 
 def is_float(dtype: DType) -> bool:
@@ -42,6 +53,10 @@ def supported(dtype: npt.DTypeLike) -> DType:
     if found not in SUPPORTED:
         raise UnsupportedError(f"the element type {found} is not supported")
     return found
+
+
+def storable(dtype: npt.DTypeLike) -> DType:
+    return found if (found := np.dtype(dtype)) in CODED else supported(found)
 
 
 def lowest(dtype: DType) -> Number:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from niello.ir.dims import Dim
-from niello.ir.dtypes import BOOL
+from niello.ir.dtypes import BOOL, DType
 from niello.ir.guards import Guard
 from niello.ir.node import Node, Primitive, Type
 from niello.ir.printing import format_nodes
@@ -29,11 +29,7 @@ class Append:
 
     @property
     def room(self) -> str:
-        return room_of(self.input, self.axis)
-
-
-def room_of(input_name: str, axis: int) -> str:
-    return f"#room {axis} of {input_name}"
+        return f"#room of {self.input}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +47,7 @@ class Graph:
     updates: Mapping[str, str] = field(default_factory=dict)  # Inputs that it may overwrite, and their successors.
     appends: tuple[Append, ...] = ()
     is_repeated: bool = False  # Whether it is inside a loop.
+    coded: tuple[tuple[str, DType], ...] = ()  # Inputs and outputs whose bytes are the codes of another type.
 
     @property
     def results(self) -> list[Node]:

@@ -34,18 +34,20 @@ RUN_NUMBER = TensorSpec("#run", np.dtype(np.uint64), ())
 def bind_sizes(specs: Sequence[TensorSpec], shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
     """The value of each free size, read from the inputs' actual shapes."""
     sizes: dict[str, int] = {}
-    origins: dict[str, str] = {}
     for spec, shape in zip(specs, shapes):
-        expected = f"input {spec.name!r} has shape {list(shape)}, but the model takes {list(spec.shape)}"
         if len(shape) != len(spec.shape):
-            raise ShapeError(f"{expected}: rank {len(spec.shape)}, not {len(shape)}")
+            raise _misfit(spec, shape, f": rank {len(spec.shape)}, not {len(shape)}")
         for axis, (dim, actual) in enumerate(zip(spec.shape, shape)):
             if isinstance(dim, int):
                 if actual != dim:
-                    raise ShapeError(f"{expected}: axis {axis} must have size {dim}, not {actual}")
+                    raise _misfit(spec, shape, f": axis {axis} must have size {dim}, not {actual}")
                 continue
             (name,) = dim.free
-            origins.setdefault(name, spec.name)
             if sizes.setdefault(name, actual) != actual:
-                raise ShapeError(f"{expected}, and {name} is {sizes[name]} in input {origins[name]!r}")
+                origin = next(other.name for other in specs if dim in other.shape)
+                raise _misfit(spec, shape, f", and {name} is {sizes[name]} in input {origin!r}")
     return sizes
+
+
+def _misfit(spec: TensorSpec, shape: tuple[int, ...], why: str) -> ShapeError:
+    return ShapeError(f"input {spec.name!r} has shape {list(shape)}, but the model takes {list(spec.shape)}{why}")

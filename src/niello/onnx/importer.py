@@ -10,6 +10,7 @@ from typing import Any
 from niello.errors import FormatError, UnsupportedError, blaming
 from niello.ir.builder import Builder, Value
 from niello.ir.specs import TensorSpec
+from niello.onnx.bits import Packed, PackedConstant
 from niello.onnx.fused import FUSED
 from niello.onnx.onnx_call import Item, OnnxCall, Path
 from niello.onnx.operators import CONVERTERS
@@ -54,7 +55,10 @@ class Scope:
             raise FormatError(f"it has {len(inputs)} inputs, but takes at most {len(body.inputs)}")
         values: dict[str, Item | None] = dict.fromkeys(body.inputs)
         values.update(zip(body.inputs, inputs))
-        values.update({name: self.builder.constant(array) for name, array in body.constants.items()})
+        for name, stored in body.constants.items():
+            values[name] = (
+                PackedConstant(self.builder, stored) if isinstance(stored, Packed) else self.builder.constant(stored)
+            )
         inner = replace(self, values=self.values.new_child(values))
         for operation in body.operations:
             with blaming(operation), self.builder.labelled(self._label_for(operation)):

@@ -18,6 +18,7 @@ from niello.engine.model.saved import Portable
 from niello.errors import FormatError, MissingFileError, ShapeError, UnsupportedError, blaming
 from niello.ir import dims, limits
 from niello.ir.builder import Builder, Value
+from niello.ir.composites import codes
 from niello.ir.dims import Dim
 from niello.ir.dtypes import Array, DType
 from niello.ir.graph import Graph
@@ -78,7 +79,7 @@ class OnnxModel:
             if not unseen:
                 raise
             return self._probe(builder, unseen)
-        return builder.finish({name: _output(name, item) for name, item in zip(self.body.outputs, outputs)})
+        return codes.as_bytes(builder.finish({name: _output(name, x) for name, x in zip(self.body.outputs, outputs)}))
 
     def _probe(self, builder: Builder, unseen: Sequence[Dim]) -> Graph:
         """A graph that only measures, and then fails a guard so that the next one is built with the answers.
@@ -90,7 +91,7 @@ class OnnxModel:
             name: builder.broadcast(builder.constant(0, dtype), (unseen[0],) * rank)
             for name, (dtype, rank) in zip(self.body.outputs, self.output_types)
         }
-        graph = builder.finish(blanks)
+        graph = codes.as_bytes(builder.finish(blanks))
         return replace(graph, guards=(*graph.guards, Guard(sum(unseen) + 1, "==", 0)))
 
 

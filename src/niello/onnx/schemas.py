@@ -11,15 +11,15 @@ from onnx import AttributeProto, defs, helper, numpy_helper
 
 from niello.errors import DataTypeError, FormatError, UnsupportedError
 from niello.ir.builder import Value
-from niello.ir.dtypes import SUPPORTED, DType
+from niello.ir.dtypes import DType
 from niello.onnx.onnx_call import Item, as_tensor
 from niello.onnx.structure import Attribute, Function, Operation, read_attribute, read_function
-from niello.onnx.tensors import TensorReader, type_code
+from niello.onnx.tensors import TYPES, TensorReader, type_code
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = defs.onnx_opset_version()
 
-_TYPES = {f"tensor({onnx.TensorProto.DataType.Name(type_code(dtype)).lower()})": dtype for dtype in SUPPORTED}
+_TYPES = {f"tensor({onnx.TensorProto.DataType.Name(code).lower()})": dtype for code, dtype in TYPES.items()}
 _Option = defs.OpSchema.FormalParameterOption
 
 

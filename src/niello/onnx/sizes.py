@@ -45,6 +45,8 @@ def as_count(number: Value) -> Dim:
     """An int64 scalar as a size, or 0 if it is negative."""
     if (known := number.known) is not None:
         return dims.maximum(number.builder.resolve(known.item()), 0)
+    if (derived := _derived(number)) is not None:
+        return dims.maximum(derived[0], 0)
     return number.builder.measure(where(number < 0, 0, number))
 
 

@@ -11,6 +11,7 @@ from onnx import AttributeProto
 
 from niello.errors import FormatError, UnsupportedError, blaming
 from niello.ir.dtypes import Array
+from niello.onnx.bits import Packed
 from niello.onnx.tensors import TensorReader
 
 Opsets = Mapping[str, int]
@@ -52,7 +53,7 @@ class Body:
     """A graph, or the inside of a function. Each operation comes after those whose results it reads."""
 
     inputs: tuple[str, ...]
-    constants: Mapping[str, Array]
+    constants: Mapping[str, Array | Packed]
     operations: Sequence[Operation]
     outputs: tuple[str, ...]
 
@@ -90,7 +91,7 @@ def read_graph(graph: onnx.GraphProto, tensors: TensorReader, raw_data: Mapping[
     constants = {}
     for position, tensor in enumerate(graph.initializer):
         with blaming(f"initializer {tensor.name!r}"):
-            constants[tensor.name] = tensors.read(tensor, raw_data.get(position))
+            constants[tensor.name] = tensors.read_stored(tensor, raw_data.get(position))
     inputs = tuple(value.name for value in graph.input if value.name not in constants)
     operations = _sorted([_read_node(node, tensors) for node in graph.node], [*inputs, *constants])
     return Body(inputs, constants, operations, tuple(value.name for value in graph.output))

@@ -8,34 +8,41 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from niello.errors import FormatError, MissingFileError, UnsupportedError
-from niello.ir.dtypes import BFLOAT16, BOOL, FLOAT16, HALF_FLOATS, Array, DType
+from niello.ir import dtypes
+from niello.ir.dtypes import BOOL, CODED, HALF_FLOATS, UINT8, Array, DType
+from niello.onnx.bits import Packed
+from niello.runtime.devices.host import release
 
-# Each type, and the field that holds its elements when they are not raw bytes.
-_STORAGE: dict[int, tuple[DType, str]] = {
-    TensorProto.BOOL: (BOOL, "int32_data"),
-    TensorProto.INT8: (np.dtype(np.int8), "int32_data"),
-    TensorProto.INT16: (np.dtype(np.int16), "int32_data"),
-    TensorProto.INT32: (np.dtype(np.int32), "int32_data"),
-    TensorProto.INT64: (np.dtype(np.int64), "int64_data"),
-    TensorProto.UINT8: (np.dtype(np.uint8), "int32_data"),
-    TensorProto.UINT16: (np.dtype(np.uint16), "int32_data"),
-    TensorProto.UINT32: (np.dtype(np.uint32), "uint64_data"),
-    TensorProto.UINT64: (np.dtype(np.uint64), "uint64_data"),
-    TensorProto.BFLOAT16: (BFLOAT16, "int32_data"),
-    TensorProto.FLOAT16: (FLOAT16, "int32_data"),
-    TensorProto.FLOAT: (np.dtype(np.float32), "float_data"),
-    TensorProto.DOUBLE: (np.dtype(np.float64), "double_data"),
+_INTEGERS = {f"{sign}INT{bits}": f"{sign.lower()}int{bits}" for sign in ("", "U") for bits in (2, 4, 8, 16, 32, 64)}
+_NUMPY_NAMES = {
+    **_INTEGERS,
+    "BOOL": "bool",
+    "FLOAT4E2M1": "float4_e2m1fn",
+    "FLOAT6E2M3": "float6_e2m3fn",
+    "FLOAT6E3M2": "float6_e3m2fn",
+    "FLOAT8E4M3FN": "float8_e4m3fn",
+    "FLOAT8E4M3FNUZ": "float8_e4m3fnuz",
+    "FLOAT8E5M2": "float8_e5m2",
+    "FLOAT8E5M2FNUZ": "float8_e5m2fnuz",
+    "FLOAT8E8M0": "float8_e8m0fnu",
+    "BFLOAT16": "bfloat16",
+    "FLOAT16": "float16",
+    "FLOAT": "float32",
+    "DOUBLE": "float64",
 }
+# Those that the installed `onnx` knows.
+TYPES = {code: np.dtype(_NUMPY_NAMES[name]) for name, code in TensorProto.DataType.items() if name in _NUMPY_NAMES}
+_CODES = {dtype: code for code, dtype in TYPES.items()}
 _SMALLEST_DETACHED = 1024  # Bytes.
-_CODES = {dtype: code for code, (dtype, _) in _STORAGE.items()}
+_SMALLEST_LEFT_MAPPED = 1 << 14
 
 
 def element_type(code: int) -> DType:
-    if code in _STORAGE:
-        return _STORAGE[code][0]
+    if code in TYPES:
+        return TYPES[code]
     if code == TensorProto.UNDEFINED:
         raise FormatError("the element type is not set")
     name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else f"number {code}"
@@ -47,7 +54,7 @@ def type_code(dtype: DType) -> int:
 
 
 class TensorReader:
-    """Makes read-only arrays that share nothing with the protobuf. External data is mapped, not read.
+    """Makes read-only arrays that share nothing with the protobuf. External data and quantised weights stay mapped.
 
     With `detached` arrays, a location is not a file but a position among them.
     """
@@ -61,22 +68,32 @@ class TensorReader:
     def files(self) -> list[Path]:
         return list(self._mapped)
 
-    def read(self, tensor: TensorProto, raw_data: memoryview | None = None) -> Array:
+    def read(self, tensor: TensorProto) -> Array:
+        stored = self.read_stored(tensor)
+        return stored.unpacked() if isinstance(stored, Packed) else stored
+
+    def read_stored(self, tensor: TensorProto, raw_data: memoryview | None = None) -> Array | Packed:
         """`raw_data` is the tensor's own, if that was parsed apart from it."""
         dtype, shape = element_type(tensor.data_type), list(tensor.dims)
         if any(extent < 0 for extent in shape):
             raise FormatError(f"the shape {shape} has a negative size")
-        byte_count = math.prod(shape) * dtype.itemsize
+        byte_count = -(-math.prod(shape) * dtypes.bits(dtype) // 8)
         if tensor.data_location == TensorProto.EXTERNAL:
             data = self._external_bytes(tensor, byte_count)
         elif raw_data is not None:
-            data = np.frombuffer(raw_data, np.uint8).copy()
+            data = np.frombuffer(raw_data, np.uint8)
+            if dtype.itemsize > 1 or data.size < _SMALLEST_LEFT_MAPPED:
+                data = data.copy()
+                release(np.frombuffer(raw_data, np.uint8))
         elif tensor.HasField("raw_data"):
             data = np.frombuffer(tensor.raw_data, np.uint8)
         else:
             data = _listed_elements(tensor).view(np.uint8)
         if data.size != byte_count:
             raise FormatError(f"{dtype}{shape} takes {byte_count} bytes, but {data.size} are stored")
+        if dtypes.bits(dtype) < 8 and data.size:
+            self._read.append((tensor, data))
+            return Packed.of(data, dtype, tuple(shape))
         # Kernels rely on a bool being 0 or 1, and on aligned elements.
         flat = data != 0 if dtype == BOOL else np.require(data.view(dtype), requirements="A")
         flat.flags.writeable = False
@@ -84,14 +101,14 @@ class TensorReader:
             array = flat.reshape(shape)
         except ValueError:
             raise FormatError(f"the shape {shape} is too large") from None
-        self._read.append((tensor, array))
+        self._read.append((tensor, data if dtype in CODED else array))
         return array
 
     def detach(self) -> list[Array]:
         """Change the tensors that were read so that they need no files: the large ones refer to the arrays returned."""
         detached: list[Array] = []
         for tensor, array in self._read:
-            for field in (_STORAGE[tensor.data_type][1], "raw_data", "external_data", "data_location"):
+            for field in (helper.tensor_dtype_to_field(tensor.data_type), "raw_data", "external_data", "data_location"):
                 tensor.ClearField(field)
             if array.nbytes < _SMALLEST_DETACHED:
                 tensor.raw_data = array.tobytes()
@@ -145,10 +162,13 @@ class TensorReader:
 
 
 def _listed_elements(tensor: TensorProto) -> Array:
-    dtype, field = _STORAGE[tensor.data_type]
+    dtype, field = TYPES[tensor.data_type], helper.tensor_dtype_to_field(tensor.data_type)
     listed = np.array(getattr(tensor, field), np.dtype(field.removesuffix("_data")))
-    # A 16-bit float is listed as its bit pattern.
-    return listed.astype(np.uint16 if dtype in HALF_FLOATS else dtype)
+    # A narrow float is listed as its bit pattern, and what is narrower than a byte as packed bytes, if it fills them.
+    listed = listed.astype(np.uint16 if dtype in HALF_FLOATS else UINT8 if dtype in CODED else dtype)
+    if (bits := dtypes.bits(dtype)) == 6:
+        return np.packbits(np.unpackbits(listed[:, None], 1, bits, "little"), None, "little")
+    return listed
 
 
 def _stays_inside(path: Path, folder: Path) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from niello.ir.dims import Dim
-from niello.ir.dtypes import Array
+from niello.ir.dtypes import Array, DType
 from niello.ir.graph import Append
 from niello.ir.guards import Guard
 from niello.ir.signature import Signature
@@ -126,6 +126,7 @@ class Plan:
     kept_for: tuple[int, ...] = ()  # ...while these inputs have the same contents, and the sizes are the same.
     takeovers: tuple[tuple[int, int], ...] = ()  # Pairs of an input and the tensor that starts out in its buffer.
     appends: tuple[Append, ...] = ()
+    coded: tuple[tuple[str, DType], ...] = ()  # As in a Graph.
 
     @property
     def tensors(self) -> tuple[TensorSpec, ...]:

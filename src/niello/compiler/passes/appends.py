@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from niello.compiler.passes.rewrite import derive, map_with_originals
 from niello.ir import dims
-from niello.ir.dims import Dim, Shape
+from niello.ir.composites.shapes import replaced
 from niello.ir.graph import Append, Graph, in_order
 from niello.ir.node import Node
-from niello.ir.primitives import Concat, Copy, Gather, Input, Iota, Scatter, Slice
+from niello.ir.primitives import Broadcast, Concat, Copy, DistinctScatter, Gather, Input, Iota, Scatter, Slice, Spare
 
 
 def append_in_place(graph: Graph) -> Graph:
@@ -29,7 +29,7 @@ def append_in_place(graph: Graph) -> Graph:
 
     def visit(original: Node, node: Node) -> Node:
         if isinstance(node.op, Input) and (append := by_input.get(node.op.name)):
-            shape = _along(node.shape, append.axis, dims.size(append.room))
+            shape = replaced(node.shape, append.axis, dims.size(append.room))
             buffers[append.input] = Node.of(replace(node.op, shape=shape))
             return _front(buffers[append.input], node)
         if not (append := appends.get(original)):
@@ -51,7 +51,7 @@ def _append(joined: Node, name: str) -> Append | None:
     while isinstance(source.op, Slice) and not any(x != 0 for x in source.op.starts) and set(source.op.steps) == {1}:
         (source,) = source.inputs
     is_input = isinstance(source.op, Input) and source.op.name == name
-    is_front = is_input and _along(source.shape, axis, 0) == _along(kept.shape, axis, 0)
+    is_front = is_input and replaced(source.shape, axis, 0) == replaced(kept.shape, axis, 0)
     return Append(name, axis, joined.shape[axis]) if is_front else None
 
 
@@ -59,25 +59,25 @@ def _written(buffer: Node, joined: Node) -> Node:
     assert isinstance(joined.op, Concat)
     axis, (kept, *rest) = joined.op.axis, joined.inputs
     tail = derive(joined, joined.op, *rest) if rest[1:] else rest[0]
+    if isinstance(tail.op, Spare):
+        return buffer
     if buffer in in_order([tail]):
         tail = derive(joined, Copy(), tail)  # So that the kernel which writes the buffer does not also read it.
-    starts = _along((0,) * tail.rank, axis, kept.shape[axis])
+    starts = replaced((0,) * tail.rank, axis, kept.shape[axis])
     index = [derive(joined, Iota(tail.shape, other)) for other in range(tail.rank)]
     index[axis] = derive(joined, Slice(starts, (1,) * tail.rank, tail.shape), Node.of(Iota(joined.shape, axis)))
-    return derive(joined, Scatter(), buffer, tail, *index)
+    return derive(joined, DistinctScatter(), buffer, tail, *index)
 
 
 def _scattered(scatter: Node, axis: int) -> Node:
     """Into the whole buffer, of which its base is the front."""
     front, updates, *index = scatter.inputs
     # Looking a position up reports one that would fall into the spare room.
-    index[axis] = derive(scatter, Gather(), Node.of(Iota((front.shape[axis],), 0)), index[axis])
+    given = index[axis].inputs[0] if isinstance(index[axis].op, Broadcast) else index[axis]
+    checked = derive(scatter, Gather(), Node.of(Iota((front.shape[axis],), 0)), given)
+    index[axis] = checked if given is index[axis] else index[axis].with_inputs([checked])
     return derive(scatter, scatter.op, front.inputs[0], updates, *index)
 
 
 def _front(buffer: Node, like: Node) -> Node:
     return derive(like, Slice((0,) * like.rank, (1,) * like.rank, like.shape), buffer)
-
-
-def _along(shape: Shape, axis: int, extent: Dim) -> Shape:
-    return (*shape[:axis], extent, *shape[axis + 1 :])

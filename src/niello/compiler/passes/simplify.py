@@ -130,6 +130,14 @@ def merge_casts(node: Node) -> Node | None:
     return None
 
 
+def gather_before_casting(node: Node) -> Node | None:
+    """A table that is too large to fold is not converted whole in every run."""
+    match node:
+        case Node(Gather(), [Node(Cast(), [table]) as cast, *indices]) if folding.is_stored_weight(table):
+            return derive(node, cast.op, derive(node, node.op, table, *indices))
+    return None
+
+
 def broadcast_last(node: Node) -> Node | None:
     """Work on what is repeated before repeating it."""
     match node:
@@ -196,6 +204,7 @@ RULES: list[Rule] = [
     drop_empty_work,
     merge_views,
     merge_casts,
+    gather_before_casting,
     merge_padding,
     broadcast_last,
     expand_small_power,

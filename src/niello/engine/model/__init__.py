@@ -7,7 +7,7 @@ import numbers
 import os
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -55,11 +55,14 @@ class Model:
         self._device, self._allows_bfloat16 = device, allows_bfloat16
         self._planner = Planner(source, device.target, allows_bfloat16)
         self._variants = Variants(self._planner, device)
-        self._resident = ResidentRuns(self._planner, self._variants, device)
+        self._resident = ResidentRuns(self._variants, device)
         self._plan, self._files = self._variants.plan, self._planner.files
         draws = {ENTROPY: lambda: int.from_bytes(os.urandom(8)), RUN_NUMBER: itertools.count().__next__}
         self._draws = [draws[spec] for spec in self._plan.inputs if spec in draws]
-        self._fed = [spec for spec in self._plan.inputs if spec not in draws]
+        self._coded = dict(self._plan.coded)
+        self._fed = [self._as_declared(spec) for spec in self._plan.inputs if spec not in draws]
+        self._results = list(map(self._as_declared, self._plan.outputs))
+        self._is_plain = not self._draws and not self._coded
         self._expected = [(spec.name, spec.dtype) for spec in self._fed]
 
     @property
@@ -68,7 +71,7 @@ class Model:
 
     @property
     def outputs(self) -> list[TensorInfo]:
-        return list(map(describe, self._plan.outputs))
+        return list(map(describe, self._results))
 
     @property
     def signatures(self) -> list[Signature]:
@@ -82,12 +85,14 @@ class Model:
         """
         if trace.active:
             trace.note_inputs(self._files)
-        if into is None and (arrays := self._ready_arrays(feeds)):
-            return self._variants.run(self._with_draws(arrays) if self._draws else arrays)
-        inputs = self._with_draws(feeding.to_inputs(self._fed, feeds, self._device))
+        if into is None and self._is_plain and (arrays := self._ready_arrays(feeds)):
+            return self._variants.run(arrays)
+        inputs = self._for_plan(feeding.to_inputs(self._fed, feeds, self._device))
         if into is None and not any(isinstance(x, Tensor) for x in inputs):
-            return self._variants.run(inputs)
-        return self._resident.run(inputs, feeding.destinations(self._plan.outputs, into, self._device))
+            results = self._variants.run(inputs)
+        else:
+            results = self._resident.run(inputs, feeding.destinations(self._results, into, self._device))
+        return results | {name: results[name].view(dtype) for name, dtype in self._coded.items() if name in results}
 
     def explain(self, feeds: Mapping[str, Any] | None = None) -> Explanation:
         """The fused groups with their solvers and configs, and their times if there are `feeds` to run on."""
@@ -108,7 +113,7 @@ class Model:
         try:
             return self._variants.tune(self._arrays(feeds), float(seconds))
         finally:
-            self._resident = ResidentRuns(self._planner, self._variants, self._device)  # Its plans get the winners too.
+            self._resident = ResidentRuns(self._variants, self._device)  # Its plans get the winners too.
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph and the code to one file, which `niello.load` reads with no compiling.
@@ -135,7 +140,7 @@ class Model:
         if threads != self._placement[1]:
             twin._placement, twin._device = (name, threads), devices.create(name, threads)
         twin._variants = self._variants.twin(twin._device)
-        twin._resident = ResidentRuns(self._planner, twin._variants, twin._device)
+        twin._resident = ResidentRuns(twin._variants, twin._device)
         return twin
 
     def _file(self) -> list[Any]:
@@ -151,14 +156,20 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in specs)
-            for specs in (self._fed, self._plan.outputs)
+            for specs in (self._fed, self._results)
         )
         return f"<niello.Model ({inputs}) -> ({outputs})>"
 
     def _arrays(self, feeds: Mapping[str, Any]) -> list[Array]:
-        return self._with_draws(feeding.to_inputs(self._fed, feeds))
+        return self._for_plan(feeding.to_inputs(self._fed, feeds))
 
-    def _with_draws(self, inputs: list[Any]) -> list[Any]:
+    def _as_declared(self, spec: TensorSpec) -> TensorSpec:
+        return replace(spec, dtype=self._coded.get(spec.name, spec.dtype))
+
+    def _for_plan(self, inputs: list[Any]) -> list[Any]:
+        """A plan takes codes as bytes, and the sources of its random numbers too."""
+        if self._coded:
+            inputs = [x.view(np.uint8) if spec.name in self._coded else x for spec, x in zip(self._fed, inputs)]
         return [*inputs, *(np.array(draw(), np.uint64) for draw in self._draws)]
 
     def _ready_arrays(self, feeds: Mapping[str, Any]) -> list[Array] | None:

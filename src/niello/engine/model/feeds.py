@@ -81,6 +81,8 @@ def read_array(value: Any, dtype: DType, what: str) -> Array:
 
 
 def check_names(names: Sequence[str], feeds: Mapping[str, Any], side: str = "input") -> None:
+    if feeds.keys() == set(names):
+        return
     missing = [name for name in names if name not in feeds]
     problems = []
     for name in feeds:

@@ -18,6 +18,8 @@ from niello.runtime.plan import Plan
 from niello.runtime.storage import cache
 from niello.runtime.target import Target
 
+Updates = tuple[tuple[str, str], ...]  # Inputs that may be overwritten, each with the output that succeeds it.
+
 
 class Source(Protocol):
     """A model in some front end's terms. One with a file names that front end's package as its `front_end`.
@@ -44,7 +46,6 @@ class Planner:
     def __init__(self, source: Source, target: Target | None, allows_bfloat16: bool = False) -> None:
         self._source, self._target, self._allows_bfloat16 = source, target, allows_bfloat16
         self._fingerprints: tuple[Fingerprint, ...] = ()
-        self._updates: Mapping[str, str] = {}
         self._saved = source if isinstance(source, SavedModel) else None
         self.saved_tuning = self._saved.tuning if self._saved else ()
 
@@ -57,18 +58,18 @@ class Planner:
 
     def first_plans(self) -> Sequence[Plan]:
         """The plan for the common case, and then any others that were saved with it."""
-        if self._saved and self._target and not self._updates and self._saved.allows_bfloat16 == self._allows_bfloat16:
+        if self._saved and self._target and self._saved.allows_bfloat16 == self._allows_bfloat16:
             built_for, plans = self._saved.code() or (None, ())
             if built_for and built_for.suits(self._target):
                 return plans
         return [self.plan({})]
 
-    def plan(self, hints: Mapping[str, int]) -> Plan:
+    def plan(self, hints: Mapping[str, int], updates: Updates = ()) -> Plan:
         identity = self._saved.digest if self._saved else self._source.path
-        options = self._target, self._allows_bfloat16, sorted(hints.items()), sorted(self._updates.items())
+        options = self._target, self._allows_bfloat16, sorted(hints.items()), sorted(updates)
         described = str(identity), getattr(self._source, "options", ())
         key = cache.key(self._reader_digest(), *described, *options) if identity and self._target else None
-        plan = self._untuned_plan(hints, key)
+        plan = self._untuned_plan(hints, updates, key)
         # Closing a file drops the locks that SQLite holds on it in this process, so the perf-db is not opened.
         version = fingerprints.without_opening(settings.perf_db_path())
         if self._target is None or not (version.size or self.saved_tuning):
@@ -90,7 +91,7 @@ class Planner:
         front_end = getattr(self._source, "front_end", None)
         return cache.source_digest("engine", "loading", front_end) if front_end else cache.source_digest()
 
-    def _untuned_plan(self, hints: Mapping[str, int], key: str | None) -> Plan:
+    def _untuned_plan(self, hints: Mapping[str, int], updates: Updates, key: str | None) -> Plan:
         if key and (entry := cache.load("plans", key)):
             stored, plan = tuple(map(Fingerprint._make, entry[0])), entry[1]
             if self._fingerprints in ((), stored) and fingerprints.are_current(stored):
@@ -98,7 +99,7 @@ class Planner:
                 return plan
         from niello.compiler.pipeline import compile_graph  # A warm start imports no compiler.
 
-        graph = self.graph(hints)
+        graph = replace(self.graph(hints), updates=dict(updates)) if updates else self.graph(hints)
         with cache.deriving_from(self.files):
             plan = compile_graph(graph, self._target)
             if len(self._fingerprints) > 1:
@@ -117,9 +118,7 @@ class Planner:
             graph = self._read_first(self._source.path, hints)
         else:
             graph = self._source.read(hints)[0]
-        if self._allows_bfloat16 or self._updates:
-            return replace(graph, allows_bfloat16=self._allows_bfloat16, updates=self._updates)
-        return graph
+        return replace(graph, allows_bfloat16=True) if self._allows_bfloat16 else graph
 
     def _read_first(self, path: Path, hints: Mapping[str, int]) -> Graph:
         """A fingerprint must be older than the reading that it stands for, but only reading shows all the files."""

@@ -6,12 +6,12 @@ import weakref
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Self
 
 import numpy as np
 
-from niello.engine.model.plans import Planner
+from niello.engine.model.plans import Planner, Updates
 from niello.ir.dtypes import Array, DType
+from niello.runtime.devices.host import release
 from niello.runtime.plan import Plan
 
 _SMALLEST_BYTES = 4096
@@ -23,25 +23,23 @@ _constants: weakref.WeakValueDictionary[tuple[DType, tuple[int, ...], int], Arra
 class SharingPlanner(Planner):
     """Contents decide, so it also finds the weights that were folded or joined before they were packed."""
 
-    @classmethod
-    def updating(cls, planner: Planner, updates: Mapping[str, str], earlier: Plan) -> Self:
-        """Like `planner`, but its plans update these inputs, and share the weights of an `earlier` plan."""
-        twin = object.__new__(cls)
-        vars(twin).update(vars(planner), _updates=updates)
-        for constant in earlier.constants:
-            _shared(constant)
-        return twin
-
-    def plan(self, hints: Mapping[str, int]) -> Plan:
-        plan = super().plan(hints)
-        return replace(plan, constants=tuple(map(_shared, plan.constants)))
+    def plan(self, hints: Mapping[str, int], updates: Updates = ()) -> Plan:
+        return with_shared_constants(super().plan(hints, updates))
 
 
-def _shared(constant: Array) -> Array:
+def with_shared_constants(plan: Plan) -> Plan:
+    return replace(plan, constants=tuple(map(shared, plan.constants)))
+
+
+def shared(constant: Array) -> Array:
+    """The first dense array with these contents that is still in use. Neither may ever change."""
     if constant.nbytes < _SMALLEST_BYTES:
         return constant
     ours = constant.reshape(-1).view(np.uint8)
     first = _constants.setdefault((constant.dtype, constant.shape, zlib.crc32(ours.data)), constant)
     theirs = first.reshape(-1).view(np.uint8)
     pieces = (slice(start, start + _COMPARED_AT_ONCE) for start in range(0, len(ours), _COMPARED_AT_ONCE))
-    return first if first is constant or all(np.array_equal(ours[x], theirs[x]) for x in pieces) else constant
+    if first is constant or not all(np.array_equal(ours[x], theirs[x]) for x in pieces):
+        return constant
+    release(constant)
+    return first

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +9,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from niello import locks, settings
-from niello.engine.model.plans import Planner
+from niello.engine.model.plans import Planner, Updates
+from niello.engine.model.sharing import with_shared_constants
 from niello.errors import NoPlanError, ShapeError
 from niello.ir.dtypes import Array
 from niello.ir.guards import GuardError
@@ -35,6 +35,7 @@ class Variants:
 
     def __init__(self, planner: Planner, device: Device) -> None:
         self._planner, self._device = planner, device
+        self._updates: Updates = ()
         self._start(planner.first_plans())
 
     def _start(self, plans: Sequence[Plan]) -> None:
@@ -58,17 +59,37 @@ class Variants:
         twin._start(self.plans)
         return twin
 
+    def updating(self, updates: Updates) -> Variants:
+        """One whose plans update these inputs in place."""
+        twin = copy.copy(self)
+        twin._updates = updates
+        twin._start([twin._another_plan({})])
+        return twin
+
     def run(self, arrays: Sequence[Array]) -> dict[str, Array]:
         """The outputs for arrays of the inputs' types."""
         shapes = tuple([array.shape for array in arrays])
+        if shapes not in self._calls and settings.searches():
+            call = self.bind(shapes)
+            if not call.executable.plan.is_tuned_for(call.sizes):
+                self.tune(arrays, _SEARCH_SECONDS, only_new=True)
+        return self.attempt(shapes, BoundStage.compute, arrays)
+
+    def bind(self, shapes: Shapes) -> BoundStage:
+        """The first stage of the plan that serves inputs of these shapes."""
+        return self.attempt(shapes, lambda call: call)
+
+    def attempt(self, shapes: Shapes, action: Callable[..., T], *arguments: object) -> T:
+        """Call `action` with the first stage of each plan in turn, and the `arguments`, until one's guards hold.
+
+        After the inputs' shapes come those of the buffers of the inputs that are updated.
+        """
         if call := self._calls.get(shapes):
             try:
-                return call.compute(arrays)
+                return action(call, *arguments)
             except GuardError:
                 pass  # A size that depends on the data needs another plan.
-        if settings.searches() and not (call := self.bind(shapes)).executable.plan.is_tuned_for(call.sizes):
-            self.tune(arrays, _SEARCH_SECONDS, only_new=True)
-        return self._search(shapes, lambda call: call.compute(arrays))
+        return self._search(shapes, lambda call: action(call, *arguments))
 
     def tune(self, arrays: Sequence[Array], seconds: float, only_new: bool = False) -> TuningReport:
         """Search for faster kernels for these inputs. Other threads may go on running, and get each as it is found."""
@@ -89,20 +110,10 @@ class Variants:
             self.plan, self._executables = plans[0], [Executable(plan, self._device) for plan in plans]
             self._calls.clear()
 
-    def bind(self, shapes: Shapes) -> BoundStage:
-        """The first stage of the plan that serves inputs of these shapes."""
-        return self._calls.get(shapes) or self._search(shapes, lambda call: call)
-
-    def attempt(self, shapes: Shapes, more_sizes: Mapping[str, int], action: Callable[[BoundStage], T]) -> T:
-        """Do something with the first stage of each plan in turn, until one's guards hold."""
-        if call := self._calls.get((*shapes, tuple(more_sizes.values()))):
-            with contextlib.suppress(GuardError):
-                return action(call)
-        return self._search(shapes, action, more_sizes)
-
-    def _search(self, shapes: Shapes, action: Callable[[BoundStage], T], more: Mapping[str, int] | None = None) -> T:
+    def _search(self, shapes: Shapes, action: Callable[[BoundStage], T]) -> T:
         """Try each plan, and then make new ones from the sizes that broke their guards."""
         sizes = hints = bind_sizes(self.plan.inputs, shapes)
+        buffers = {name: shape for (name, _), shape in zip(self._updates, shapes[len(self.plan.inputs) :])}
         tried: list[Executable] = []
         used_hints: list[dict[str, int]] = []
         surest = hints
@@ -117,18 +128,19 @@ class Variants:
             if executable is None:
                 break
             tried.append(executable)
+            rooms = {append.room: buffers[append.input][append.axis] for append in executable.plan.appends}
             try:
-                call = executable.bind({**sizes, **more} if more else sizes)
+                call = executable.bind(sizes | rooms)
                 result = action(call)
             except GuardError as failure:
-                hints = max({k: x for k, x in failure.sizes.items() if k not in (more or ())}, hints, key=len)
+                hints = max({k: x for k, x in failure.sizes.items() if k not in rooms}, hints, key=len)
                 surest = _up_to_broken_guard(executable.plan, hints)
                 continue
             with self._lock:
                 if len(self._calls) >= _MOST_REMEMBERED_SHAPES:
                     self._calls.clear()
                 if executable in self._executables:  # Unless it was tuned or dropped meanwhile.
-                    self._calls[shapes if more is None else (*shapes, tuple(more.values()))] = call
+                    self._calls[shapes] = call
             return result
         raise NoPlanError(f"the model cannot run with the sizes {hints}")
 
@@ -145,13 +157,17 @@ class Variants:
             if executable := self._untried(tried):  # Another thread has made it meanwhile.
                 return executable
             used.append(hints)
-            executable = Executable(self._planner.plan(hints), self._device)
+            executable = Executable(self._another_plan(hints), self._device)
             with self._lock:
                 if len(self._executables) >= _MOST_PLANS:
                     del self._executables[1]
                     self._calls.clear()
                 self._executables.append(executable)
             return executable
+
+    def _another_plan(self, hints: Mapping[str, int]) -> Plan:
+        with_shared_constants(self.plan)  # So that these are the ones that are found.
+        return with_shared_constants(self._planner.plan(hints, self._updates))
 
 
 def _up_to_broken_guard(plan: Plan, hints: dict[str, int]) -> dict[str, int]:

@@ -19,7 +19,7 @@ P = ParamSpec("P")
 
 def cast(x: Value, dtype: npt.DTypeLike) -> Value:
     wanted = dtypes.supported(dtype)
-    return x if x.dtype == wanted else x.then(Cast(wanted))
+    return x if dtypes.supported(x.dtype) == wanted else x.then(Cast(wanted))
 
 
 def widened(function: Callable[P, Value]) -> Callable[P, Value]:

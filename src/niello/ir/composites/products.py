@@ -9,10 +9,10 @@ from niello.ir import dims
 from niello.ir.builder import Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast, widened
-from niello.ir.composites.quantization import factored
+from niello.ir.composites.quantization import Blocked, factored
 from niello.ir.composites.windows import Window
 from niello.ir.dims import Dim
-from niello.ir.dtypes import FLOAT64, is_float
+from niello.ir.dtypes import FLOAT32, FLOAT64, is_float
 from niello.ir.primitives import Contract, Conv
 
 
@@ -27,6 +27,9 @@ def matmul(a: Value, b: Value) -> Value:
     depth = b.shape[max(b.rank - 2, 0)]
     problem = f"cannot multiply {list(a.shape)} and {list(b.shape)}: {a.shape[-1]} columns meet {depth} rows"
     a = builder.conform(a, (*a.shape[:-1], depth), problem)
+    if isinstance(b, Blocked) and not b.is_transposed and a.dtype == b.dtype == FLOAT32:
+        none = [0] * a.rank
+        return matmul(shapes.pad(a, none, [*none[1:], b.packed.shape[0] - depth]), b.packed)
     if b.rank == 1:
         return shapes.reshape(matmul(a, shapes.unsqueeze(b, [1])), a.shape[:-1])
     if a.rank == 1:

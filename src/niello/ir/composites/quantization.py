@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from niello.errors import ShapeError
 from niello.ir import dims, scalar
 from niello.ir.builder import Value
-from niello.ir.composites import shapes
+from niello.ir.composites import codes, shapes
 from niello.ir.composites.elementwise import cast, unary
 from niello.ir.dims import Shape
-from niello.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from niello.ir.dtypes import CODED, CODED_INTEGERS, FLOAT32, FLOAT64, INT32, INT64, is_float
 from niello.ir.node import Primitive
-from niello.ir.primitives import Reshape, Transpose
+from niello.ir.primitives import Cast, Reshape, Transpose
 
 # A product of two 8-bit tensors, less their zero points, is sure to fit an int32 up to this depth.
 _DEEPEST_EXACT = (2**31 - 1) // 255**2
@@ -36,6 +36,20 @@ class Dequantized(Value):
         return result
 
 
+@dataclass(frozen=True, eq=False)
+class Blocked(Value):
+    """A matrix of any floats that remembers being the first rows of a `packed` one, which a product then reads."""
+
+    packed: Value
+    is_transposed: bool = False
+
+    def then(self, op: Primitive, *others: Value) -> Value:
+        result = super().then(op, *others)
+        if op == Transpose((1, 0)):
+            return replace(self, node=result.node, is_transposed=not self.is_transposed)
+        return replace(self, node=result.node) if isinstance(op, Cast) and is_float(op.dtype) else result
+
+
 def factored(a: Value, b: Value, summed: Collection[int]) -> tuple[Value, Value, Value] | None:
     """The integers of both and one scale, if the scales can leave a sum over the axes `summed` of `b`."""
     if not (isinstance(a, Dequantized) and isinstance(b, Dequantized)):
@@ -46,24 +60,27 @@ def factored(a: Value, b: Value, summed: Collection[int]) -> tuple[Value, Value,
     return a.steps, b.steps, shapes.reshape(a.scale, ()) * b.scale
 
 
-def quantize(x: Value, scale: Value, zero_point: Value) -> Value:
-    """Rounds half to even and saturates. The result has the zero point's type."""
-    steps = unary(scalar.ROUND_EVEN, x / x.builder.broadcast(scale, x.shape))
-    exact = FLOAT32 if zero_point.dtype.itemsize <= 2 else FLOAT64
-    if zero_point.known is not None and zero_point.known.size == 1 and not zero_point.known.any():
-        return cast(steps, zero_point.dtype)
-    return cast(cast(steps, exact) + x.builder.broadcast(cast(zero_point, exact), x.shape), zero_point.dtype)
+def quantize(x: Value, scale: Value, zero_point: Value, *, saturates: bool = True) -> Value:
+    """Rounds half to even. The result has the zero point's type, and only a narrow float may not saturate."""
+    steps, dtype = x / x.builder.broadcast(scale, x.shape), zero_point.dtype
+    if dtype in CODED_INTEGERS or dtype not in CODED:
+        steps = unary(scalar.ROUND_EVEN, steps)
+    exact = FLOAT32 if dtype.itemsize <= 2 else FLOAT64
+    if (known := zero_point.known) is None or known.size != 1 or known.any():
+        steps = cast(steps, exact) + x.builder.broadcast(codes.convert(zero_point, exact), x.shape)
+    return codes.saturated(steps, dtype) if dtype in CODED_INTEGERS else codes.convert(steps, dtype, saturates)
 
 
 def centred(x: Value, zero_point: Value | None) -> Value:
-    """`x - zero_point`, in an integer type that holds every such difference."""
-    wide = INT32 if x.dtype.itemsize < 4 else INT64
+    """`x - zero_point`, in a type that holds every such difference."""
+    wide = FLOAT32 if is_float(x.dtype) else INT32 if x.dtype.itemsize < 4 else INT64
     return cast(x, wide) if zero_point is None else cast(x, wide) - x.builder.broadcast(cast(zero_point, wide), x.shape)
 
 
 def dequantize(x: Value, scale: Value, zero_point: Value | None = None) -> Value:
     """The result has the scale's type."""
-    steps = centred(x, zero_point)
+    x = codes.decode(x)
+    steps = centred(x, None if zero_point is None else codes.decode(zero_point))
     result = cast(cast(steps, FLOAT32) * x.builder.broadcast(cast(scale, FLOAT32), x.shape), scale.dtype)
     if x.dtype.itemsize > 1 or result.dtype != FLOAT32 or result.shape != x.shape:
         return result

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import TypeVar
 
 from niello.errors import DataTypeError, ShapeError
 from niello.ir import dims
 from niello.ir.builder import Value
 from niello.ir.composites.elementwise import cast, where
-from niello.ir.dims import Dim, Shape
+from niello.ir.dims import Dim
 from niello.ir.dtypes import INT64, Number
 from niello.ir.primitives import Concat, Pad, Reshape, Slice, Transpose
 
+D = TypeVar("D", bound=Dim)
 
-def replaced(shape: Sequence[Dim], axis: int, *extents: Dim) -> Shape:
+
+def replaced(shape: Sequence[D], axis: int, *extents: D) -> tuple[D, ...]:
     return (*shape[:axis], *extents, *shape[axis + 1 :])
 
 

@@ -22,7 +22,7 @@ from niello.ir.primitives.reductions import Contract, Conv, DirectConv, Gate, Re
 from niello.ir.primitives.regions import Result, Switch, While
 from niello.ir.primitives.semirings import MaskedProduct, Push, RowReduce
 from niello.ir.primitives.sorting import Sort
-from niello.ir.primitives.sources import Constant, Iota, Sizes
+from niello.ir.primitives.sources import Constant, Iota, Sizes, Spare
 from niello.ir.primitives.sweeps import Overwrite, Relist, Sweep, Total
 from niello.ir.primitives.traversals import Monoid, Part, Traversal
 from niello.ir.primitives.views import Broadcast, Reshape, Slice, Transpose, Unpack, View, Widened, Windows
@@ -74,6 +74,7 @@ __all__ = [
     "Sizes",
     "Slice",
     "Sort",
+    "Spare",
     "Sweep",
     "Switch",
     "Total",

@@ -8,7 +8,7 @@ import numpy as np
 
 from niello.ir import terms
 from niello.ir.dims import Dim, Shape, concrete, flatten
-from niello.ir.dtypes import INT64, Array
+from niello.ir.dtypes import INT64, Array, DType
 from niello.ir.node import Node, Primitive, Reader, Type
 from niello.ir.terms import Term
 
@@ -70,6 +70,23 @@ class Sizes(Primitive):
             return terms.within([offset - half], search(values[half:], offset - half), search(values[:half], offset))
 
         return search(self.values, flatten(index, self.shape))
+
+
+@dataclass(frozen=True)
+class Spare(Primitive):
+    """Zeros that nothing reads. Joined to an input that is updated in place, they are left as its buffer has them."""
+
+    dtype: DType
+    shape: Shape
+
+    def infer(self, *_: Node) -> Type:
+        return self.dtype, self.shape
+
+    def reference(self) -> Array:
+        return np.zeros(concrete(self.shape), self.dtype)
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        return terms.literal(0, self.dtype)
 
 
 @dataclass(frozen=True)

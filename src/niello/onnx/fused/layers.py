@@ -121,8 +121,12 @@ def skip_layer_normalization(call: OnnxCall) -> list[Value | None]:
 @TABLE.converts("SkipSimplifiedLayerNormalization", epsilon=1e-12)
 def skip_simplified_layer_normalization(call: OnnxCall) -> list[Value | None]:
     total = biased(biased(call.ranked(0, 1), call[1]), call.optional(3))
-    normal = reductions.rms_normalize(total, [total.rank - 1], call.get("epsilon"))
-    return _with_sum(call, normal * call.builder.broadcast(call[2], total.shape), total)
+    return _with_sum(call, _rms_normalize(total, call[2], call.get("epsilon")), total)
+
+
+@elementwise.widened
+def _rms_normalize(x: Value, scale: Value, epsilon: float) -> Value:
+    return reductions.rms_normalize(x, [x.rank - 1], epsilon) * x.builder.broadcast(scale, x.shape)
 
 
 @TABLE.converts("EmbedLayerNormalization", epsilon=1e-12, mask_index_type=1)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import typing
 from collections.abc import Callable
 
 from niello.errors import DataTypeError
-from niello.ir import scalar
+from niello.ir import dtypes, scalar
 from niello.ir.builder import Value
-from niello.ir.composites import activations, functions
+from niello.ir.composites import activations, codes, functions
 from niello.ir.composites import elementwise as maps
-from niello.ir.dtypes import BOOL, FLOAT64, DType, is_float
+from niello.ir.dtypes import BOOL, FLOAT64, UINT8, DType, is_float
 from niello.ir.primitives import Bitcast
 from niello.onnx.onnx_call import Converter, OnnxCall, Table
 from niello.onnx.tensors import element_type
@@ -32,8 +33,8 @@ def _variadic(function: Callable[[Value, Value], Value]) -> Converter:
 
 
 def _cast(call: OnnxCall, dtype: DType) -> Value:
-    call.disregard("saturate", "round_mode")  # They are for 8-bit floats.
-    return maps.cast(call[0], dtype)
+    rounding = call.choice("round_mode", {mode: mode for mode in typing.get_args(codes.Rounding)}, "up")
+    return codes.convert(call[0], dtype, bool(call.get("saturate", True)), rounding)
 
 
 TABLE = Table(
@@ -68,7 +69,7 @@ TABLE = Table(
     GreaterOrEqual=_plain(operator.ge),
     HardSigmoid=_plain(activations.hard_sigmoid),
     HardSwish=_plain(activations.hard_swish),
-    IsNaN=_plain(maps.is_nan),
+    IsNaN=lambda call: maps.is_nan(codes.decode(call[0])),
     LeakyRelu=lambda call: maps.leaky_relu(call[0], call.get("alpha")),
     Less=_scalar(scalar.LT),
     LessOrEqual=_scalar(scalar.LE),
@@ -119,16 +120,19 @@ def clip(call: OnnxCall) -> Value:
 @TABLE.converts("BitCast")
 def bit_cast(call: OnnxCall) -> Value:
     x, dtype = call[0], element_type(call.get("to"))
-    if x.dtype.itemsize != dtype.itemsize:
+    if dtypes.bits(x.dtype) != dtypes.bits(dtype):
         raise DataTypeError(f"{x.dtype} and {dtype} are not equally wide")
     # A bool is one bit wide in a kernel.
-    return maps.cast(x, dtype) if BOOL in (x.dtype, dtype) else x.then(Bitcast(dtype))
+    if dtype == BOOL:
+        return maps.cast(x if x.dtype == BOOL else x.then(Bitcast(UINT8)), BOOL)
+    return (maps.cast(x, UINT8) if x.dtype == BOOL else x).then(Bitcast(dtype))
 
 
 @TABLE.converts("IsInf")
 def is_inf(call: OnnxCall) -> Value:
-    positive = call[0].equals(math.inf) & bool(call.get("detect_positive"))
-    return positive | (call[0].equals(-math.inf) & bool(call.get("detect_negative")))
+    x = codes.decode(call[0])
+    positive = x.equals(math.inf) & bool(call.get("detect_positive"))
+    return positive | (x.equals(-math.inf) & bool(call.get("detect_negative")))
 
 
 @TABLE.converts("Mod")

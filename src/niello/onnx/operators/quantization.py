@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from niello.errors import DataTypeError, FormatError
-from niello.ir import dims, scalar
+from niello.ir import dims, dtypes, scalar
 from niello.ir.builder import Value
-from niello.ir.composites import products, shapes
+from niello.ir.composites import codes, products, shapes
 from niello.ir.composites.elementwise import cast, maximum, minimum, unary, where
 from niello.ir.composites.quantization import centred, dequantize, quantize
 from niello.ir.composites.reductions import reduce
 from niello.ir.dtypes import FLOAT32, is_float
+from niello.onnx import blocks
 from niello.onnx.onnx_call import OnnxCall, Table
 from niello.onnx.operators.windows import convolve
 
@@ -24,40 +25,42 @@ TABLE = Table(
 
 def _spread(call: OnnxCall, parameter: Value) -> Value:
     """Shape a scale or zero point that is for the whole tensor, for each position on an axis, or for each block."""
-    x, block = call[0], call.get("block_size", 0)
-    if block < 0:
-        raise FormatError(f"block_size may not be negative, but is {block}")
+    x, block = call[0], _block_size(call)
     if dims.product(parameter.shape) == 1:
         call.disregard("axis")
         return shapes.reshape(parameter, ())
     axis = call.axis(x.rank, default=1)
-    if not block:
-        return shapes.along(parameter, axis, x.rank)
-    shape = shapes.replaced(x.shape, axis, dims.ceil_div(x.shape[axis], block))
-    problem = f"blocks of {block} call for parameters of shape {list(shape)}, not {list(parameter.shape)}"
-    repeated = shapes.repeat(call.builder.conform(parameter, shape, problem), axis, block)
-    return shapes.narrow(repeated, axis, 0, x.shape[axis])
+    return blocks.per_element(parameter, x.shape, axis, block) if block else shapes.along(parameter, axis, x.rank)
+
+
+def _block_size(call: OnnxCall) -> int:
+    block: int = call.get("block_size", 0)
+    if block < 0:
+        raise FormatError(f"block_size may not be negative, but is {block}")
+    return block
 
 
 @TABLE.converts("QuantizeLinear")
 def quantize_linear(call: OnnxCall) -> Value:
-    call.disregard("saturate")  # It is for 8-bit floats.
-    x, scale, zero_point = call[0], call[1], call.optional(2)
+    x, scale, zero_point = call[0], codes.decode(call[1]), call.optional(2)
     if zero_point is None:
         zero_point = call.builder.constant(0, call.dtype("output_dtype", np.dtype(np.uint8)))
     dtype, precision = call.dtype("output_dtype", zero_point.dtype), call.dtype("precision", scale.dtype)
-    if dtype.kind not in "iu" or dtype != zero_point.dtype:
-        raise DataTypeError(f"output_dtype is {dtype}, but must be an integer type, and the zero point's")
+    if dtypes.kind(dtype) in "bf" or dtype != zero_point.dtype:
+        raise DataTypeError(f"output_dtype is {dtype}, but must be an integer or a narrow float, and the zero point's")
     x, scale = (cast(value, precision if is_float(precision) else FLOAT32) for value in (x, scale))
-    return quantize(x, _spread(call, scale), _spread(call, zero_point))
+    return quantize(x, _spread(call, scale), _spread(call, zero_point), saturates=bool(call.get("saturate", True)))
 
 
 @TABLE.converts("DequantizeLinear")
 def dequantize_linear(call: OnnxCall) -> Value:
-    scale, zero_point = call[1], call.optional(2)
+    x, scale, zero_point, block = call[0], codes.decode(call[1]), call.optional(2), _block_size(call)
     dtype = call.dtype("output_dtype", scale.dtype)
+    is_blocked = block and all(part is None or part.rank == x.rank == 2 for part in (scale, zero_point))
+    if is_blocked and (view := blocks.as_view(x, scale, zero_point, call.axis(2, default=1), block)) is not None:
+        return cast(view, dtype)
     zero_point = None if zero_point is None else _spread(call, zero_point)
-    return cast(dequantize(call[0], _spread(call, cast(scale, FLOAT32)), zero_point), dtype)
+    return cast(dequantize(x, _spread(call, cast(scale, FLOAT32)), zero_point), dtype)
 
 
 def quantize_dynamically(x: Value) -> list[Value]:

@@ -67,6 +67,15 @@ def zeroed(*kinds: tuple[int, DType]) -> list[Array]:
     return [np.frombuffer(pages, dtype, length, first + start) for (length, dtype), start in zip(kinds, starts)]
 
 
+def release(array: Array) -> None:
+    """If the array maps a file, what was read of that file no longer counts as this process's memory."""
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    if isinstance(owner, mmap.mmap) and memoryview(owner).readonly:
+        owner.madvise(mmap.MADV_DONTNEED)
+
+
 def aligned(array: Array) -> Array:
     """`array`, dense and starting on a cache line. It is copied only if it is not so already."""
     return array if array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0 else aligned_copy(array)
