@@ -152,7 +152,7 @@ def compiled(lines, device):
     def agrees(program, run):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="Niello leaves")  # The manual lists such operators.
-            warnings.filterwarnings("error", message="Niello leaves(?!(.[^;]*: the operator is not supported;?)+$)")
+            warnings.filterwarnings("error", message=r"Niello leaves(?!.*: the operator is not supported.*\Z)")
             assert_same(results := program(run), eager(run))
         return results
 

@@ -4,6 +4,7 @@ import warnings
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 # pytest listens to loggers that do not propagate, and PyTorch renders every graph for anyone who listens to this one.
 logging.getLogger("torch.__trace").propagate = True
@@ -45,3 +46,41 @@ def no_compiling():
             yield
 
     return forbid
+
+
+def _results_and_gradients(function, arguments, parameters):
+    leaves = [x.detach().requires_grad_() if torch.is_tensor(x) and x.is_floating_point() else x for x in arguments]
+    with torch.enable_grad():
+        results = [x for x in tree_leaves(function(*leaves)) if x.requires_grad]
+    generator = torch.Generator().manual_seed(1)
+    tangents = [torch.randn(x.shape, dtype=x.dtype, generator=generator) for x in results]
+    wanted = [x for x in (*leaves, *parameters) if torch.is_tensor(x) and x.requires_grad]
+    return results, torch.autograd.grad(results, wanted, tangents, materialize_grads=True)
+
+
+@pytest.fixture
+def learn():
+    """Like `agree`, but it also checks the gradients of the float arguments, and of a module's parameters."""
+
+    def check(function, *calls, compiled=None, tolerance=1e-4, **settings):
+        compiled = compiled or torch.compile(function, backend="niello", **settings)
+        parameters = list(function.parameters()) if isinstance(function, torch.nn.Module) else []
+        for arguments in calls:
+            found = [_results_and_gradients(each, arguments, parameters) for each in (compiled, function)]
+            for actual, expected in zip(*found):
+                # A gradient that is 0 but for rounding, as of a bias before a normalisation, has no norm to go by.
+                floor = 1e-2 * max(x.float().norm() for x in expected)
+                for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+                    assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+                    assert (ours - theirs).float().norm() <= tolerance * max(theirs.float().norm(), floor), number
+        return compiled
+
+    return check
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def on_each_device(request):
+    """Settings for `torch.compile`."""
+    if request.param == "gpu":
+        request.getfixturevalue("gpu")
+    return {"options": {"device": request.param}}

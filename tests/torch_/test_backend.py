@@ -90,7 +90,7 @@ def test_an_unknown_operator_runs_in_pytorch_between_compiled_parts(agree):
     def function(x):
         return torch.lgamma(torch.lgamma(x.exp().T)).reshape(-1) + x.sum()
 
-    with pytest.warns(UserWarning, match="aten.lgamma") as caught, niello.trace() as trace:
+    with pytest.warns(UserWarning, match="lgamma") as caught, niello.trace() as trace:
         agree(function, (torch.rand(3, 4) + 1,), (torch.rand(5, 4) + 1,))
     assert sum("Niello" in str(each.message) for each in caught) == 1
     assert {"exp", "add"} <= {op.split("_")[0] for launch in trace.launches for op in launch.ops}
@@ -101,9 +101,9 @@ def test_an_unknown_operator_runs_in_pytorch_between_compiled_parts(agree):
     [
         (lambda x: (x.cfloat() * 2).abs() + 1, "complex64"),
         (lambda x: torch.fft.rfft(x + 1).abs() + 1, "fft"),
-        (lambda x: torch.nn.functional.max_pool2d(x[None] + 1, 2, return_indices=True), "max_pool2d"),
+        (lambda x: torch.linalg.inv(x + 1) + 1, r"linalg\.inv \(at test_backend.py:\d+\)"),
         (lambda x: (x + 1)[1:].as_strided((2, 2), (1, 2), 0) + 1, "as_strided"),
-        (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.lgamma, (x + 1,)) + 1, "cond"),
+        (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.lgamma, (x + 1,)) + 1, "lgamma"),
     ],
 )
 def test_what_is_left_to_pytorch_is_named(agree, function, named):
@@ -111,17 +111,28 @@ def test_what_is_left_to_pytorch_is_named(agree, function, named):
         agree(function, (torch.randn(4, 4),), options={"device": "reference"})
 
 
-def test_a_call_that_needs_gradients_runs_in_pytorch():
-    layer = torch.nn.Linear(6, 40)
-    compiled = torch.compile(layer, backend="niello")
-    with torch.enable_grad(), pytest.warns(UserWarning, match="needs gradients") as caught:
-        for rows in (3, 4):
-            compiled(torch.ones(rows, 6)).sum().backward()
-    assert sum("Niello" in str(each.message) for each in caught) == 1
-    assert torch.equal(layer.weight.grad, torch.full((40, 6), 7.0))
-    with torch.enable_grad(), niello.trace() as trace:
-        same(compiled, layer.requires_grad_(False), torch.ones(3, 6))
-    assert trace.launches
+def test_one_short_warning_names_each_cause_once_and_says_what_to_do(learn):
+    def function(x):
+        z = torch.complex(x, x)
+        for _ in range(3):
+            z, x = (z * z).sin() + 0.1, torch.lgamma(x.abs() + 1).add(2).digamma()
+        return z.abs() + x
+
+    with pytest.warns(UserWarning, match="Niello leaves") as caught:
+        learn(function, (torch.rand(3) / 2,), (torch.rand(4) / 2,), options={"device": "reference"})
+    (message,) = (str(each.message) for each in caught if "Niello" in str(each.message))
+    assert [message.count(word) for word in ("complex64", "lgamma", "digamma", "aten.")] == [1, 1, 1, 0]
+    assert "move it out of the compiled function" in message
+    assert len(message) < 400
+
+
+def test_a_kernel_that_fails_to_compile_is_named_without_a_traceback(agree, monkeypatch):
+    def fail(*_):
+        raise niello.CompileError("a kernel could not be compiled: Traceback (most recent call last):\n  File ...")
+
+    monkeypatch.setattr("niello.compiler.pipeline.compile_graph", fail)
+    with pytest.warns(UserWarning, match="^Niello leaves to PyTorch: a kernel could not be compiled. Please[^\n]*$"):
+        agree(lambda x: x.exp() + 1, (torch.rand(3),))
 
 
 def test_gradients_may_be_turned_off_inside_the_call():

@@ -187,7 +187,7 @@ def test_a_body_with_an_unknown_operator_is_left_to_pytorch(agree):
     def function(x):
         return scan(lambda total, row: (total + row.lgamma(), total * 2), torch.zeros(4), x.exp())[1] + 1
 
-    with pytest.warns(UserWarning, match="scan: aten.lgamma") as caught:
+    with pytest.warns(UserWarning, match="lgamma") as caught:
         agree(function, (torch.randn(3, 4),), fullgraph=True)
     assert sum("Niello" in str(each.message) for each in caught) == 1
     with pytest.raises(niello.UnsupportedError, match=r"scan: aten\.lgamma"):

@@ -27,15 +27,12 @@ def rounded(x, weight, index):
 
 
 @HALVES
-@pytest.mark.parametrize("device", ["cpu", "gpu"])
-def test_operators(request, dtype, device):
-    if device == "gpu":
-        request.getfixturevalue("gpu")
+def test_operators(on_each_device, dtype):
     x, counts = torch.randn(6, 19).to(dtype), torch.randint(4, (6, 19))
-    compiled = torch.compile(exact, backend="niello", options={"device": device})
+    compiled = torch.compile(exact, backend="niello", **on_each_device)
     torch.testing.assert_close(compiled(x, counts), exact(x, counts), rtol=0, atol=0)
     arguments = x, torch.randn(5, 19).to(dtype), torch.randint(3, (6,))
-    compiled, step = torch.compile(rounded, backend="niello", options={"device": device}), torch.finfo(dtype).eps
+    compiled, step = torch.compile(rounded, backend="niello", **on_each_device), torch.finfo(dtype).eps
     torch.testing.assert_close(compiled(*arguments), rounded(*arguments), rtol=2 * step, atol=2 * step)
 
 

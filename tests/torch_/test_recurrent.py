@@ -88,7 +88,7 @@ def test_a_layer_traced_for_one_length_is_a_loop_too(name, agree):
 
 def test_dropout_between_layers_is_left_to_pytorch(agree):
     network = Network(nn.GRU(5, 7, 2, dropout=1.0)).train()
-    with pytest.warns(UserWarning, match="aten.gru.input: dropout"):
+    with pytest.warns(UserWarning, match="(?i)gru.*: dropout"):
         agree(network, (network.sequence(3),), fullgraph=True)
 
 

@@ -58,7 +58,8 @@ class AtenCall(OperatorCall):
     def dtype(self) -> DType:
         """That of the first result, which is what a `dtype` argument asks for."""
         self.disregard("dtype")
-        first = self.example[0] if isinstance(self.example, list | tuple) else self.example
+        results = self.example if isinstance(self.example, list | tuple) else [self.example]
+        first = next(result for result in results if result is not None)
         return NUMPY_TYPES[first.dtype]
 
     def value(self, operand: Operand, dtype: DType | None = None) -> Value:

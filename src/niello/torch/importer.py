@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from niello.errors import UnsupportedError, blaming
+from niello.errors import NielloError, UnsupportedError, blaming
 from niello.ir import dims
 from niello.ir.builder import Builder, Value
 from niello.ir.composites import shapes
@@ -85,6 +85,7 @@ class Importer:
         self.builder = Builder(self._hints)
         self.values: dict[fx.Node, Any] = {}
         self.updated: set[Node] = set()  # The inputs that may be written in place.
+        self.culprit: fx.Node | None = None  # Of the last error: the node itself, or one in its body.
         self._sizes: dict[str, Dim] = {}  # By PyTorch's spelling.
         self._selections: dict[Value, Value] = {}
         self._measured: dict[Value, Dim | bool] = {}  # So that a number is one size wherever it is settled.
@@ -136,8 +137,13 @@ class Importer:
 
     def convert(self, node: fx.Node) -> None:
         """Errors name the operator."""
-        with blaming(name_of(node)), self.builder.labelled(_label(node)):
-            self.values[node] = self._converted(node)
+        self.culprit = None
+        try:
+            with blaming(name_of(node)), self.builder.labelled(_label(node)):
+                self.values[node] = self._converted(node)
+        except NielloError:
+            self.culprit = self.culprit or node
+            raise
 
     def result(self, node: fx.Node) -> Value:
         """The counterpart of `node` as a tensor, also if it is a number."""
@@ -247,7 +253,8 @@ def _typed(result: Any, example: Any) -> Any:
 
 def module_of(node: fx.Node) -> str:
     """The path of the innermost module that called it."""
-    return str(next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", None))[0])
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    return str(next(reversed(stack.values()), ("", None))[0])
 
 
 def _label(node: fx.Node) -> str:

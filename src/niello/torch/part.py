@@ -15,7 +15,7 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from niello import locks
+from niello import locks, settings
 from niello.engine.model.sharing import SharingPlanner
 from niello.engine.model.variants import Variants
 from niello.errors import ArgumentError, CompileError, IndexRangeError, ShapeError, UnsupportedError
@@ -23,7 +23,7 @@ from niello.ir.composites import shapes
 from niello.ir.dtypes import BOOL, Array
 from niello.ir.graph import Graph
 from niello.runtime.devices import Device
-from niello.torch import mutations, results, tensors
+from niello.torch import leftovers, mutations, results, tensors
 from niello.torch.importer import Importer, example_of, is_tensor, number_type
 from niello.torch.writes import Watch
 
@@ -63,7 +63,7 @@ class Part:
         parameters: list[int],
         updates: Mapping[int, int],
         device: Device,
-        warn: Callable[[str], None],
+        warn: leftovers.Warner,
     ) -> None:
         self._module, self._parameters, self._device, self._warn = module, parameters, device, warn
         self._updates = updates
@@ -80,8 +80,9 @@ class Part:
             try:
                 return self._packed_for(arguments).run(arguments)
             except (CompileError, UnsupportedError) as error:
+                settings.debug(1, error)
+                self._warn([leftovers.of_part(error)])
                 self._has_failed = True
-                self._warn(str(error))
             except IndexRangeError as error:
                 raise _IndexFaultError(*error.args) from None
             except (ArgumentError, ShapeError):
@@ -168,7 +169,7 @@ class _Packed:
 
 def _is_size(example: Any) -> bool:
     """Such a number arrives as the shape of an empty array, so no stage has to measure it."""
-    is_guarded = isinstance(example, torch.SymInt) and example.node.expr.is_Symbol and example.node.has_hint()
+    is_guarded = isinstance(example, torch.SymInt) and example.node.has_hint()
     return is_guarded and bool(statically_known_true(example >= 0))
 
 

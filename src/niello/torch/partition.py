@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from niello.errors import NielloError
-from niello.torch import mutations, tensors
+from niello.torch import leftovers, mutations, tensors
 from niello.torch.importer import Importer, example_of, is_tensor
 
 # Takes a part and the nodes of the whole graph that feed it, and gives a function from their values to its results.
@@ -23,10 +23,10 @@ _aten = torch.ops.aten
 _KEEPING_STORAGE = _aten.copy, _aten.diagonal_scatter, _aten.select_scatter, _aten.slice_scatter
 
 
-def find_obstacles(module: fx.GraphModule) -> dict[fx.Node, str]:
+def find_obstacles(module: fx.GraphModule) -> dict[fx.Node, leftovers.Cause]:
     """The nodes that cannot be converted, and why. It tries them, since that may depend on their arguments."""
     importer = Importer({})
-    obstacles: dict[fx.Node, str] = {}
+    obstacles: dict[fx.Node, leftovers.Cause] = {}
     placeholders = module.graph.find_nodes(op="placeholder")
     for node in sorted(placeholders, key=is_tensor, reverse=True):
         _feed(importer, node)
@@ -40,7 +40,8 @@ def find_obstacles(module: fx.GraphModule) -> dict[fx.Node, str]:
                 importer.convert(node)
                 continue
             except NielloError as error:
-                obstacles[node] = str(error)
+                unread = [obstacles[x] for x in node.all_input_nodes if x in obstacles and x not in importer.values]
+                obstacles[node] = unread[0] if unread else leftovers.of_node(importer.culprit or node, error)
         _feed(importer, node)
     return obstacles
 

@@ -13,9 +13,10 @@ import torch
 from torch import fx
 from torch._dynamo.eval_frame import skip_code
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 _NAMES = ("rnn_tanh", "rnn_relu", "gru", "lstm")
-_library = torch.library.Library("niello", "DEF")
+_library = torch.library.Library("niello", "FRAGMENT")
 
 
 def _empty_results(x: torch.Tensor, initial: Any, *options: Any) -> tuple[torch.Tensor, ...]:
@@ -59,6 +60,13 @@ class any_length(TorchFunctionMode):
 
 # After a graph break Dynamo would compile the method by itself, and then take one property of a tensor for another.
 skip_code(any_length.__torch_function__.__code__)
+
+
+def has_recurrent_gradients(module: fx.GraphModule) -> bool:
+    """Whether one of Dynamo's graphs has a recurrent layer that autograd records. Tracing would unroll it."""
+    nodes = (node for each in module.modules() if isinstance(each, fx.GraphModule) for node in each.graph.nodes)
+    results = tree_leaves([node.meta.get("example_value") for node in nodes if node.target in RECURRENT])
+    return any(isinstance(x, torch.Tensor) and x.requires_grad for x in results)
 
 
 def insert(module: fx.GraphModule) -> None:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
+from niello.ir import scalar
 from niello.ir.builder import Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import where, widened
 from niello.ir.composites.products import matmul
-from niello.ir.composites.reductions import softmax
+from niello.ir.composites.reductions import reduce, softmax
 from niello.ir.dims import Dim, Shape
 
 
@@ -23,6 +24,11 @@ def causal(scores: Value, shape: Shape, earlier: Dim = 0) -> Value:
     builder = scores.builder
     last = builder.iota(shape, 0) if earlier == 0 else builder.iota(shape, 0) + builder.sizes(earlier)
     return where(builder.iota(shape, 1) <= last, scores, -math.inf)
+
+
+def attends(bias: Value) -> Value:
+    """Whether a query may attend to any key. Telling that from the bias keeps the scores inside one kernel."""
+    return reduce(bias.differs(-math.inf), scalar.MAX, [bias.rank - 1])
 
 
 def mix(scores: Value, values: Value, attends: Value | None = None) -> Value:

@@ -31,11 +31,26 @@ def bits(key: Value, position: Value | int) -> Value:
     return x ^ builder.map(scalar.SHR, x, 31)
 
 
+def stream(seed: Value, number: int) -> Value:
+    """The key of one of an integer seed's streams."""
+    return bits(cast(seed, np.uint64), number)
+
+
+def _drawn(key: Value, shape: Shape) -> Value:
+    return bits(key, shapes.reshape(key.builder.iota([dims.product(shape)]), shape))
+
+
 def uniform(key: Value, shape: Shape, dtype: DType) -> Value:
     """Floats in [0, 1)."""
     precision = ml_dtypes.finfo(dtype).nmant + 1
-    drawn = shapes.reshape(bits(key, key.builder.iota([dims.product(shape)])), shape)
-    return cast(key.builder.map(scalar.SHR, drawn, 64 - precision), dtype) * 2.0**-precision
+    return cast(key.builder.map(scalar.SHR, _drawn(key, shape), 64 - precision), dtype) * 2.0**-precision
+
+
+def bernoulli(key: Value, shape: Shape, chance: float) -> Value:
+    """Truth values, each of which holds with that chance."""
+    if chance >= 1:
+        return key.builder.broadcast(key.builder.constant(True), shape)
+    return _drawn(key, shape) < int(chance * 2**64)
 
 
 def normal(key: Value, shape: Shape, dtype: DType) -> Value:

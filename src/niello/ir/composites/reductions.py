@@ -106,13 +106,19 @@ def log_softmax(x: Value, axes: Collection[int]) -> Value:
     return shifted - log1p(reduce(where(is_largest, 0, unary(scalar.EXP, shifted)), scalar.ADD, axes) + ties)
 
 
+def moments(x: Value, axes: Collection[int], epsilon: float) -> tuple[Value, Value]:
+    """The mean, and the factor that gives unit variance."""
+    centred = x - (centre := mean(x, axes))
+    return centre, 1 / unary(scalar.SQRT, mean(centred * centred, axes) + epsilon)
+
+
 @widened
 def normalize(
     x: Value, axes: Collection[int], epsilon: float, scale: Value | None = None, bias: Value | None = None
 ) -> Value:
     """Zero mean and unit variance over `axes`: layer, instance and group normalisation."""
-    centred = x - mean(x, axes)
-    result = centred * (1 / unary(scalar.SQRT, mean(centred * centred, axes) + epsilon))
+    centre, factor = moments(x, axes, epsilon)
+    result = (x - centre) * factor
     result = result if scale is None else result * x.builder.broadcast(scale, x.shape)
     return result if bias is None else result + x.builder.broadcast(bias, x.shape)
 

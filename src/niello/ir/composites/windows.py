@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from niello.errors import ShapeError
-from niello.ir import dims, scalar
+from niello.ir import dims, dtypes, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import shapes
-from niello.ir.composites.elementwise import cast, unary, widened
+from niello.ir.composites.elementwise import cast, is_nan, unary, where, widened
 from niello.ir.composites.functions import power
 from niello.ir.composites.reductions import reduce, size_as
 from niello.ir.dims import Dim, Shape
-from niello.ir.dtypes import Number
+from niello.ir.dtypes import INT32, INT64, Number
 from niello.ir.primitives import Windows
 from niello.ir.scalar import ScalarOp
 
@@ -98,18 +98,37 @@ def pool(image: Value, op: ScalarOp, window: Window, positions: Shape | None = N
     return shapes.squeeze(reduce(windows, op, taps), taps)
 
 
+def pool_positions(image: Value, window: Window, positions: Shape | None = None) -> Value:
+    """Where in its plane each window's maximum is: the first one, or else the last NaN."""
+    builder, space = image.builder, image.shape[1:-1]
+    count = dims.product(space)
+    dtype = INT32 if dims.at_most(count, 2**31 - 1) else INT64
+    places = shapes.reshape(cast(builder.iota([count]), dtype), (1, *space, 1))
+    beyond = dtypes.highest(dtype)
+    places = patches(places, window, positions, beyond)
+    values = patches(image, window, positions, dtypes.lowest(image.dtype))
+    taps = range(image.rank - 1, values.rank - 1)
+    largest = shapes.unsqueeze(pool(image, scalar.MAX, window, positions), taps)
+    first = reduce(where(is_nan(values), -1 - places, where(values.equals(largest), places, beyond)), scalar.MIN, taps)
+    return cast(shapes.squeeze(where(first < 0, -1 - first, first), taps), INT64)
+
+
 @widened
 def average_pool(image: Value, window: Window, positions: Shape | None = None, count_padding: bool = False) -> Value:
-    """Declared padding counts toward the divisor if asked. The overhang beyond it never does."""
     total = pool(image, scalar.ADD, window, positions)
-    if window.reaching(image, total.shape[1:-1]) == window and (count_padding or not any(window.before + window.after)):
-        return total / size_as(dims.product(window.shape), image)
+    return total / tap_counts(image, window, total.shape[1:-1], count_padding)
+
+
+def tap_counts(image: Value, window: Window, positions: Shape, count_padding: bool) -> Value:
+    """What an average divides by. Declared padding counts if asked. The overhang beyond it never does."""
+    if window.reaching(image, positions) == window and (count_padding or not any(window.before + window.after)):
+        return size_as(dims.product(window.shape), image)
     space = image.shape[1:-1]
     if count_padding:
         space = tuple(low + extent + high for low, extent, high in zip(window.before, space, window.after))
         window = replace(window, before=(0,) * len(space), after=(0,) * len(space))
     ones = image.builder.broadcast(cast(image.builder.constant(1), image.dtype), (1, *space, 1))
-    return total / pool(ones, scalar.ADD, window, total.shape[1:-1])
+    return pool(ones, scalar.ADD, window, positions)
 
 
 @widened

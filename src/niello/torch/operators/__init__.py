@@ -44,7 +44,7 @@ def takes_as_data(target: Any, position: int) -> bool:
 def converter_for(target: Any) -> Converter | None:
     if not isinstance(target, OpOverload):
         return FUNCTIONS.get(target)
-    if target.namespace not in ("aten", "prims"):
+    if target.namespace not in ("aten", "prims", "niello"):
         return None
     name = str(target).removeprefix("aten.")
     return _ATEN.get(name) or _ATEN.get(name.rpartition(".")[0])

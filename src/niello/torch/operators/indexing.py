@@ -10,7 +10,7 @@ from niello.ir.builder import Value
 from niello.ir.composites import indexing, shapes
 from niello.ir.composites.elementwise import cast, maximum, where
 from niello.ir.composites.functions import floored_remainder
-from niello.ir.dtypes import BOOL, INT64
+from niello.ir.dtypes import BOOL, FLOAT32, HALF_FLOATS, INT64
 from niello.ir.primitives import Broadcast, Gather, Scatter
 from niello.ir.scalar import ScalarOp
 from niello.torch.aten_call import AtenCall, Operand, Table, axis_of
@@ -58,6 +58,8 @@ def scatter(
         updates = shapes.narrow(updates, axis, 0, extent)
     if base.dtype == BOOL and combine:
         combine = {scalar.ADD: scalar.MAX, scalar.MUL: scalar.MIN}.get(combine, combine)
+    if combine and base.dtype in HALF_FLOATS and base.node not in call.updated:  # Or each step would round.
+        base, updates = cast(base, FLOAT32), cast(updates, FLOAT32)
     scattered = indexing.scatter_elements(_with_an_axis(base), index, updates, axis_of(base, dim), combine, False)
     return shapes.reshape(scattered, base.shape)
 
@@ -76,9 +78,9 @@ def scatter_reduce(call: AtenCall, base: Value, dim: int, index: Value, source: 
         return result
     counts = _arrivals(call, base, axis_of(base, dim), index)
     if reduction == "mean":
-        divisor = cast(counts + 1 if includes_base else maximum(counts, 1), base.dtype)
+        divisor = cast(counts + 1 if includes_base else maximum(counts, 1), result.dtype)
         result = (result if dtypes.is_float(base.dtype) else result - floored_remainder(result, divisor)) / divisor
-    return result if includes_base else where(counts > 0, result, base)
+    return result if includes_base else where(counts > 0, result, cast(base, result.dtype))
 
 
 def _arrivals(call: AtenCall, base: Value, axis: int, index: Value) -> Value:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from niello.errors import UnsupportedError
 from niello.ir import dims, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import reductions, shapes, sorting
-from niello.ir.composites.elementwise import cast, maximum
+from niello.ir.composites.elementwise import cast, maximum, where
 from niello.ir.composites.functions import power
 from niello.ir.composites.reductions import reduce
 from niello.ir.dims import Dim
@@ -96,6 +96,13 @@ TABLE = Table(
 )
 
 
+@TABLE.converts("_safe_softmax")
+def safe_softmax(call: AtenCall, x: Value, dim: int) -> Value:
+    """Zeros where all of a row is masked."""
+    x, axes = call.promoted(x), _axes(x, dim)
+    return where(reduce(x, scalar.MAX, axes).equals(-math.inf), 0, reductions.softmax(x, axes))
+
+
 @TABLE.converts("var.correction")
 def variance(call: AtenCall, x: Value, dim: Dims) -> Value:
     x, axes, correction = call.promoted(x), _axes(x, dim), call.get("correction")
@@ -127,23 +134,29 @@ def _optional(call: AtenCall, *values: Value | None) -> list[Value | None]:
     return [None if value is None else call.promoted(value) for value in values]
 
 
+def _statistics(x: Value, axes: Collection[int], epsilon: float, shape: Sequence[Dim] | None = None) -> list[Value]:
+    """The mean and the reciprocal of the deviation, which the backward pass reads."""
+    return [shapes.reshape(each, shape or each.shape) for each in reductions.moments(x, axes, epsilon)]
+
+
 @TABLE.converts("native_layer_norm")
 def layer_norm(
     call: AtenCall, x: Value, shape: Sequence[Dim], scale: Value | None, bias: Value | None, epsilon: float
-) -> tuple[Value, None, None]:
-    axes = range(x.rank - len(shape), x.rank)
-    return reductions.normalize(call.promoted(x), axes, epsilon, *_optional(call, scale, bias)), None, None
+) -> list[Value]:
+    x, axes = call.promoted(x), range(x.rank - len(shape), x.rank)
+    return [reductions.normalize(x, axes, epsilon, *_optional(call, scale, bias)), *_statistics(x, axes, epsilon)]
 
 
 @TABLE.converts("native_group_norm")
 def group_norm(
     call: AtenCall, x: Value, scale: Value | None, bias: Value | None, *sizes_and_epsilon: Any
-) -> tuple[Value, None, None]:
+) -> list[Value]:
     batch, channels, pixels, groups, epsilon = sizes_and_epsilon
     grouped = shapes.reshape(call.promoted(x), [batch, groups, channels // groups * pixels])
     result = shapes.reshape(reductions.normalize(grouped, [2], epsilon), x.shape)
     result = result if scale is None else result * shapes.along(call.promoted(scale), 1, x.rank)
-    return result if bias is None else result + shapes.along(call.promoted(bias), 1, x.rank), None, None
+    result = result if bias is None else result + shapes.along(call.promoted(bias), 1, x.rank)
+    return [result, *_statistics(grouped, [2], epsilon, [batch, groups])]
 
 
 @TABLE.converts("_native_batch_norm_legit_no_training")
@@ -158,12 +171,13 @@ def batch_norm(
 @TABLE.converts("_native_batch_norm_legit.no_stats")
 def batch_norm_by_own_statistics(
     call: AtenCall, x: Value, scale: Value | None, bias: Value | None, training: bool
-) -> tuple[Value, None, None]:
+) -> list[Value]:
     if not training:
         raise UnsupportedError("outside training it needs running statistics")
     call.disregard("momentum")
     spread = [None if vector is None else shapes.along(vector, 1, x.rank) for vector in _optional(call, scale, bias)]
-    return reductions.normalize(call.promoted(x), [0, *range(2, x.rank)], call.get("eps"), *spread), None, None
+    x, axes, epsilon = call.promoted(x), [0, *range(2, x.rank)], call.get("eps")
+    return [reductions.normalize(x, axes, epsilon, *spread), *_statistics(x, axes, epsilon, x.shape[1:2])]
 
 
 @TABLE.converts("sort.default", "sort.stable")

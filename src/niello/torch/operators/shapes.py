@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from niello.errors import ShapeError, UnsupportedError
 from niello.ir import dims, dtypes
 from niello.ir.builder import Value
-from niello.ir.composites import indexing, shapes
+from niello.ir.composites import indexing, random, shapes
 from niello.ir.composites.elementwise import cast, maximum, minimum, where
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT64, INT64
@@ -43,6 +43,11 @@ def empty(call: AtenCall, shape: Sequence[Dim]) -> Value:
     """Nothing may depend on what it holds."""
     call.disregard("stride", "physical_layout")
     return call.filled(shape, 0)
+
+
+@TABLE.converts("niello.mask")
+def mask(call: AtenCall, seed: Value, stream: int, shape: Sequence[Dim], chance: float) -> Value:
+    return random.bernoulli(random.stream(seed, stream), tuple(shape), chance)
 
 
 @TABLE.converts("arange.start_step")
