@@ -7,12 +7,12 @@ takes minutes, and `--alone` leaves out all peers, which need gigabytes on a lar
 import argparse
 import ctypes
 import functools
-import itertools
 import re
 import warnings
 from pathlib import Path
 
 import torch
+import torch_geometric
 from torch_geometric import nn
 from torch_geometric.utils import to_torch_csr_tensor
 
@@ -21,6 +21,7 @@ from niello.cli import peers
 from niello.cli.console import print_table
 from niello.cli.demo import rmat
 
+torch_geometric.backend.use_segment_matmul = False  # Or else RGCNConv branches on its data, which breaks the graph.
 FEATURES, HIDDEN, CLASSES, HEADS, RELATIONS = 128, 64, 16, 4, 4
 
 
@@ -116,8 +117,13 @@ def measure(name: str, arguments: argparse.Namespace) -> list[str]:
         if arguments.default:
             calls["default"] = functools.partial(torch.compile(model), x, *edges)
             calls["default"]()
-    others = itertools.cycle([inputs(name, arguments.scale, seed)[1:] for seed in (1, 2, 3, 4, 5)])
-    calls["new"] = lambda: compiled(x, *next(others))
+    others = inputs(name, arguments.scale, 1)[1:]
+
+    def on_a_new_graph() -> None:
+        others[0][1, 1] = (others[0][1, 1] + 1) % len(x)
+        compiled(x, *others)
+
+    calls["new"] = on_a_new_graph
     seconds = peers.race(calls, arguments.rounds)
 
     def against_eager(way: str) -> str:

@@ -1,10 +1,11 @@
-"""Trains a GCN on a citation graph with PyTorch, and runs it with Niello: `python gcn_citations.py [GRAPH.npz]`.
+"""Trains a GCN on a citation graph, through Niello and in eager PyTorch: `python gcn_citations.py [GRAPH.npz]`.
 
 The file holds `edges` (a row for each), `features`, `labels`, `train_idx` and `test_idx`, as for Cora. Without one,
 the graph is made up: papers mostly cite, and share words with, those on their own topic.
 """
 
 import sys
+import time
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,13 +14,13 @@ from torch_geometric.nn import GCNConv
 
 
 class GCN(torch.nn.Module):
-    def __init__(self, words: int, topics: int) -> None:
+    def __init__(self, words: int, topics: int, dropout: float) -> None:
         super().__init__()
         self.first, self.second = GCNConv(words, 16), GCNConv(16, topics)
+        self.dropout = torch.nn.Dropout(dropout)
 
     def forward(self, x: torch.Tensor, edge_index: torch.Tensor) -> torch.Tensor:
-        hidden = torch.nn.functional.dropout(self.first(x, edge_index).relu(), training=self.training)
-        return self.second(hidden, edge_index)
+        return self.second(self.dropout(self.first(x, edge_index).relu()), edge_index)
 
 
 def made_up_graph(papers: int = 2100, words: int = 350, topics: int = 7) -> Mapping[str, np.ndarray]:
@@ -37,32 +38,34 @@ def made_up_graph(papers: int = 2100, words: int = 350, topics: int = 7) -> Mapp
     }
 
 
-def main(path: str | None = None, epochs: int = 100) -> tuple[torch.Tensor, torch.Tensor, float]:
-    """PyTorch's scores, Niello's, and the accuracy of Niello's on the test papers."""
-    graph = np.load(path) if path else made_up_graph()
-    x = torch.from_numpy(graph["features"]).float()
-    edges, labels, train, test = (
-        torch.from_numpy(graph[key]).long() for key in ("edges", "labels", "train_idx", "test_idx")
-    )
-    edge_index = edges.T.contiguous()
-
-    torch.manual_seed(0)
-    model = GCN(x.shape[1], int(labels.max()) + 1)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
+def train(model: torch.nn.Module, graph: Mapping[str, np.ndarray], epochs: int) -> tuple[float, float]:
+    """The accuracy on the test papers, and the seconds that a typical epoch took."""
+    x, edge_index = torch.from_numpy(graph["features"]).float(), torch.from_numpy(graph["edges"]).long().T.contiguous()
+    labels, known, test = (torch.from_numpy(graph[key]).long() for key in ("labels", "train_idx", "test_idx"))
+    optimizer, times = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4), []
     for _ in range(epochs):
+        start = time.perf_counter()
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(model(x, edge_index)[train], labels[train]).backward()
+        torch.nn.functional.cross_entropy(model(x, edge_index)[known], labels[known]).backward()
         optimizer.step()
-
-    model.eval()
+        times.append(time.perf_counter() - start)
     with torch.no_grad():
-        theirs = model(x, edge_index)
-        ours = torch.compile(model, backend="niello", fullgraph=True)(x, edge_index)
+        is_right = model.eval()(x, edge_index).argmax(1) == labels
+    return float(is_right[test].float().mean()), float(np.median(times))
 
-    accuracy = float((ours.argmax(1) == labels)[test].float().mean())
-    print(f"{int((ours.argmax(1) == theirs.argmax(1)).sum())} of {len(labels)} predictions are the same")
-    print(f"largest difference in a score: {float((ours - theirs).abs().max()):.1e}; test accuracy: {accuracy:.1%}")
-    return theirs, ours, accuracy
+
+def main(path: str | None = None, epochs: int = 200, dropout: float = 0.5) -> list[float]:
+    """Niello's accuracy, and eager PyTorch's. They start from the same weights, but draw different masks."""
+    graph, accuracies = np.load(path) if path else made_up_graph(), []
+    for name in ("Niello", "eager"):
+        torch.manual_seed(0)
+        model = GCN(graph["features"].shape[1], int(graph["labels"].max()) + 1, dropout)
+        if name == "Niello":
+            model.compile(backend="niello", fullgraph=True)
+        accuracy, seconds = train(model, graph, epochs)
+        print(f"{name}: {accuracy:.1%} of the test papers are right; an epoch takes {seconds * 1e3:.1f} ms")
+        accuracies.append(accuracy)
+    return accuracies
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ GENERATORS = {
     "ir": "differential.ir",
     "layers": "differential.layers",
     "pytorch": "differential.pytorch",
+    "gradients": "differential.gradients",
     "onnx": "differential.onnx_graphs",
     "updates": "differential.updates",
     "graphblas": "differential.graphblas_programs",

@@ -38,7 +38,7 @@ _RESULT = re.compile(r"out\((\w+), (.*)\)")
 _numbers, _compilations = itertools.count(), itertools.count(1)
 
 
-def _at(extent, run):
+def size_at(extent, run):
     return extent if isinstance(extent, int) else extent[run]
 
 
@@ -73,7 +73,9 @@ _TRACED = {"cond": torch.cond, "while_loop": torch.while_loop, "scan": scan}
 
 def _names(run):
     def feed(number, dtype, extents, layout="plain", below=None):
-        x = _values([number, run], dtype, [_at(extent, run) for extent in extents], below and _at(below, run)).clone()
+        x = _values(
+            [number, run], dtype, [size_at(extent, run) for extent in extents], below and size_at(below, run)
+        ).clone()
         if layout == "last":  # The second axis is the innermost.
             x = x.movedim(1, -1).contiguous().movedim(-1, 1).detach()
         elif layout == "gaps":
@@ -280,7 +282,7 @@ class Writer:
 
     def fresh(self, extents, dtype, is_weight=None):
         is_weight = self.chance(0.5) if is_weight is None else is_weight
-        need(max(np.prod([_at(extent, run) for extent in extents]) for run in range(RUNS)) <= MOST_ELEMENTS)
+        need(max(np.prod([size_at(extent, run) for extent in extents]) for run in range(RUNS)) <= MOST_ELEMENTS)
         if is_weight and all(isinstance(extent, int) for extent in extents):
             self.frozen.add((x := self.line(f"weights({len(self.lines)}, '{dtype}', {extents})")).name)
             return x

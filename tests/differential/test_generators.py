@@ -12,6 +12,7 @@ PROGRAMS = {
     "updates": 16,
     "graphblas": 48,
     "pytorch": 16,
+    "gradients": 8,
 }  # Loops and tracing are slow.
 
 

@@ -63,7 +63,7 @@ def learn():
     """Like `agree`, but it also checks the gradients of the float arguments, and of a module's parameters."""
 
     def check(function, *calls, compiled=None, tolerance=1e-4, **settings):
-        compiled = compiled or torch.compile(function, backend="niello", **settings)
+        compiled = torch.compile(function, backend="niello", **settings) if compiled is None else compiled
         parameters = list(function.parameters()) if isinstance(function, torch.nn.Module) else []
         for arguments in calls:
             found = [_results_and_gradients(each, arguments, parameters) for each in (compiled, function)]
@@ -84,3 +84,18 @@ def on_each_device(request):
     if request.param == "gpu":
         request.getfixturevalue("gpu")
     return {"options": {"device": request.param}}
+
+
+@pytest.fixture
+def saved_by():
+    """Gives the tensors that a call keeps for its backward pass."""
+
+    def call(function, *arguments):
+        saved = []
+        with torch.enable_grad():
+            function(*arguments)
+            with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+                function(*arguments)
+        return saved
+
+    return call

@@ -14,16 +14,6 @@ import niello
 REFERENCE = {"options": {"device": "reference"}}
 
 
-def saved_by(function, *arguments):
-    """The tensors that a call keeps for its backward pass."""
-    saved = []
-    with torch.enable_grad():
-        function(*arguments)
-        with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
-            function(*arguments)
-    return saved
-
-
 def test_a_small_network_follows_eagers_steps_with_no_compiling(on_each_device, no_compiling):
     theirs = nn.Sequential(
         nn.Conv2d(3, 16, 3, 2, 1, bias=False),
@@ -155,13 +145,13 @@ def test_attention_of_any_length(learn, on_each_device):
     learn(attend, operands(13), operands(600), dynamic=False, **on_each_device)
 
 
-def test_attention_saves_no_scores():
+def test_attention_saves_no_scores(saved_by):
     x = torch.randn(1, 2, 50, 4, requires_grad=True)
     compiled = torch.compile(lambda x: F.scaled_dot_product_attention(x, x * 2, x), backend="niello", **REFERENCE)
     assert max(tensor.numel() for tensor in saved_by(compiled, x)) == x.numel()
 
 
-def test_dropout_follows_the_seed_and_its_gradient_sees_the_same_mask(on_each_device):
+def test_dropout_follows_the_seed_and_its_gradient_sees_the_same_mask(on_each_device, saved_by):
     compiled = torch.compile(
         lambda x: (F.dropout(x, 0.25), F.dropout(x, 0.25), F.dropout2d(x, 0.5)), backend="niello", **on_each_device
     )

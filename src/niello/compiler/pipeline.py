@@ -14,7 +14,7 @@ from niello.compiler.memory import MemoryPlan
 from niello.compiler.passes import appends, buffers, invariants, simplify
 from niello.compiler.passes.dense import attention, layout, narrow, used_rows
 from niello.compiler.passes.rewrite import rewrite
-from niello.compiler.passes.sparse import keeping, messages, projections
+from niello.compiler.passes.sparse import edge_layers, keeping, messages, projections
 from niello.compiler.passes.stages import assign_stages, unify_measures
 from niello.ir.graph import Graph, in_order
 from niello.ir.node import MERGED_LABELS, Node
@@ -52,6 +52,8 @@ def optimize(graph: Graph, target: Target) -> Graph:
         graph = rewrite(narrowed, simplify.RULES)
     while unified := unify_measures(graph):
         graph = rewrite(unified, simplify.RULES)
+    if (on_nodes := edge_layers.move_layers_to_nodes(graph)) is not graph:
+        graph = rewrite(on_nodes, simplify.RULES)
     if (by_rows := messages.reduce_by_rows(graph)) is not graph:
         graph = projections.project_before_aggregating(rewrite(by_rows, simplify.RULES))
         graph = keeping.keep_structure(rewrite(graph, simplify.RULES))

@@ -9,7 +9,17 @@ from typing import Literal, NamedTuple
 from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.node import Node
-from niello.ir.primitives import Attention, AttentionWeights, Contract, Conv, Elementwise, Gather, NarrowProduct, View
+from niello.ir.primitives import (
+    Attention,
+    AttentionWeights,
+    Contract,
+    Conv,
+    Elementwise,
+    Gather,
+    NarrowProduct,
+    OuterSums,
+    View,
+)
 from niello.ir.signature import Signature
 from niello.runtime.devices.cpu import limits
 from niello.runtime.plan import Step
@@ -49,6 +59,8 @@ def efficiency(step: Step, sizes: Mapping[str, int], seconds: float, threads: in
 def product_flops(node: Node) -> Dim:
     """Those of a product as it is spelled, whatever a kernel does instead. Other nodes count as none."""
     match node:
+        case Node(OuterSums(), [left, right]):
+            return 2 * left.size * right.shape[-1]
         case Node(Contract() | Conv(), [_, right]):
             return 2 * node.size * right.shape[-2]
         case Node(NarrowProduct() as product):

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
 from niello.errors import ShapeError
 from niello.ir import dims, guards
 from niello.ir.dtypes import Array
@@ -14,6 +12,7 @@ from niello.ir.graph import Append
 from niello.runtime import trace
 from niello.runtime.control import DrivenControl
 from niello.runtime.devices import Device
+from niello.runtime.kept import KeptGraphs
 from niello.runtime.plan import Control, Job, KernelCode, Plan, Stage
 
 _new_tuple = tuple.__new__  # A NamedTuple's own constructor would be a twentieth of a small model's run.
@@ -43,10 +42,8 @@ def _check_room(appends: Sequence[Append], sizes: Mapping[str, int]) -> None:
 
 
 class Kept(NamedTuple):
-    """What the kept stages left the last time that they ran."""
+    """What the kept stages left."""
 
-    sizes: Mapping[str, int]
-    inputs: Sequence[Array]  # Copies, since a caller may change an array in ways that nothing else shows.
     buffers: Mapping[int, Any]
     rest: BoundStage
 
@@ -59,7 +56,7 @@ class BoundControl(Protocol):
 class Executable:
     def __init__(self, plan: Plan, device: Device) -> None:
         self.plan, self.device = plan, device
-        self.kept: Kept | None = None
+        self.kept = KeptGraphs[Kept]()
         self._stages = [_Loaded(plan, stage, device) for stage in plan.stages]
         self._tuned_stages: dict[tuple[int, tuple[KernelCode, ...]], _Loaded] = {}
 
@@ -160,10 +157,9 @@ class BoundStage:
 
     def _resume(self, inputs: Sequence[Array], buffers: list[Any]) -> BoundStage:
         """Fill in what the kept stages give, running them only if their inputs have changed. Returns the next stage."""
-        executable, plan, kept = self.executable, self.executable.plan, self.executable.kept
+        plan, graphs = self.executable.plan, self.executable.kept
         sources = [inputs[number] for number in plan.kept_for]
-        if kept is None or kept.sizes != self.sizes or not all(map(np.array_equal, sources, kept.inputs)):
-            executable.kept = kept = None
+        if (kept := graphs.find(self.sizes, sources)) is None:
             rest = self
             for _ in range(plan.kept_stages):
                 rest = rest._run(buffers, ()) or rest
@@ -173,8 +169,8 @@ class BoundStage:
             needed = {number: buffers[number] for number in read & written}
             for number in written:
                 buffers[number] = None
-            # Copied last, they take the place of what was just let go.
-            kept = executable.kept = Kept(self.sizes, [source.copy() for source in sources], needed, rest)
+            # Copied last, the sources take the place of what was just let go.
+            graphs.add(self.sizes, sources, kept := Kept(needed, rest))
         for number, buffer in kept.buffers.items():
             buffers[number] = buffer
         return kept.rest

@@ -185,9 +185,9 @@ class Importer:
                 raise UnsupportedError(f"a {type(held).__name__} is not supported as an operand")
             tensors.check_supported(held)
             return self.builder.constant(tensors.shared(held))
+        tensors.check_supported([example, *map(example_of, node.all_input_nodes)])
         if target is not operator.getitem and (converter := converter_for(target)) is None:
             raise UnsupportedError("the operator is not supported")
-        tensors.check_supported([example, *map(example_of, node.all_input_nodes)])
         if any(operand not in self.values for operand in node.all_input_nodes):
             raise UnsupportedError("it has an operand that is neither a tensor nor a number")
         arguments = [

@@ -32,16 +32,17 @@ class Cause(NamedTuple):
     advice: str = _REWRITE
     name: str = ""  # Of what has the problem, if that matters.
     place: str = ""
+    is_gradient: bool = False
 
 
 def of_node(node: fx.Node, error: NielloError) -> Cause:
     problem, place = _OPERATOR_NAMES.sub("", str(error)), _place(node)
     for pattern, advice in _ADVICE_ON_TENSORS.items():
         if re.fullmatch(pattern, problem):
-            return Cause(problem, advice, place=place)
+            return Cause(problem, advice, place=f"first in {_name(node)} {place}".strip())
     if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and problem.startswith("the operator"):
         return Cause("of random numbers, only dropout's are compiled", "draw them outside, and pass them in", "", place)
-    return Cause(problem, _REWRITE, _name(node), place)
+    return Cause(problem, _REWRITE, _name(node), place, node.meta.get("partitioner_tag") == "is_backward")
 
 
 def of_part(error: NielloError) -> Cause:
@@ -61,7 +62,7 @@ def _name(node: fx.Node) -> str:
 
 def _place(node: fx.Node) -> str:
     frames = [(Path(file), line) for file, line in _FRAME.findall(node.meta.get("stack_trace") or "")]
-    return next((f"{file.name}:{line}" for file, line in reversed(frames) if not file.is_relative_to(_PYTORCH)), "")
+    return next((f"at {file.name}:{line}" for file, line in reversed(frames) if not file.is_relative_to(_PYTORCH)), "")
 
 
 class Warner:
@@ -86,10 +87,10 @@ class Warner:
 
 
 def _sentence(causes: list[Cause]) -> str:
-    problem, advice, name, place = causes[0]
+    problem, advice, name, place, _ = causes[0]
     problem = problem if len(problem) <= _LONGEST_PROBLEM else problem[:_LONGEST_PROBLEM] + "..."
-    names = ", ".join(cause.name for cause in causes[:_MOST_NAMES])
+    names = ", ".join("the gradient of " * cause.is_gradient + cause.name for cause in causes[:_MOST_NAMES])
     names += f" and {len(causes) - _MOST_NAMES} more" if causes[_MOST_NAMES:] else ""
-    where = f" ({'first ' * (len(causes) > 1)}at {place})" if place else ""
+    where = f" ({'first ' * (len(causes) > 1)}{place})" if place else ""
     subject = f"{names}{where}: {problem}" if name else f"{problem}{where}"
     return f"{subject}. {advice[0].upper()}{advice[1:]}."

@@ -78,6 +78,7 @@ WORKLOADS = {
         {"x": floats(101, 302)},
         {"w": floats(302, 70).astype(np.float16), "b": floats(70)},
     ),
+    "outer_sums": onnx_workload([node("Gemm", "x g", transA=1)], {"x": floats(2100, 201), "g": floats(2100, 70) / 32}),
     "gates": onnx_workload(
         [node("LSTM", "x w r", hidden_size=70)],
         {"x": floats(3, 13, 5)},

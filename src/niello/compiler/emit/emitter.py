@@ -77,6 +77,12 @@ class Scope:
         inner._known = self._known.new_child()
         return inner
 
+    def moved(self, variable: Variable, value: Reg) -> Scope:
+        """A scope inside this one, in which a bound variable has another value. Nothing is known there yet."""
+        inner = self.bind({variable: value})
+        inner._known = ChainMap()
+        return inner
+
     def given(self, term: Term, value: Reg) -> Scope:
         """A scope inside this one, in which `term` is not computed, but is `value`."""
         inner = self.bind()

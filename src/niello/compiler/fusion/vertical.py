@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 
 from niello.compiler.loops.lowering import Variables
 from niello.compiler.passes.buffers import overwritten
+from niello.compiler.passes.sparse.edges import gathered
 from niello.ir import dims, terms
 from niello.ir.dims import Dim, Shape, Variable
 from niello.ir.graph import Graph
@@ -104,6 +105,7 @@ class _Fuser:
         self._accesses: dict[Node, dict[tuple[Group, Shape], Access]] = defaultdict(dict)
         self._results = set(graph.stored)
         self._overwritten = {node.inputs[number] for node in graph.nodes for number in overwritten(node)}
+        self._gathered = gathered(graph)
         self._walks: dict[Dim, Node] = {}  # For each variable that runs over a row's entries, the pattern's offsets.
 
     def run(self) -> list[Group]:
@@ -162,6 +164,8 @@ class _Fuser:
             return not (isinstance(node.op, Transpose) and any(_is_worth_copying(node, x) for x in accesses))
         if node.op.starts_kernel or isinstance(node.op, Copy) or any(access.needs_memory for access in accesses):
             return False
+        if node in self._gathered and not any(access.group.is_full for access in accesses):
+            return True
         if not _is_heavy(node) and not isinstance(node.op, Reduce):
             accesses = [access for access in accesses if not access.is_on_demand]
             if not accesses:
@@ -329,8 +333,13 @@ def _is_worth_copying(transpose: Node, access: Access) -> bool:
     """A product reads its operands many times, so one that a transpose has scattered is first put in order."""
     if not access.needs_memory or isinstance(transpose.inputs[0].op, Constant):
         return False
-    is_divided = any(isinstance(atom, dims.Compound) for position in access.index[-2:] for atom in dims.atoms(position))
-    return is_divided or access.feeds_convolution
+    return is_divided(access.index) or access.feeds_convolution
+
+
+def is_divided(index: Shape) -> bool:
+    """Whether a reshape has broken up the rows or the columns that are read there."""
+    atoms = (atom for position in index[-2:] for atom in dims.atoms(position))
+    return any(isinstance(atom, dims.Compound) and atom.has_variable for atom in atoms)
 
 
 def _follows_product(node: Node, reach: int = 4) -> bool:

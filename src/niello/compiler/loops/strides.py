@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from niello.ir import dims, terms
 from niello.ir.dims import Compound, Dim, Expr, Variable
-from niello.ir.terms import At, Load, Store, Term
+from niello.ir.terms import At, Load, Lookup, Store, Term
 
 NewVariable = Callable[[Dim], Variable]
 
@@ -32,8 +32,10 @@ def tidy(
 
 def contiguity(body: Sequence[Term], variable: Variable) -> int:
     """How many memory accesses step by one with `variable`, less how many jump."""
-    accesses = [term for term in terms.walk(*body) if isinstance(term, Load | Store | At)]
-    steps = [dims.stride(access.offset, variable) for access in accesses]
+    everything = terms.walk(*body)
+    looked_up = {x.variable.name for x in everything if isinstance(x, Lookup) and variable.name in x.position.free}
+    offsets = [term.offset for term in everything if isinstance(term, Load | Store | At)]
+    steps = [None if dims.free(offset) & looked_up else dims.stride(offset, variable) for offset in offsets]
     return sum(1 if step == 1 else -1 for step in steps if step != 0)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from niello.errors import ShapeError
 from niello.ir import dims
 from niello.ir.builder import Value
@@ -37,15 +39,20 @@ def conv_transpose(image: Value, filter_: Value, window: Window, groups: int = 1
     # filter, so the phases become more output channels and nothing is spent on zeros between the pixels.
     strides = window.strides
     taps = tuple(dims.ceil_div(span, stride) for span, stride in zip(window.spans, strides))
-    for axis, dilation in enumerate(window.dilations):
-        filter_ = _spaced(filter_, axis, dilation, taps[axis] * strides[axis])
+    full, cuts = full_extents(image, window), []
+    for axis, (low, high, span, stride) in enumerate(zip(window.before, window.after, window.spans, strides)):
+        builder.require(low + high, "<=", full[axis], "the padding is larger than the result")
+        is_empty = not builder.decide(low + high + 1, "<=", full[axis])
+        cuts.append(_Cut(0, 0, 0) if is_empty else _cut(low, high, span, stride))
+        filter_ = _spaced(filter_, axis, window.dilations[axis], -cuts[axis].shift, taps[axis] * stride)
     split = [*(n for pair in zip(taps, strides) for n in pair), groups, channels // groups, group_outputs]
     tap_axes, phase_axes, group_axis = range(0, 2 * spatial, 2), range(1, 2 * spatial, 2), 2 * spatial
     flipped = shapes.reverse(shapes.reshape(filter_, split), tap_axes)
     ordered = shapes.transpose(flipped, [*tap_axes, group_axis + 1, group_axis, *phase_axes, group_axis + 2])
     phased = shapes.reshape(ordered, [*taps, channels // groups, groups * dims.product(strides) * group_outputs])
-    ones, reach = (1,) * spatial, tuple(count - 1 for count in taps)
-    phases = conv(image, phased, Window(taps, ones, ones, reach, reach), groups)
+    before = tuple(count - 1 - cut.front for count, cut in zip(taps, cuts))
+    after = tuple(count - 1 - cut.back for count, cut in zip(taps, cuts))
+    phases = conv(image, phased, Window(taps, (1,) * spatial, (1,) * spatial, before, after), groups)
 
     batch, *positions, _ = phases.shape
     phases = shapes.reshape(phases, [batch, *positions, groups, *strides, group_outputs])
@@ -53,18 +60,34 @@ def conv_transpose(image: Value, filter_: Value, window: Window, groups: int = 1
     phases = shapes.transpose(phases, [0, *interleaved, spatial + 1, 2 * spatial + 2])
     outputs = groups * group_outputs
     result = shapes.reshape(phases, [batch, *(n * stride for n, stride in zip(positions, strides)), outputs])
-    for axis, (low, full, high) in enumerate(zip(window.before, full_extents(image, window), window.after), 1):
-        builder.require(low + high, "<=", full, "the padding is larger than the result")
-        result = _span(result, axis, low, full - low - high)
+    for axis, (low, high, cut) in enumerate(zip(window.before, window.after, cuts)):
+        result = _span(result, 1 + axis, low + cut.shift - cut.front * strides[axis], full[axis] - low - high)
     if bias is None:
         return result
     return result + builder.conform(bias, (outputs,), f"a bias of {list(bias.shape)} does not fit {outputs} channels")
 
 
-def _spaced(x: Value, axis: int, distance: int, count: Dim) -> Value:
-    """`count` elements along `axis`: those of `x`, `distance` apart, with zeros between and after them."""
+class _Cut(NamedTuple):
+    """What need not be computed along one axis, since it lies in the padding."""
+
+    shift: int  # So many zeros before the filter make the result begin with the first phase.
+    front: int  # Positions.
+    back: int
+
+
+def _cut(low: Dim, high: Dim, span: Dim, stride: int) -> _Cut:
+    if not isinstance(low, int) or not isinstance(span, int):
+        return _Cut(0, 0, 0)
+    spare, reach = -span % stride, (span - 1) // stride
+    shift = -low % stride if -low % stride <= spare else 0
+    back = (high + spare - shift) // stride if isinstance(high, int) else 0
+    return _Cut(shift, *(min(max(count, 0), reach) for count in ((low + shift) // stride, back)))
+
+
+def _spaced(x: Value, axis: int, distance: int, start: int, count: Dim) -> Value:
+    """`count` elements from `start` on: those of `x`, `distance` apart, with zeros between and around them."""
     runs = _span(shapes.unsqueeze(x, [axis + 1]), axis + 1, 0, distance)
-    return _span(shapes.reshape(runs, shapes.replaced(x.shape, axis, x.shape[axis] * distance)), axis, 0, count)
+    return _span(shapes.reshape(runs, shapes.replaced(x.shape, axis, x.shape[axis] * distance)), axis, start, count)
 
 
 def _span(x: Value, axis: int, start: Dim, count: Dim) -> Value:

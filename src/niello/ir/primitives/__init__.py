@@ -18,7 +18,7 @@ from niello.ir.primitives.patterns import (
     UnionCounts,
     UnionEntries,
 )
-from niello.ir.primitives.reductions import Contract, Conv, DirectConv, Gate, Reduce, Scan
+from niello.ir.primitives.reductions import Contract, Conv, DirectConv, Gate, OuterSums, Reduce, Scan
 from niello.ir.primitives.regions import Result, Switch, While
 from niello.ir.primitives.semirings import MaskedProduct, Push, RowReduce
 from niello.ir.primitives.sorting import Sort
@@ -54,6 +54,7 @@ __all__ = [
     "MaskedProduct",
     "Monoid",
     "NarrowProduct",
+    "OuterSums",
     "Overwrite",
     "Pad",
     "Part",

@@ -94,6 +94,38 @@ class Gate(Contract):
 
 
 @dataclass(frozen=True)
+class OuterSums(Primitive):
+    """A `Contract` with its depth cut into `runs`, which are a new first axis of the result and add up to the product.
+
+    It suits operands that are stored a step of the depth at a time, as those of a weight's gradient are.
+    """
+
+    runs: dims.Dim
+    repeats = is_product = True
+
+    def run_length(self, depth: dims.Dim) -> dims.Dim:
+        return dims.ceil_div(depth, self.runs)
+
+    def infer(self, *operands: Node) -> Type:
+        dtype, shape = Contract().infer(*operands)
+        return dtype, (self.runs, *shape)
+
+    def reference(self, a: Array, b: Array) -> Array:
+        runs, length = concrete([self.runs, self.run_length(a.shape[-1])])
+        spans = (slice(run * length, (run + 1) * length) for run in range(runs))
+        return np.stack([a[..., span] @ b[..., span, :] for span in spans])
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        a, b = node.inputs
+        run, *batch, row, column = index
+        depth = a.shape[-1]
+        (step,) = read.variables([self.run_length(depth)])
+        at = run * self.run_length(depth) + step
+        product = read(a, (*batch, row, at)) * read(b, (*batch, at, column))
+        return terms.fold(scalar.ADD, (step,), terms.within([depth - 1 - at], product, terms.literal(0, node.dtype)))
+
+
+@dataclass(frozen=True)
 class Conv(Primitive):
     """A convolution with channels last, in any number of spatial axes.
 

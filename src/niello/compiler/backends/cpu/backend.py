@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from niello.compiler.backends.backend import Backend
+from niello.compiler.backends.cpu.passes.columns import sum_columns_in_parts
 from niello.compiler.backends.cpu.passes.gates import mark_gates, prepare_loop
 from niello.compiler.backends.cpu.passes.narrow import multiply_as_packed
 from niello.compiler.backends.cpu.passes.packing import packing_rules, store_rounded
 from niello.compiler.backends.cpu.passes.scans import sum_in_float64
+from niello.compiler.backends.cpu.passes.varying import varying_rules
 from niello.compiler.backends.cpu.solvers import (
     attention,
     depthwise,
@@ -36,7 +38,8 @@ class CpuBackend(Backend):
             graph = graph.map_nodes(lambda node: prepare_loop(node, target))
         graph = rewrite(graph, [sum_in_float64, multiply_as_packed, *packing_rules(target, graph.allows_bfloat16)])
         graph = store_rounded(graph) if graph.allows_bfloat16 else graph
-        return mark_gates(graph, target) if graph.is_repeated else graph
+        graph = mark_gates(graph, target) if graph.is_repeated else graph
+        return rewrite(graph, [*varying_rules(target), sum_columns_in_parts])
 
 
 BACKEND = CpuBackend(
@@ -44,6 +47,7 @@ BACKEND = CpuBackend(
     narrow.NarrowSolver(),
     products.GatesSolver(),
     products.MatmulSolver(),
+    products.OuterSolver(),
     winograd.WinogradSolver(),
     products.ConvSolver(),
     depthwise.SlidingDepthwiseSolver(),

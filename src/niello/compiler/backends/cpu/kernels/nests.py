@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from niello.compiler.backends.cpu.kernels import frame
 from niello.compiler.backends.cpu.kernels.frame import Generated
 from niello.compiler.backends.cpu.kernels.heads import Heads
+from niello.compiler.backends.cpu.kernels.lookups import RowLookup
+from niello.compiler.backends.cpu.kernels.squares import Squares
 from niello.compiler.backends.cpu.solvers.nests import NestConfig
 from niello.compiler.emit.control import each
 from niello.compiler.emit.emitter import Scope, Span
@@ -24,6 +26,7 @@ from niello.runtime.devices.cpu.target import CpuTarget
 
 _SCALAR_BLOCK = 1024
 _SHORT_LOOP = 16
+_MOST_HEADS = 16  # The reductions of one edge are one work item, and are unrolled.
 
 
 def generate_scalar(signature: Signature, target: CpuTarget) -> Generated:
@@ -33,6 +36,8 @@ def generate_scalar(signature: Signature, target: CpuTarget) -> Generated:
 def generate_vectorized(signature: Signature, target: CpuTarget, perf_config: NestConfig | None = None) -> Generated:
     lowered = nest.lower(signature)
     config = perf_config or heuristic(lowered, target)
+    if squares := Squares.find(lowered, target.lanes(4)):
+        return _generate_by_squares(signature, lowered, squares, str(config))
     return _generate(signature, lowered, config.vectors * target.lanes(4), config.block, str(config))
 
 
@@ -66,6 +71,9 @@ def _generate(signature: Signature, lowered: Nest, width: int, block: int, confi
     heads = Heads.find(lowered, width) if last else None
     first_inner = heads.head if heads else last
     shared = list(itertools.takewhile(lambda x: x not in lowered.ordered and x is not first_inner, variables))
+    lookups = [] if last else RowLookup.find(lowered)
+    if lookups and dims.at_most(dims.product(x.extent for x in variables[1:]), _MOST_HEADS):
+        shared = shared[:1]
     inner = variables[len(shared) :]
     # A long last loop is cut into work items too, unless each piece would repeat a reduction.
     repeats_work = last and shared and any(isinstance(x, Fold | Row) and last.name not in x.free for x in everything)
@@ -84,9 +92,20 @@ def _generate(signature: Signature, lowered: Nest, width: int, block: int, confi
             if blocks and last:
                 start = scope.index(blocks) * block
                 span = start, (start + block).min(scope.index(last.extent))
-            _inner_loops(scope, inner, width if last else SCALAR, span, lowered)
+            for innermost in _inner_loops(scope, inner, width if last else SCALAR, span, lowered):
+                for lookup in lookups:
+                    lookup.prefetch(innermost)
+                innermost.run(lowered.body)
     has_short_steps = not width or any(isinstance(term, Segment) or _is_short(term) for term in everything)
     return Generated(kernel.module, config, items, lowered.work, kernel.scratch_bytes, (), has_short_steps)
+
+
+def _generate_by_squares(signature: Signature, lowered: Nest, squares: Squares, config: str) -> Generated:
+    with frame.kernel(signature, squares.scratch, SCALAR) as kernel:
+        for scope in _work_items(kernel.scope, squares.loops, kernel.begin, kernel.end, Nest((), squares.body)):
+            squares.emit(scope, kernel.scratch)
+    items = dims.product(loop.extent for loop in squares.loops)
+    return Generated(kernel.module, config, items, lowered.work, kernel.scratch_bytes)
 
 
 def steps_along_last_loop(lowered: Nest) -> bool:
@@ -119,15 +138,17 @@ def _work_items(scope: Scope, variables: Sequence[Variable], begin: Reg, end: Re
         yield from inner.steps(last, SCALAR, ((begin - run * extent).max(0), (end - run * extent).min(extent)))
 
 
-def _inner_loops(scope: Scope, variables: Sequence[Variable], width: int, span: Span | None, lowered: Nest) -> None:
+def _inner_loops(
+    scope: Scope, variables: Sequence[Variable], width: int, span: Span | None, lowered: Nest
+) -> Iterator[Scope]:
     if not variables:
-        scope.run(lowered.body)
+        yield scope
         return
     # An ordered nest reads what it writes, so nothing may move out of its loops.
     if not lowered.ordered:
         scope.lift(lowered.body)
     for inner in scope.steps(variables[0], SCALAR if variables[1:] else width, span):
-        _inner_loops(inner, variables[1:], width, None, lowered)
+        yield from _inner_loops(inner, variables[1:], width, None, lowered)
 
 
 def _is_short(term: Term) -> bool:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from niello.compiler.backends.cpu import tiling
+from niello.compiler.backends.cpu.passes.varying import panels_of
 from niello.compiler.passes import invariants, simplify
 from niello.compiler.passes.rewrite import derive, map_with_originals, rewrite
-from niello.ir import dims, folding
+from niello.ir import dims
 from niello.ir.graph import Graph
 from niello.ir.node import Node
 from niello.ir.primitives import (
@@ -21,10 +20,8 @@ from niello.ir.primitives import (
     Gather,
     Input,
     Iota,
-    Pad,
     Reshape,
     Slice,
-    Transpose,
     Unpack,
     View,
     While,
@@ -47,7 +44,7 @@ def prepare_loop(loop: Node, target: CpuTarget) -> Node:
         if not _is_plain_product(node) or (right := original.inputs[1]) not in steady or not _is_data(right):
             return node
         if right not in panels:
-            panels[right] = _packed(node.inputs[1], target)
+            panels[right] = panels_of(node.inputs[1], target)
         return node.with_inputs([node.inputs[0], Node.of(Unpack(dims.evaluate(node.shape[1], {})), panels[right])])
 
     return invariants.lift(loop, map_with_originals(body, pack), panels.values())
@@ -77,16 +74,6 @@ def _has_ready_operands(product: Node) -> bool:
         (left,) = left.inputs
     is_stored = left.op.is_in_memory or (bool(left.inputs) and not isinstance(left.op, View))
     return is_stored and type(right.op) is Unpack and isinstance(right.inputs[0].op, Constant | Input)
-
-
-def _packed(matrix: Node, target: CpuTarget) -> Node:
-    depth, columns = matrix.shape
-    width = tiling.panel_width(target, matrix.dtype, columns)
-    if spare := -columns % width:
-        matrix = derive(matrix, Pad((0, 0), (0, spare)), matrix, folding.constant(np.zeros((), matrix.dtype)))
-    return derive(
-        matrix, Transpose((1, 0, 2)), derive(matrix, Reshape((depth, (columns + spare) // width, width)), matrix)
-    )
 
 
 def _split_by_gates(body: Graph) -> Graph:

@@ -10,7 +10,7 @@ from niello.compiler.backends.cpu import tiling
 from niello.compiler.backends.solver import FixedSolver, PerformanceConfig, Solver
 from niello.compiler.loops import totals
 from niello.compiler.loops.nest import is_dense_nest, is_nest
-from niello.ir.primitives import Attention, Contract, Conv, Reduce, RowReduce, Search
+from niello.ir.primitives import Attention, Contract, Conv, OuterSums, Reduce, RowReduce, Search
 from niello.ir.signature import Signature
 from niello.runtime.devices.cpu.target import CpuTarget
 
@@ -54,7 +54,7 @@ class ElementwiseSolver(_VectorSolver):
     name = "elementwise"
 
     def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
-        return is_dense_nest(signature) and not _has(signature, Attention, Reduce, Contract, Conv)
+        return is_dense_nest(signature) and not _has(signature, Attention, Reduce, Contract, Conv, OuterSums)
 
 
 class ReductionSolver(_VectorSolver):

@@ -10,7 +10,7 @@ from typing import ClassVar
 from niello.compiler.backends.cpu import tiling
 from niello.compiler.backends.solver import PerformanceConfig, Solver
 from niello.compiler.loops.products import are_gates, find_product
-from niello.ir.primitives import Contract, Conv
+from niello.ir.primitives import Contract, Conv, OuterSums
 from niello.ir.signature import Signature
 from niello.runtime.devices.cpu.target import CpuTarget
 
@@ -60,6 +60,29 @@ class ConvSolver(_TileSolver):
 
     name = "conv"
     primitive = Conv
+
+
+@dataclass(frozen=True)
+class OuterConfig(PerformanceConfig):
+    block_depth: int  # So many steps of both operands are packed at a time.
+    block_tiles: int  # At most so many tiles of rows...
+    block_panels: int  # ...by so many panels of columns are one work item, whose sums stay in L2.
+
+
+class OuterSolver(Solver):
+    name = "outer_sums"
+    generator = "niello.compiler.backends.cpu.kernels.outer_sums:generate"
+    config_type = OuterConfig
+
+    def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
+        node = find_product(signature)
+        return node is not None and isinstance(node.op, OuterSums)
+
+    def accepts(self, signature: Signature, target: CpuTarget, config: OuterConfig) -> bool:
+        return 0 < config.block_depth <= 1024 and 0 < config.block_tiles <= 256 and 0 < config.block_panels <= 64
+
+    def search_space(self, signature: Signature, target: CpuTarget) -> Iterator[PerformanceConfig]:
+        return itertools.starmap(OuterConfig, itertools.product((64, 128, 256), (16, 32, 64), (2, 4, 8, 16)))
 
 
 @dataclass(frozen=True)
