@@ -140,7 +140,8 @@ class Writer:
         return [self.line(self.pick(*forms).format(x, index)) for index in (self.source, self.target)]
 
     def combined(self, messages, x):
-        return self.line(f"combine({messages}, {self.target}, {x}, '{self.pick('sum', 'sum', 'mean', 'amax')}')")
+        how = self.pick("sum", "sum", "mean", "amax")
+        return self.line(f"combine({messages}, {self.target}, {x}, '{how}'){' / 8' * (how == 'sum')}")
 
     def passed(self, x, width):
         theirs, own = self.ends(x)
