@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from niello.compiler.loops.lowering import Variables
+from niello.compiler.loops.products import is_divided
 from niello.compiler.passes.buffers import overwritten
 from niello.compiler.passes.sparse.edges import gathered
 from niello.ir import dims, terms
@@ -334,12 +335,6 @@ def _is_worth_copying(transpose: Node, access: Access) -> bool:
     if not access.needs_memory or isinstance(transpose.inputs[0].op, Constant):
         return False
     return is_divided(access.index) or access.feeds_convolution
-
-
-def is_divided(index: Shape) -> bool:
-    """Whether a reshape has broken up the rows or the columns that are read there."""
-    atoms = (atom for position in index[-2:] for atom in dims.atoms(position))
-    return any(isinstance(atom, dims.Compound) and atom.has_variable for atom in atoms)
 
 
 def _follows_product(node: Node, reach: int = 4) -> bool:

@@ -17,6 +17,12 @@ def is_thin(node: Node) -> bool:
     return dims.at_most(node.shape[-1], _FEWEST_COLUMNS - 1)
 
 
+def is_divided(index: Shape) -> bool:
+    """Whether a reshape has broken up the rows or the columns that are read there."""
+    atoms = (atom for position in index[-2:] for atom in dims.atoms(position))
+    return any(isinstance(atom, dims.Compound) and atom.has_variable for atom in atoms)
+
+
 def find_product(signature: Signature) -> Node | None:
     return next((node for node in signature.nodes if node.op.is_product), None)
 

@@ -54,7 +54,7 @@ def _combines(node: Node) -> bool:
 
 def gathered(graph: Graph) -> set[Node]:
     """The rows that are looked up for each edge, and maps of those. Each reader does best to compute them again."""
-    counts, found = edge_counts(graph.nodes), set()
+    counts, found = edge_counts(graph.nodes), set[Node]()
     for node in graph.nodes if counts else ():
         follows = isinstance(node.op, Elementwise | View) and not isinstance(node.op, Copy)
         is_gathered = isinstance(node.op, Gather) or (follows and not found.isdisjoint(node.inputs))

@@ -73,8 +73,8 @@ class Squares:
                 scope.bind({self.across: left + k if is_wide else (left + k).min(width - 1)}) for k in range(side)
             )
             vectors = [column.vector(self.down, top, side, is_tall).value(term) for column in columns]
-            for number, row in enumerate(registers.transpose(vectors)):
-                (square + number * side).store(row)
+            for k, row in enumerate(registers.transpose(vectors)):
+                (square + k * side).store(row)
         for number in each(0, side if is_tall else (height - top).min(side)):
             inner = scope.bind({self.down: top + number}).vector(self.across, left, side, is_wide)
             for term, square in zip(self.turned, squares):
@@ -86,7 +86,7 @@ class Squares:
 
 
 def _turned(body: tuple[Term, ...], down: Variable, across: Variable) -> tuple[Term, ...]:
-    found, pending = {}, list(body)
+    found, pending = dict[Term, None](), list(body)
     for term in pending:
         if isinstance(term, Load | Within):
             steps = [

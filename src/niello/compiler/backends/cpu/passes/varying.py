@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from niello.compiler.backends.cpu import tiling
-from niello.compiler.fusion.vertical import is_divided
 from niello.compiler.loops.lowering import Variables
+from niello.compiler.loops.products import is_divided
 from niello.compiler.passes.rewrite import Rule, derive
 from niello.ir import dims, folding, scalar
 from niello.ir.dims import Variable
