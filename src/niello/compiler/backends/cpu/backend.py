@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from niello.compiler.backends.backend import Backend
-from niello.compiler.backends.cpu.passes.columns import sum_columns_in_parts
 from niello.compiler.backends.cpu.passes.gates import mark_gates, prepare_loop
 from niello.compiler.backends.cpu.passes.narrow import multiply_as_packed
 from niello.compiler.backends.cpu.passes.packing import packing_rules, store_rounded
@@ -39,7 +38,7 @@ class CpuBackend(Backend):
         graph = rewrite(graph, [sum_in_float64, multiply_as_packed, *packing_rules(target, graph.allows_bfloat16)])
         graph = store_rounded(graph) if graph.allows_bfloat16 else graph
         graph = mark_gates(graph, target) if graph.is_repeated else graph
-        return rewrite(graph, [*varying_rules(target), sum_columns_in_parts])
+        return rewrite(graph, varying_rules(target))
 
 
 BACKEND = CpuBackend(

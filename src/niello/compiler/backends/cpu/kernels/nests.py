@@ -105,7 +105,7 @@ def _generate_by_squares(signature: Signature, lowered: Nest, squares: Squares, 
         for scope in _work_items(kernel.scope, squares.loops, kernel.begin, kernel.end, Nest((), squares.body)):
             squares.emit(scope, kernel.scratch)
     items = dims.product(loop.extent for loop in squares.loops)
-    return Generated(kernel.module, config, items, lowered.work, kernel.scratch_bytes)
+    return Generated(kernel.module, config, items, lowered.work, kernel.scratch_bytes, has_short_steps=False)
 
 
 def steps_along_last_loop(lowered: Nest) -> bool:
