@@ -1,65 +1,36 @@
-"""The graph algorithms in SuiteSparse, each in several formulations, and in SciPy.
+"""The graph algorithms in SuiteSparse, each in several formulations.
 
 All of them may assume a symmetric matrix with no self-loops, and know its degrees. Niello's may not.
 """
 
 import functools
-import inspect
-import sys
-import types
 
 import graphblas as gb
 import numpy as np
-import scipy.sparse
 from graphblas import Matrix, Vector, binary, monoid, select, semiring, unary
-from scipy.sparse import csgraph
-
-from niello.algorithms import arguments, centrality, communities, paths, triangles
-from niello.cli.peers import scipy_pagerank
 
 ROUNDS = 20
 FAR = 2.0**100  # Beyond every distance.
 
 
-def on_suitesparse(module):
-    """One of Niello's own modules with its imports changed."""
-    twin = sys.modules[f"twin_{module.__name__.split('.')[-1]}"] = types.ModuleType("twin")
-    source = inspect.getsource(module).replace("niello.graphblas", "graphblas").replace("niello.algorithms.", "twin_")
-    exec(source, twin.__dict__)
-    return twin
-
-
 def suitesparse_formulations(edges, source, threads):
     gb.ss.config["nthreads"] = threads
-    _, own_centrality, own_communities, own_paths, own_triangles = map(
-        on_suitesparse, (arguments, centrality, communities, paths, triangles)
-    )
     A = gb.io.from_scipy_sparse(edges)
     S, degree = A.apply(unary.one[bool]).new(), np.diff(edges.indptr)
     call = functools.partial
     return {
-        "bfs": {
-            "Niello's source": call(own_paths.bfs, S, source),
-            **{f"pull from 1/{k}": call(push_pull_bfs, S, source, k) for k in (20, 200)},
-        },
-        "pagerank": {
-            "Niello's source": call(own_centrality.pagerank, A, tol=0, max_iter=ROUNDS),
-            "pull": call(pull_pagerank, S, degree),
-        },
+        "bfs": {f"pull from 1/{k}": call(push_pull_bfs, S, source, k) for k in (1, 20, 200)},
+        "pagerank": {"pull": call(pull_pagerank, S, degree)},
         "sssp": {
-            "Niello's source": call(own_paths.sssp, A, source),
             "Bellman-Ford": call(stepping_sssp, A, source, FAR),
             **{f"steps of {delta}": call(stepping_sssp, A, source, delta) for delta in (16, 512, 4096)},
         },
         "triangles": {
-            "Niello's source": call(own_triangles.triangle_count, S),
-            **{
-                f"Sandia {method}{', sorted' * sort}": call(sandia, S, method, degree if sort else None)
-                for method in ("LL", "UU", "LU", "UL")
-                for sort in (False, True)
-            },
+            f"Sandia {method}{', sorted' * sort}": call(sandia, S, method, degree if sort else None)
+            for method in ("LL", "UU", "LU", "UL")
+            for sort in (False, True)
         },
-        "components": {"Niello's method": call(hooking, S, own_communities._head_start), "FastSV": call(fast_sv, S)},
+        "components": {"hooking": call(hooking, S), "FastSV": call(fast_sv, S)},
     }
 
 
@@ -126,11 +97,15 @@ def sandia(S, method, degree):
     return closed.reduce_scalar(monoid.plus).new().value or 0
 
 
-def hooking(S, head_start):
-    """`connected_components` without `gather` and `scatter`, which python-graphblas lacks."""
+def hooking(S):
+    """A short search from the first vertex with an edge settles most of a small world. Then trees of labels hook on."""
     itself = Vector.from_dense(np.arange(S.nrows, dtype=np.int32))
-    label = itself.dup()
-    seed, settled = head_start(S, itself)
+    label, settled, frontier = itself.dup(), Vector(bool, S.nrows), Vector(bool, S.nrows)
+    seed = itself.dup(mask=S.mxv(itself, semiring.any_pair[bool]).new().S).reduce(monoid.min).new().value
+    frontier[seed] = True
+    for _ in range(8):
+        settled(frontier.S) << True
+        frontier(~settled.S, replace=True) << frontier.vxm(S, semiring.any_pair[bool])
     label(settled.S) << seed
     while True:
         lowest = S.mxv(label, semiring.min_second[label.dtype]).new(mask=~settled.S)
@@ -163,20 +138,3 @@ def fast_sv(S):
         previous, grandparent = grandparent, parent[parents].new()
         if grandparent.isequal(previous):
             return grandparent
-
-
-def scipy_formulations(edges, source):
-    doubles = edges.astype(np.float64)  # Or else csgraph converts it on each call.
-
-    def triangle_count():
-        lower = scipy.sparse.tril(edges, -1, format="csr").astype(bool).astype(np.int32)
-        return int((lower @ lower).multiply(lower).sum())
-
-    return {
-        "bfs": lambda: csgraph.breadth_first_order(doubles, source),
-        "pagerank": lambda: scipy_pagerank(edges, ROUNDS),
-        "sssp": lambda: csgraph.dijkstra(doubles, indices=source),
-        "triangles": triangle_count,
-        # In a symmetric graph these are the weak ones, and SciPy finds them without a transpose.
-        "components": lambda: csgraph.connected_components(doubles, connection="strong"),
-    }

@@ -1,18 +1,21 @@
-"""Graph algorithms beside SuiteSparse and SciPy, and what a statement and a level of a search cost.
+"""Graph algorithms beside GAP, SciPy, igraph, NetworKit and SuiteSparse, and what a statement and a round cost.
 
-`python -m benchmarks.graphs [NAME ...]` picks rmat, grid, an algorithm or overheads; quick takes one round.
+Names pick graphs, algorithms, peers, louvain or overheads.
 """
 
+import argparse
+import contextlib
 import functools
+import re
 import statistics
-import sys
 import time
-import timeit
 
 import numpy as np
 import scipy.sparse
+import scipy.spatial
 
-from benchmarks import graph_peers
+import niello
+from benchmarks import graph_peers, graph_rivals
 from niello import algorithms, graphblas
 from niello.cli import peers
 from niello.cli.console import print_table
@@ -21,7 +24,8 @@ from niello.graphblas import Vector, binary, io
 from niello.runtime.devices.cpu import limits, target
 
 THREADS = 2
-_LONGEST_REPEATED = 3  # Seconds. SciPy is timed just once where it takes longer.
+_CLOSE = 2  # A library that takes more than this many times the best peer's time in one call is not raced.
+PEERS = ("gap", *graph_rivals.LIBRARIES, "suitesparse")
 ALGORITHMS = {
     "bfs": algorithms.bfs,
     "pagerank": lambda A, _: algorithms.pagerank(A, tol=0, max_iter=graph_peers.ROUNDS),
@@ -38,7 +42,20 @@ def grid(height: int, width: int) -> scipy.sparse.csr_array:
     return weighted_both_ways(pattern, np.random.default_rng(0))
 
 
-GRAPHS = {"rmat": lambda: rmat(18), "grid": lambda: grid(512, 512)}
+def roads(count: int, seed: int = 0) -> scipy.sparse.csr_array:
+    """A triangulation of random points, numbered along a strip of 8 x 1, and thinned to 3.5 edges at each."""
+    rng = np.random.default_rng(seed)
+    corners = scipy.spatial.Delaunay(np.column_stack([np.sort(8 * rng.random(count)), rng.random(count)])).simplices
+    sides = scipy.sparse.csr_array(
+        (np.ones(corners.size, bool), (corners.ravel(), corners[:, [1, 2, 0]].ravel())), (count, count)
+    )
+    lower = scipy.sparse.tril(sides + sides.T, format="csr")
+    lower.data = rng.random(lower.nnz) < 1.75 * count / lower.nnz
+    lower.eliminate_zeros()
+    return weighted_both_ways(lower, rng)
+
+
+GRAPHS = {"rmat": lambda: rmat(18), "grid": lambda: grid(512, 512), "roads": lambda: roads(200_000)}
 
 
 def finished(call, *arguments):
@@ -58,41 +75,98 @@ def check(ours, theirs, name: str) -> None:
         np.testing.assert_allclose(ours.to_coo()[1], theirs.to_coo()[1], rtol=tolerance, err_msg=name)
 
 
-def fastest(formulations, ours, cell: str) -> str:
-    """Each is checked, and those that come close get more tries."""
+def fastest(formulations, ours, cell: str):
+    """Of SuiteSparse's. Each is checked, and those that come close get another try."""
     seconds = dict.fromkeys(formulations, np.inf)
-    for attempt in range(4):
+    for attempt in range(2):
         for name, call in formulations.items():
-            if attempt < 1 or seconds[name] < max(0.3, 1.5 * min(seconds.values())):
+            if attempt < 1 or seconds[name] < min(1, 1.5 * min(seconds.values())):
                 start = time.perf_counter()
                 theirs = finished(call)
                 seconds[name] = min(seconds[name], time.perf_counter() - start)
                 if not attempt:
                     check(ours, theirs, f"{cell}, {name}")
-    return min(seconds, key=seconds.get)
+    return functools.partial(finished, formulations[min(seconds, key=seconds.get)])
 
 
-def cells(graphs, names, rounds: int) -> None:
+def summary(name: str, result):
+    """What the other libraries' results are compared with."""
+    if name in ("sssp", "pagerank"):
+        return result.to_dense(np.inf)
+    return result if name == "triangles" else result.nvals if name == "bfs" else len(np.unique(result.to_dense()))
+
+
+def check_gap(name: str, result, text: str) -> None:
+    """It prints a count, or else the top ranks of another iteration than ours."""
+    if found := re.search(r"Tree (?:has|reaches) (\d+) nodes|(\d+) triangles|are (\d+) comp", text):
+        assert int(next(filter(None, found.groups()))) == (result.nvals if name == "sssp" else summary(name, result))
+    assert found or name == "pagerank"
+
+
+def cell(name: str, ours, libraries, suitesparse, gap, rounds: int) -> dict[str, float]:
+    result, seconds, calls = ours(), {}, {"niello": ours}
+    if gap:
+        seconds["gap"], text = gap(name, rounds)
+        check_gap(name, result, text)
+    for library, (call, read) in ((library, own[name]) for library, own in libraries.items() if name in own):
+        start, theirs = time.perf_counter(), call()
+        seconds[library] = time.perf_counter() - start
+        if read:
+            np.testing.assert_allclose(
+                summary(name, result), read(theirs), 1e-3 * (name == "pagerank"), err_msg=library
+            )
+    calls |= {
+        x: own[name][0] for x, own in libraries.items() if name in own and seconds[x] < _CLOSE * min(seconds.values())
+    }
+    calls |= {"suitesparse": fastest(suitesparse[name], result, name)} if suitesparse else {}
+    return seconds | peers.race(calls, rounds)
+
+
+def cells(graphs, names, chosen, options) -> None:
     print(f"{target.host().name}, {THREADS} threads, {limits.bandwidth(THREADS) / 1e9:.0f} GB/s. Times in ms.")
-    table, ratios = [["cell", "Niello", "SuiteSparse", "its best formulation", "SciPy"]], []
+    table, ratios = [["cell", "niello", *chosen, "the fastest but SuiteSparse", "SuiteSparse"]], []
     for graph in graphs:
         edges = GRAPHS[graph]()
-        A, source = io.from_scipy_sparse(edges), int(np.flatnonzero(np.diff(edges.indptr))[0])
-        suitesparse = graph_peers.suitesparse_formulations(edges, source, THREADS)
-        in_scipy = graph_peers.scipy_formulations(edges, source)
-        for name in names:
-            ours = functools.partial(finished, ALGORITHMS[name], A, source)
-            best = fastest(suitesparse[name], ours(), cell := f"{name} {graph}")
-            calls = {"ours": ours, "best": functools.partial(finished, suitesparse[name][best])}
-            once = timeit.timeit(in_scipy[name], number=1)
-            calls |= {"scipy": in_scipy[name]} if once < _LONGEST_REPEATED else {}
-            own, *others = [*peers.race(calls, rounds).values(), once][:3]
-            ratios.append([seconds / own for seconds in others])
-            beside = [f"{seconds * 1e3:.1f} ({seconds / own:.2f}x)" for seconds in others]
-            table.append([cell, f"{own * 1e3:.1f}", beside[0], best, beside[1]])
+        A, source = io.from_scipy_sparse(edges), int(np.flatnonzero(np.diff(edges.indptr) > 2)[0])
+        libraries = {x: make(edges, source, THREADS) for x, make in graph_rivals.LIBRARIES.items() if x in chosen}
+        suitesparse = "suitesparse" in chosen and graph_peers.suitesparse_formulations(edges, source, THREADS)
+        with (
+            graph_rivals.gap(options.gap, edges, source, THREADS)
+            if "gap" in chosen
+            else contextlib.nullcontext() as gap
+        ):
+            for name in names:
+                ours = functools.partial(finished, ALGORITHMS[name], A, source)
+                seconds = cell(name, ours, libraries, suitesparse, gap, options.rounds)
+                times = [f"{seconds[x] * 1e3:.2f}" if x in seconds else "" for x in ("niello", *chosen)]
+                own, theirs = seconds.pop("niello"), seconds.pop("suitesparse", np.nan)
+                ratios.append([min(seconds.values(), default=np.nan) / own, theirs / own])
+                table.append([f"{name} {graph}", *times, *(f"{ratio:.2f}x" for ratio in ratios[-1])])
     print_table(table)
-    means = map(statistics.geometric_mean, zip(*ratios))
-    print("geometric mean: {:.2f}x SuiteSparse, {:.2f}x SciPy".format(*means))
+    print("geometric mean: {:.2f}x the fastest peer, {:.2f}x SuiteSparse".format(*np.exp(np.log(ratios).mean(0))))
+
+
+def louvain(graphs, rounds: int) -> None:
+    community = graph_rivals.networkit.community
+    table = [["Louvain on", "niello, ms", "modularity", "NetworKit, ms", "modularity", "ratio"]]
+    for graph in graphs:
+        edges = GRAPHS[graph]()
+        A, theirs = io.from_scipy_sparse(edges), graph_rivals.networkit_graph(edges, THREADS)
+        calls = {"ours": functools.partial(algorithms.louvain, A), "theirs": lambda G=theirs: community.PLM(G).run()}
+        labels = graph_rivals.networkit.Partition(edges.shape[0], calls["ours"]().to_dense().tolist())
+        found = [community.Modularity().getQuality(x, theirs) for x in (labels, calls["theirs"]().getPartition())]
+        own, other = peers.race(calls, rounds).values()
+        table.append(
+            [
+                graph,
+                f"{own * 1e3:.0f}",
+                f"{found[0]:.4f}",
+                f"{other * 1e3:.0f}",
+                f"{found[1]:.4f}",
+                f"{other / own:.2f}x",
+            ]
+        )
+    print_table(table)
 
 
 def recording_seconds() -> float:
@@ -110,27 +184,30 @@ def recording_seconds() -> float:
 
 def overheads(rounds: int) -> None:
     print(f"Recording a statement: {recording_seconds() * 1e6:.1f} µs")
-    searches, levels = {}, {}
-    # A frontier is a diagonal. The second grid has the same mean length as the first, and the third the same longest.
-    for height, width in ((512, 512), (10240, 256), (5120, 512)):
-        name = f"{height} x {width}"
-        searches[name] = functools.partial(finished, algorithms.bfs, io.from_scipy_sparse(grid(height, width)), 0)
-        levels[name] = searches[name]().to_dense().max() + 1
-    for name, seconds in peers.race(searches, rounds).items():
-        print(f"A level of BFS on the {name} grid: {seconds / levels[name] * 1e6:.1f} µs")
+    search = functools.partial(finished, algorithms.bfs, io.from_scipy_sparse(grid(1, 200_000)), 0)
+    seconds = peers.race({"path": search}, rounds)["path"]
+    with niello.trace() as trace:
+        search()
+    print(f"BFS of a path of 200,000 vertices: {seconds * 1e3:.1f} ms, in {trace.submissions} submission")
 
 
 def main() -> None:
-    words = set(sys.argv[1:])
-    if unknown := words - {*GRAPHS, *ALGORITHMS, "overheads", "quick"}:
-        sys.exit(f"there is no {unknown.pop()!r}\n{__doc__}")
-    rounds = 1 if "quick" in words else 9
-    words.discard("quick")
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.graphs", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--gap", metavar="FOLDER", help="where the GAP suite's programs are")
+    parser.add_argument("--rounds", type=int, default=9)
+    options = parser.parse_args()
+    words, extras = set(options.names), {"louvain", "overheads"}
+    if unknown := words - {*GRAPHS, *ALGORITHMS, *PEERS, *extras}:
+        parser.error(f"there is no {unknown.pop()!r}")
+    graphs, names, chosen = ([x for x in group if x in words] or list(group) for group in (GRAPHS, ALGORITHMS, PEERS))
     with graphblas.use(threads=THREADS):
-        if words != {"overheads"}:
-            cells(*([name for name in group if name in words] or group for group in (GRAPHS, ALGORITHMS)), rounds)
+        if words & set(ALGORITHMS) or not words & extras:
+            cells(graphs, names, [peer for peer in chosen if peer != "gap" or options.gap], options)
+        if not words or "louvain" in words:
+            louvain(graphs, options.rounds)
         if not words or "overheads" in words:
-            overheads(rounds)
+            overheads(options.rounds)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,98 @@ def test_paths(graphs):
     assert entries(algorithms.sssp(matrix, source)) == networkx.single_source_dijkstra_path_length(graph, source)
 
 
+@pytest.mark.parametrize("name", ["bfs", "sssp"])
+def test_parents_make_a_tree_of_shortest_paths(graphs, name):
+    matrix, graph = graphs
+    source, weight = max(graph, key=graph.out_degree), "weight" if name == "sssp" else None
+    lengths, parents = map(entries, getattr(algorithms, name)(matrix, source, parents=True))
+    assert lengths == networkx.shortest_path_length(graph, source, weight=weight)
+    assert parents.pop(source) == source
+    tree = graph.edge_subgraph((parent, child) for child, parent in parents.items()).copy()
+    tree.add_node(source)
+    assert networkx.shortest_path_length(tree, source, weight=weight) == lengths
+
+
+@pytest.mark.parametrize("spread", [0, 1, 8])
+def test_paths_across_a_grid_whatever_the_spread_of_its_weights(rng, spread):
+    matrix = networkx.to_scipy_sparse_array(networkx.grid_2d_graph(60, 70), dtype=float)
+    matrix.data = np.exp(spread * rng.normal(size=matrix.nnz))
+    assert np.array_equal(algorithms.sssp(matrix, 9).to_dense(), scipy.sparse.csgraph.dijkstra(matrix, indices=9))
+    hops = scipy.sparse.csgraph.dijkstra(matrix, indices=9, unweighted=True)
+    assert np.array_equal(algorithms.bfs(matrix, 9).to_dense(), hops)
+
+
+def test_pagerank_with_weights_and_preferences(graphs):
+    matrix, graph = graphs
+    preferred = {0: 3, len(graph) // 2: 1}
+    expected = networkx.pagerank(graph, personalization=preferred, tol=1e-15, max_iter=900)
+    ranks = algorithms.pagerank(matrix, tol=1e-13, personalization=preferred, weighted=True)
+    assert entries(ranks) == pytest.approx(expected, abs=1e-10)
+
+
+@pytest.mark.parametrize("weight", [None, "weight"])
+def test_spectral_centralities(rng, weight):
+    graph = networkx.gnp_random_graph(60, 0.15, seed=1, directed=True)
+    networkx.set_edge_attributes(graph, {edge: rng.random() for edge in graph.edges} if weight else 1, "weight")
+    matrix, weighted = networkx.to_scipy_sparse_array(graph, dtype=float), weight is not None
+    pairs = [
+        (
+            algorithms.eigenvector_centrality(matrix, weighted=weighted),
+            networkx.eigenvector_centrality_numpy(graph, weight),
+        ),
+        (
+            algorithms.katz_centrality(matrix, 0.05, weighted=weighted),
+            networkx.katz_centrality_numpy(graph, 0.05, weight=weight),
+        ),
+        *zip(algorithms.hits(matrix, weighted=weighted), networkx.hits(graph)),
+    ]
+    for actual, expected in pairs:
+        assert entries(actual) == pytest.approx(expected, abs=1e-8)
+    with pytest.raises(niello.ConvergenceError, match="alpha"):
+        algorithms.katz_centrality(matrix, 0.9, weighted=weighted)
+
+
+@pytest.mark.parametrize("weight", [None, "weight"])
+def test_closeness(graphs, weight):
+    matrix, graph = graphs
+    expected = networkx.closeness_centrality(graph, distance=weight)
+    assert entries(algorithms.closeness(matrix, weighted=bool(weight))) == pytest.approx(expected)
+
+
+def test_strong_components(graphs):
+    matrix, graph = graphs
+    expected = {vertex: min(part) for part in networkx.strongly_connected_components(graph) for vertex in part}
+    assert entries(algorithms.strongly_connected_components(matrix)) == expected
+
+
+def test_cores_and_trusses(graphs):
+    matrix, graph = graphs
+    simple = graph.to_undirected()
+    simple.remove_edges_from(list(networkx.selfloop_edges(simple)))
+    assert entries(algorithms.core_number(matrix)) == networkx.core_number(simple)
+    for k in (2, 3, 4):
+        truss = networkx.k_truss(simple, k)
+        expected = {(u, v): len(networkx.common_neighbors(truss, u, v)) for u in truss for v in truss[u]}
+        rows, columns, support = algorithms.k_truss(matrix, k).to_coo()
+        assert dict(zip(zip(rows.tolist(), columns.tolist()), support.tolist())) == expected
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        networkx.karate_club_graph(),
+        networkx.planted_partition_graph(20, 30, 0.3, 0.01, seed=0),
+        networkx.path_graph(500),
+    ],
+    ids=["karate", "planted", "path"],
+)
+def test_louvain_is_as_modular_as_that_of_networkx(graph):
+    labels = entries(algorithms.louvain(networkx.to_scipy_sparse_array(graph), weighted=True))
+    found, theirs = networkx.utils.groups(labels), networkx.community.louvain_communities(graph, seed=0)
+    assert all(label == min(members) for label, members in found.items())
+    assert networkx.community.modularity(graph, found.values()) > networkx.community.modularity(graph, theirs) - 0.01
+
+
 def test_pagerank(graphs):
     matrix, graph = graphs
     expected = networkx.pagerank(graph, alpha=0.7, weight=None, tol=1e-14, max_iter=500)
@@ -121,7 +213,8 @@ def test_components_of_long_shuffled_paths(rng):
 def test_a_graph_without_vertices():
     matrix = matrix_of(0, [])
     assert algorithms.triangle_count(matrix) == 0
-    for name in ("pagerank", "connected_components", "label_propagation", "clustering", "betweenness"):
+    assert algorithms.k_truss(matrix, 3).shape == (0, 0)
+    for name in sorted(set(algorithms.__all__) - {"bfs", "sssp", "triangle_count", "k_truss", "hits"}):
         assert getattr(algorithms, name)(matrix).size == 0
 
 
@@ -178,6 +271,11 @@ def test_a_negative_cycle_is_found_long_before_the_last_round(size, cycle):
         (lambda A: algorithms.sssp(A * np.nan, 0), "NaN"),
         (lambda A: algorithms.pagerank(A, damping=1.5), "damping"),
         (lambda A: algorithms.pagerank(A, max_iter=-1), "max_iter"),
+        (lambda A: algorithms.pagerank(A, personalization=[0, 0, 0]), "not all zero"),
+        (lambda A: algorithms.pagerank(A, personalization=[1]), "size 1"),
+        (lambda A: algorithms.louvain(-A, weighted=True), "negative"),
+        (lambda A: algorithms.closeness(-A, weighted=True), "negative"),
+        (lambda A: algorithms.k_truss(A, 2.5), "whole number"),
         (lambda A: algorithms.triangle_count(A.tocsr()[:2]), "square"),
         (lambda A: algorithms.clustering(A.toarray()), "not a numpy.ndarray"),
     ],
@@ -192,12 +290,12 @@ def test_a_transposed_matrix_reverses_the_edges():
     assert entries(algorithms.bfs(A.T, 2)) == {2: 0, 1: 1, 0: 2}
 
 
-def test_a_round_of_pagerank_is_one_look_and_at_most_two_launches(rng):
+def test_a_round_of_pagerank_is_no_submission_and_at_most_two_launches(rng):
     A = io.from_scipy_sparse(scipy.sparse.random_array((500, 500), density=0.01, rng=rng))
-    algorithms.pagerank(A, tol=0, max_iter=1)
+    algorithms.pagerank(A, tol=0, max_iter=5)
     with niello.trace() as few:
         algorithms.pagerank(A, tol=0, max_iter=5)
     with niello.trace() as many:
         algorithms.pagerank(A, tol=0, max_iter=15)
     assert 10 <= len(many.launches) - len(few.launches) <= 20
-    assert many.submissions - few.submissions <= 10
+    assert many.submissions == few.submissions

@@ -13,6 +13,7 @@ import warnings
 
 import graphblas as peer
 import numpy as np
+import scipy.sparse.csgraph
 from graphblas_.peers import namespace
 
 from differential import RUNS
@@ -41,6 +42,7 @@ SIZES += [[600, 600], [600, 17], [9000, 9000], [9000, 3]]
 FORMS = ["empty", "one", "few", "few", "few", "brim", "crowded", "full", "full", "constant", "rows"]
 MOST_ENTRIES = 30_000
 LARGEST, GRAIN = 1024, 1 / 16
+_LOOP = re.compile(r"for _ in range\((\d+)\): (.*)")
 
 peer.ss.config["nthreads"] = 1  # Its idle threads would spin while Niello compiles.
 
@@ -52,9 +54,11 @@ class Run:
         self.library, self.number, self.seen = library, number, []
         self.names = namespace(library) | {name: getattr(self, name) for name in ("made", "picks", "see")}
         if library is ours:
-            self.names |= {"gather": ours.Vector.gather, "scatter": ours.Vector.scatter}
+            self.names |= {name: getattr(ours.Vector, name) for name in ("gather", "scatter", "relax", "closure")}
+            self.names |= {"link": ours.Matrix.link, "triangles": ours.Matrix.triangles, "repeat": ours.repeat}
         else:
             self.names |= {"gather": _gather, "scatter": _scatter, "marked": _marked}
+            self.names |= {"relax": _relax, "closure": _closure, "link": _link, "triangles": _triangles}
 
     def made(self, seed, dtype, shape, form):
         rng, kind = np.random.default_rng([seed, self.number]), self.names[("Vector", "Matrix")[len(shape) - 1]]
@@ -76,7 +80,7 @@ class Run:
         self.seen.append(_contents(x))
 
     def execute(self, lines):
-        source = "\n".join(map(_safe_for_the_peer, lines) if self.library is peer else lines)
+        source = "\n".join(_spelled(line, self.library) for line in lines)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             exec(source, self.names)
@@ -97,6 +101,18 @@ def _cells(rng, shape, form):
     few = min(size // 3 + 1, 2 * max(shape) if shape[1:] else 20)
     counts = {"one": 1, "few": few, "brim": max(size // 8, 64), "crowded": size * 4 // 5, "full": size}
     return rng.choice(size, max(1, min(counts[form], size - (form != "full"))), replace=False)
+
+
+def unrolled(line):
+    loop = _LOOP.fullmatch(line)
+    return loop[2].split("; ") * int(loop[1]) if loop else [line]
+
+
+def _spelled(line, library):
+    """A loop is written out for the peer, and is one `repeat` for us."""
+    if library is peer:
+        return "\n".join(map(_safe_for_the_peer, unrolled(line)))
+    return _LOOP.sub(r"def step(_): \2\nrepeat(step, \1)", line)
 
 
 def _safe_for_the_peer(line):
@@ -130,6 +146,34 @@ def _scatter(v, indices, monoid):
     origins, targets = indices.to_coo()
     moves = peer.Matrix.from_coo(origins, targets, True, nrows=v.size, ncols=v.size)
     return v.vxm(moves, getattr(peer.semiring, f"{monoid.name}_first")[v.dtype])
+
+
+def _relax(v, A, best, op):
+    offers = v.vxm(A, op).new()
+    is_idle = offers.ewise_mult(best, op.monoid).new().ewise_mult(best, peer.binary.eq).new()
+    return offers.dup(mask=~_marked(is_idle, "V").S)[:]
+
+
+def _closure(v, A, width):
+    distance, before = v.dup(), None
+    while before is None or not distance.isequal(before):
+        before, distance = distance, distance.ewise_add(distance.vxm(A, peer.semiring.min_plus), peer.binary.min).new()
+    return distance
+
+
+def _pattern(A):
+    rows, columns, _ = A.to_coo()
+    return scipy.sparse.csr_array((np.ones(len(rows), int), (rows.astype(int), columns.astype(int))), A.shape)
+
+
+def _link(A):
+    labels = scipy.sparse.csgraph.connected_components(_pattern(A), directed=False)[1]
+    return peer.Vector.from_dense(np.unique(labels, return_index=True)[1][labels], dtype="INT32")[:]
+
+
+def _triangles(A):
+    L = scipy.sparse.tril(_pattern(A), -1).tocsr()
+    return peer.Vector.from_dense([((L @ L) * L).sum()], dtype="INT64")[0]
 
 
 def _contents(x):
@@ -198,9 +242,13 @@ class Writer:
         self.odds = {"mask": self.pick(0.4, 0.9, 0.9), "replace": self.pick(0.1, 0.5), "accum": self.pick(0.1, 0.5)}
         # A few kinds of expression, so that each meets itself and the others often.
         kinds = [self.elementwise, self.infix, self.apply, self.select, self.reduction, self.extract, self.structure]
-        self.kinds = [*self.random.sample([*kinds, self.pointers], self.pick(1, 2, 4)), self.product, self.operand]
+        self.kinds = [
+            *self.random.sample([*kinds, self.pointers, self.network], self.pick(1, 2, 4)),
+            self.product,
+            self.operand,
+        ]
         self.kinds += self.random.choices([self.product, self.extract], k=self.pick(0, 2, 3))
-        self.shapes, self.types, self.lines = {}, {}, []
+        self.shapes, self.types, self.lines, self.is_looping = {}, {}, [], False
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -282,7 +330,7 @@ class Writer:
 
     def summing(self, op, count, *operands):
         """The operator, if float32 holds each sum of so many products of the operands, and else the same in float64."""
-        bound = count
+        bound = math.inf if self.is_looping else count
         for operand in operands:
             values = np.concatenate([_contents(eval(operand, run.names))["values"] for run in self.runs], dtype=float)
             bound *= 2 * abs(values).max(initial=1) / (1 / 4 if (values % (1 / 4) == 0).all() else GRAIN)
@@ -398,6 +446,21 @@ class Writer:
         indices = f"({spread}.new() % {size}).new()"
         return f"gather({x}, {indices})" if is_gather else f"scatter({x}, {indices}, monoid.plus)"
 
+    def network(self, shape):
+        size = shape[0] if shape else max(self.sizes)
+        if len(shape) == 2 or not size:
+            return None
+        A, dtype = self.operand((size, size)), self.pick("INT64", "FP32", "FP64")
+        if not shape:
+            return f"triangles({A})"
+        start, best = (f"{self.variable(shape)}.dup('{dtype}')" for _ in range(2))
+        op = self.pick("min_plus", "max_first", "min_second")
+        choices = [f"relax({start}, {A}, {best}, semiring.{op}['{dtype}'])", f"link({A})"]
+        lengths = f"abs({A}.dup('{dtype}')).new()"
+        return self.pick(
+            *choices, *[f"closure({start}, {lengths}, {self.pick(0.5, 3, 99)})[:]"] * (not self.is_looping)
+        )
+
     def extract(self, shape):
         counts = list(shape)
         while len(counts) < 2 and (not counts or self.chance(0.5)):
@@ -440,9 +503,22 @@ class Writer:
     # Each of these adds a statement.
 
     def update(self, shape):
+        self.add(*self.updating(shape))
+
+    def loop(self, shape):
+        self.is_looping = True
+        try:
+            body, rounds = [self.updating(shape) for _ in range(self.pick(1, 2, 3))], self.pick(2, 3, 5)
+        finally:
+            self.is_looping = False
+        for line, target in body * rounds:
+            self.add(line, target)
+        self.lines[-len(body) * rounds :] = [f"for _ in range({rounds}): {'; '.join(line for line, _ in body)}"]
+
+    def updating(self, shape):
         is_filled = math.prod(shape) <= MOST_ENTRIES and self.chance(0.15)
         source, target = self.value(may_be_empty=True) if is_filled else self.expression(shape), self.variable(shape)
-        self.add(f"{target}({self.options(shape)}) << {source}", target)
+        return f"{target}({self.options(shape)}) << {source}", target
 
     def new(self, shape):
         source, dtype = self.expression(shape), self.pick(None, *self.palette)
@@ -491,7 +567,15 @@ class Writer:
 
 def write(seed, statements=10):
     writer = Writer(seed)
-    kinds = [writer.update] * 6 + [writer.new, writer.new, writer.assign, writer.assign, writer.other, writer.drop]
+    kinds = [writer.update] * 5 + [
+        writer.loop,
+        writer.new,
+        writer.new,
+        writer.assign,
+        writer.assign,
+        writer.other,
+        writer.drop,
+    ]
     while statements:
         shape = tuple(writer.pick(*writer.sizes) for _ in range(writer.pick(*writer.ranks)))
         statements -= writer.attempt(writer.pick(*kinds), shape)

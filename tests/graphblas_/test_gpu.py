@@ -221,7 +221,8 @@ def test_values_follow_the_device_and_can_be_edited():
     assert everything.reduce(monoid.plus).new().value == 2 * (2 + 5 + 8 + 13 + 18 + 25)
 
 
-def test_a_vector_past_the_limit_of_a_buffer_is_refused_and_not_lost(gpu):
+def test_a_vector_past_the_limit_of_a_buffer_is_refused_and_not_lost(gpu, monkeypatch):
+    monkeypatch.setattr("niello.engine.lazy.hypersparse.LONGEST_PLAIN_AXIS", 2**30)
     v = Vector.from_coo([3], 1.5, size=gpu.buffer_bytes // 8 + 1)
     with pytest.raises(niello.DeviceError, match="limits a buffer"):
         (v + v).new().wait()

@@ -12,7 +12,7 @@ from scipy.sparse import csgraph
 
 import niello
 from niello.cli.demo import rmat
-from niello.engine.lazy import flush, queue
+from niello.engine.lazy import flush, segment
 from niello.graphblas import Matrix, Scalar, Vector, binary, io, monoid, semiring, use
 from niello.graphblas.exceptions import EmptyObject
 
@@ -118,13 +118,13 @@ def test_a_value_that_is_dropped_while_its_plan_is_made_is_not_dropped_from_late
         doomed.append(Vector.from_dense([1, 2]).apply(binary.bxor, np.int8(3)).new("INT16"))
         flush()
 
-    def build_after_collecting(*arguments, build=queue.build):
+    def build_after_collecting(*arguments, build=segment.build):
         doomed.clear()
         return build(*arguments)
 
     doomed = []
     with monkeypatch.context() as patch:
-        patch.setattr(queue, "build", build_after_collecting)
+        patch.setattr(segment, "build", build_after_collecting)
         run()
     run()
     assert doomed[0].to_dict() == {0: 2, 1: 1}

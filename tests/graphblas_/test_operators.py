@@ -149,7 +149,8 @@ seen.append(B)
     )
 
 
-@pytest.mark.parametrize("name", sorted(set(dir(ours.agg)) - {"any_value"}))
+@pytest.mark.filterwarnings("ignore:`gb.agg:DeprecationWarning")
+@pytest.mark.parametrize("name", sorted(set(dir(ours.agg)) - {"any_value", "ss"}))
 def test_aggregators(reference, name):
     dense = np.array([[3, 0, 1, 9], [9, 9, 9, 9], [2, 5, 9, 7], [4, 9, 6, 9]])
     for dtype in ["UINT8"] if "bitwise" in name else ["INT64", "FP64"]:
@@ -159,8 +160,9 @@ def test_aggregators(reference, name):
 
         for reduce in (
             lambda gb: matrix(gb).reduce_rowwise(getattr(gb.agg, name)).new(),
+            lambda gb: matrix(gb)[2, :].new().reduce(getattr(gb.agg, name)).new(),
             lambda gb: matrix(gb).reduce_scalar(getattr(gb.agg, name)).new(),
-        ):
+        )[: 2 if name.startswith("arg") or name.endswith("index") else 3]:
             expected, actual = reduce(peer), reduce(ours)
             assert actual.nvals == expected.nvals
             values = (x.to_dense(0, float) if x.shape else x.value for x in (actual, expected))

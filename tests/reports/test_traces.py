@@ -63,7 +63,8 @@ def test_the_page_draws_each_iteration(visit, edges):
 
 
 def test_a_long_trace_makes_a_small_page(visit):
-    trace = search(scipy.sparse.eye_array(3000, k=1, format="csr"))
+    with niello.trace() as trace:
+        algorithms.bfs(scipy.sparse.eye_array(3000, k=1, format="csr"), 0, parents=True)
     find = visit(html := trace.html())
     assert "3,000\niterations" in find(".facts")[0].text
     assert 100 < len(find(".frontier rect")) <= 400 and len(html) < 500_000

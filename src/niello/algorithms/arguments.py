@@ -10,9 +10,12 @@ import scipy.sparse
 
 from niello.errors import ArgumentError, IndexRangeError, ShapeError
 from niello.formats import sparse_arrays
-from niello.graphblas import Matrix, io
+from niello.graphblas import Matrix, Vector, binary, io, monoid, select, unary
 
 Graph = Any  # A Matrix, an expression for one such as `A.T`, a SciPy sparse array, or a table of edges.
+
+_SPARSEST = 16  # With more vertices than this for each edge, SciPy's offsets would take most of the memory.
+_MOST_VERTICES = 2**31 - 2
 
 
 def adjacency(graph: Graph, is_weighted: bool = False) -> Matrix:
@@ -27,6 +30,11 @@ def adjacency(graph: Graph, is_weighted: bool = False) -> Matrix:
     if not is_scipy:
         return graph if isinstance(graph, Matrix) else graph.new()
     array = sparse_arrays.checked(graph)
+    if array.format == "coo" and array.shape[0] > _SPARSEST * max(array.nnz, 1 << 16):
+        ids, ends = np.unique(array.coords, return_inverse=True)
+        used = scipy.sparse.coo_array((array.data, tuple(ends.reshape(2, -1))), (len(ids), len(ids)))
+        sources, targets, values = adjacency(used, is_weighted).to_coo()
+        return Matrix.from_coo(ids[sources], ids[targets], values, nrows=array.shape[0], ncols=array.shape[0])
     rows = array.tocsr()
     if array.dtype == bool:
         array = rows  # As in SciPy's searches, where converting from COO has made one True of several.
@@ -72,7 +80,50 @@ def vertex(A: Matrix, source: Any) -> int:
     return int(source)
 
 
-def rounds(max_iter: Any) -> range:
+def rounds(max_iter: Any) -> int:
     if not isinstance(max_iter, numbers.Integral) or max_iter < 0:
         raise ArgumentError(f"max_iter must be a whole number, not {max_iter!r}")
-    return range(max_iter)
+    return int(max_iter)
+
+
+def undirected(A: Matrix) -> Matrix:
+    """With an entry each way for each edge. The values mean nothing."""
+    return A if A.has_symmetric_pattern else A.ewise_add(A.T, binary.pair[bool]).new(bool).apply(unary.one[bool]).new()
+
+
+def simple(A: Matrix) -> Matrix:
+    """Undirected, and without self-loops."""
+    return undirected(A).select(select.offdiag).new().apply(unary.one[bool]).new()
+
+
+def require_weights(A: Matrix, purpose: str) -> None:
+    lowest, total = (A.reduce_scalar(op[float], allow_empty=False).new() for op in (monoid.min, monoid.plus))
+    if lowest.value < 0 or not np.isfinite(total.value):
+        raise ArgumentError(f"the weights of {purpose} must be finite, and none may be negative")
+
+
+class Vertices:
+    """Those that a result has an entry for. Where the ids are too many for that, they are the ones with an edge.
+
+    `matrix` is the graph among them, numbered from 0.
+    """
+
+    def __init__(self, graph: Graph, is_weighted: bool = False) -> None:
+        self.whole = self.matrix = A = adjacency(graph, is_weighted)
+        self._ids = None
+        if A.nrows > _MOST_VERTICES:
+            self._ids = np.union1d(*A.to_coo(values=False)[:2]).astype(np.int64)
+            self.matrix = A[self._ids, self._ids].new()
+
+    def numbers(self, ids: list[int]) -> list[int]:
+        """Without those that are left out."""
+        return ids if self._ids is None else self._ids.searchsorted([x for x in ids if x in self._ids]).tolist()
+
+    def from_ids(self, values: Vector) -> Vector:
+        return values if self._ids is None else values[self._ids].new()
+
+    def by_id(self, values: Vector, are_vertices: bool = False) -> Vector:
+        if self._ids is None:
+            return values
+        numbers, found = values.to_coo()
+        return Vector.from_coo(self._ids[numbers], self._ids[found] if are_vertices else found, size=self.whole.nrows)

@@ -2,72 +2,129 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import numpy as np
 
-from niello.algorithms.arguments import Graph, adjacency, vertex
+from niello.algorithms.arguments import Graph, Vertices, adjacency, vertex
 from niello.errors import ArgumentError
-from niello.graphblas import Matrix, Vector, binary, dtypes, monoid, semiring, unary
+from niello.graphblas import Matrix, Scalar, Vector, agg, binary, dtypes, monoid, repeat, semiring, unary
 
 _FIRST_SEARCH_FOR_CYCLES = 64  # A search costs several rounds over all edges, and most graphs are done by then.
+_WIDTH = 32  # Times the typical weight, over the square of the mean degree.
+_MESH_DEGREE, _MESH_SPREAD = 8, 1.25  # The largest degree, by itself and over the mean.
+_OUTLIER = 16  # Times the mean weight.
 
 
-def bfs(graph: Graph, source: int) -> Vector:
-    """The fewest edges on a path from `source` to each vertex. Vertices that it cannot reach are absent."""
+def bfs(graph: Graph, source: int, parents: bool = False) -> Any:
+    """The fewest edges on a path from `source` to each vertex. Vertices that it cannot reach are absent.
+
+    With `parents`, it also returns the vertex before each on such a path. The source is its own.
+    """
     A = adjacency(graph)
-    level, frontier = Vector(int, A.nrows), Vector(bool, A.nrows)
-    frontier[vertex(A, source)] = True
-    depth = 0
-    while frontier.nvals:
+    level, parent, frontier = Vector(int, A.nrows), Vector(int, A.nrows), Vector(int if parents else bool, A.nrows)
+    source = vertex(A, source)
+    if not parents and A.longest_row <= min(_MESH_DEGREE, _MESH_SPREAD * A.nvals / A.nrows):
+        # A mesh has no wide frontier to pull from, and a plain queue is the quickest way to push.
+        level[source] = 0
+        level = level.closure(A.apply(unary.one[bool]))
+        return level.wait()
+    frontier[source] = source if parents else True
+    onward = semiring.any_secondi[int] if parents else semiring.any_pair[bool]
+
+    def step(depth: Scalar) -> Vector:
         level(frontier.S) << depth
-        frontier(~level.S, replace=True) << frontier.vxm(A, semiring.any_pair[bool])
-        depth += 1
-    return level
+        if parents:
+            parent(frontier.S) << frontier
+        frontier(~level.S, replace=True) << frontier.vxm(A, onward)
+        return frontier
+
+    repeat(step)
+    return (level, parent) if parents else level
 
 
-def sssp(graph: Graph, source: int) -> Vector:
+def sssp(graph: Graph, source: int, parents: bool = False) -> Any:
     """The least total weight of a path from `source` to each vertex. Vertices that it cannot reach are absent.
 
-    This is Bellman and Ford's method, so weights may be negative, but a negative cycle within reach is an error.
+    This is delta-stepping, or with negative weights Bellman and Ford's method. A negative cycle within reach is an
+    error. `parents` is as in `bfs`.
     """
     A = adjacency(graph, is_weighted=True)
-    source, dtype = vertex(A, source), _distance_type(A)
-    distance = Vector(dtype, A.nrows)
-    distance[source] = 0
-    frontier = distance.dup()
-    next_search = _FIRST_SEARCH_FOR_CYCLES
-    for steps in range(A.nrows):
-        frontier << frontier.vxm(A, semiring.min_plus[dtype])
-        is_no_shorter = frontier.ewise_mult(distance, binary.ge).new()
-        frontier(~is_no_shorter.V, replace=True) << frontier
-        distance(binary.min) << frontier
-        if not frontier.nvals:
-            return distance
-        if steps == next_search:
-            if A.reduce_scalar(monoid.min).new().value >= 0:
-                next_search = A.nrows
-            elif _shows_negative_cycle(A, distance):
-                break
-            next_search *= 2
-    raise ArgumentError("a negative cycle can be reached from the source, so there are no shortest paths")
+    distance = distances_from(A, [vertex(A, source)])
+    return (distance, _parents(A, distance, source)) if parents else distance
 
 
-def _distance_type(A: Matrix) -> dtypes.DataType:
+def distances_from(A: Matrix, sources: list[int]) -> Vector:
+    """From the nearest of them."""
+    lightest, heaviest, total = (x.value for x in _survey(A))
+    if math.isnan(total) and A.apply(unary.isnan).new().reduce_scalar(monoid.lor).new().value:
+        raise ArgumentError("an edge has the weight NaN, so there are no shortest paths")
+    distance = Vector(_distance_type(A, max(heaviest, -lightest)), A.nrows)
+    for source in sources:
+        distance[source] = 0
+    if lightest < 0:
+        _bellman_ford(A, distance)
+    elif A.nvals:
+        distance = distance.closure(A, _width(A, heaviest, total)).wait()
+    return distance
+
+
+def _survey(A: Matrix) -> list[Scalar]:
+    return [A.reduce_scalar(op, allow_empty=False).new(float) for op in (monoid.min, monoid.max, monoid.plus[float])]
+
+
+def _vertex_count(A: Matrix) -> int:
+    """A bound on those that a path can visit."""
+    return min(A.nrows, A.nvals + 1)
+
+
+def _distance_type(A: Matrix, largest: float) -> dtypes.DataType:
     """A float type stays. Integers are added up in int64, or in float64 where that might overflow."""
     if A.dtype in (dtypes.FP32, dtypes.FP64):
-        if A.apply(unary.isnan).new().reduce_scalar(monoid.lor).new().value:
-            raise ArgumentError("an edge has the weight NaN, so there are no shortest paths")
         return A.dtype
-    if A.dtype in (dtypes.INT64, dtypes.UINT64):
-        heaviest = A.apply(unary.abs[dtypes.FP64]).new().reduce_scalar(monoid.max).new().value or 0
-        return dtypes.INT64 if heaviest * A.nrows < 2**62 else dtypes.FP64
-    return dtypes.INT64
+    return dtypes.INT64 if not A.nvals or largest * _vertex_count(A) < 2**62 else dtypes.FP64
 
 
-def _shows_negative_cycle(A: Matrix, distance: Vector) -> bool:
+def _width(A: Matrix, heaviest: float, total: float) -> float:
+    """Wider steps take fewer rounds, and relax more vertices too early. A few huge weights must not decide it."""
+    typical = total / A.nvals
+    while typical and not heaviest / _OUTLIER < typical < math.inf:
+        lighter = A.select("<", min(typical, heaviest)).new()
+        heaviest, typical = (lighter.reduce_scalar(op).new(float).get(0.0) for op in (monoid.max, agg.mean))
+    width = _WIDTH * typical * (_vertex_count(A) / A.nvals) ** 2
+    return width if 0 < width < math.inf else 1.0
+
+
+def _bellman_ford(A: Matrix, distance: Vector) -> None:
+    frontier = distance.dup()
+
+    def step(_: Scalar) -> Vector:
+        frontier << frontier.relax(A, distance, semiring.min_plus[distance.dtype])
+        distance(binary.second) << frontier
+        return frontier
+
+    done = 0
+    while frontier.nvals:
+        done += repeat(step, max(done, _FIRST_SEARCH_FOR_CYCLES))
+        if frontier.nvals and (done >= _vertex_count(A) or _shows_negative_cycle(Vertices(A), distance)):
+            raise ArgumentError("a negative cycle can be reached from the source, so there are no shortest paths")
+
+
+def _parents(A: Matrix, distance: Vector, source: int) -> Vector:
+    """A search along the edges that lie on shortest paths makes a tree, even where some weigh nothing."""
+    offers = distance.ewise_mult(A, binary.plus[distance.dtype]).new()
+    is_tight = offers.ewise_mult(distance, binary.eq).new()
+    parent: Vector = bfs(is_tight.select("==", True), source, parents=True)[1]
+    return parent
+
+
+def _shows_negative_cycle(vertices: Vertices, distance: Vector) -> bool:
     """Whether following each vertex's best incoming edge backwards leads round a negative cycle.
 
     Without this, such a cycle would show only after as many rounds as there are vertices.
     """
+    A, distance = vertices.matrix, vertices.from_ids(distance)
     n, dtype = A.nrows, distance.dtype
     offers = distance.diag().mxm(A, semiring.min_plus[dtype]).new()
     # Only edges that are at least as good as the present distance count. Other vertices are their own parents.

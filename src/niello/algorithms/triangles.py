@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-from niello.algorithms.arguments import Graph, adjacency
-from niello.graphblas import Matrix, Vector, binary, indexunary, monoid, select, semiring, unary
+from niello.algorithms.arguments import Graph, Vertices, undirected
+from niello.graphblas import Vector, agg, binary, indexunary, monoid, select, semiring, unary
 
 _HUB_FACTOR = 8  # A hub has more than this many times the mean degree.
 
 
 def triangle_count(graph: Graph) -> int:
     """The number of sets of three vertices that are all joined. Directions, weights and self-loops are ignored."""
-    A = adjacency(graph)
-    L = _oriented(A.ewise_add(A.T, binary.pair[bool]).new(bool).apply(unary.one[bool]).new())
+    S = undirected(Vertices(graph).matrix)
+    if S.longest_row * S.nrows <= _HUB_FACTOR * S.nvals:
+        return int(S.triangles().value)
+    # Each edge points at the end with more edges, which keeps every row short.
+    degree = S.reduce_rowwise(agg.count).new()
+    rank = (degree * S.nrows + degree.apply(indexunary.rowindex)).new()
+    L = rank.outer(rank, binary.lt).new(mask=S.S).select("==", True).apply(unary.one[bool]).new()
     # For each edge, the vertices that both its ends point to.
     closed = L.mxm(L.T, semiring.plus_pair[int]).new(mask=L.S)
     return int(closed.reduce_scalar(monoid.plus).new().value or 0)
-
-
-def _oriented(S: Matrix) -> Matrix:
-    """Each edge once, with no cycle. Where there are hubs, edges point at them, which keeps every row short."""
-    degree = S.reduce_rowwise(monoid.plus[int]).new()
-    if (degree.reduce(monoid.max).new().value or 0) * S.nrows <= _HUB_FACTOR * S.nvals:
-        return S.select(select.tril, -1).new()
-    rank = (degree * S.nrows + degree.apply(indexunary.rowindex)).new()
-    return S.dup(mask=rank.outer(rank, binary.lt).new(mask=S.S).V)
 
 
 def clustering(graph: Graph) -> Vector:
@@ -31,7 +27,8 @@ def clustering(graph: Graph) -> Vector:
 
     Neighbours in either direction count once. Weights and self-loops are ignored.
     """
-    A = adjacency(graph)
+    vertices = Vertices(graph)
+    A = vertices.matrix
     edges = A.select(select.offdiag).new().apply(unary.one[bool]).new()
     neighbours = edges.ewise_add(edges.T, binary.lor).new()
     closed = neighbours.mxm(edges.T, semiring.plus_pair[float]).new(mask=neighbours.S).reduce_rowwise(monoid.plus).new()
@@ -39,4 +36,4 @@ def clustering(graph: Graph) -> Vector:
     possible = (degree * (degree - 1).new()).new()
     coefficient = Vector.from_scalar(0, A.nrows, float)
     coefficient(binary.plus) << closed.ewise_mult(possible, binary.truediv)
-    return coefficient
+    return vertices.by_id(coefficient)

@@ -14,7 +14,7 @@ from niello.errors import CompileError, UnsupportedError
 from niello.ir.signature import Signature
 from niello.runtime import progress, trace
 from niello.runtime.kernel import Kernel
-from niello.runtime.plan import KernelCode
+from niello.runtime.plan import Code, KernelCode
 from niello.runtime.storage import cache
 from niello.runtime.target import Target
 
@@ -58,6 +58,17 @@ def build(choices: Sequence[Choice], target: Target) -> list[Kernel]:
         Kernel(signature, solver.name, binary.config, target, binary, launcher)
         for (signature, solver, _), binary in zip(choices, binaries)
     ]
+
+
+def launcher_for(target: Target) -> Code:
+    """For a table that must run before it has any kernel."""
+    backend = backends.serving(target)
+    assert backend.launcher
+    (binary,) = _perform(
+        [workers.Task(Solution(backend.launcher, None, target, {}), backend.codegen)], "Compiling kernels"
+    )
+    code: Code = binary.code
+    return code
 
 
 def try_to_build(choices: Sequence[Choice], target: Target) -> list[Kernel | None]:

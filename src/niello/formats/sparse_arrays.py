@@ -22,7 +22,7 @@ def checked(array: Any) -> Any:
     """The same entries as a new CSR, CSC or COO array, which may share the memory but has none of the cached flags."""
     shape = array.shape
     try:
-        if max(shape) > MAX_SIZE:
+        if max(shape) > MAX_SIZE and array.format not in ("coo", "dok"):  # These have no offset for each row.
             raise ValueError(f"its shape {shape} is past the limit of {MAX_SIZE} rows or columns")
         match array.format:
             case "coo":

@@ -1,12 +1,13 @@
 """Reductions that are more than a monoid, such as `agg.count` and `agg.mean`."""
 
-from niello.graphblas.core.operators.aggregators import AGGREGATORS, Aggregator
-from niello.graphblas.core.operators.registry import Namespace
+from niello.graphblas.core.operators.aggregators import AGGREGATORS
+from niello.graphblas.core.operators.aggregators import Composite as Aggregator
 
-__all__ = ["from_string"]
+__all__ = ["Aggregator", "from_string"]
 
-_NAMESPACE = Namespace(Aggregator, AGGREGATORS, {"+": "sum", "*": "prod", "&": "all", "|": "any"})
+from_string = AGGREGATORS.from_string
+__getattr__ = AGGREGATORS.finder(globals())
 
-from_string = _NAMESPACE.from_string
-__getattr__ = _NAMESPACE.finder(globals())
-__dir__ = _NAMESPACE.names
+
+def __dir__() -> list[str]:
+    return [*AGGREGATORS.names(), "ss"]

@@ -1,6 +1,7 @@
 """python-graphblas's exceptions. Each is also one of Niello's errors."""
 
 from niello import errors
+from niello.engine.lazy.errors import GraphblasException, OutOfMemory
 
 __all__ = [
     "DimensionMismatch",
@@ -9,15 +10,14 @@ __all__ = [
     "GraphblasException",
     "IndexOutOfBound",
     "InvalidIndex",
+    "InvalidObject",
     "InvalidValue",
+    "NoValue",
+    "NotImplementedException",
     "OutOfMemory",
     "OutputNotEmpty",
     "UdfParseError",
 ]
-
-
-class GraphblasException(errors.NielloError):
-    """The base of the errors below."""
 
 
 class DimensionMismatch(GraphblasException, errors.ShapeError):
@@ -38,6 +38,18 @@ class IndexOutOfBound(InvalidIndex):
     """An index in a list lies outside its axis."""
 
 
+class InvalidObject(IndexOutOfBound):
+    """The compressed arrays of a matrix name an index that lies outside its axis."""
+
+
+class NoValue(GraphblasException):
+    """For programs that catch it. Here, an entry that is missing reads as None."""
+
+
+class NotImplementedException(GraphblasException, errors.UnsupportedError):
+    """python-graphblas can do this, but Niello cannot."""
+
+
 class InvalidValue(GraphblasException, errors.ArgumentError):
     """An argument has a value that makes no sense."""
 
@@ -48,10 +60,6 @@ class EmptyObject(GraphblasException, errors.ArgumentError):
 
 class OutputNotEmpty(GraphblasException, errors.ArgumentError):
     """`build` was called on an object that has entries."""
-
-
-class OutOfMemory(GraphblasException, MemoryError):
-    """A size is past the stated limit."""
 
 
 class UdfParseError(GraphblasException, errors.UnsupportedError):

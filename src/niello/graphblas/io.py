@@ -18,6 +18,7 @@ __all__ = ["from_networkx", "from_scipy_sparse", "mmread", "mmwrite", "read_grap
 
 _SCIPY_FORMATS = ("csr", "csc", "coo", "bsr", "dia", "dok", "lil")
 _SYMMETRIES = ("general", "symmetric", "skew-symmetric", "hermitian")
+_ENGINES = ("auto", "scipy", "fmm", "fast_matrix_market")
 _SIZE_FOR_SYMMETRY = 100  # From here on, as in SciPy, none is looked for.
 
 
@@ -44,13 +45,21 @@ def to_scipy_sparse(A: Any, format: str = "csr") -> Any:
     if (format := str(format).lower()) not in _SCIPY_FORMATS:
         raise ArgumentError(f"format must be one of {', '.join(_SCIPY_FORMATS)}, not {format!r}")
     A = collection_operand(A, "the argument of to_scipy_sparse", 1, 2)
+    index_type = np.int32 if max(*A.shape, A.nvals) < 2**31 else np.int64
+    if A.ndim == 2 and format in ("coo", "dok"):  # These need no offset for each row.
+        rows, columns, values = A.to_coo()
+        return scipy.sparse.coo_array(
+            (values, (rows.astype(index_type), columns.astype(index_type))), A.shape
+        ).asformat(format)
     if A.ndim == 1:
         indices, values = A.to_coo()
         offsets, shape = [0, len(indices)], (A.size, 1) if format == "csc" else (1, A.size)
     else:
-        (offsets, indices, values), shape = A._compressed(format == "csc", None, np.int32), A.shape
+        (offsets, indices, values), shape = A._compressed(format == "csc", None, index_type), A.shape
     kind = scipy.sparse.csc_array if format == "csc" else scipy.sparse.csr_array
-    return kind((values, np.asarray(indices, np.int32), np.asarray(offsets, np.int32)), shape=shape).asformat(format)
+    return kind((values, np.asarray(indices, index_type), np.asarray(offsets, index_type)), shape=shape).asformat(
+        format
+    )
 
 
 def from_networkx(
@@ -102,18 +111,20 @@ def read_graph(
 def mmread(
     source: Any, engine: str = "auto", *, dup_op: Any = None, name: str | None = None, encoding: str | None = None
 ) -> Matrix:
-    """Read a Matrix Market file, from a path or an open file. There is one reader, whatever `engine` says.
+    """Read a Matrix Market file, from a path or an open file. There is one reader, whichever `engine` is named.
 
     `encoding` is for a file that is not UTF-8 and has no byte-order mark.
     """
     from niello.formats import matrix_market
 
+    _check_engine(engine)
     return from_scipy_sparse(matrix_market.read(source, encoding), dup_op=dup_op, name=name)
 
 
 def mmwrite(
     target: Any,
     matrix: Any,
+    engine: str = "auto",
     *,
     comment: str = "",
     field: str | None = None,
@@ -126,6 +137,7 @@ def mmwrite(
     """
     import scipy.io
 
+    _check_engine(engine)
     coo = to_scipy_sparse(matrix, "coo")
     symmetry = _symmetry(coo, field, symmetry)
     comment = "\n".join((comment or "").splitlines())  # SciPy marks a new line as a comment only after a line feed.
@@ -134,6 +146,11 @@ def mmwrite(
         return
     with files.saving(os.fsdecode(target).removesuffix(".mtx") + ".mtx") as file:
         scipy.io.mmwrite(file, coo, comment, field, precision, symmetry)
+
+
+def _check_engine(engine: str) -> None:
+    if str(engine).lower() not in _ENGINES:
+        raise ArgumentError(f"engine must be one of {', '.join(_ENGINES)}, not {engine!r}")
 
 
 def _symmetry(coo: Any, field: str | None, asked: str | None) -> str:

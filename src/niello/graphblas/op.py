@@ -4,10 +4,11 @@ from typing import Any
 
 from niello.errors import ArgumentError
 from niello.graphblas.core.operators import registry
+from niello.graphblas.core.operators.aggregators import AGGREGATORS
 
 __all__ = ["from_string"]
 
-_NAMESPACES = (registry.UNARY, registry.BINARY, registry.MONOIDS, registry.SEMIRINGS, registry.INDEX_UNARY)
+_NAMESPACES = registry.UNARY, registry.BINARY, registry.MONOIDS, registry.SEMIRINGS, registry.INDEX_UNARY, AGGREGATORS
 
 
 def from_string(string: str) -> Any:

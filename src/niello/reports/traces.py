@@ -28,6 +28,9 @@ class Trace(Record, pages.Page):
             _Total(*kernel, sum(x.runs for x in own), sum(x.seconds for x in own)) for kernel, own in by_kernel.items()
         ]
         iterations = [launch for launch in self.launches if launch.frontier is not None]
+        # A long loop's later rounds come added up, with no frontiers.
+        products = {id(launch._step) for launch in iterations}
+        later = sum(x.runs for x in self.launches if x.frontier is None and id(x._step) in products)
         return pages.render(
             "trace.html",
             title=self.title,
@@ -35,6 +38,7 @@ class Trace(Record, pages.Page):
             total=sum(kernel.seconds for kernel in kernels),
             kernels=sorted(kernels, key=lambda kernel: -kernel.seconds),
             iterations=iterations,
+            later=later,
             bars=_bars(iterations),
             most_rows=_MOST_ROWS,
             log10=math.log10,

@@ -92,9 +92,14 @@ def note_inputs(files: Collection[Path]) -> None:
 
 def note_submission(steps: Iterable[Step], seconds: Sequence[float], runs: Iterable[int] | None = None) -> None:
     """The steps ran one after another, and have just ended."""
-    launches = _launches(steps, seconds, itertools.repeat(1) if runs is None else runs)
     for record in active:
         record.submissions += 1
+    note_launches(steps, seconds, itertools.repeat(1) if runs is None else runs)
+
+
+def note_launches(steps: Iterable[Step], seconds: Sequence[float], runs: Iterable[int]) -> None:
+    """A part of a submission that is still running."""
+    launches = _launches(steps, seconds, runs)
     if (merged := _rounds.get()) is None:
         _add(launches)
         return

@@ -110,6 +110,10 @@ WORKLOADS = {
     "mxm_push_rows": square,
     "mxm_push_pattern": square,
     "pattern": sparse_workload(lambda a, one, full: a.ewise_add(a.T, binary.plus)),
+    "closure": sparse_workload(lambda a, one, full: one.closure(a, 0.25)[:]),
+    "link": sparse_workload(lambda a, one, full: a.link()),
+    "triangles": sparse_workload(lambda a, one, full: full.apply(binary.times, a.mxm(a).triangles())),
+    "local_moves": sparse_workload(lambda a, one, full: (a + a.T).local_moves()),
     "gpu_pull": sparse_workload(lambda a, one, full: Matrix.from_dense(floats(3, 70_001)).reduce_rowwise()),
     "gpu_entry_rows": sparse_workload(lambda a, one, full: a.apply("rowindex")),
 }

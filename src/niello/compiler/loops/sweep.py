@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from niello.compiler.loops.lowering import Lowering
 from niello.compiler.loops.nest import is_dense_nest, is_nest
+from niello.ir import terms
 from niello.ir.dims import Variable
 from niello.ir.node import Node
 from niello.ir.primitives import MaskedProduct, Overwrite, Part, Reduce, RowReduce, Sweep, Total
-from niello.ir.primitives.traversals import whole
+from niello.ir.primitives.traversals import Segment, whole
 from niello.ir.signature import Signature
-from niello.ir.terms import Load, Store
+from niello.ir.terms import Bisect, Load, Lookup, Store
 
 
 def sweep_kind(signature: Signature) -> str | None:
@@ -67,3 +68,4 @@ class Body:
         self.addends = [lowering(node.inputs[0], [index]) for node, _ in self.totals]
         self.kept = [[lowering(node.inputs[k], [index]) for k in (4, 5)] for node, _ in self.relists]
         self.values = [*(store.value for store in self.stores), *self.addends, *(x for pair in self.kept for x in pair)]
+        self.is_irregular = any(isinstance(term, Segment | Bisect | Lookup) for term in terms.walk(*self.values))

@@ -7,47 +7,65 @@ Whoever gets a Lazy from a function here owns one of its `holders`. Call `hold` 
 it, and `release` when one lets go: a value that nobody holds is not stored, and its buffers may be overwritten.
 """
 
-from niello.engine.lazy.access import (
+from niello.engine.lazy import loops
+from niello.engine.lazy.access import full_vector, read_scalar, scalar, scalar_maker
+from niello.engine.lazy.hypersparse import (
+    LONGEST_PLAIN_AXIS,
     empty,
-    full_vector,
+    from_entries,
     get_element,
+    has_symmetric_pattern,
+    longest_row,
     matrix,
+    read_entries,
     read_full_vector,
     read_matrix,
-    read_scalar,
-    read_vector,
-    scalar,
-    scalar_maker,
+    read_rows,
     set_element,
-    vector,
+    store_plainly,
 )
-from niello.engine.lazy.queue import flush, has_entries, record, release, setting, use, wait
-from niello.engine.lazy.values import LARGEST_SIZE, Lazy, Operation, Product, Sure, hold
+from niello.engine.lazy.queue import flush, has_entries, is_on_the_host, record, release, setting, use, wait
+from niello.engine.lazy.recording import Recording, current_recording, recording_into, recordings
+from niello.engine.lazy.storage import most_entries
+from niello.engine.lazy.values import LARGEST_SIZE, LONGEST_STORED_AXIS, Lazy, Operation, Product, Sure, hold
 
 __all__ = [
     "LARGEST_SIZE",
+    "LONGEST_PLAIN_AXIS",
+    "LONGEST_STORED_AXIS",
     "Lazy",
     "Operation",
     "Product",
+    "Recording",
     "Sure",
+    "current_recording",
     "empty",
     "flush",
+    "from_entries",
     "full_vector",
     "get_element",
     "has_entries",
+    "has_symmetric_pattern",
     "hold",
+    "is_on_the_host",
+    "longest_row",
+    "loops",
     "matrix",
+    "most_entries",
+    "read_entries",
     "read_full_vector",
     "read_matrix",
+    "read_rows",
     "read_scalar",
-    "read_vector",
     "record",
+    "recording_into",
+    "recordings",
     "release",
     "scalar",
     "scalar_maker",
     "set_element",
     "setting",
+    "store_plainly",
     "use",
-    "vector",
     "wait",
 ]

@@ -10,10 +10,9 @@ from niello.engine.lazy import queue
 from niello.engine.lazy.memory import Frozen
 from niello.engine.lazy.storage import MatrixStore, PatternStore, pool_of
 from niello.engine.lazy.values import Form, Lazy, empty_form, scalar_form
-from niello.errors import ShapeError
-from niello.ir.dtypes import INT32, Array, DType, Number
-from niello.ir.sparse import MOST_ENTRIES
-from niello.runtime.devices.host import zeroed
+from niello.ir.dtypes import INT32, INT64, Array, DType, Number
+from niello.ir.sparse import restructuring
+from niello.runtime.devices.host import check_room, zeroed
 
 
 def empty(shape: tuple[int, ...], dtype: DType) -> Lazy:
@@ -65,16 +64,19 @@ def full_vector(values: Array) -> Lazy:
 
 def matrix(shape: tuple[int, int], offsets: Array, columns: Array, values: Array) -> Lazy:
     """From CSR whose columns ascend without repeats in each row. `values` has as many elements, or one."""
-    if len(columns) > MOST_ENTRIES:
-        raise ShapeError(f"a matrix may have at most {MOST_ENTRIES} entries, not {len(columns)}")
     if not len(columns):
         return empty(shape, values.dtype)
     bits = np.ascontiguousarray(values).view(f"u{values.itemsize}")
     is_uniform = bool(bits[0] == bits[-1] and (bits == bits[0]).all())
-    arrays = [*zeroed((len(offsets), INT32), (len(columns), INT32)), np.array(values[:1] if is_uniform else values)]
+    is_long = len(columns) > restructuring.MOST_ENTRIES
+    check_room(len(columns) * (INT32.itemsize + values.itemsize * (not is_uniform)))
+    arrays = [
+        *zeroed((len(offsets), INT64 if is_long else INT32), (len(columns), INT32)),
+        np.array(values[:1] if is_uniform else values),
+    ]
     arrays[0][:], arrays[1][:] = offsets, columns
     own_offsets, own_columns, own_values = (Frozen(array, len(array)) for array in arrays)
-    store = MatrixStore(pattern := PatternStore(own_offsets, own_columns), own_values)
+    store = MatrixStore(pattern := PatternStore(own_offsets, own_columns, is_long), own_values)
     return Lazy(
         shape,
         values.dtype,
@@ -139,6 +141,22 @@ def get_element(value: Lazy, *index: int) -> Number | None:
     return found
 
 
+def owned(value: Lazy) -> Lazy:
+    """A computed vector or scalar that may be overwritten. It takes over the caller's hold."""
+    if value.holders == 1:
+        return value
+    if not value.count or not value.shape:
+        copy = Lazy(value.shape, value.dtype, value.form, value.count, value.store)
+    else:
+        copy = (
+            full_vector(read_full_vector(value))
+            if value.count == value.shape[0]
+            else vector(value.shape[0], *read_vector(value))
+        )
+    queue.release(value)
+    return copy
+
+
 def set_element(value: Lazy, index: int, element: Number) -> Lazy:
     """A vector with one entry set. It takes over the caller's hold, and works in place if there is no other."""
     queue.wait(value)
@@ -146,9 +164,7 @@ def set_element(value: Lazy, index: int, element: Number) -> Lazy:
         result = vector(value.shape[0], np.array([index]), np.array([element], value.dtype))
         queue.release(value)
         return result
-    if value.holders > 1:
-        shared, value = value, vector(value.shape[0], *read_vector(value))
-        queue.release(shared)
+    value = owned(value)
     store = queue.on_the_host(value)
     store.values[index] = element
     if value.count < value.shape[0] and not store.present[index]:

@@ -33,18 +33,18 @@ class SegmentPlan:
         from niello.compiler.pipeline import compile_graph
 
         self.segment, self.memory = built, memory
-        self._plan = plan = compile_graph(self.segment.graph, device.target)
+        self.compiled = plan = compile_graph(self.segment.graph, device.target)
         if settings.checks():
             checks.check_plan(built, plan)
         self._executable = Executable(plan, device)
         self._calls: dict[tuple[int, ...], BoundStage] = {}
-        self._roles = [built.roles.get(spec.name) for spec in plan.tensors]
+        self.roles = [built.roles.get(spec.name) for spec in plan.tensors]
         self._numbers = [
             np.zeros(1, spec.dtype) if role and role.field in (Field.SCALAR, Field.COUNT, Field.USED) else None
-            for spec, role in zip(plan.tensors, self._roles)
+            for spec, role in zip(plan.tensors, self.roles)
         ]
         self._number_buffers: list[Any] = [None if x is None else memory.upload(x) for x in self._numbers]
-        cells: list[tuple[Any, Any]] = [(x, y if y is None else y.data) for x, y in zip(self._roles, self._numbers)]
+        cells: list[tuple[Any, Any]] = [(x, y if y is None else y.data) for x, y in zip(self.roles, self._numbers)]
         given, taken = ({x: y for x, y in half if y} for half in (cells[: len(plan.inputs)], cells[len(plan.inputs) :]))
         self.scalars = [(home.number, cell) for (home, field), cell in given.items() if field is Field.SCALAR]
         self.counts = [(home.number, cell) for (home, field), cell in given.items() if field is Field.COUNT]
@@ -54,6 +54,7 @@ class SegmentPlan:
             (number, x, taken.get((x, Field.COUNT)) or taken.get((x, Field.USED)), taken.get((x, Field.SCALAR)))
             for number, x in built.homes.items()
         ]
+        self.extended = built.extended
         is_simple = len(plan.stages) == 1 and NewMatrix not in map(type, built.homes.values())
         self.prepare = getattr(device, "prepare", None) if is_simple else None
 
@@ -73,23 +74,23 @@ class SegmentPlan:
             found = getattr(store.pattern if role.field in (Field.OFFSETS, Field.COLUMNS) else store, role.field)
             return found.within(self.memory) if isinstance(found, Frozen) else found
 
-        return [find(role) if own is None else own for role, own in zip(self._roles, self._number_buffers)]
+        return [find(role) if own is None else own for role, own in zip(self.roles, self._number_buffers)]
 
     def run(
         self, call: BoundStage, buffers: list[Any], inputs: Sequence[Lazy], statements: Sequence[Statement]
     ) -> None:
         """The single numbers are all that passes between the host and another memory."""
         numbers = list(zip(self._numbers, self._number_buffers)) if self.memory is not HOST else []
-        for array, buffer in numbers[: len(self._plan.inputs)]:
+        for array, buffer in numbers[: len(self.compiled.inputs)]:
             if array is not None:
                 self.memory.write(buffer, array)
         sizes = call.run(buffers, given={number for number, buffer in enumerate(buffers) if buffer is not None})
-        for array, buffer in numbers[len(self._plan.inputs) :]:
+        for array, buffer in numbers[len(self.compiled.inputs) :]:
             if array is not None:
                 array[:] = self.memory.download(buffer)
         made = {
             role: Frozen(buffer, spec.shape_for(sizes)[0], self.memory)
-            for role, spec, buffer in zip(self._roles, self._plan.tensors, buffers)
+            for role, spec, buffer in zip(self.roles, self.compiled.tensors, buffers)
             if role and isinstance(role.home, NewMatrix)
         }
         for number, home in self.segment.homes.items():
@@ -101,7 +102,7 @@ def _settle_matrix(result: Lazy, home: NewMatrix, inputs: Sequence[Lazy], made: 
     if home.pattern_of:
         pattern = inputs[home.pattern_of.number].store.pattern
     else:
-        pattern = PatternStore(made[Role(home, Field.OFFSETS)], made[Role(home, Field.COLUMNS)])
+        pattern = PatternStore(made[Role(home, Field.OFFSETS)], made[Role(home, Field.COLUMNS)], home.is_long)
     result.count = pattern.columns.length
     if result.count:
         is_twin = result.operation is segment.BY_COLUMNS
@@ -178,7 +179,8 @@ class Binding:
             if type(home) is Spare:
                 result.store = spares[home.number]
             elif type(home) is Computed and (base := inputs[home.number]).store:
-                base.store.listed, result.store, base.store = False, base.store, None
+                base.store.listed, base.store.used = home in self._plan.extended, counted[0] if counted else 0
+                result.store, base.store = base.store, None
             result.count = count = counted[0] if counted else result.shape[0] if result.store else 0
             if not count:
                 store, result.store, result.form = result.store, None, empty_form(result.shape, result.dtype)
@@ -196,8 +198,10 @@ class Binding:
     ) -> None:
         plan, buffers = self._plan, self._plan.buffers(inputs, spares)
         overwritten = [inputs[home.number] for home in plan.segment.overwritten]
-        frontiers = segment.frontiers(statements) if trace.active else {}
-        with trace.expecting(frontiers), _ctrl_c_put_off() if overwritten else contextlib.nullcontext():
+        vectors = segment.frontiers(statements) if trace.active else {}
+        # A pending vector is dense, and counts as full.
+        frontiers = {key: vector.shape[0] if vector.operation else vector.count for key, vector in vectors.items()}
+        with trace.expecting(frontiers), ctrl_c_put_off() if overwritten else contextlib.nullcontext():
             try:
                 plan.run(self._call, buffers, inputs, statements)
             except BaseException as error:
@@ -210,16 +214,16 @@ class Binding:
 
 
 @contextlib.contextmanager
-def _ctrl_c_put_off() -> Iterator[None]:
-    """For work that is more than one native call. Only the main thread is ever interrupted."""
+def ctrl_c_put_off() -> Iterator[list[Any]]:
+    """For work that is more than one native call. It yields the signals so far. Only the main thread gets any."""
     handler = signal.getsignal(signal.SIGINT)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
+        yield []
         return
     caught: list[Any] = []
     signal.signal(signal.SIGINT, lambda *arguments: caught.append(arguments))
     try:
-        yield
+        yield caught
     finally:
         signal.signal(signal.SIGINT, handler)
         if caught:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from niello.engine.lazy.memory import HOST
 from niello.engine.lazy.values import Lazy, Product
@@ -11,9 +12,9 @@ from niello.engine.lazy.values import Lazy, Product
 
 @dataclass
 class SwitchPoints:
-    """Estimated costs, relative to pulling along one edge."""
+    """Estimated costs, relative to pulling along one edge. They do not count threads, since results must not."""
 
-    push_edge: float = 3.0  # It writes at random: on one thread of a CPU, or with a GPU's atomics.
+    push_edge: float = 3.0  # It writes at random.
     pull_row: float = 2.0
     share_before_exit: float = 0.1  # Of a row's edges, when its reduction stops at the first term.
 
@@ -21,43 +22,73 @@ class SwitchPoints:
 switch_points = SwitchPoints()
 
 
-def is_dense(vector: Lazy) -> bool:
-    """Whether a vector, which may still be pending, is sure to be better pulled."""
-    sources = [vector]
+class Balance(NamedTuple):
+    """A push is the cheaper if its edges and the mask's entries, each at their cost, come to less than `limit`."""
+
+    per_edge: float
+    per_masked: float
+    limit: float
+
+
+def is_dense(vector: Lazy, is_sparse: Callable[[Lazy], bool]) -> bool:
+    """Whether a pending vector is sure to be better pulled. `is_sparse` is asked about those that it is made from."""
+    sources, computed = [vector], []
     for value in sources:
         if len(value.shape) == 1 and value.operation is None:
-            if 0 < value.count * 2 < value.shape[0]:
-                return False
+            computed.append(value)
         elif value.shape and value.operation is not None:
             if not value.operation.keeps_dense:
                 return False
             for operand in value.operands:
                 if operand not in sources:  # There may be millions of paths to it.
                     sources.append(operand)
-    return True
+    return not any(map(is_sparse, computed))
+
+
+def pushed_rows(product: Product, matrix: Lazy) -> Lazy | None:
+    """The matrix, stored as a push needs it, if it is at hand."""
+    pushed: Lazy | None = matrix if product.is_transposed else matrix.store.by_columns
+    return pushed
+
+
+def surely_pushed(product: Product, matrix: Lazy) -> float:
+    """The most entries that a vector can have and be pushed, whichever they are: a pull looks at every row."""
+    if not (pushed := pushed_rows(product, matrix)):
+        return 0
+    edges = matrix.shape[product.is_transposed] * switch_points.pull_row / switch_points.push_edge
+    return float(edges / pushed.store.pattern.largest_degree)
+
+
+def known_mask(product: Product, operands: tuple[Lazy, ...]) -> Lazy | None:
+    mask = None if product.mask is None else operands[product.mask]
+    return mask if mask is not None and mask.operation is None else None
+
+
+def balance(product: Product, operands: tuple[Lazy, ...]) -> Balance:
+    matrix, costs = operands[product.matrix], switch_points
+    rows, pulled = (
+        matrix.shape[product.is_transposed],
+        matrix.count * (costs.share_before_exit if product.exits_early else 1),
+    )
+    if known_mask(product, operands) is None:
+        return Balance(costs.push_edge, 0, rows * costs.pull_row + pulled)
+    if product.is_complemented:
+        return Balance(costs.push_edge, pulled / rows, rows * costs.pull_row + pulled)
+    return Balance(costs.push_edge, -pulled / rows, rows * costs.pull_row)
 
 
 def should_push(
-    product: Product, operands: tuple[Lazy, ...], threads: int, count_edges: Callable[[Lazy, Lazy], int] | None = None
+    product: Product, operands: tuple[Lazy, ...], count_edges: Callable[[Lazy, Lazy], int] | None = None
 ) -> bool:
     """`count_edges` is for a device that keeps the vector. It takes that and the matrix whose rows it would push."""
     matrix, vector = operands[product.matrix], operands[product.vector]
-    if vector.operation is not None or vector.count == vector.shape[0]:
-        return False
-    rows, costs = matrix.shape[product.is_transposed], switch_points
-    pushed = matrix if product.is_transposed else matrix.store.by_columns
-    # Whatever the mask, a pull looks at every row.
-    affordable_edges = rows * costs.pull_row / (costs.push_edge * threads)
-    if pushed and vector.count * pushed.store.pattern.largest_degree <= affordable_edges:
+    if vector.count <= surely_pushed(product, matrix):
         return True
-    if pushed and count_edges:
-        edges = count_edges(vector, pushed)
+    if (pushed := pushed_rows(product, matrix)) and count_edges:
+        edges: float = count_edges(vector, pushed)
     elif pushed and vector.store.listed and vector.store.pool.memory is HOST:
         edges = int(pushed.store.pattern.degrees.take(vector.store.indices[: vector.count]).sum())
     else:
-        edges = vector.count * matrix.count / vector.shape[0]  # type: ignore[assignment]
-    share = costs.share_before_exit if product.exits_early else 1.0
-    mask = None if product.mask is None else operands[product.mask]
-    if mask is not None and mask.operation is None:
-        share *= 1 - mask.count / rows if product.is_complemented else mask.count / rows
-    return edges * costs.push_edge * threads < rows * costs.pull_row + matrix.count * share
+        edges = vector.count * matrix.count / vector.shape[0]
+    (per_edge, per_masked, limit), mask = balance(product, operands), known_mask(product, operands)
+    return edges * per_edge + (mask.count * per_masked if mask else 0) < limit

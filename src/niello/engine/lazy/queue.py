@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from niello import locks
 from niello.engine.lazy import direction
-from niello.engine.lazy.binding import Binding, SegmentPlan, remember
-from niello.engine.lazy.memory import HOST, Memory, memory_of
-from niello.engine.lazy.segment import BY_COLUMNS, EDGES_FROM, RELIST, Statement, build
-from niello.engine.lazy.storage import MatrixStore, VectorStore
-from niello.engine.lazy.values import Form, Lazy, Operation, Product, empty_form, sure_entries
+from niello.engine.lazy.binding import Binding, remember
+from niello.engine.lazy.memory import HOST, Memory
+from niello.engine.lazy.places import Place
+from niello.engine.lazy.recording import current_recording, recordings
+from niello.engine.lazy.segment import BY_COLUMNS, EDGES_FROM, RELIST, Statement
+from niello.engine.lazy.storage import VectorStore, most_entries
+from niello.engine.lazy.values import Lazy, Operation, Product, empty_form, sure_entries
 from niello.errors import NielloError, ShapeError
 from niello.ir.dtypes import INT32, DType
 from niello.ir.guards import GuardError
-from niello.ir.sparse import MOST_ENTRIES
+from niello.ir.sparse import restructuring
 from niello.runtime import devices
 
 # This bounds memory, and also the size of a fused kernel.
-_MOST_PENDING = 24
-_MOST_PLANS = 2048
+MOST_PENDING = 24
 _MOST_BINDINGS = 512
 _MOST_DRIFTING_TERMS = 256  # That atomics may add to one cell. A pull adds in tiles, and stays accurate.
 _PACKAGE = f"{Path(__file__).parents[2]}{os.sep}"
@@ -35,35 +36,54 @@ _new = object.__new__
 _running: list[object] = []  # Not empty while a segment has let go of operands that it still reads.
 
 
-class _Place:
-    """A device, with the plans that were made for it."""
+class Judge(Protocol):
+    """What cutting a segment needs to know about computed vectors. In a native loop, only a branch can tell."""
 
-    def __init__(self, name: str, threads: int | None) -> None:
-        self.device = devices.create(name, threads)
-        self.threads: int = getattr(self.device, "threads", 1)
-        self.plans: dict[tuple[Any, ...], SegmentPlan] = {}
-        self.bindings: dict[tuple[Any, ...], Binding] = {}
-        self.memory = memory_of(self.device)
-        self.should_push = direction.should_push if self.memory is HOST else self._should_push_from_afar
-        self._choice = name, threads
-        if when_lost := getattr(self.device, "when_lost", None):
-            when_lost(self._make_way)
+    def is_sparse(self, vector: Lazy) -> bool:
+        """Whether it has entries, but at under half of its indices."""
 
-    def _make_way(self, reason: str) -> None:
-        """Later work opens the device again. What was only in its memory is gone."""
-        _places.pop(self._choice, None)
+    def should_push(self, product: Product, operands: tuple[Lazy, ...]) -> bool: ...
 
-    def _should_push_from_afar(self, product: Product, operands: tuple[Lazy, ...], threads: int) -> bool:
-        target, vector = self.device.target, operands[product.vector]
-        if target and product.folded_bytes > 4 and not target.has("int64 atomics"):
+    def give_listing(self, vector: Lazy) -> None: ...
+
+
+class _Looking:
+    """The judge that looks."""
+
+    def is_sparse(self, vector: Lazy) -> bool:
+        return 0 < vector.count * 2 < vector.shape[0]
+
+    def should_push(self, product: Product, operands: tuple[Lazy, ...]) -> bool:
+        if (place := current_place()).memory is HOST:
+            return direction.should_push(product, operands)
+        if (target := place.device.target) and product.folded_bytes > 4 and not target.has("int64 atomics"):
             return False
-        if product.drifts and (vector.operation or vector.count > _MOST_DRIFTING_TERMS):
+        if product.drifts and operands[product.vector].count > _MOST_DRIFTING_TERMS:
             return False
-        return direction.should_push(product, operands, threads, _count_edges)
+        return direction.should_push(product, operands, _count_edges)
+
+    def give_listing(self, vector: Lazy) -> None:
+        listed, unlisted = _at_once(RELIST, (vector,), vector.shape, vector.dtype).store, vector.store
+        listed.listed = True  # However long the listing is, a push needs it.
+        vector.form, vector.store = listed.pool.list_form, listed
+        unlisted.recycle()
 
 
-_places: dict[tuple[str, int | None], _Place] = {}
+_LOOKING = _Looking()
+_places: dict[tuple[str, int | None], Place] = {}
 _choice: tuple[str, int | None] = ("cpu", None)
+
+
+def current_place() -> Place:
+    if (place := _places.get(choice := _choice)) is None:
+        place = _places[choice] = Place(*choice, forget=lambda: _places.pop(choice, None))
+    return place
+
+
+def is_on_the_host() -> bool:
+    """Whether later work runs in the host's memory."""
+    with lock:
+        return current_place().memory is HOST
 
 
 def setting() -> tuple[str, int | None]:
@@ -84,6 +104,11 @@ def record(operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, .
     if 0 in shape:
         # Plans do not depend on sizes, so to them even this could be full, and give a product of it entries.
         return Lazy(shape, dtype, empty_form(shape, dtype), 0, None)
+    if recordings and (recording := current_recording()):
+        return recording.add(operation, operands, shape, dtype)
+    for operand in operands:
+        if operand.is_hypersparse:
+            return operand.record(operation, operands, shape, dtype)
     result = _new(Lazy)
     result.operation = operation
     result.operands = operands
@@ -95,7 +120,7 @@ def record(operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, .
         operand.holders += 1
     if len(shape) == 2:
         result.origin = _calling_line()
-    if len(_pending) >= _MOST_PENDING:
+    if len(_pending) >= MOST_PENDING:
         flush()
     _pending.append(result)
     return result
@@ -115,9 +140,15 @@ def wait(value: Lazy) -> None:
         raise value.error
 
 
-def has_entries(value: Lazy) -> bool:
-    """It runs what is pending only if the answer depends on that."""
+def has_entries(value: Lazy, error: Callable[[], Exception] | None = None) -> bool:
+    """It runs what is pending only if the answer depends on that.
+
+    In the step of a loop the answer is yes, and a round in which it is wrong raises the `error`.
+    """
     if value.form is None:
+        if (recording := current_recording()) and value in recording.unknown:
+            recording.require(value, error)
+            return True
         with lock:
             if sure_entries(value, {}):
                 return True
@@ -132,10 +163,10 @@ def flush() -> None:
             if _pending[0].operation is None:  # It was done when an interrupt came.
                 del _pending[0]
                 continue
-            place = _places.get(_choice) or _places.setdefault(_choice, _Place(*_choice))
+            place = current_place()
             statements = None
             try:
-                statements = _next_segment(place)
+                statements = next_segment(_pending, _LOOKING)
                 _run(place, statements)
             except Exception as error:
                 statements = statements or [(_pending[0], _pending[0].operands)]  # If a change of form failed.
@@ -172,21 +203,22 @@ def _move(vector: Lazy, memory: Memory) -> None:
         vector.form, vector.store = vector.store.copy_to(memory, vector.form.layout)
 
 
-def _next_segment(place: _Place) -> list[Statement]:
+def next_segment(pending: Sequence[Lazy], judge: Judge) -> list[Statement]:
     """As many statements as can run without a look at a result, each with its operands in the forms chosen for it."""
     statements: list[Statement] = []
-    for result in _pending:
+    for result in pending:
         operation, operands = result.operation, result.operands
         assert operation is not None
         product, by_columns = operation.product, operation.by_columns
         if product is not None:
             matrix, vector = operands[product.matrix], operands[product.vector]
-            if matrix.operation is not None or (vector.operation is not None and not direction.is_dense(vector)):
+            if matrix.operation is not None or (vector.operation and not direction.is_dense(vector, judge.is_sparse)):
                 break
-            if matrix.store is not None and (vector.store is not None or vector.operation is not None):
-                pushes = place.should_push(product, operands, place.threads)
-                if pushes and not vector.store.listed:
-                    _give_listing(vector)
+            layout = vector.form.layout if vector.form else "full" if vector.operation else "empty"
+            if matrix.store is not None and layout != "empty":
+                pushes = layout != "full" and judge.should_push(product, operands)
+                if pushes and layout != "list":
+                    judge.give_listing(vector)
                 if pushes != product.is_transposed:
                     by_columns = (product.matrix,)
         if by_columns:
@@ -197,10 +229,10 @@ def _next_segment(place: _Place) -> list[Statement]:
     return statements
 
 
-def _run(place: _Place, statements: Sequence[Statement]) -> None:
+def _run(place: Place, statements: Sequence[Statement], is_long: bool = False) -> None:
     numbers: dict[Lazy, int] = {}
     inputs: list[Lazy] = []
-    key: list[Any] = []
+    key: list[Any] = [is_long]
     released: list[Lazy] = []
     try:
         _running.append(statements)
@@ -233,12 +265,9 @@ def _run(place: _Place, statements: Sequence[Statement]) -> None:
 
 
 def _bind(
-    place: _Place, key: tuple[Any, ...], statements: Sequence[Statement], inputs: Sequence[Lazy], values: Sequence[Lazy]
+    place: Place, key: tuple[Any, ...], statements: Sequence[Statement], inputs: Sequence[Lazy], values: Sequence[Lazy]
 ) -> Binding:
-    """A plan depends on layouts, types and which matrices share a pattern, but not on sizes.
-
-    A vector in another memory has another Form, so no binding is ever found for it, and it is moved here.
-    """
+    """A vector in another memory has another Form, so no binding is ever found for it, and it is moved here."""
     moved = {}
     for operand in inputs:
         if (form := operand.form) is None:
@@ -248,19 +277,15 @@ def _bind(
             moved[form] = operand.form
     if (key := tuple(moved.get(x, x) for x in key)) in place.bindings:
         return place.bindings[key]
-    patterns = [operand.store.pattern for operand in inputs if type(operand.store) is MatrixStore]
-    layouts = ((x.layout, len(x.shape), x.dtype, x.is_uniform, x.fullness) if isinstance(x, Form) else x for x in key)
-    general = (*layouts, tuple(map(patterns.index, patterns)))
     # The plan must be the key's, though the garbage collector or another thread may since have dropped a value.
     held = {value for value, is_dropped in zip(values, key[-len(values) :]) if not is_dropped}
-    if general not in place.plans:
-        plan = SegmentPlan(build(statements, inputs, held), place.device, place.memory)
-        remember(place.plans, general, plan, _MOST_PLANS)
-    remember(place.bindings, key, Binding(place.plans[general], inputs, held), _MOST_BINDINGS)
+    remember(
+        place.bindings, key, Binding(place.plan_for(statements, inputs, held, key[0]), inputs, held), _MOST_BINDINGS
+    )
     return place.bindings[key]
 
 
-def _fail(place: _Place, statements: Sequence[Statement], error: BaseException) -> None:
+def _fail(place: Place, statements: Sequence[Statement], error: BaseException) -> None:
     """Run the statements one by one, so that only the one at fault and those that need it are lost.
 
     Nothing has been overwritten yet: a kernel that can fail is never in a segment that updates in place. Where the
@@ -276,8 +301,17 @@ def _fail(place: _Place, statements: Sequence[Statement], error: BaseException) 
                 _fail(place, [statement], own_error)
         return
     ((result, operands),) = statements
-    if isinstance(error, GuardError):  # Front ends check shapes when they record, so no other guard can fail.
-        error = ShapeError(f"a matrix may have at most {MOST_ENTRIES} entries, and this result has more ({error})")
+    # Front ends check shapes when they record, so only the guard on a pattern's entries can fail.
+    if isinstance(error, GuardError) and most_entries() > restructuring.MOST_ENTRIES:
+        try:
+            _run(place, statements, is_long=True)
+            return
+        except Exception as own_error:
+            error = own_error
+    if isinstance(error, GuardError):
+        error = ShapeError(
+            f"a matrix may have at most {most_entries()} entries here, and this result has more ({error})"
+        )
     is_inherited = any(operand.form is None for operand in operands)
     if hasattr(result, "origin") and isinstance(error, NielloError | MemoryError) and not is_inherited:
         error = (type(error) if isinstance(error, NielloError) else MemoryError)(
@@ -296,19 +330,12 @@ def _at_once(operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int,
         result.operation, result.operands = operation, operands
         for operand in operands:
             operand.holders += 1
-        _run(_places.get(_choice) or _places.setdefault(_choice, _Place(*_choice)), [(result, operands)])
+        _run(current_place(), [(result, operands)])
         return result
 
 
 def _count_edges(vector: Lazy, matrix: Lazy) -> int:
     return int(_at_once(EDGES_FROM, (vector, matrix), (), INT32).store)
-
-
-def _give_listing(vector: Lazy) -> None:
-    listed, unlisted = _at_once(RELIST, (vector,), vector.shape, vector.dtype).store, vector.store
-    listed.listed = True  # However long the listing is, a push needs it.
-    vector.form, vector.store = listed.pool.list_form, listed
-    unlisted.recycle()
 
 
 def _calling_line() -> tuple[str, int]:

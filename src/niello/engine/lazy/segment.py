@@ -14,12 +14,12 @@ from niello.ir.builder import Value
 from niello.ir.composites import shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
-from niello.ir.dtypes import BOOL, INT32, DType
+from niello.ir.dtypes import BOOL, INT32, INT64, DType
 from niello.ir.graph import Graph, in_order
-from niello.ir.primitives import Gather, Overwrite, Relist, Scatter, Total
+from niello.ir.primitives import Gather, Link, LocalMoves, Overwrite, Relist, Scatter, Total
 from niello.ir.sparse import Listing, Matrix, Pattern, Slab, SparseBuilder, Vector, restructuring
+from niello.ir.sparse.collections import parts, where_listed
 from niello.ir.sparse.functions import is_uniform, spread, sum_of
-from niello.runtime.trace import Frontiers
 
 Statement = tuple[Lazy, tuple[Lazy, ...]]  # A result, and its operands in the forms chosen for them.
 
@@ -31,7 +31,7 @@ RELIST = Operation("list entries", lambda vector: vector)
 def _edges_from(vector: Vector, matrix: Matrix) -> Vector:
     offsets, height = matrix.pattern.offsets, matrix.pattern.height
     degrees = Vector.full(shapes.narrow(offsets, 0, 1, height) - shapes.narrow(offsets, 0, 0, height), height)
-    edges = sparse.reduce(sparse.intersect(vector, degrees, lambda _, degree: degree.values), sum_of(INT32))
+    edges = sparse.reduce(sparse.intersect(vector, degrees, lambda _, degree: degree.values), sum_of(offsets.dtype))
     return Vector.full(edges.values, 1)
 
 
@@ -66,6 +66,7 @@ class NewMatrix:
     statement: int
     pattern_of: Computed | None  # If it needs no pattern of its own.
     is_uniform: bool
+    is_long: bool
 
 
 Home = Computed | Spare | NewScalar | NewMatrix
@@ -90,6 +91,11 @@ class Segment(NamedTuple):
     spares: list[Spare]
 
     @property
+    def extended(self) -> list[Computed]:
+        """Those of the overwritten inputs that keep their listings."""
+        return [home for home in self.overwritten if Role(home, Field.USED) in self.roles.values()]
+
+    @property
     def overwritten(self) -> list[Computed]:
         return [home for home in self.homes.values() if isinstance(home, Computed)]
 
@@ -104,25 +110,29 @@ def sizes_of(number: int, value: Lazy) -> dict[str, int]:
     return sizes | {f"in{number}.entries": value.count} if len(sizes) == 2 else sizes
 
 
-def build(statements: Sequence[Statement], inputs: Sequence[Lazy], held: Container[Lazy]) -> Segment:
+def build(
+    statements: Sequence[Statement], inputs: Sequence[Lazy], held: Container[Lazy], most_entries: int | None
+) -> Segment:
     """`held` has those operands and results that are still needed afterwards."""
-    segment = _Builder(inputs, held, updates_in_place=True).build(statements)
+    segment = _Builder(SparseBuilder(most_entries), inputs, held, updates_in_place=True).build(statements)
     nodes = segment.graph.nodes
-    can_fail = segment.graph.measures or any(isinstance(x.op, Scatter) or x.op == Gather() for x in nodes)
+    can_fail = segment.graph.measures or any(
+        isinstance(x.op, Scatter | Link | LocalMoves) or x.op == Gather() for x in nodes
+    )
     if can_fail and segment.overwritten:
-        return _Builder(inputs, held, updates_in_place=False).build(statements)
+        return _Builder(SparseBuilder(most_entries), inputs, held, updates_in_place=False).build(statements)
     return segment
 
 
-def frontiers(statements: Sequence[Statement]) -> Frontiers:
-    """The entries of each product's vector. A pending vector is dense, and counts as full."""
-    found: Frontiers = {}
+def frontiers(statements: Sequence[Statement]) -> dict[tuple[str, str], Lazy]:
+    """Each product's vector, by the way that it takes and its name."""
+    found = {}
     for (result, operands), label in zip(statements, _labels(statements)):
         if product := result.operation and result.operation.product:
             vector, form = operands[product.vector], operands[product.matrix].form
             is_by_columns = (form is not None and form.layout == "columns") != product.is_transposed
             pushes = is_by_columns and vector.form is not None and vector.form.layout == "list"
-            found["push" if pushes else "pull", label] = vector.shape[0] if vector.operation else vector.count
+            found["push" if pushes else "pull", label] = vector
     return found
 
 
@@ -136,9 +146,15 @@ def _labels(statements: Sequence[Statement]) -> Iterator[str]:
         yield f"{name} {products}" if is_product and products > 1 else name
 
 
+def _entries_at(symbol: Vector, listing: Sequence[Value]) -> list[Value]:
+    return [spread(where_listed(x, listing), symbol.size) for x in (symbol.present, symbol.values)]
+
+
 class _Builder:
-    def __init__(self, inputs: Sequence[Lazy], held: Container[Lazy], updates_in_place: bool) -> None:
-        self._builder, self._held = SparseBuilder(), held
+    def __init__(
+        self, builder: SparseBuilder, inputs: Sequence[Lazy], held: Container[Lazy], updates_in_place: bool
+    ) -> None:
+        self._builder, self._held = builder, held
         self._outputs: dict[str, Value] = {}
         self._roles: dict[str, Role] = {}
         self._spares: list[Spare] = []
@@ -193,7 +209,8 @@ class _Builder:
                 height, width = shape[:: -1 if form.layout == "columns" else 1]
                 length = height * width if form.fullness == "all" else sizes[-1]
                 columns = tensor(Field.COLUMNS, INT32, length)
-                made = Pattern(tensor(Field.OFFSETS, INT32, height + 1), columns, height, width, form.fullness)
+                offsets = tensor(Field.OFFSETS, INT64 if value.store.pattern.is_long else INT32, height + 1)
+                made = Pattern(offsets, columns, height, width, form.fullness)
                 self._patterns[value.store.pattern] = made, Computed(number)
             pattern = self._patterns[value.store.pattern][0]
             values = tensor(Field.VALUES, form.dtype, 1 if form.is_uniform else pattern.length)
@@ -203,6 +220,7 @@ class _Builder:
         if form.layout != "full":
             listing = Listing(tensor(Field.INDICES, INT32, size), count) if form.layout == "list" else None
             base = Vector(base.values, tensor(Field.PRESENT, BOOL, size), size, listing)
+            builder.bitmaps |= {listing.indices.node: base.present.node} if listing else {}
         self._counts[base] = count
         return replace(base, base=base)
 
@@ -222,7 +240,7 @@ class _Builder:
         if symbol.support or result.operation is RELIST:
             stored = symbol
             if symbol.slab is None or symbol.slab in self._adopted:
-                operands = spread(symbol.present, symbol.size), spread(symbol.values, symbol.size)
+                operands = _entries_at(symbol, symbol.support or ())
                 stored = self._builder.fill_slab(Relist(), symbol.dtype, symbol.size, *operands, *symbol.support or ())
             return self._adopt(stored.slab), replace(symbol, stored=stored)
         self._spares.append(spare := Spare(len(self._spares), symbol.dtype, symbol.size, is_listed=False))
@@ -235,9 +253,16 @@ class _Builder:
     def _update_in_place(self, symbol: Vector) -> tuple[Computed, Vector]:
         base, changes, size = symbol.base, symbol.changes, symbol.size
         assert base is not None and changes is not None
+        if base.support and symbol.only_adds and changes is not base.support:
+            operands = base.values, base.present, *base.support, *_entries_at(symbol, changes), *changes
+            slab = Slab(*parts(self._builder.apply(Relist(extends=True), *operands)))
+            self._emit(home := self._overwritable.pop(base), None, **slab._asdict())
+            return home, replace(
+                symbol, stored=Vector(slab.values, slab.present, size, Listing(slab.indices, slab.used))
+            )
 
         def overwrite(old: Value, new: Value) -> Value:
-            return old.then(Overwrite(), self._builder.broadcast(new, old.shape), *changes)
+            return old.then(Overwrite(), self._builder.broadcast(where_listed(new, changes), old.shape), *changes)
 
         home, stored = self._overwritable.pop(base), Vector.full(overwrite(base.values, symbol.values), size)
         self._emit(home, None, values=stored.values)
@@ -251,7 +276,7 @@ class _Builder:
         stored = sparse.compact(symbol)
         pattern, values = stored.pattern, stored.values
         owner = next((owner for known, owner in self._patterns.values() if known is pattern), None)
-        home = NewMatrix(number, owner, is_uniform(values))
+        home = NewMatrix(number, owner, is_uniform(values), pattern.offsets.dtype == INT64)
         self._emit(home, 1 if home.is_uniform else pattern.length, values=values)
         if owner is None:
             self._emit(home, None, offsets=pattern.offsets, columns=pattern.columns)
@@ -266,7 +291,7 @@ class _Builder:
         return spare
 
     def _count(self, ones: Value, size: Dim, *listing: Value) -> Value:
-        return spread(ones, size).then(Total(sum_of(INT32)), *listing)
+        return spread(where_listed(ones, listing), size).then(Total(sum_of(INT32)), *listing)
 
     def _emit(self, home: Home, length: Dim | None, **tensors: Value) -> None:
         for field, value in tensors.items():

@@ -11,12 +11,15 @@ from niello import settings
 from niello.engine.lazy.memory import HOST, Frozen, Memory
 from niello.engine.lazy.values import Form, Layout, Lazy
 from niello.ir.dtypes import BOOL, INT32, Array, DType
+from niello.ir.sparse import restructuring
 from niello.ir.sparse.collections import Fullness
 from niello.locks import cached_property
 from niello.runtime.devices import garbage
+from niello.runtime.devices.host import memory_bytes
 
 _MOST_SPARES = 8
 _MOST_STOCKED_POOLS = 12
+_BYTES_PER_COMPUTED_ENTRY = 32  # A column, a value, and the temporaries that they are made from.
 _serials = itertools.count(1)
 
 
@@ -121,11 +124,16 @@ def _note_allocation(pool: Pool) -> None:
             spares.clear()
 
 
+def most_entries() -> int:
+    """That a computed matrix may have. With more, the system would end the process before any allocation failed."""
+    return max(restructuring.MOST_ENTRIES, memory_bytes() // _BYTES_PER_COMPUTED_ENTRY)
+
+
 class PatternStore:
     """Matrices with the same entries share one."""
 
-    def __init__(self, offsets: Frozen, columns: Frozen) -> None:
-        self.offsets, self.columns = offsets, columns
+    def __init__(self, offsets: Frozen, columns: Frozen, is_long: bool) -> None:
+        self.offsets, self.columns, self.is_long = offsets, columns, is_long  # A long one has int64 offsets.
 
     # Before Python 3.12 these share a lock, which a fork could leave taken. So they are for use under the queue's.
     @cached_property
@@ -138,7 +146,7 @@ class PatternStore:
 
     def equals(self, other: PatternStore) -> bool:
         pairs = (self.offsets, other.offsets), (self.columns, other.columns)
-        return all(np.array_equal(own.array, others.array) for own, others in pairs)
+        return self.is_long == other.is_long and all(np.array_equal(own.array, others.array) for own, others in pairs)
 
     def fullness(self, width: int) -> Fullness:
         if self.columns.length % width:

@@ -7,12 +7,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from niello.ir.dtypes import DType
 from niello.ir.sparse.collections import Fullness
 
-LARGEST_SIZE = 2**31 - 2  # Indices are int32, and a pattern has one offset more than it has rows.
+LARGEST_SIZE = 2**60
+LONGEST_STORED_AXIS = 2**31 - 2  # Indices are int32, and a pattern has one offset more than it has rows.
 
 Layout = Literal["empty", "scalar", "full", "bitmap", "list", "rows", "columns"]
 
@@ -73,6 +74,10 @@ class Operation:
     keeps_dense: bool = False
     # The entries that the result is sure to have, given those of the operands. It spares a look at a scalar.
     sure: Callable[..., Sure] | None = None
+    # Two things that matter to hypersparse operands. Whether it reads indices as numbers...
+    is_positional: bool = False
+    # ...and whether one of its first two operands, if that lacks axes of the result, gives entries all along them.
+    spreads: bool = False
 
 
 class Lazy:
@@ -89,10 +94,22 @@ class Lazy:
     count: int  # Of entries.
     store: Any  # A VectorStore, a MatrixStore, a scalar's value, or None if it is empty.
     error: BaseException
+    is_hypersparse: ClassVar[bool] = False
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, form: Form | None, count: int, store: Any) -> None:
         self.shape, self.dtype, self.form, self.count, self.store = shape, dtype, form, count, store
         self.holders, self.operation = 1, None
+
+    def record(self, operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, ...], dtype: DType) -> Lazy:
+        """A hypersparse value takes over the recording of an operation that it is an operand of."""
+        raise NotImplementedError
+
+
+def lost(shape: tuple[int, ...], dtype: DType, error: BaseException) -> Lazy:
+    """A value that raises `error` when it is looked at."""
+    value = Lazy(shape, dtype, None, 0, None)
+    value.error = error
+    return value
 
 
 def sure_entries(value: Lazy, known: dict[Lazy, Sure]) -> Sure:

@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from niello.engine.lazy import LARGEST_SIZE
+from niello.engine.lazy import LARGEST_SIZE, most_entries
 from niello.errors import ArgumentError, DataTypeError
 from niello.graphblas.dtypes import DataType, lookup_dtype
 from niello.graphblas.exceptions import IndexOutOfBound, InvalidValue, OutOfMemory
 from niello.ir.dtypes import Array, Number, convert
-from niello.ir.sparse import MOST_ENTRIES
+from niello.runtime.devices.host import memory_bytes
+
+
+class _TooLargeError(OutOfMemory, InvalidValue, OverflowError):
+    """python-graphblas raises each of these for some size past the limit."""
 
 
 def integer(value: Any, role: str) -> int:
@@ -28,13 +32,14 @@ def extent(value: Any, role: str) -> int:
     if size < 0:
         raise InvalidValue(f"{role} may not be negative, but is {size}")
     if size > LARGEST_SIZE:
-        raise OutOfMemory(f"{role} may be at most {LARGEST_SIZE}, not {size}")
+        raise _TooLargeError(f"{role} may be at most 2^60, not {size}")
     return size
 
 
 def require_room(count: int) -> None:
-    if count > MOST_ENTRIES:
-        raise OutOfMemory(f"a collection may have at most {MOST_ENTRIES} entries, and this one would have {count}")
+    """For entries that are yet to be computed."""
+    if count > most_entries():
+        raise OutOfMemory(f"there is room for at most {most_entries()} entries, and this collection would have {count}")
 
 
 def cast_number(number: Number, source: DataType, target: DataType) -> Number:
@@ -57,7 +62,8 @@ def _as_array(given: Any) -> Array:
 def values_of(given: Any, dtype: Any = None) -> Array:
     """An array of a supported type. It may be the caller's own."""
     array = _as_array(given)
-    require_room(array.size)
+    if array.nbytes > memory_bytes():  # Then it is a broadcast.
+        require_room(array.size)
     wanted = lookup_dtype(array.dtype if dtype is None else dtype).np_type
     if array.dtype.kind not in "biuf" and not (array.dtype == object and all(isinstance(x, Real) for x in array.flat)):
         raise DataTypeError(f"values must be real numbers, not {array.dtype}")
@@ -72,12 +78,17 @@ def integers_of(given: Any, role: str) -> Array:
     array = _as_array(given)
     if array.ndim != 1:
         raise ArgumentError(f"{role} must be a list or an array with one axis, not one of shape {array.shape}")
+    # NumPy makes floats or objects of a list in which some integer does not fit int64.
+    if array.dtype.kind in "fO" and array.size and all(isinstance(x, int | np.integer) for x in given):
+        if (highest := max(map(int, given))) > LARGEST_SIZE:
+            raise _TooLargeError(f"{role} must be below 2^60, and one is {highest}")
+        return np.array([max(int(x), -LARGEST_SIZE - 1) for x in given], np.int64)
     if array.dtype.kind not in "iu" and array.size:
         raise DataTypeError(f"{role} must be integers of at most 64 bits, not {array.dtype}")
     return array if array.size else np.empty(0, np.int64)
 
 
-def bounded(given: Any, size: int | None, axis: str) -> tuple[Array, int]:
+def bounded(given: Any, size: int | None, axis: str, error: type[Exception] = IndexOutOfBound) -> tuple[Array, int]:
     """Indices along an axis, and its size, which is inferred if it is None."""
     indices = integers_of(given, f"the indices along {axis}")
     if size is None and not len(indices):
@@ -85,5 +96,5 @@ def bounded(given: Any, size: int | None, axis: str) -> tuple[Array, int]:
     low, high = (int(indices.min()), int(indices.max())) if len(indices) else (0, -1)
     size = extent(max(high + 1, 0) if size is None else size, axis)
     if low < 0 or high >= size:
-        raise IndexOutOfBound(f"index {low if low < 0 else high} is out of range for {axis} = {size}")
+        raise error(f"index {low if low < 0 else high} is out of range for {axis} = {size}")
     return indices, size

@@ -10,12 +10,13 @@ from typing import Any, ClassVar, Self
 
 from niello.engine import lazy
 from niello.errors import ArgumentError
-from niello.graphblas.core import formatting, statements
+from niello.graphblas.core import formatting, journal, statements
 from niello.graphblas.core.expressions import Deferred, Expression, ewise_shape, expression
 from niello.graphblas.core.masks import Mask, as_mask
 from niello.graphblas.core.operand import (
     Operand,
     collection_operand,
+    describe,
     require_bool,
     scalar_operand,
 )
@@ -179,6 +180,8 @@ class Container(Readable):
         lazy.release(self._lazy)
 
     def _become(self, value: lazy.Lazy) -> None:
+        if lazy.recordings:
+            journal.note_write(self)
         old, self._lazy, self.shape = self._lazy, value, value.shape
         lazy.release(old)
 
@@ -281,7 +284,12 @@ class Container(Readable):
 
     __isub__, __imul__, __itruediv__ = map(_in_place, (operator.sub, operator.mul, operator.truediv))
     __ifloordiv__, __imod__, __ipow__ = map(_in_place, (operator.floordiv, operator.mod, operator.pow))
-    __imatmul__ = _in_place(operator.matmul)
+
+    def __imatmul__(self, other: Any) -> Self:
+        if (product := self @ other).ndim != self.ndim:
+            raise ArgumentError(f"`@=` gives {describe(product)} here, which cannot take the place of {describe(self)}")
+        self._update(product)
+        return self
 
 
 def _bools(other: Any, symbol: str) -> Any:

@@ -66,6 +66,6 @@ def _merged(values: Array, offsets: Array, op: Any) -> Any:
     result, longer = vector.from_dense(values[offsets[:-1]]), np.arange(count)
     for rank in range(1, lengths.max()):
         longer = longer[lengths[longer] > rank]
-        result(op) << vector._of(lazy.vector(count, longer, values[offsets[longer] + rank]), dtype)
+        result(op) << vector._of(lazy.from_entries((count,), longer, values[offsets[longer] + rank]), dtype)
         result.wait()
     return result.to_dense()

@@ -9,16 +9,17 @@ import numpy as np
 
 from niello.engine import lazy
 from niello.errors import ArgumentError
-from niello.graphblas.core import arrays
+from niello.graphblas.core import arrays, moving
 from niello.graphblas.core.base import Container, Readable
 from niello.graphblas.core.expressions import Expression, expression
 from niello.graphblas.core.indexing import Selection, parse_keys
 from niello.graphblas.core.masks import Mask, StructuralMask, ValueMask
 from niello.graphblas.core.operand import LITERALS, collection_operand, given, scalar_operand
+from niello.graphblas.core.operators.aggregators import Composite
 from niello.graphblas.core.operators.catalog import BINARY, MONOIDS
 from niello.graphblas.core.recipes import elementwise, products, shapes
 from niello.graphblas.dtypes import INT64, lookup_dtype, unify
-from niello.graphblas.exceptions import OutputNotEmpty
+from niello.graphblas.exceptions import OutOfMemory, OutputNotEmpty
 from niello.ir.dtypes import Array
 
 _WHOLE = slice(None)
@@ -72,11 +73,16 @@ class Indexable(Readable):
         count = matches.new()._reduce("isequal", MONOIDS["plus"][INT64], allow_empty=False).new()
         return bool(count.value == self.nvals)
 
-    def _reduce(self, name: str, op: Any, allow_empty: bool) -> Expression:
+    def _reduce(self, name: str, op: Any, allow_empty: bool) -> Any:
+        if type(op) is Composite:
+            return op.over(lambda part: self._reduce(name, part, allow_empty))
         return expression(products.reduce(name, op, self.dtype, bool(allow_empty)), (self,), ())
 
-    def _repositioned(self, name: str, offsets: tuple[Any, ...], shape: tuple[int, ...]) -> Expression:
-        moves = (offset_operand(arrays.integer(offset, "an offset")) for offset in offsets)
+    def _repositioned(self, name: str, offsets: tuple[Any, ...], shape: tuple[int, ...]) -> Any:
+        offsets = tuple(arrays.integer(offset, "an offset") for offset in offsets)
+        if moving.is_needed(shape, self):
+            return moving.Moved(shape, self.dtype, moving.reposition, self, offsets, shape)
+        moves = map(offset_operand, offsets)
         recipe = shapes.reposition(name, self.ndim, self.dtype, self._is_transposed)
         return expression(recipe, (self, shape_operand(*shape), *moves), shape)
 
@@ -91,7 +97,10 @@ class Indexable(Readable):
         fill = self.kinds[0].from_value(fill_value)
         wanted = unify(fill.dtype, self.dtype) if dtype is None else lookup_dtype(dtype)
         number = arrays.cast_number(fill._number(), fill.dtype, wanted)
-        dense = np.full(self.shape, number, wanted.np_type)
+        try:
+            dense = np.full(self.shape, number, wanted.np_type)
+        except (MemoryError, ValueError):
+            raise OutOfMemory(f"a dense array of the shape {self.shape} does not fit the memory") from None
         *indices, values = self.to_coo(wanted)
         dense[tuple(indices)] = values
         return dense

@@ -14,7 +14,7 @@ from niello.graphblas.core import arrays, building
 from niello.graphblas.core.collection import Collection, Indexable
 from niello.graphblas.core.scalar import Scalar
 from niello.graphblas.dtypes import lookup_dtype
-from niello.graphblas.exceptions import DimensionMismatch, InvalidValue
+from niello.graphblas.exceptions import DimensionMismatch, InvalidObject, InvalidValue
 from niello.ir.dtypes import Array
 
 
@@ -61,21 +61,23 @@ class Imports(Collection):
         (rows, nrows), (columns, ncols) = arrays.bounded(rows, nrows, "nrows"), arrays.bounded(columns, ncols, "ncols")
         if len(rows) != len(columns):
             raise InvalidValue(f"there are {len(rows)} row indices but {len(columns)} column indices")
-        bits = ncols.bit_length()
+        bits, names = ncols.bit_length(), None
+        if nrows.bit_length() + bits > 63:  # A position must fit one word, so the indices are numbered first.
+            (row_names, rows), (column_names, columns) = (np.unique(x, return_inverse=True) for x in (rows, columns))
+            bits, names = len(column_names).bit_length(), (row_names.astype(np.int64), column_names.astype(np.int64))
+
+        def position(keys: Any) -> tuple[Any, Any]:
+            row, column = keys >> bits, keys & ((1 << bits) - 1)
+            return (names[0][row], names[1][column]) if names else (row, column)
+
         keys = rows.astype(np.int64) << bits
         np.bitwise_or(keys, columns, out=keys, dtype=np.int64, casting="unsafe")
         given = arrays.values_of(values, dtype)
-        keys, values = building.sorted_entries(keys, given, dup_op, lambda key: divmod(key, 1 << bits))
-        if not len(keys):
-            return cls._of(lazy.empty((nrows, ncols), values.dtype), lookup_dtype(values.dtype), name)
-        offsets = np.zeros(nrows + 1, np.int32)
-        used = np.cumsum(np.bincount(keys >> bits))
-        offsets[1 : len(used) + 1], offsets[len(used) + 1 :] = used, len(keys)
-        return cls._from_canonical((nrows, ncols), offsets, keys & ((1 << bits) - 1), values, name)
+        keys, values = building.sorted_entries(keys, given, dup_op, lambda key: tuple(map(int, position(key))))
+        return cls._of(lazy.from_entries((nrows, ncols), *position(keys), values), lookup_dtype(values.dtype), name)
 
     @classmethod
     def _from_canonical(cls, shape: Any, offsets: Array, columns: Array, values: Array, name: str | None) -> Self:
-        arrays.require_room(len(columns))
         return cls._of(lazy.matrix(shape, offsets, columns, values), lookup_dtype(values.dtype), name)
 
     @classmethod
@@ -108,7 +110,8 @@ class Imports(Collection):
         name: str | None = None,
     ) -> Self:
         """The columns of a row may come in any order."""
-        columns, ncols = arrays.bounded(col_indices, 0 if ncols is None and not len(col_indices) else ncols, "ncols")
+        ncols = 0 if ncols is None and not len(col_indices) else ncols
+        columns, ncols = arrays.bounded(col_indices, ncols, "ncols", InvalidObject)
         offsets, values = _offsets_of(indptr, len(columns)), arrays.values_of(values, dtype)
         shape = (_lines_of(offsets, nrows, "nrows"), ncols)
         if values.shape in ((), columns.shape) and _is_canonical(offsets, columns):
@@ -142,6 +145,9 @@ class Imports(Collection):
     def from_dicts(cls, nested_dicts: Any, dtype: Any = None, *, order: str = "rowwise", **options: Any) -> Self:
         """From `{row: {column: value}}`, or from a list of such inner dicts."""
         lines = nested_dicts if isinstance(nested_dicts, Mapping) else dict(enumerate(nested_dicts))
+        major = "ncols" if _is_columnwise(order) else "nrows"
+        if lines is not nested_dicts and options.get(major) is not None and options[major] != len(lines):
+            raise InvalidValue(f"{major} must be the length of the list, which is {len(lines)}, not {options[major]}")
         indptr = [0, *itertools.accumulate(map(len, lines.values()))]
         indices = [index for line in lines.values() for index in line]
         values = [value for line in lines.values() for value in line.values()]
@@ -164,6 +170,7 @@ class Imports(Collection):
         if array.ndim != 2:
             raise DimensionMismatch(f"a Matrix is made from an array with two axes, not one of shape {array.shape}")
         height, width = arrays.extent(array.shape[0], "nrows"), arrays.extent(array.shape[1], "ncols")
+        arrays.require_room(array.size)
         offsets, columns = np.arange(height + 1) * width, np.tile(np.arange(width, dtype=np.int32), height)
         return cls._from_canonical(array.shape, offsets, columns, array.ravel(), name)._without(missing_value)
 
@@ -180,6 +187,7 @@ def _expanded(lines: Any, indptr: Any, indices: Any, sizes: dict[str, Any], majo
         if sizes.get(axis) is None and not len(given):
             sizes[axis] = 0
     lines, sizes[major] = arrays.bounded(lines, sizes.get(major), major)
+    _, sizes[minor] = arrays.bounded(indices, sizes.get(minor), minor, InvalidObject)
     offsets = _offsets_of(indptr, len(indices))
     if len(lines) != len(offsets) - 1:
         raise InvalidValue(f"indptr describes {len(offsets) - 1} rows or columns, but {len(lines)} are listed")
@@ -196,9 +204,13 @@ class Exports(Indexable):
         return offsets.astype(index_type), indices.astype(index_type), self._exported(values, dtype)
 
     def _doubly_compressed(self, by_columns: bool, dtype: Any) -> tuple[Array, Array, Array, Array]:
-        offsets, indices, values = self._compressed(by_columns, dtype)
-        lines = np.flatnonzero(offsets[1:] != offsets[:-1])
-        return lines.astype(np.uint64), np.append(offsets[lines], offsets[-1]), indices, values
+        lines, offsets, indices, values = lazy.read_rows(self._lazy, by_columns != self._is_transposed)
+        return (
+            lines.astype(np.uint64),
+            offsets.astype(np.uint64),
+            indices.astype(np.uint64),
+            self._exported(values, dtype),
+        )
 
     def to_csr(self, dtype: Any = None, *, sort: bool = True) -> tuple[Array, Array, Array]:
         return self._compressed(False, dtype)

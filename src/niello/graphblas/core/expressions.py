@@ -26,7 +26,7 @@ _lazy_of = operator.attrgetter("_lazy")
 class Deferred(Operand):
     """Used like a Scalar, Vector or Matrix, it computes itself once and answers for its value."""
 
-    __slots__ = ("_value", "shape")
+    __slots__ = ("__weakref__", "_value", "shape")
     _value: Any
 
     def _expression(self) -> Any:

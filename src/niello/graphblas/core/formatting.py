@@ -55,9 +55,9 @@ def _table(x: Any) -> tuple[list[list[str]], list[str]]:
     if x.ndim == 1:
         indices, values = (array[:_MOST_LISTED].tolist() for array in x.to_coo())
         return [["index", *map(str, indices)], ["value", *(_number(x, value) for value in values)]], rest
-    offsets, minor, values = lazy.read_matrix(x._lazy)
+    lines, offsets, minor, values = lazy.read_rows(x._lazy)
     table = [["", "row", "column", "value"]]
     for k in range(min(x.nvals, _MOST_LISTED)):
-        position = (int(offsets.searchsorted(k, "right")) - 1, int(minor[k]))[:: -1 if x._is_transposed else 1]
+        position = (int(lines[offsets.searchsorted(k, "right") - 1]), int(minor[k]))[:: -1 if x._is_transposed else 1]
         table.append([str(k), *map(str, position), _number(x, values[k].item())])
     return table, rest

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from niello.engine import lazy
 from niello.errors import ArgumentError
-from niello.graphblas.core import arrays, statements
-from niello.graphblas.core.expressions import Deferred, Expression, expression
+from niello.graphblas.core import arrays, moving, statements
+from niello.graphblas.core.expressions import Deferred, expression
 from niello.graphblas.core.masks import Mask, as_mask
+from niello.graphblas.core.moving import Key
 from niello.graphblas.core.operand import Operand, collection_operand, describe, scalar_operand
 from niello.graphblas.core.operators.registry import SEMIRINGS
 from niello.graphblas.core.recipes import indexing
@@ -20,9 +21,6 @@ from niello.graphblas.core.statements import InputMaskedUpdater, Updater
 from niello.graphblas.dtypes import BOOL, INT32, DataType
 from niello.graphblas.exceptions import DimensionMismatch, IndexOutOfBound, InvalidIndex
 from niello.ir.dtypes import Array
-
-# One index, which drops its axis, or several. All are in range and none is negative.
-Key: TypeAlias = int | range | Array
 
 _ANY_FIRST, _ANY_SECOND = SEMIRINGS.attribute("any_first"), SEMIRINGS.attribute("any_second")
 
@@ -57,7 +55,7 @@ def _parse_key(key: Any, size: int) -> Key:
     for index in (lowest, highest) if len(indices) else ():
         if not -size <= index < size:
             raise IndexOutOfBound(f"index {index} is out of range for an axis of size {size}")
-    return indices.astype(np.int64) % size if lowest < 0 else indices.astype(np.int32)
+    return indices.astype(np.int64) % size if lowest < 0 else indices.astype(np.int32 if size < 2**31 else np.int64)
 
 
 def _is_whole(key: Key, size: int) -> bool:
@@ -119,6 +117,8 @@ class Selection(Deferred):
             return self.kinds[self.ndim](parent.dtype, *self.shape)
         if self.ndim < parent.ndim:
             return self._line()
+        if parent._lazy.is_hypersparse and not all(map(_is_whole, keys, parent.shape)):
+            return moving.Moved(self.shape, parent.dtype, moving.extract, parent, keys)._expression()
         lists = [None if _is_whole(key, size) else _as_vector(key) for key, size in zip(keys, parent.shape)]
         given = [x for x in lists if x is not None]
         if not given:
@@ -193,18 +193,27 @@ class Selection(Deferred):
             whole.update(line)
         elif 0 in self.shape:
             output._update(output, mask, None, replace)
-        elif not self.shape and mask is None and accum is None and source._lazy.form and source._lazy.count:
+        elif (
+            not self.shape
+            and mask is accum is lazy.current_recording() is None
+            and source._lazy.form
+            and source._lazy.count
+        ):
             output._set_element(keys, arrays.cast_number(source._lazy.store, source.dtype, output.dtype))
         else:
             output._update(self._placed(source, overwrites=accum is None), mask, accum, replace)
 
-    def _placed(self, source: Any, overwrites: bool) -> Expression:
+    def _placed(self, source: Any, overwrites: bool) -> Any:
         output, keys = self.parent, self._keys
+        if moving.is_needed((), output, source):
+            return moving.assign(output, keys, source, overwrites)
         if output.ndim == 1:
             # Where an index repeats, the last wins.
             listed = _as_array(keys[0])
             targets, from_end = np.unique(listed[::-1], return_index=True)
-            origins = lazy.vector(output.size, targets, (len(listed) - 1 - from_end).astype(np.int32))
+            origins = lazy.from_entries(
+                output.shape, targets.astype(np.int64), (len(listed) - 1 - from_end).astype(np.int32)
+            )
             operands = (source, type(output)._of(origins, INT32), output)[: 2 + overwrites]
             return expression(indexing.assign_to_vector(overwrites), operands, output.shape)
         if not source.shape and lazy.has_entries(source._lazy):
@@ -214,7 +223,7 @@ class Selection(Deferred):
         return expression(recipe, (source, *map(_as_vector, keys), output), output.shape)
 
 
-class Assigner:
+class Assigner(statements.Unfinished):
     """`output(...)[keys]` or `output[keys](...)`, which waits for `<<`."""
 
     __slots__ = ("_masks_part", "_part", "_updater")

@@ -12,7 +12,7 @@ from niello.graphblas.dtypes import BOOL
 class Mask:
     """Its class tells its kind. It has no `__init__`, since calling one would be a tenth of a statement's time."""
 
-    __slots__ = ("parent",)
+    __slots__ = ("__weakref__", "parent")
     parent: Any
     structure: ClassVar[bool]
     complement: ClassVar[bool]
@@ -36,6 +36,11 @@ class Mask:
 
     def __bool__(self) -> bool:
         raise ArgumentError("a mask is neither true nor false; masks combine with & and |")
+
+    def __eq__(self, other: object) -> bool:
+        raise ArgumentError("masks cannot be compared; compare what .new() makes of them")
+
+    __hash__ = object.__hash__
 
     def new(self, dtype: Any = None, *, complement: bool = False, mask: Any = None, name: str | None = None) -> Any:
         """A collection that is true wherever this mask, and also `mask`, lets a value through."""

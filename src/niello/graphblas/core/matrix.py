@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any, Self
 
 from niello.engine import lazy
-from niello.graphblas.core import arrays
+from niello.graphblas.core import arrays, moving, statements
 from niello.graphblas.core.collection import Collection, offset_operand, shape_operand
 from niello.graphblas.core.exchange import Exports, Imports
 from niello.graphblas.core.expressions import PLUS_TIMES, Expression, expression, product_shape
 from niello.graphblas.core.masks import Mask, as_mask
-from niello.graphblas.core.operand import collection_operand, describe
+from niello.graphblas.core.operand import collection_operand, describe, scalar_operand
 from niello.graphblas.core.operators import registry
+from niello.graphblas.core.operators.aggregators import Composite
 from niello.graphblas.core.operators.catalog import BINARY, MONOIDS
-from niello.graphblas.core.recipes import products, shapes
+from niello.graphblas.core.recipes import networks, products, shapes
 from niello.graphblas.core.vector import Vector
 from niello.graphblas.dtypes import FP64, DataType, lookup_dtype
-from niello.graphblas.exceptions import DimensionMismatch, InvalidIndex, InvalidValue
+from niello.graphblas.exceptions import DimensionMismatch, DomainMismatch, InvalidIndex, InvalidValue
 from niello.ir.dtypes import Number
 
 
@@ -51,17 +53,18 @@ class _MatrixMethods(Exports):
         recipe = products.mxm(op, self.dtype, other.dtype, self._is_transposed, other._is_transposed)
         return expression(recipe, (self, other), shape)
 
-    def kronecker(self, other: Any, op: Any = BINARY["times"]) -> Expression:
+    def kronecker(self, other: Any, op: Any = BINARY["times"]) -> Any:
         other = collection_operand(other, "the other operand of kronecker", 2)
         shape = tuple(arrays.extent(a * b, "a side of the Kronecker product") for a, b in zip(self.shape, other.shape))
         op = registry.cacheable(op)
         recipe = products.kronecker(op, self.dtype, other.dtype, self._is_transposed, other._is_transposed)
+        if moving.is_needed(shape, self, other) and recipe.op:
+            return moving.Moved(shape, recipe.op.return_type, moving.kronecker, self, other, recipe.op)
         return expression(recipe, (self, other), shape)
 
     def power(self, n: Any, op: Any = PLUS_TIMES) -> Any:
         """The product of `n` copies, by repeated squaring."""
-        if self.nrows != self.ncols:
-            raise DimensionMismatch(f"power takes a square Matrix, not {describe(self)}")
+        self._require_square("power")
         if (n := arrays.integer(n, "the exponent")) < 0:
             raise InvalidValue(f"the exponent may not be negative, but is {n}")
         semiring = registry.typed_semiring(op, "the operator of power", self.dtype, self.dtype)
@@ -77,16 +80,76 @@ class _MatrixMethods(Exports):
         recipe = shapes.unchanged("power", self.dtype, result._is_transposed)
         return expression(recipe, (result,), self.shape)
 
-    def reduce_rowwise(self, op: Any = MONOIDS["plus"]) -> Expression:
+    @property
+    def has_symmetric_pattern(self) -> bool:
+        """Whether there is an entry at (j, i) for each at (i, j). Only the first call costs anything."""
+        return lazy.has_symmetric_pattern(self._lazy)
+
+    @property
+    def longest_row(self) -> int:
+        """The most entries that any row has. Only the first call costs anything."""
+        return lazy.longest_row(self._lazy, self._is_transposed)
+
+    def link(self, labels: Any = None, *, most: Any = None, skip: Any = None) -> Expression:
+        """For each vertex, as INT32, the lowest one that the entries join it to, in whichever direction they point.
+
+        Only the first `most` entries of each row count. `labels` are those of an earlier call, and stay joined. A row
+        whose label is `skip` does not count.
+        """
+        self._require_square("link")
+        if (most := 2**31 - 1 if most is None else arrays.integer(most, "most")) < 0:
+            raise InvalidValue(f"most may not be negative, but is {most}")
+        operands = [self, scalar_operand(min(most, 2**31 - 1), "most")]
+        if labels is not None:
+            operands += self._for_vertices(labels, "labels"), scalar_operand(-1 if skip is None else skip, "skip")
+        elif skip is not None:
+            raise InvalidValue("`skip` is a label, so it needs `labels`")
+        lazy.store_plainly(self._lazy)
+        return expression(networks.link(self._is_transposed), tuple(operands), self.shape[:1])
+
+    def triangles(self) -> Expression:
+        """How many i > j > k have entries at (i, j), (i, k) and (j, k). Nothing is copied, and no value is read."""
+        self._require_square("triangles")
+        return expression(networks.triangles(self._is_transposed), (self,), ())
+
+    def local_moves(self, resolution: Any = 1.0, order: Any = None) -> Expression:
+        """For each vertex of a symmetric matrix of weights, as INT32, its group after Louvain's first phase.
+
+        Each starts alone, and moves to a neighbour's group while that raises the modularity. `order` lists the vertices
+        as they are to be visited.
+        """
+        self._require_square("local_moves")
+        given = [] if order is None else [self._for_vertices(order, "order")]
+        lazy.store_plainly(self._lazy)
+        operands = self, scalar_operand(resolution, "resolution"), *given
+        return expression(networks.local_moves(self._is_transposed), operands, self.shape[:1])
+
+    def _require_square(self, method: str) -> None:
+        if self.nrows != self.ncols:
+            raise DimensionMismatch(f"{method} takes a square Matrix, not {describe(self)}")
+
+    def _for_vertices(self, vector: Any, role: str) -> Any:
+        vector = collection_operand(vector, f"`{role}`", 1)
+        if vector.size != self.nrows:
+            raise DimensionMismatch(f"`{role}` must have the size {self.nrows}, not {vector.size}")
+        if vector.dtype.np_type.kind not in "iu":
+            raise DomainMismatch(f"`{role}` must hold integers, not {vector.dtype}")
+        return vector
+
+    def reduce_rowwise(self, op: Any = MONOIDS["plus"]) -> Any:
         """Each row's entries, combined. A row without any gives no entry."""
-        recipe = products.reduce_rows("reduce_rowwise", op, self.dtype, self._is_transposed)
-        return expression(recipe, (self,), self.shape[:1])
+        return self._reduce_lines("reduce_rowwise", 0, op)
 
-    def reduce_columnwise(self, op: Any = MONOIDS["plus"]) -> Expression:
-        recipe = products.reduce_rows("reduce_columnwise", op, self.dtype, not self._is_transposed)
-        return expression(recipe, (self,), self.shape[1:])
+    def reduce_columnwise(self, op: Any = MONOIDS["plus"]) -> Any:
+        return self._reduce_lines("reduce_columnwise", 1, op)
 
-    def reduce_scalar(self, op: Any = MONOIDS["plus"], *, allow_empty: bool = True) -> Expression:
+    def _reduce_lines(self, name: str, axis: int, op: Any) -> Any:
+        if type(op) is Composite:
+            return op.over(lambda part: self._reduce_lines(name, axis, part))
+        recipe = products.reduce_rows(name, op, self.dtype, self._is_transposed != bool(axis))
+        return expression(recipe, (self,), (self.shape[axis],))
+
+    def reduce_scalar(self, op: Any = MONOIDS["plus"], *, allow_empty: bool = True) -> Any:
         """Without entries, the result is an empty Scalar, or else the monoid's identity."""
         return self._reduce("reduce_scalar", op, allow_empty)
 
@@ -94,13 +157,15 @@ class _MatrixMethods(Exports):
         """The `k`th diagonal above the main one, as a Vector."""
         k = arrays.integer(k, "k")
         size = self._diagonal_size(k)
+        if moving.is_needed((size,), self):
+            return moving.Moved((size,), self.dtype, moving.diag, self, k).new(dtype, name=name)
         operands = self, offset_operand(-k if self._is_transposed else k), shape_operand(size)
         return expression(shapes.diagonal_vector(self.dtype), operands, (size,)).new(dtype, name=name)
 
     def _diagonal_size(self, k: int) -> int:
         return max(0, min(self.nrows + min(k, 0), self.ncols - max(k, 0)))
 
-    def reposition(self, row_offset: Any, column_offset: Any, *, nrows: Any = None, ncols: Any = None) -> Expression:
+    def reposition(self, row_offset: Any, column_offset: Any, *, nrows: Any = None, ncols: Any = None) -> Any:
         """Add the offsets to every entry's indices, and drop those that then lie outside."""
         return self._repositioned("reposition", (row_offset, column_offset), self._shape_with(nrows, ncols))
 
@@ -156,7 +221,9 @@ class Matrix(_MatrixMethods, Imports, Collection):
         k = arrays.integer(k, "k")
         if k and not -self.nrows < k < self.ncols:
             raise InvalidIndex(f"{describe(self)} has no diagonal {k}")
-        if mask is not None and (given := as_mask(mask)).parent.shape == self.shape:
+        if mask is not None and (given := as_mask(mask)).parent.ndim == 2:
+            if given.parent.shape != self.shape:
+                raise statements.mask_mismatch(given, self.shape)
             mask = type(given)()
             mask.parent = given.parent.diag(k)
         diagonal = self.diag(k)
@@ -171,7 +238,8 @@ class Matrix(_MatrixMethods, Imports, Collection):
             sizes: dict[str, Any] = {"nrows": self.nrows, "ncols": self.ncols}
             edits = Matrix.from_coo(rows, columns, list(self._edits.values()), self.dtype, **sizes)
             self._edits = None
-            self._update(edits, None, BINARY["second"])
+            with lazy.recording_into(None):  # They were made before any loop that now reads the matrix.
+                self._update(edits, None, BINARY["second"])
         return self._unedited
 
     @_lazy.setter
@@ -191,7 +259,9 @@ class Matrix(_MatrixMethods, Imports, Collection):
         return self._edits[keys] if self._edits and keys in self._edits else lazy.get_element(self._unedited, *keys)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (*self.to_csr(), self.ncols, self._name)
+        if not self._lazy.is_hypersparse:
+            return _restore, (*self.to_csr(), self.ncols, self.name)
+        return functools.partial(Matrix.from_coo, nrows=self.nrows, ncols=self.ncols, name=self.name), self.to_coo()
 
 
 def _restore(indptr: Any, columns: Any, values: Any, ncols: int, name: str | None) -> Matrix:
@@ -201,7 +271,7 @@ def _restore(indptr: Any, columns: Any, values: Any, ncols: int, name: str | Non
 class TransposedMatrix(_MatrixMethods):
     """`A.T`, which follows later changes to `A`."""
 
-    __slots__ = ("T",)
+    __slots__ = ("T", "__weakref__")
     _is_transposed = True
 
     def __init__(self, matrix: Matrix) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -54,8 +55,9 @@ class Needed:
         return self._checked if value is self._checked else self._check(value)
 
     def _check(self, value: lazy.Lazy) -> lazy.Lazy:
-        if not lazy.has_entries(value):
-            raise EmptyObject(f"{self._role} is an empty Scalar")
+        error = functools.partial(EmptyObject, f"{self._role} is an empty Scalar")
+        if not lazy.has_entries(value, error):
+            raise error()
         return value
 
 

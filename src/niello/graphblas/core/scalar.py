@@ -21,6 +21,7 @@ class Scalar(Container):
     """
 
     __slots__ = ()
+    is_cscalar = False
 
     def __new__(cls, dtype: Any = FP64, *, is_cscalar: bool | None = False, name: str | None = None) -> Self:
         found = lookup_dtype(dtype)
@@ -80,7 +81,7 @@ class Scalar(Container):
     __lshift__ = _update
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.value, self.dtype, self._name)
+        return _restore, (self.value, self.dtype, self.name)
 
 
 def _restore(value: Any, dtype: Any, name: str | None) -> Scalar:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from niello.engine.lazy import Lazy, empty, has_entries, hold, record, release
+from niello.engine.lazy import Lazy, empty, has_entries, hold, record, recordings, release
 from niello.errors import ArgumentError
-from niello.graphblas.core import arrays
+from niello.graphblas.core import arrays, journal
 from niello.graphblas.core.expressions import Deferred, Expression
 from niello.graphblas.core.masks import Mask
 from niello.graphblas.core.operand import KIND_NAMES, LITERALS, Operand, describe, scalar_operand
@@ -15,7 +15,19 @@ from niello.graphblas.core.recipes.base import FILL, Recipe, Style, copy
 from niello.graphblas.exceptions import DimensionMismatch
 
 
-class Updater:
+class Unfinished:
+    """The left side of a statement."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        raise ArgumentError("this waits for <<, and has no value to test or compare")
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self)
+
+
+class Updater(Unfinished):
     """`output(mask, accum, replace)`, which waits for `<<`, perhaps after an index."""
 
     __slots__ = ("_mask", "_output", "_style")
@@ -51,6 +63,8 @@ class Updater:
             if parent.shape != shape:
                 raise mask_mismatch(mask, shape)
             operands += (parent,)
+        if recordings:
+            journal.note_write(output)
         output._lazy = record(operation, operands, shape, old.dtype)
         if old.holders > 1:  # As `release` does, less a call.
             old.holders -= 1

@@ -8,19 +8,20 @@ from typing import Any, Self
 import numpy as np
 
 from niello.engine import lazy
-from niello.graphblas.core import arrays, building
+from niello.graphblas.core import arrays, building, moving
 from niello.graphblas.core.collection import Collection, offset_operand, shape_operand
 from niello.graphblas.core.expressions import PLUS_TIMES, Expression, ewise_shape, expression, product_shape
-from niello.graphblas.core.operand import Operand, collection_operand, number_of
+from niello.graphblas.core.operand import Operand, collection_operand, describe, number_of, scalar_operand
 from niello.graphblas.core.operators import registry
 from niello.graphblas.core.operators.catalog import BINARY, MONOIDS
-from niello.graphblas.core.recipes import pointers, products, shapes
+from niello.graphblas.core.recipes import networks, pointers, products, shapes
 from niello.graphblas.core.scalar import Scalar
-from niello.graphblas.dtypes import FP64, lookup_dtype
-from niello.graphblas.exceptions import DimensionMismatch, InvalidValue
+from niello.graphblas.dtypes import FP64, INT64, lookup_dtype, unify
+from niello.graphblas.exceptions import DimensionMismatch, InvalidValue, OutOfMemory
 from niello.ir.dtypes import Number
 
 _KINDS = Operand.kinds
+_MIN_PLUS = registry.SEMIRINGS.attribute("min_plus")
 
 
 class Vector(Collection):
@@ -46,6 +47,44 @@ class Vector(Collection):
         recipe = products.matvec("vxm", op, self.dtype, other.dtype, other._is_transposed)
         return expression(recipe, (other, self), (width,))
 
+    def relax(self, other: Any, best: Any, op: Any = _MIN_PLUS) -> Expression:
+        """The entries of `self.vxm(other, op)` that would change `best` if the monoid of `op` accumulated them.
+
+        Other terms are dropped as they are made, which is what keeps a search from doing them again.
+        """
+        other, best = collection_operand(other, "the matrix of relax", 2), collection_operand(best, "`best`", 1)
+        if (shape := product_shape("relax", self, other)) != best.shape:
+            raise DimensionMismatch(f"relax: the product has the size {shape[0]}, but `best` has {best.size}")
+        recipe = products.matvec("relax", op, self.dtype, other.dtype, other._is_transposed)
+        return expression(recipe, (other, self, best), shape)
+
+    def closure(self, other: Any, width: Any = 1.0) -> Self:
+        """The least `x` with `x = min(self, min_plus(x @ other))`: the distances from these entries along those edges.
+
+        No weight may be negative. It is in INT64 unless an operand is of floats, and a distance past that is absent. On
+        the CPU it is one kernel, which takes the vertices within `width` of the nearest at a time.
+        """
+        other = collection_operand(other, "the matrix of closure", 2)
+        if other.shape != self.shape * 2:
+            raise DimensionMismatch(f"closure takes a square Matrix that fits {describe(self)}, not {describe(other)}")
+        if not 0 < float(width) < np.inf:
+            raise InvalidValue(f"the width must be positive and finite, not {width}")
+        if other.dtype.np_type.kind in "if" and not other.apply(BINARY["ge"], False).reduce_scalar(MONOIDS["land"]).get(
+            True
+        ):
+            raise InvalidValue("closure takes no weight that is negative or NaN; for those, repeat a relax")
+        dtype = common if (common := unify(self.dtype, other.dtype)).np_type.kind == "f" else INT64
+        if lazy.is_on_the_host():
+            operands = other, self, scalar_operand(float(width), "the width")
+            result: Self = expression(networks.closure(dtype, other._is_transposed), operands, self.shape).new()
+            return result
+        distance: Self = self.dup(dtype)
+        frontier = distance.dup()
+        while frontier.nvals:
+            frontier << frontier.relax(other, distance, _MIN_PLUS[dtype])
+            distance(BINARY["second"]) << frontier
+        return distance
+
     def inner(self, other: Any, op: Any = PLUS_TIMES) -> Expression:
         other = collection_operand(other, "the other operand of inner", 1)
         shape = product_shape("inner", self, other)
@@ -56,20 +95,26 @@ class Vector(Collection):
         recipe = products.outer(registry.cacheable(op), self.dtype, other.dtype)
         return expression(recipe, (self, other), (self.size, other.size))
 
-    def reduce(self, op: Any = MONOIDS["plus"], *, allow_empty: bool = True) -> Expression:
+    def reduce(self, op: Any = MONOIDS["plus"], *, allow_empty: bool = True) -> Any:
         """Without entries, the result is an empty Scalar, or else the monoid's identity."""
         return self._reduce("reduce", op, allow_empty)
 
-    def gather(self, indices: Any) -> Expression:
+    def gather(self, indices: Any) -> Any:
         """`self[indices[i]]` at each `i` where both have an entry. Unlike a list, `indices` may still be pending."""
         indices = collection_operand(indices, "the indices of gather", 1)
-        return expression(pointers.gather(self.dtype, indices.dtype), (self, indices), indices.shape)
+        recipe = pointers.gather(self.dtype, indices.dtype)
+        if moving.is_needed((), self, indices):
+            return moving.Moved(indices.shape, self.dtype, moving.gather, self, indices)
+        return expression(recipe, (self, indices), indices.shape)
 
-    def scatter(self, indices: Any, op: Any = MONOIDS["plus"]) -> Expression:
+    def scatter(self, indices: Any, op: Any = MONOIDS["plus"]) -> Any:
         """Move the entry at each `i` to `indices[i]`, if there is one. `op` combines those that meet."""
         indices = collection_operand(indices, "the indices of scatter", 1)
         recipe = pointers.scatter(registry.cacheable(op), self.dtype, indices.dtype)
-        return expression(recipe, (self, indices), ewise_shape("scatter", self, indices))
+        shape = ewise_shape("scatter", self, indices)
+        if moving.is_needed((), self, indices) and recipe.op:
+            return moving.Moved(shape, recipe.op.type, moving.scatter, self, indices, recipe.op)
+        return expression(recipe, (self, indices), shape)
 
     def diag(self, k: Any = 0, *, name: str | None = None) -> Any:
         """The square matrix with these entries on its `k`th diagonal above the main one."""
@@ -77,10 +122,12 @@ class Vector(Collection):
         side = arrays.extent(self.size + abs(k), "the side of the diagonal matrix")
         return self._on_diagonal(k, (side, side)).new(name=name)
 
-    def _on_diagonal(self, k: int, shape: tuple[int, ...]) -> Expression:
+    def _on_diagonal(self, k: int, shape: tuple[int, ...]) -> Any:
+        if moving.is_needed(shape, self):
+            return moving.Moved(shape, self.dtype, moving.diag, self, k)
         return expression(shapes.diagonal_matrix(self.dtype), (self, offset_operand(k), shape_operand(*shape)), shape)
 
-    def reposition(self, offset: Any, *, size: Any = None) -> Expression:
+    def reposition(self, offset: Any, *, size: Any = None) -> Any:
         """Add `offset` to every index, and drop the entries that then lie outside."""
         return self._repositioned(
             "reposition", (offset,), (self.size if size is None else arrays.extent(size, "size"),)
@@ -94,7 +141,7 @@ class Vector(Collection):
         return default if element is None else element
 
     def __setitem__(self, keys: Any, source: Any) -> None:
-        if type(keys) is int and 0 <= keys < self.shape[0] and not isinstance(source, Operand):
+        if type(keys) is int and 0 <= keys < self.shape[0] and not isinstance(source, Operand) and not lazy.recordings:
             self._set_element((keys,), arrays.cast_number(*number_of(source, "an element"), self.dtype))
         else:
             super().__setitem__(keys, source)
@@ -106,10 +153,10 @@ class Vector(Collection):
         return lazy.get_element(self._lazy, keys[0])
 
     def __iter__(self) -> Iterator[int]:
-        return iter(lazy.read_vector(self._lazy)[0].tolist())
+        return iter(lazy.read_entries(self._lazy)[0].tolist())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (*self.to_coo(), self.size, self._name)
+        return _restore, (*self.to_coo(), self.size, self.name)
 
     @classmethod
     def from_coo(
@@ -125,7 +172,7 @@ class Vector(Collection):
         """`values` may be one number for all. Otherwise an index may repeat only if `dup_op` says how to merge."""
         indices, size = arrays.bounded(indices, size, "size")
         keys, values = building.sorted_entries(indices.astype(np.int64), arrays.values_of(values, dtype), dup_op, int)
-        return cls._of(lazy.vector(size, keys, values), lookup_dtype(values.dtype), name)
+        return cls._of(lazy.from_entries((size,), keys, values), lookup_dtype(values.dtype), name)
 
     def build(self, indices: Any, values: Any, *, dup_op: Any = None, clear: bool = False, size: Any = None) -> None:
         """As `from_coo`, into this vector, which must be empty unless `clear` is set."""
@@ -158,12 +205,14 @@ class Vector(Collection):
         array = arrays.values_of(values, dtype)
         if array.ndim != 1:
             raise DimensionMismatch(f"a Vector is made from an array with one axis, not one of shape {array.shape}")
-        arrays.extent(len(array), "size")
+        arrays.require_room(len(array))
+        if len(array) > lazy.LONGEST_STORED_AXIS:
+            raise OutOfMemory(f"a Vector may have at most {lazy.LONGEST_STORED_AXIS} entries, not {len(array)}")
         return cls._of(lazy.full_vector(array), lookup_dtype(array.dtype), name)._without(missing_value)
 
     def to_coo(self, dtype: Any = None, *, indices: bool = True, values: bool = True, sort: bool = True) -> Any:
         """The uint64 indices in ascending order, and the values. None stands for what is not asked for."""
-        where, what = lazy.read_vector(self._lazy)
+        where, what = lazy.read_entries(self._lazy)
         if dtype is not None:
             what = self._exported(what, dtype)
         return where.view(np.uint64) if indices else None, what if values else None

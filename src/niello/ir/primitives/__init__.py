@@ -8,6 +8,7 @@ from niello.ir.primitives.elementwise import Bitcast, Cast, Copy, Elementwise, K
 from niello.ir.primitives.integers import UnpackIntegers
 from niello.ir.primitives.movement import Concat, DistinctScatter, Gather, Pad, Scatter
 from niello.ir.primitives.narrow import Dequantize, NarrowProduct, RoundBlocks
+from niello.ir.primitives.networks import Closure, Link, LocalMoves, Triangles
 from niello.ir.primitives.patterns import (
     CountingOrder,
     EntryRows,
@@ -33,6 +34,7 @@ __all__ = [
     "Bitcast",
     "Broadcast",
     "Cast",
+    "Closure",
     "Concat",
     "Constant",
     "Contract",
@@ -50,6 +52,8 @@ __all__ = [
     "Iota",
     "Keep",
     "KeptEntries",
+    "Link",
+    "LocalMoves",
     "Map",
     "MaskedProduct",
     "Monoid",
@@ -81,6 +85,7 @@ __all__ = [
     "Total",
     "Transpose",
     "Traversal",
+    "Triangles",
     "UnionCounts",
     "UnionEntries",
     "Unpack",

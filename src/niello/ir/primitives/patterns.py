@@ -37,10 +37,12 @@ class Search(Primitive):
     """(offsets, columns, wanted rows, wanted columns): the entry at each wanted place, or -1."""
 
     def infer(self, *operands: Node) -> Type:
-        return INT32, operands[2].shape
+        return operands[0].dtype, operands[2].shape
 
     def reference(self, offsets: Array, columns: Array, wanted_rows: Array, wanted_columns: Array) -> Array:
-        return find(coordinates(rows_of_entries(offsets), columns), coordinates(wanted_rows, wanted_columns))
+        return find(
+            coordinates(rows_of_entries(offsets), columns), coordinates(wanted_rows, wanted_columns), offsets.dtype
+        )
 
     def element(self, node: Node, index: Shape, read: Reader) -> Term:
         offsets, columns, rows, keys = node.inputs
@@ -49,7 +51,7 @@ class Search(Primitive):
         def search(at: Shape) -> Term:
             entry = read.entries(offsets, at[0], columns.shape[0])
             bounds = read(offsets, at), read(offsets, [at[0] + 1])
-            return Bisect(INT32, entry, *bounds, key, read(columns, [entry]))
+            return Bisect(node.dtype, entry, *bounds, key, read(columns, [entry]))
 
         return read.lookup(node, [read(rows, index)], (offsets.shape[0] - 1,), search)
 
@@ -63,10 +65,10 @@ class KeptEntries(Traversal):
     walks = 0
 
     def infer(self, *operands: Node) -> Type:
-        return INT32, (self.count,)
+        return operands[0].dtype, (self.count,)
 
     def reference(self, offsets: Array, new_offsets: Array, keep: Array) -> Array:
-        return np.flatnonzero(keep).astype(INT32)
+        return np.flatnonzero(keep).astype(offsets.dtype)
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,10 @@ class CountingOrder(Traversal):
     """(keys, starts): the positions that sort `keys` stably, given where each key's run will start."""
 
     def infer(self, *operands: Node) -> Type:
-        return INT32, operands[0].shape
+        return operands[1].dtype, operands[0].shape
 
     def reference(self, keys: Array, starts: Array) -> Array:
-        return np.argsort(keys, kind="stable").astype(INT32)
+        return np.argsort(keys, kind="stable").astype(starts.dtype)
 
 
 @dataclass(frozen=True)
@@ -98,12 +100,12 @@ class UnionEntries(Traversal):
     count: Dim
 
     def parts(self, *operands: Node) -> list[Type]:
-        return [(INT32, (self.count,))] * 3
+        return [(dtype, (self.count,)) for dtype in (INT32, operands[0].dtype, operands[2].dtype)]
 
     def reference(self, *operands: Array) -> Array:
         left, right = _both_coordinates(*operands[:4])
         union = np.union1d(left, right)
-        return bundle(union.astype(INT32), find(left, union), find(right, union))
+        return bundle(union.astype(INT32), find(left, union, operands[0].dtype), find(right, union, operands[2].dtype))
 
 
 @dataclass(frozen=True)

@@ -62,9 +62,12 @@ class Relist(Sweep):
     """(a slab, keep, values): the slab, holding just the values that are visited and kept.
 
     A slab is four tensors: values, a bitmap, and a listing of exactly the bits that are set. It is cleared by walking
-    that listing, so using it again never costs its whole size.
+    that listing, so using it again never costs its whole size. On the CPU, a count of the whole size clears any bitmap.
+
+    If it `extends`, the slab is not cleared. Whatever it has must then be kept, where that is visited.
     """
 
+    extends: bool = False
     arity = 6
     on_demand = (4, 5)
     overwrites = 3
@@ -75,7 +78,11 @@ class Relist(Sweep):
     def reference(self, *operands: Array) -> Array:
         keep, values, *listing = operands[4:]
         visited = _visited(keep, tuple(listing))
-        return refill(operands[:4], visited[keep[visited]], values)
+        kept, (stored, present, listed, (used,)) = visited[keep[visited]], operands[:4]
+        if self.extends:
+            values, visited = np.where(np.isin(np.arange(len(keep)), kept), values, stored), kept[~present[kept]]
+            kept = np.concatenate([listed[:used], visited])
+        return refill(operands[:4], kept, values)
 
 
 def slab_types(operands: tuple[Node, ...]) -> list[Type]:

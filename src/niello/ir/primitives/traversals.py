@@ -1,7 +1,8 @@
 """What the sparse primitives have in common.
 
-A pattern is int32 row `offsets` and `columns`, ascending within each row. A listing is an int32 tensor of distinct
-indices in any order, with a count of how many of them are in use. Kernels trust both.
+A pattern is row `offsets` and int32 `columns`, ascending within each row. The offsets are int32 or int64, and
+positions among its entries have their type. A listing is an int32 tensor of distinct indices in any order,
+with a count of how many of them are in use. Kernels trust both.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import ClassVar
 import numpy as np
 
 from niello.ir.dims import Shape, Variable
-from niello.ir.dtypes import BOOL, Array, DType, Number
+from niello.ir.dtypes import BOOL, INT64, Array, DType, Number
 from niello.ir.node import Node, Primitive, Type
 from niello.ir.signature import Signature
 from niello.ir.terms import Term
@@ -119,7 +120,7 @@ def coordinates(rows: Array, columns: Array) -> Array:
     return rows.astype(np.int64) << 32 | columns
 
 
-def find(haystack: Array, needles: Array) -> Array:
+def find(haystack: Array, needles: Array, dtype: DType = INT64) -> Array:
     """Where each needle is in the sorted haystack, or -1."""
     positions = np.searchsorted(haystack, needles)
-    return np.where(np.append(haystack, -1)[positions] == needles, positions, -1).astype(np.int32)
+    return np.where(np.append(haystack, -1)[positions] == needles, positions, -1).astype(dtype)

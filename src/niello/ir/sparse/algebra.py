@@ -11,7 +11,7 @@ from niello.ir.composites.elementwise import cast
 from niello.ir.dtypes import DType
 from niello.ir.primitives import Monoid, Total
 from niello.ir.sparse import restructuring
-from niello.ir.sparse.collections import Listing, Mask, Matrix, Vector
+from niello.ir.sparse.collections import Listing, Mask, Matrix, Vector, where_listed
 from niello.ir.sparse.functions import both, choose, disjunction, either, spread, truth
 
 Sparse = TypeVar("Sparse", Vector, Matrix)
@@ -86,10 +86,11 @@ def reduce(x: Vector | Matrix, monoid: Monoid) -> Vector:
     if x.is_empty:
         return Vector(identity, x.present, 1)
     listing = x.support or () if isinstance(x, Vector) else ()
-    total = spread(choose(x.present, cast(x.values, monoid.dtype), identity), x.length).then(Total(monoid), *listing)
+    terms = where_listed(choose(x.present, cast(x.values, monoid.dtype), identity), listing)
+    total = spread(terms, x.length).then(Total(monoid), *listing)
     if x.has_no_gaps:
         return Vector(total, builder.sizes([x.length]) > 0, 1)
-    return Vector(total, spread(x.present, x.length).then(Total(disjunction()), *listing), 1)
+    return Vector(total, spread(where_listed(x.present, listing), x.length).then(Total(disjunction()), *listing), 1)
 
 
 def write(
@@ -109,7 +110,10 @@ def write(
     assert isinstance(new, Vector) and isinstance(merged, Vector)
     candidates = [_allowed_listing(mask), new.support if accumulate else None]
     changes = next((x for x in candidates if x is not None and (old.changes is None or old.changes is x)), None)
-    return merged if changes is None else replace(merged, base=old.base, changes=changes, stored=None)
+    only_adds = accumulate is not None and (old.changes is None or old.only_adds)
+    return (
+        merged if changes is None else replace(merged, base=old.base, changes=changes, only_adds=only_adds, stored=None)
+    )
 
 
 def _through_mask(old: Sparse, new: Sparse, mask: Mask, replaces: bool) -> Sparse:

@@ -5,6 +5,8 @@ Either may have size 1, and is then the same everywhere. So maps, masks and accu
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
@@ -13,7 +15,7 @@ from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
 from niello.ir.dtypes import BOOL, INT32, INT64, DType
 from niello.ir.node import Node
-from niello.ir.primitives import EntryRows, Part, Traversal
+from niello.ir.primitives import Elementwise, EntryRows, Part, Slice, Traversal
 from niello.ir.sparse.functions import both, spread, truth
 from niello.locks import cached_property
 
@@ -36,11 +38,19 @@ class Slab(NamedTuple):
 
 
 class SparseBuilder(Builder):
-    """It asks its caller for a spare slab wherever a kernel fills one."""
+    """It asks its caller for a spare slab wherever a kernel fills one.
 
-    def __init__(self) -> None:
+    The patterns that it makes have int64 offsets if it is given the `most_entries` that they may have.
+    """
+
+    def __init__(self, most_entries: int | None = None) -> None:
         super().__init__()
+        self.most_entries = most_entries
+        self.keys: dict[
+            Dim, Value
+        ] = {}  # For an axis that stands for a longer one, the index that each place has there.
         self.slabs: list[tuple[Slab, Slab]] = []  # Each as it arrives, and as it is left.
+        self.bitmaps: dict[Node, Node] = {}  # For a listing's indices, the bitmap that has just those set.
 
     @property
     def measured(self) -> list[Node]:
@@ -53,7 +63,29 @@ class SparseBuilder(Builder):
         spare = Slab(*(self.input(name, kind, [extent]) for name, (kind, extent) in zip(names, types)))
         filled = Slab(*parts(self.apply(op, *spare, *operands)))
         self.slabs.append((spare, filled))
+        self.bitmaps[filled.indices.node] = filled.present.node
         return Vector(filled.values, filled.present, size, Listing(filled.indices, filled.used), slab=filled)
+
+
+def where_listed(x: Value, listing: Sequence[Value]) -> Value:
+    """`x`, for a reader that visits only the listing, and so need not look at its bitmap."""
+    builder = x.builder
+    if (
+        not listing
+        or not isinstance(builder, SparseBuilder)
+        or (bitmap := builder.bitmaps.get(listing[0].node)) is None
+    ):
+        return x
+
+    @functools.cache
+    def rebuilt(node: Node) -> Node:
+        if node is bitmap:
+            return spread(builder.constant([True]), node.shape[0]).node
+        # A whole slice is how an operand's size comes to be spelled like another's.
+        is_aligned = isinstance(node.op, Elementwise) or node.op == Slice((0,), (1,), node.shape)
+        return node.with_inputs(list(map(rebuilt, node.inputs))) if is_aligned else node
+
+    return builder.constant([True]) if x.node is bitmap else Value(builder, rebuilt(x.node))
 
 
 def parts(results: Value) -> list[Value]:
@@ -97,6 +129,7 @@ class Vector(Collection):
     support: Listing | None = None  # Every entry is among these.
     base: Vector | None = None  # An input that it equals...
     changes: Listing | None = None  # ...except at these indices.
+    only_adds: bool = False  # Whether it has all the entries of `base`.
     slab: Slab | None = None  # Where it is already stored.
     stored: Vector | None = None  # The same vector, read back from memory.
     masked_by: Mask | None = None  # It has no entry that this forbids.

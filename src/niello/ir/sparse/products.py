@@ -14,7 +14,7 @@ from niello.ir.composites.elementwise import cast
 from niello.ir.dtypes import BOOL, INT64
 from niello.ir.primitives import MaskedProduct, Monoid, Push, RowReduce
 from niello.ir.sparse import dense, restructuring
-from niello.ir.sparse.collections import Mask, Matrix, SparseBuilder, Vector, parts
+from niello.ir.sparse.collections import Mask, Matrix, SparseBuilder, Vector, parts, where_listed
 from niello.ir.sparse.functions import both, disjunction, is_uniform, spread, sum_of, take, trace
 
 Multiply = Callable[[Value, Value, Value, Value, Value], Value]
@@ -40,10 +40,18 @@ def reduce_rows(matrix: Matrix, monoid: Monoid, mask: Mask | None = None) -> Vec
     return Vector(values, present, size, masked_by=mask)
 
 
-def matvec(matrix: Matrix, vector: Vector, monoid: Monoid, multiply: Multiply, mask: Mask | None = None) -> Vector:
+def matvec(
+    matrix: Matrix,
+    vector: Vector,
+    monoid: Monoid,
+    multiply: Multiply,
+    mask: Mask | None = None,
+    keeps: Callable[[Value, Value], Value] | None = None,
+) -> Vector:
     """It pushes if the matrix is stored by columns and the vector has a listing, and otherwise pulls.
 
-    Entries that `mask` forbids are never computed. The column index is 0.
+    Entries that `mask` forbids are never computed. The column index is 0. `keeps` takes a term and its row, and says
+    whether it counts.
     """
     builder, (size, depth) = matrix.builder, matrix.shape
     builder.require(depth, "==", vector.size, f"a matrix of {matrix.shape} cannot multiply a vector of {vector.size}")
@@ -52,9 +60,11 @@ def matvec(matrix: Matrix, vector: Vector, monoid: Monoid, multiply: Multiply, m
     vector = vector.stored or vector
     listing = vector.support if matrix.by_columns else None
     matrix = matrix if listing else restructuring.by_rows(matrix)
-    row, inner = matrix.indices
+    (row, inner), present = matrix.indices, where_listed(vector.present, listing or ())
     products = multiply(matrix.values, take(vector.values, inner), row, inner, builder.constant([0], INT64))
-    terms = matrix.with_entries(cast(products, monoid.dtype), both(matrix.present, take(vector.present, inner)))
+    terms = matrix.with_entries(cast(products, monoid.dtype), both(matrix.present, take(present, inner)))
+    if keeps:
+        terms = terms.with_entries(terms.values, both(terms.present, keeps(terms.values, row)))
     if listing is None:
         return reduce_rows(terms, monoid, mask)
     assert isinstance(builder, SparseBuilder)

@@ -7,7 +7,7 @@ from niello.ir.builder import Builder, Value
 from niello.ir.composites import reductions, shapes
 from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
-from niello.ir.dtypes import INT32, INT64
+from niello.ir.dtypes import INT32, INT64, DType
 from niello.ir.primitives import (
     CountingOrder,
     KeptEntries,
@@ -19,10 +19,10 @@ from niello.ir.primitives import (
     UnionCounts,
     UnionEntries,
 )
-from niello.ir.sparse.collections import Matrix, Pattern, Vector, parts
+from niello.ir.sparse.collections import Matrix, Pattern, SparseBuilder, Vector, parts
 from niello.ir.sparse.functions import both, spread, sum_of, take, take_found
 
-MOST_ENTRIES = 2**31 - 1
+MOST_ENTRIES = 2**31 - 1  # With int32 offsets.
 
 
 def compact(matrix: Matrix) -> Matrix:
@@ -94,7 +94,7 @@ def full_pattern(builder: Builder, height: Dim, width: Dim) -> Pattern:
     _limit_entries(builder, height * width)
     offsets = builder.iota([height + 1]) * builder.sizes([width])
     columns = shapes.reshape(builder.iota([height, width], 1), [height * width])
-    return Pattern(cast(offsets, INT32), cast(columns, INT32), height, width, "all")
+    return Pattern(cast(offsets, _offset_type(builder)), cast(columns, INT32), height, width, "all")
 
 
 def entries(x: Vector | Matrix) -> tuple[tuple[Value, ...], Value]:
@@ -129,7 +129,15 @@ def build(shape: tuple[Dim, ...], indices: tuple[Value, ...], values: Value) -> 
 
 
 def _limit_entries(builder: Builder, count: Dim) -> None:
-    builder.require(count, "<=", MOST_ENTRIES, "the matrix would have too many entries")
+    builder.require(count, "<=", _most_entries(builder) or MOST_ENTRIES, "the matrix would have too many entries")
+
+
+def _most_entries(builder: Builder) -> int | None:
+    return builder.most_entries if isinstance(builder, SparseBuilder) else None
+
+
+def _offset_type(builder: Builder) -> DType:
+    return INT64 if _most_entries(builder) else INT32
 
 
 def _offsets(lengths: Value) -> tuple[Value, Dim]:
@@ -140,11 +148,11 @@ def _offsets(lengths: Value) -> tuple[Value, Dim]:
 
 
 def _starts(lengths: Value) -> Value:
-    return reductions.scan(shapes.pad(lengths, [1], [0]), scalar.ADD, 0)
+    return reductions.scan(shapes.pad(cast(lengths, _offset_type(lengths.builder)), [1], [0]), scalar.ADD, 0)
 
 
 def counting_sort(keys: Value, limit: Dim) -> tuple[Value, Value]:
     """For keys below `limit`: where each key's run starts, and the positions in order."""
-    zero, one = (keys.builder.constant([number], INT32) for number in (0, 1))
+    zero, one = (keys.builder.constant([number], _offset_type(keys.builder)) for number in (0, 1))
     starts = _starts(spread(zero, limit).then(Scatter(scalar.ADD), spread(one, keys.shape[0]), cast(keys, INT64)))
     return starts, keys.then(CountingOrder(), starts)

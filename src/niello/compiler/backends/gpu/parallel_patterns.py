@@ -8,12 +8,13 @@ from niello.compiler.passes.rewrite import Rule
 from niello.ir import scalar
 from niello.ir.builder import Builder, Value
 from niello.ir.composites import reductions
-from niello.ir.composites.elementwise import cast
-from niello.ir.dtypes import INT32
+from niello.ir.composites.elementwise import cast, where
+from niello.ir.dtypes import BOOL, INT32, INT64
 from niello.ir.node import Node
-from niello.ir.primitives import CountingOrder, KeptEntries, MaskedProduct, Search, Sort
+from niello.ir.primitives import CountingOrder, KeptEntries, MaskedProduct, Search, Sort, Total, Triangles
 from niello.ir.sparse import Matrix, Pattern, restructuring
-from niello.ir.sparse.functions import spread
+from niello.ir.sparse.collections import parts
+from niello.ir.sparse.functions import spread, sum_of, trace
 
 
 def order_by_sorting(node: Node) -> Node | None:
@@ -45,4 +46,16 @@ def multiply_by_dots(node: Node) -> Node | None:
         return builder.apply(replace(node.op, by_dots=True, width=pattern.height), *others, *operands).node
 
 
-RULES: list[Rule] = [order_by_sorting, keep_by_counting, multiply_by_dots]
+def count_triangles_by_dots(node: Node) -> Node | None:
+    if not isinstance(node.op, Triangles):
+        return None
+    with (builder := Builder()).labelled(node.label):
+        offsets, columns = (Value(builder, operand) for operand in node.inputs)
+        in_order = trace(lambda _, __, i, k, j: cast((k < j) & (j < i), INT64), BOOL, BOOL, INT64, INT64, INT64)
+        matrix = offsets, columns, spread(builder.constant([True]), columns.shape[0])
+        product = MaskedProduct(sum_of(INT64), in_order, True, offsets.shape[0] - 1)
+        counts, present = parts(builder.apply(product, offsets, columns, *matrix, *matrix))
+        return where(present, counts, 0).then(Total(sum_of(INT64))).node
+
+
+RULES: list[Rule] = [order_by_sorting, keep_by_counting, multiply_by_dots, count_triangles_by_dots]

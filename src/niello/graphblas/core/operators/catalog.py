@@ -153,12 +153,30 @@ BINARY: dict[str, BinaryOp] = {
             "bshift": formulas.shift,
         },
     ),
+    **_family(BinaryOp, dict.fromkeys(_INTEGERS, INT64), {"binom": formulas.binomial}),
     **_family(BinaryOp, always(BOOL), {"lxnor": Value.equals}),
     **_family(BinaryOp, EVERY_TYPE, {"pair": formulas.one}, reads_values=False),
     **_positional(BinaryOp, "first", 0),
     **_positional(BinaryOp, "second", 1),
 }
 MOD = BinaryOp("numpy.mod", UFUNCS["remainder"], narrows=True)
+# The ufuncs that are monoids: the identity, the kinds of type, and whether they are idempotent.
+NUMPY_MONOIDS: dict[str, tuple[Callable[[dtypes.DType], dtypes.Number], str, bool]] = {
+    "add": (lambda _: 0, "iuf", False),
+    "multiply": (lambda _: 1, "iuf", False),
+    **dict.fromkeys(["logaddexp", "logaddexp2"], (dtypes.lowest, "f", False)),
+    "hypot": (lambda _: 0, "f", False),
+    "gcd": (lambda _: 0, "iu", True),
+    **dict.fromkeys(["maximum", "fmax"], (dtypes.lowest, "biuf", True)),
+    **dict.fromkeys(["minimum", "fmin"], (dtypes.highest, "biuf", True)),
+    "bitwise_and": (lambda dtype: -1 if dtype.kind == "i" else dtypes.highest(dtype), "biu", True),
+    "bitwise_or": (lambda _: 0, "biu", True),
+    "bitwise_xor": (lambda _: 0, "biu", False),
+    "logical_and": (lambda _: True, "b", True),
+    "logical_or": (lambda _: False, "b", True),
+    "logical_xor": (lambda _: False, "b", False),
+    "equal": (lambda _: True, "b", False),
+}
 
 
 def _monoid(name: str, identity: Callable[[dtypes.DType], dtypes.Number] | int, domain: Domain) -> Monoid:

@@ -63,6 +63,32 @@ negative = with_bool(primitive(scalar.NEG), first)
 absolute = with_bool(primitive(scalar.ABS), first)
 
 
+def binomial(n: Value, k: Value) -> Value:
+    """In int64. It is 0 where a product on the way would not fit, as in python-graphblas."""
+    steps, result = minimum(k, n - k), where((k >= 0) & (k <= n), one(n), 0)
+    for step in range(34):  # No more steps fit.
+        factor = maximum(n - step, 1)
+        product = where(result > (2**63 - 1) / factor, 0, result * factor)
+        result = where(steps > step, product / (step + 1), result)
+    return result
+
+
+def greatest_common_divisor(x: Value, y: Value) -> Value:
+    """Euclid's method, with the steps that two Fibonacci numbers would take."""
+    for _ in range(math.ceil(8 * x.dtype.itemsize / math.log2((1 + 5**0.5) / 2)) + 1):
+        x, y = where(y.equals(0), x, y), where(y.equals(0), y, x.builder.map(scalar.REM, x, y))
+    return absolute(x) if x.dtype.kind == "i" else x
+
+
+def count_bits(x: Value) -> Value:
+    """Of the magnitude, as in NumPy."""
+    bits = cast(absolute(x) if x.dtype.kind == "i" else x, np.dtype(f"u{x.dtype.itemsize}"))
+    for width in (1 << power for power in range(x.dtype.itemsize.bit_length() + 2)):
+        halves = (2 ** (8 * x.dtype.itemsize) - 1) // (2**width + 1)
+        bits = (bits & halves) + (x.builder.map(scalar.SHR, bits, width) & halves)
+    return bits
+
+
 def smaller(x: Value, y: Value) -> Value:
     """A number wins over NaN."""
     return where((y < x) | is_nan(x), y, x) if x.dtype.kind == "f" else minimum(x, y)

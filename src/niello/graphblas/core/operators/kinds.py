@@ -40,7 +40,10 @@ class AnyOperator:
 
     def __call__(self, left: Any, right: Any = None, **options: Any) -> Any:
         """`op(A)`, `op(A, 1)`, `op(1, A)`, `op(A & B)`, `op(A | B)` or `op(A @ B)`, as fits the kind."""
-        if right is not None and hasattr(type(right), "_call") and (right.ndim or not hasattr(type(left), "_call")):
+        is_bound = (
+            right is not None and hasattr(type(right), "_call") and (right.ndim or not hasattr(type(left), "_call"))
+        )
+        if is_bound and self.opclass not in ("SelectOp", "IndexUnaryOp"):
             return right.apply(self, left=left, **options)
         if not hasattr(type(left), "_call"):
             left = AnyOperator.make_operand(left)
@@ -124,6 +127,9 @@ class Operator(AnyOperator, Generic[T]):
         self.opclass = type(self).__name__
         self.reads_values = reads_values and position is None
         self.is_positional = position is not None or (self.arity == 4 and not reads_values)
+        self.made_by: tuple[Callable[..., Any], tuple[Any, ...]] | None = (
+            None  # The call that unpickles it, if it has no name.
+        )
         self._domain = domain
         self._narrows = narrows  # Whether a result of the operands' kind is cast back to their type.
         self._typed: dict[Any, T] = {}

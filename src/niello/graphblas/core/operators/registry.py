@@ -28,6 +28,7 @@ from niello.graphblas.core.operators.kinds import (
     TypedMonoid,
     TypedSemiring,
     UnaryOp,
+    domain_of,
 )
 from niello.graphblas.core.operators.tracing import Trace, trace
 from niello.graphblas.core.operators.ufuncs import UFUNCS
@@ -69,7 +70,9 @@ def from_function(
 @functools.lru_cache(maxsize=4096)
 def _traced(kind: Any, name: str, formula: Trace, narrows: bool) -> Any:
     """A function that is made anew in each round of a loop is the same operator each time."""
-    return kind(name, formula, narrows=narrows)
+    op = kind(name, formula, narrows=narrows)
+    op.made_by = _traced, (kind, name, formula, narrows)
+    return op
 
 
 def monoid_from(binaryop: Any, identity: Any, name: str | None = None, *, is_idempotent: bool = False) -> Any:
@@ -90,6 +93,7 @@ def monoid_from(binaryop: Any, identity: Any, name: str | None = None, *, is_ide
     identities = {dtype.np_type: convert(np.asarray(number), dtype.np_type).item() for dtype, number in numbers.items()}
     domain = {dtype: dtype for dtype in numbers}
     monoid = Monoid(name or binaryop.name, binaryop, identities.__getitem__, domain, is_idempotent=is_idempotent)
+    monoid.made_by = functools.partial(monoid_from, is_idempotent=is_idempotent), (binaryop, numbers, name)
     if binaryop.monoid is None and isinstance(binaryop.formula, Trace):
         binaryop.monoid = monoid
     return monoid
@@ -111,6 +115,7 @@ def semiring_from(monoid: Any, binaryop: Any, name: str | None = None) -> Any:
     if not isinstance(add, Monoid) or not isinstance(multiply, BinaryOp):
         raise ArgumentError(f"a semiring is made from a Monoid and a BinaryOp, not from {monoid!r} and {binaryop!r}")
     semiring = catalog.semiring_of(add, multiply) if name is None else Semiring(name, add, multiply)
+    semiring.made_by = semiring_from, (add, multiply, name)
     return semiring if dtype is None else semiring[dtype]
 
 
@@ -134,9 +139,12 @@ class Namespace(Generic[Op]):
     def attribute(self, name: str) -> Any:
         """`ss` holds what is SuiteSparse's own in python-graphblas. Here it leads to the same operators."""
         if name == "ss":
-            return _Path(self.attribute)
-        if name == "numpy" and self.kind in (UnaryOp, BinaryOp):
-            return _Path(functools.partial(_from_ufunc, self.kind))
+            return _Path(self.attribute, self.names())
+        if name == "numpy" and self.kind in (UnaryOp, BinaryOp, Monoid):
+            return _Path(
+                functools.partial(_from_ufunc, self.kind),
+                list(catalog.NUMPY_MONOIDS if self.kind is Monoid else UFUNCS),
+            )
         if name not in self._named:
             raise AttributeError(f"there is no operator {self.kind.namespace}.{name}")
         return self._named[name]
@@ -159,7 +167,16 @@ class Namespace(Generic[Op]):
     def from_string(self, string: str) -> Any:
         """The operator with a name or a symbol, and perhaps a type, such as "plus", "+" or "+[int]"."""
         name, bracket, dtype = string.strip().removesuffix("]").partition("[")
+        if bool(bracket) != string.strip().endswith("]"):
+            raise ArgumentError(f"the brackets of {string!r} do not match")
         first, *rest = self._symbols.get(name, name).split(".")
+        if (
+            self.kind in (UnaryOp, BinaryOp)
+            and first.lower() not in self._named
+            and hasattr(np, first)
+            and first not in self._named
+        ):
+            first, rest = "numpy", [first, *rest]
         try:
             op = functools.reduce(getattr, rest, self.attribute(first if first in self._named else first.lower()))
         except AttributeError:
@@ -187,8 +204,11 @@ class _Semirings(Namespace[Semiring]):
 
 
 class _Path:
-    def __init__(self, find: Callable[[str], Any]) -> None:
-        self._find = find
+    def __init__(self, find: Callable[[str], Any], names: list[str]) -> None:
+        self._find, self._names = find, names
+
+    def __dir__(self) -> list[str]:
+        return [name for name in self._names if hasattr(self, name)]
 
     def __getattr__(self, name: str) -> Any:
         return self._find(name)
@@ -196,17 +216,25 @@ class _Path:
 
 @functools.cache
 def _from_ufunc(kind: Any, name: str) -> Any:
+    if kind is Monoid and name in catalog.NUMPY_MONOIDS:
+        return _from_ufunc(BinaryOp, name).monoid
     ufunc = getattr(np, name, None)
-    if not isinstance(ufunc, np.ufunc) or ufunc.nin != kind.arity or ufunc.__name__ not in UFUNCS:
+    if kind is Monoid or not isinstance(ufunc, np.ufunc) or ufunc.nin != kind.arity or ufunc.__name__ not in UFUNCS:
         raise AttributeError(f"there is no operator {kind.namespace}.numpy.{name}")
-    return kind(f"numpy.{name}", UFUNCS[ufunc.__name__], narrows=True)
+    op = kind(f"numpy.{name}", UFUNCS[ufunc.__name__], narrows=True)
+    if name in catalog.NUMPY_MONOIDS:
+        identity_of, kinds, is_idempotent = catalog.NUMPY_MONOIDS[name]
+        op.monoid = Monoid(op.name, op, identity_of, domain_of(kinds), is_idempotent=is_idempotent)
+    return op
 
 
 def _is_close(rel_tol: float = 1e-7, abs_tol: float = 0.0) -> BinaryOp:
     def formula(x: Any, y: Any) -> Any:
         return is_close(x, y, *(x.builder.constant(float(tolerance)) for tolerance in (rel_tol, abs_tol)))
 
-    return BinaryOp("isclose", formula)
+    op = BinaryOp("isclose", formula)
+    op.made_by = _is_close, (rel_tol, abs_tol)
+    return op
 
 
 _RELATIONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}

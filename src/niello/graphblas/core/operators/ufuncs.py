@@ -78,9 +78,18 @@ def _power(x: Value, y: Value) -> Value:
     return functions.power(x, y) if keeps_type else _arithmetic(functions.power)(x, y)
 
 
-def _log_add_exp(x: Value, y: Value) -> Value:
+def _log_add_exp(x: Value, y: Value, unit: float = 1.0) -> Value:
     gap = where(x.equals(y), 0, abs(x - y))
-    return maximum(x, y) + functions.log1p(primitive(scalar.EXP)(-gap))
+    return maximum(x, y) + functions.log1p(primitive(scalar.EXP)(-gap * unit)) / unit
+
+
+def _whole(formula: Formula) -> Formula:
+    def checked(*operands: Value) -> Value:
+        if (common := _common(*operands)).kind not in "iu":
+            raise DataTypeError(f"it takes integers, not {common}")
+        return _promoted(formula)(*operands)
+
+    return checked
 
 
 def _choose(condition: Value, chosen: Value, otherwise: Value) -> Value:
@@ -132,6 +141,9 @@ UFUNCS: dict[str, Formula] = {
     "copysign": _floating(functions.copy_sign),
     "ldexp": _floating(formulas.ldexp),
     "logaddexp": _floating(_log_add_exp),
+    "logaddexp2": _floating(functools.partial(_log_add_exp, unit=math.log(2))),
+    "gcd": _whole(formulas.greatest_common_divisor),
+    "bitwise_count": _whole(formulas.count_bits),
     "isnan": is_nan,
     "isinf": _floating(functions.is_infinite),
     "isfinite": _floating(functions.is_finite),

@@ -18,6 +18,7 @@ from niello.ir.builder import Value
 from niello.ir.composites.elementwise import cast
 from niello.ir.dims import Dim
 from niello.ir.dtypes import DType
+from niello.ir.sparse.functions import take
 
 Maker = TypeVar("Maker", bound=Callable[..., Any])
 
@@ -62,6 +63,8 @@ class Recipe:
     takes_mask: bool = False  # Whether `compute` takes the keyword `mask`, to skip what that forbids.
     takes_output: bool = False  # Whether the last operand of `compute` is the output, or at least has its shape.
     keeps_dense: bool = False
+    spreads: bool = False  # As an Operation's, unless a mask names the entries.
+    reads_indices: bool = False  # Even if `op` does not.
     sure: Callable[..., Sure] = lambda *_: Sure.NONE  # As an Operation's, from the operands of `compute`.
     is_reversed: bool = False  # Whether the user wrote the two operands the other way round.
     product: Product | None = None
@@ -94,7 +97,10 @@ class Recipe:
         if mask and not mask.complement:
             as_stored = (*as_stored, *self.as_stored_under_mask)
         by_columns = tuple(k for k in transposed if k not in as_stored)
-        operation = Operation(self.name, build, product, by_columns, self.keeps_dense and not mask, sure)
+        is_positional = self.reads_indices or bool(self.op and self.op.is_positional)
+        spreads = self.spreads and (not mask or mask.complement)
+        keeps_dense = self.keeps_dense and not mask
+        operation = Operation(self.name, build, product, by_columns, keeps_dense, sure, is_positional, spreads)
         return self.operations.setdefault(style, operation)
 
 
@@ -116,6 +122,17 @@ def in_both(a: Sure, b: Sure) -> Sure:
     return min(a, b) if Sure.ALL in (a, b) else Sure.NONE
 
 
+def as_users_see(index: Value, extent: Dim) -> Value:
+    """A hypersparse axis is stored with a place only for each of its keys."""
+    assert isinstance(index.builder, sparse.SparseBuilder)
+    keys = index.builder.keys.get(extent)
+    return index if keys is None else take(keys, index)
+
+
+def indices_of(x: Any) -> tuple[Value, ...]:
+    return tuple(map(as_users_see, x.indices, x.shape))
+
+
 def at_position(op: Typed, index: Value) -> Value:
     """What a positional operator gives for the index that it names."""
     assert op.position is not None
@@ -134,6 +151,7 @@ FILL = Recipe(
     lambda scalar, output, mask: sparse.fill(output, scalar, mask),
     takes_mask=True,
     takes_output=True,
+    spreads=True,
     keeps_dense=True,
     sure=as_first,
 )

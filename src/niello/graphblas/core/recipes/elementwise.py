@@ -10,7 +10,16 @@ from niello.errors import ArgumentError
 from niello.graphblas.core.operators import formulas, registry
 from niello.graphblas.core.operators.kinds import Typed
 from niello.graphblas.core.recipes import shapes
-from niello.graphblas.core.recipes.base import Recipe, as_first, at_position, blank, converted, in_both, interned
+from niello.graphblas.core.recipes.base import (
+    Recipe,
+    as_first,
+    at_position,
+    blank,
+    converted,
+    in_both,
+    indices_of,
+    interned,
+)
 from niello.graphblas.dtypes import BOOL, INT64, DataType, unify
 from niello.ir import sparse
 from niello.ir.builder import Value
@@ -21,11 +30,14 @@ _APPLICABLE = (registry.UNARY, registry.BINARY, registry.MONOIDS, registry.INDEX
 
 def _coordinates(x: Any) -> tuple[Value, ...]:
     """The row and the column of each entry. A vector is a column."""
-    return (*x.indices, x.builder.constant([0], INT64.np_type))[:2]
+    return (*indices_of(x), x.builder.constant([0], INT64.np_type))[:2]
 
 
 def _in_either(a: Sure, b: Sure, *_: Sure) -> Sure:
     return max(a, b)
+
+
+_UNITING: dict[str, Any] = {"keeps_dense": True, "spreads": True, "sure": _in_either}
 
 
 def _at_entries(op: Typed, x: Any, *values: Value) -> Value:
@@ -59,7 +71,7 @@ def apply(op: Any, dtype: DataType, is_transposed: bool, scalar_type: DataType |
         return sparse.apply(x, lambda x: _at_entries(typed, x, *values))
 
     options: dict[str, Any] = {"keeps_dense": True, "sure": as_first, "is_reversed": is_on_left}
-    return Recipe("apply", typed.return_type, compute, typed, [is_transposed], **options)
+    return Recipe("apply", typed.return_type, compute, typed, [is_transposed], reads_indices=takes_thunk, **options)
 
 
 @interned
@@ -71,7 +83,7 @@ def select(op: Any, dtype: DataType, is_transposed: bool, thunk_type: DataType) 
         keep = typed.compute(x.values, *_coordinates(x), thunk.values)
         return sparse.select(x, lambda _: cast(keep, BOOL.np_type))
 
-    return Recipe("select", dtype, compute, typed, [is_transposed])
+    return Recipe("select", dtype, compute, typed, [is_transposed], reads_indices=True)
 
 
 @interned
@@ -101,7 +113,7 @@ def ewise_add(op: Any, left: DataType, right: DataType, *are_transposed: bool) -
     def compute(a: Any, b: Any) -> Any:
         return sparse.union(*_broadcast(a, b), _pairwise(typed))
 
-    return Recipe("ewise_add", typed.return_type, compute, typed, are_transposed, keeps_dense=True, sure=_in_either)
+    return Recipe("ewise_add", typed.return_type, compute, typed, are_transposed, **_UNITING)
 
 
 @interned
@@ -117,7 +129,7 @@ def ewise_union(op: Any, types: tuple[DataType, ...], *are_transposed: bool) -> 
         a, b, *defaults = map(converted, operands, (typed.type, typed.type2) * 2)
         return sparse.union(*_broadcast(a, b), _pairwise(typed), (defaults[0].values, defaults[1].values))
 
-    return Recipe("ewise_union", typed.return_type, compute, typed, are_transposed, keeps_dense=True, sure=_in_either)
+    return Recipe("ewise_union", typed.return_type, compute, typed, are_transposed, **_UNITING)
 
 
 def _broadcast(a: Any, b: Any) -> tuple[Any, Any]:

@@ -10,17 +10,18 @@ from typing import Any
 from niello.engine.lazy import Product, Sure
 from niello.errors import ArgumentError
 from niello.graphblas.core.operators import catalog, registry
-from niello.graphblas.core.operators.aggregators import AGGREGATORS, Aggregator, Groups, TypedAggregator
+from niello.graphblas.core.operators.aggregators import Groups, TypedAggregator, typed_reduction
 from niello.graphblas.core.operators.kinds import Monoid, Typed, TypedMonoid
 from niello.graphblas.core.recipes import shapes
-from niello.graphblas.core.recipes.base import Recipe, at_position, blank, in_both, interned
+from niello.graphblas.core.recipes.base import Recipe, as_users_see, at_position, blank, in_both, indices_of, interned
 from niello.graphblas.dtypes import BOOL, DataType
+from niello.graphblas.exceptions import InvalidValue
 from niello.ir import sparse
 from niello.ir.builder import Value
 from niello.ir.composites import shapes as dense
-from niello.ir.composites.elementwise import cast
+from niello.ir.composites.elementwise import cast, logical_not
 from niello.ir.dtypes import INT64
-from niello.ir.sparse.functions import both, choose, is_uniform, take
+from niello.ir.sparse.functions import both, choose, either, is_uniform, take
 
 _MIN, _MAX, _ANY = (catalog.MONOIDS[name] for name in ("min", "max", "any"))
 
@@ -41,28 +42,63 @@ def _multiply(op: Typed, a: Value, b: Value, *indices: Value) -> Value:
     return at_position(op, indices[op.position.operand + op.position.axis]) if op.position else op.compute(a, b)
 
 
+def _changes(monoid: TypedMonoid, old: Value, term: Value) -> Value:
+    if monoid.parent in (_MIN, _MAX) and old.dtype.kind != "b":
+        return logical_not(old <= term if monoid.parent is _MIN else old >= term) & term.equals(term)
+    combined = monoid.compute(old, term)
+    return combined.differs(old) & combined.equals(combined)
+
+
 @interned
 def matvec(name: str, op: Any, left: DataType, right: DataType, is_transposed: bool) -> Recipe:
-    """`mxv` or `vxm`. For both, the operands are the matrix and then the vector."""
+    """`mxv`, `vxm` or `relax`. For all, the operands are the matrix and then the vector."""
     typed = registry.typed_semiring(op, f"the operator of {name}", left, right)
-    monoid, is_vxm = reducer(typed.monoid), name == "vxm"
+    monoid, is_vxm = reducer(typed.monoid), name != "mxv"
+    if name == "relax" and (not typed.monoid.is_idempotent or monoid.takes_any):
+        raise ArgumentError(
+            f"relax needs a monoid that keeps the better of two, such as min or lor, not {typed.monoid}"
+        )
 
-    def multiply(entry: Value, element: Value, *indices: Value) -> Value:
-        if is_vxm:
-            return _multiply(typed.binaryop, element, entry, *reversed(indices))
-        return _multiply(typed.binaryop, entry, element, *indices)
+    def compute(matrix: sparse.Matrix, vector: sparse.Vector, *best: sparse.Vector, mask: sparse.Mask | None) -> Any:
+        def multiply(entry: Value, element: Value, row: Value, inner: Value, column: Value) -> Value:
+            indices = *map(as_users_see, (row, inner), matrix.shape), column
+            if is_vxm:
+                return _multiply(typed.binaryop, element, entry, *reversed(indices))
+            return _multiply(typed.binaryop, entry, element, *indices)
 
-    def compute(matrix: sparse.Matrix, vector: sparse.Vector, mask: sparse.Mask | None) -> sparse.Vector:
-        return sparse.matvec(matrix, vector, monoid, multiply, mask)
+        def improves(term: Value, row: Value) -> Value:
+            old = best[0].stored or best[0]
+            is_better = _changes(typed.monoid, cast(take(old.values, row), term.dtype), term)
+            return either(logical_not(take(old.present, row)), is_better)
+
+        if best:
+            matrix.builder.require(matrix.shape[0], "==", best[0].size, "the vector does not fit the product")
+        return sparse.matvec(matrix, vector, monoid, multiply, mask, improves if best else None)
 
     flips = is_transposed != is_vxm
     exits_early = monoid.takes_any or monoid.terminal is not None
     folded_bytes = 0 if monoid.takes_any else monoid.dtype.itemsize
     drifts = monoid.dtype.kind == "f" and folded_bytes == 4 and not typed.monoid.is_idempotent
     product = Product(0, 1, flips, exits_early=exits_early, folded_bytes=folded_bytes, drifts=drifts)
-    options: dict[str, Any] = {"takes_mask": True, "keeps_dense": True, "product": product, "as_stored": (0,)}
-    options["sure"] = lambda matrix, vector: min(in_both(matrix, vector), Sure.SOME)
-    return Recipe(name, typed.return_type, compute, typed, [flips], is_reversed=is_vxm, **options)
+    options: dict[str, Any] = {
+        "takes_mask": True,
+        "keeps_dense": name != "relax",
+        "product": product,
+        "as_stored": (0,),
+    }
+    options["sure"] = lambda matrix, vector, *best: min(in_both(matrix, vector), Sure.NONE if best else Sure.SOME)
+    return Recipe(name, typed.return_type, compute, typed, [flips], is_reversed=name == "vxm", **options)
+
+
+def _matmul(a: Any, b: Any, monoid: sparse.Monoid, op: Typed, mask: sparse.Mask | None) -> sparse.Matrix:
+    if not (position := op.position) or not a.builder.keys:
+        return sparse.matmul(a, b, monoid, functools.partial(_multiply, op), mask)
+    # The kernel of a product cannot look up keys, so the indices become an operand's values first.
+    factors = [a, b]
+    factors[position.operand] = sparse.apply(
+        factors[position.operand], lambda x: at_position(op, indices_of(x)[position.axis])
+    )
+    return sparse.matmul(factors[0], factors[1], monoid, lambda *values: values[position.operand], mask)
 
 
 @interned
@@ -70,7 +106,7 @@ def mxm(op: Any, left: DataType, right: DataType, *are_transposed: bool) -> Reci
     typed = registry.typed_semiring(op, "the operator of mxm", left, right)
 
     def compute(a: sparse.Matrix, b: sparse.Matrix, mask: sparse.Mask | None) -> sparse.Matrix:
-        return sparse.matmul(a, b, reducer(typed.monoid), functools.partial(_multiply, typed.binaryop), mask)
+        return _matmul(a, b, reducer(typed.monoid), typed.binaryop, mask)
 
     return Recipe("mxm", typed.return_type, compute, typed, are_transposed, takes_mask=True, as_stored_under_mask=(1,))
 
@@ -81,7 +117,7 @@ def inner(op: Any, left: DataType, right: DataType) -> Recipe:
 
     def multiply(u: Any, v: Any) -> Value:
         zero = u.builder.constant([0], INT64)
-        return _multiply(typed.binaryop, u.values, v.values, zero, *u.indices, zero)
+        return _multiply(typed.binaryop, u.values, v.values, zero, *indices_of(u), zero)
 
     def compute(u: sparse.Vector, v: sparse.Vector) -> sparse.Vector:
         return sparse.reduce(sparse.intersect(u, v, multiply), reducer(typed.monoid))
@@ -96,11 +132,11 @@ def outer(op: Any, left: DataType, right: DataType) -> Recipe:
     def compute(u: sparse.Vector, v: sparse.Vector, mask: sparse.Mask | None) -> sparse.Matrix:
         monoid, multiply = sparse.any_of(typed.return_type.np_type), functools.partial(_multiply, typed)
         if mask is None or mask.is_complemented or u.is_empty or v.is_empty or mask.source.is_empty:
-            return sparse.matmul(shapes.as_column(u), shapes.repeated_rows(v, 1), monoid, multiply, mask)
+            return _matmul(shapes.as_column(u), shapes.repeated_rows(v, 1), monoid, typed, mask)
         # At the entries that a mask names, it is a map.
         places: Any = mask.source
         left, right = (shapes.at_entries_of(places, x.stored or x, axis) for axis, x in enumerate((u, v)))
-        row, column = places.indices
+        row, column = indices_of(places)
         products = multiply(left.values, right.values, row, u.builder.constant([0], INT64), column)
         return left.with_entries(cast(products, monoid.dtype), both(left.present, right.present))
 
@@ -146,7 +182,7 @@ def reduce_rows(name: str, op: Any, dtype: DataType, is_transposed: bool) -> Rec
 
         if matrix.is_empty:
             return sparse.Vector.empty(matrix.builder, typed.return_type.np_type, matrix.shape[0])
-        return _reduced(typed, matrix, total, lambda totals: take(totals, matrix.indices[0]))
+        return _reduced(typed, matrix, total, lambda totals: take(totals, matrix.indices[0]), indices_of(matrix)[1:])
 
     return Recipe(name, typed.return_type, compute, typed, [is_transposed], takes_mask=True, keeps_dense=True)
 
@@ -154,6 +190,10 @@ def reduce_rows(name: str, op: Any, dtype: DataType, is_transposed: bool) -> Rec
 @interned
 def reduce(name: str, op: Any, dtype: DataType, allow_empty: bool) -> Recipe:
     typed = _reduction(name, op, dtype)
+    if isinstance(typed, TypedAggregator) and typed.parent.gives_index and name == "reduce_scalar":
+        raise InvalidValue(
+            f"{typed.parent} gives one index, and an entry of a Matrix has two; reduce its rows or columns"
+        )
     if not allow_empty and isinstance(typed, TypedAggregator):
         raise ArgumentError(f"{typed} has no identity, so allow_empty may not be False")
 
@@ -161,7 +201,7 @@ def reduce(name: str, op: Any, dtype: DataType, allow_empty: bool) -> Recipe:
         return sparse.reduce(x, reducer(monoid))
 
     def compute(x: sparse.Vector | sparse.Matrix) -> sparse.Vector:
-        result = _reduced(typed, x, total, lambda totals: totals)
+        result = _reduced(typed, x, total, lambda totals: totals, indices_of(x))
         if allow_empty:
             return result
         if reducer(typed).identity == typed.identity:
@@ -177,14 +217,15 @@ def _of_total(entries: Sure) -> Sure:
 
 
 def _reduction(name: str, op: Any, dtype: DataType) -> Any:
-    found = AGGREGATORS.get(op, op) if isinstance(op, str) and op not in catalog.BINARY else op
-    if isinstance(found, Aggregator | TypedAggregator):
-        return registry.typed(found, dtype)
-    return registry.typed_monoid(found, f"the operator of {name}", dtype)
+    return typed_reduction(op, f"the operator of {name}", dtype)
 
 
 def _reduced(
-    op: Any, x: Any, reduce_by: Callable[[Any, TypedMonoid], sparse.Vector], at_entries: Callable[[Value], Value]
+    op: Any,
+    x: Any,
+    reduce_by: Callable[[Any, TypedMonoid], sparse.Vector],
+    at_entries: Callable[[Value], Value],
+    indices: tuple[Value, ...],
 ) -> sparse.Vector:
     if isinstance(op, TypedMonoid):
         return reduce_by(x, op)
@@ -194,5 +235,5 @@ def _reduced(
         totals.append(reduce_by(x.with_entries(values, x.present), monoid[values.dtype]))
         return totals[-1].values
 
-    values = op.parent.aggregate(cast(x.values, op.type.np_type), Groups(total, at_entries, x.values))
+    values = op.aggregate(Groups(total, at_entries, x.values, indices))
     return totals[0].with_entries(values, totals[0].present)

@@ -3,6 +3,7 @@
     kernel(arguments*, first item, end item, scratch*)      arguments: inputs, outputs, then sizes
     launch(team*, jobs*, job count, clock*) -> 0, 1 + the number of the step that met a fault, or why it paused
     serve(team*, thread number)                             returns when the team stops
+    fork(team*, phase, items)                               runs items of the kernel that calls it, on all threads
 
 A job is [entry*, register count, register...]. Its entry is the first of a table, or the one at which to go on after
 a pause. A clock has two words for each step, to which the launcher adds its nanoseconds and its runs.
@@ -33,15 +34,16 @@ class Opcode(IntEnum):
     JUMP = 3  # By `number` words, if a <= b.
     ASK = 4  # Pause for request `number`, if a > b.
     EXCHANGE = 5  # The two registers from `number` on, with those from `a` on.
+    POLL = 6  # Pause if it is time to, after `b` work.
     # The rest write register `number`. Sums and products saturate.
-    LOAD_BOOL = 6
-    LOAD_WORD = 7
-    ADD = 8
-    MUL = 9
-    DIV = 10
-    MOD = 11
-    MIN = 12
-    MAX = 13
+    LOAD_BOOL = 7
+    LOAD_WORD = 8
+    ADD = 9
+    MUL = 10
+    DIV = 11
+    MOD = 12
+    MIN = 13
+    MAX = 14
 
 
 class Team(IntEnum):
@@ -73,7 +75,9 @@ class Call(IntEnum):
 
     KERNEL = 0
     SERIAL = 1
-    ARGUMENTS = 2
+    ARGUMENT_COUNT = 2
+    PHASE = 3  # What the kernel passed to `fork`. It is always 0 in the caller's own call.
+    ARGUMENTS = 4
 
 
 class Scratch(IntEnum):
@@ -85,6 +89,8 @@ class Scratch(IntEnum):
     FAULT_INDEX = 3
     FAULT_EXTENT = 4
     COMMON = 5  # The address of the memory that all threads share.
+    TEAM = 6  # These two are the addresses that a kernel needs in order to fork.
+    FORK = 7
     PAYLOAD = 8
 
 
@@ -92,5 +98,6 @@ class Common(IntEnum):
     """Where a kernel's work items leave partial results, for the thread that finishes last to combine."""
 
     ITEMS_DONE = 0  # It is 0 between steps.
+    NOTES = 8  # What a kernel that forks tells its items.
     PARTIALS = 16
     END = PARTIALS + 32768

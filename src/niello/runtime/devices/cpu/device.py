@@ -16,9 +16,10 @@ from niello.runtime.devices import garbage
 from niello.runtime.devices.cpu import abi, cores, recycling, target
 from niello.runtime.devices.cpu.control import LoadedControl
 from niello.runtime.devices.cpu.launching import Clock, address_of, encode, launch
+from niello.runtime.devices.cpu.script import Script
 from niello.runtime.devices.cpu.table import LoadedStage
 from niello.runtime.devices.host import HostMemory, check_room
-from niello.runtime.plan import ALIGNMENT, Control, Job, Stage
+from niello.runtime.plan import ALIGNMENT, Code, Control, Job, Stage
 
 MOST_THREADS = 1024
 _FEWEST_ALIGNED_BYTES = 1024
@@ -59,6 +60,10 @@ class CpuDevice(HostMemory):
     def load_control(self, control: Control, tensors: Sequence[TensorSpec], known: Collection[str]) -> LoadedControl:
         """A branch or a loop that runs with no help from the host. The sizes in `known` are given when it is bound."""
         return LoadedControl(control, tensors, known, self.threads)
+
+    def script(self, launcher: Code) -> Script:
+        """For a loop whose kernels are chosen as it runs."""
+        return Script(self.threads, launcher)
 
     def submit(self, jobs: Sequence[Job], seconds: list[float] | None) -> None:
         if seconds is None:

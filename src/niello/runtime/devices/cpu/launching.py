@@ -28,6 +28,18 @@ class Clock:
         self._totals = np.zeros((steps, 2), np.int64)
         self.pointer = ctypes.c_void_p(address_of(self._totals))
 
+    def widened(self, steps: int) -> Clock:
+        """Itself, with room for so many."""
+        if steps > len(self._totals):
+            self._totals = np.pad(self._totals, [(0, steps - len(self._totals)), (0, 0)])
+            self.pointer = ctypes.c_void_p(address_of(self._totals))
+        return self
+
+    def take(self, steps: slice) -> Array:
+        """The nanoseconds and the runs of some steps, which then start again from 0."""
+        taken, self._totals[steps] = self._totals[steps].copy(), 0
+        return taken
+
     @property
     def seconds(self) -> list[float]:
         return list((self._totals[:, 0] * 1e-9).tolist())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +73,24 @@ class Template:
         self.steps.append(step)
         self.argument_count = max(self.argument_count, len(arguments))
 
+    def add_stage(
+        self, stage: Stage, constants: Sequence[Array], tensors: Sequence[Value] | None, size_of: Callable[[Dim], Dim]
+    ) -> None:
+        """Its slots are in the team's arena. Without `tensors`, each is in the register with its number."""
+        starts = [Value(size_of(dims.size(name)), abi.ARENA_BASE) for name in slot_sizes(stage)]
+        for step in stage.steps:
+            kernel, operands = self.load(step), []
+            for place in step.operands:
+                if place.kind == "constant":
+                    operands.append(self.constant(constants[place.number]))
+                elif place.kind == "slot":
+                    operands.append(starts[place.number])
+                else:
+                    operands.append(Value(0, place.number) if tensors is None else tensors[place.number])
+            items, work, *sizes = (Value(size_of(x)) for x in (kernel.items, kernel.work, *map(dims.size, step.sizes)))
+            self.add_step(step, items, work, operands + sizes)
+            self.need_scratch(size_of(kernel.scratch))
+
     def need_scratch(self, count: Dim) -> None:
         self._scratch.add(count)
 
@@ -98,6 +116,10 @@ class Template:
 
     def close(self) -> None:
         self.add(Opcode.END, len(self.steps))
+        self.settle()
+
+    def settle(self) -> None:
+        """Make it ready to be filled, with the entries that it has now."""
         self._blank = np.array(self._words, np.int64)
         self._gap_positions, self._gap_dims = np.array(self._gaps, np.intp).reshape(-1, 2).T
 
@@ -129,34 +151,31 @@ class Table:
 
 
 class LoadedStage:
-    """Its registers are the plan's tensors, and its slots are in the team's arena."""
+    """Its registers are the plan's tensors."""
 
     def __init__(self, stage: Stage, constants: Sequence[Array]) -> None:
-        self._stage = stage
-        self._template = template = Template()
-        # Where a slot starts is one more size, with a name that no user's has.
-        self._slots = {f"\0{number}": dims.round_up(size, ALIGNMENT) for number, size in enumerate(stage.slots)}
-        starts = [Value(dims.size(name), abi.ARENA_BASE) for name in self._slots]
-        for step in stage.steps:
-            kernel, operands = template.load(step), []
-            for place in step.operands:
-                if place.kind == "constant":
-                    operands.append(template.constant(constants[place.number]))
-                else:
-                    operands.append(starts[place.number] if place.kind == "slot" else Value(0, place.number))
-            sizes = [Value(dims.size(name)) for name in step.sizes]
-            template.add_step(step, Value(kernel.items), Value(kernel.work), operands + sizes)
-            template.need_scratch(kernel.scratch)
-        template.close()
+        self._stage, self._template, self._slots = stage, Template(), slot_sizes(stage)
+        self._template.add_stage(stage, constants, None, lambda dim: dim)
+        self._template.close()
 
     def bind(self, sizes: Mapping[str, int]) -> Table:
-        known, arena_bytes = dict(sizes), 0
-        for name, size in self._slots.items():
-            known[name] = arena_bytes
-            arena_bytes += dims.evaluate(size, sizes)
-        if arena_bytes > abi.LARGEST_WORD // 2:
-            raise MemoryError(f"these sizes need {arena_bytes} bytes of working memory")
-        return self._template.fill(self._stage, known, arena_bytes)
+        return self._template.fill(self._stage, *place_slots(self._slots, sizes))
+
+
+def slot_sizes(stage: Stage) -> dict[str, Dim]:
+    """Where a slot starts is one more size, with a name that no user's has."""
+    return {f"\0{number}": dims.round_up(size, ALIGNMENT) for number, size in enumerate(stage.slots)}
+
+
+def place_slots(slots: Mapping[str, Dim], sizes: Mapping[str, int]) -> tuple[dict[str, int], int]:
+    """The sizes, with the start of each slot, and the bytes that all take."""
+    known, arena_bytes = dict(sizes), 0
+    for name, size in slots.items():
+        known[name] = arena_bytes
+        arena_bytes += dims.evaluate(size, sizes)
+    if arena_bytes > abi.LARGEST_WORD // 2:
+        raise MemoryError(f"these sizes need {arena_bytes} bytes of working memory")
+    return known, arena_bytes
 
 
 def _as_word(number: int) -> int:

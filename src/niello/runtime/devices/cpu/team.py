@@ -34,7 +34,7 @@ class Team:
         self.lock = threading.Lock()  # A forked child makes teams of its own.
         self.arena_bytes = self.scratch_bytes = self.argument_count = -1
         self._threads, self.is_checked = threads, settings.checks()
-        self._library = loader.load(launcher, "launch", "serve")
+        self._library = loader.load(launcher, "launch", "serve", "fork")
         self._words = _zeros(abi.Team.SHARES + threads * abi.SHARE_STRIDE)
         self.address = self._words.ctypes.data
         launch = ctypes.CFUNCTYPE(ctypes.c_int64)(self._library.address("launch"))
@@ -69,6 +69,7 @@ class Team:
             self._scratch = aligned_bytes(stride * self._threads).view(np.int64).reshape(self._threads, -1)
             self._scratch[:, : abi.Scratch.PAYLOAD] = 0
             self._scratch[:, abi.Scratch.COMMON] = self._common.ctypes.data
+            self._scratch[:, [abi.Scratch.TEAM, abi.Scratch.FORK]] = self.address, self._library.address("fork")
             self.scratch_bytes, self._words[abi.Team.SCRATCH] = scratch_bytes, self._scratch.ctypes.data
             self._words[abi.Team.SCRATCH_STRIDE] = stride
         if argument_count > self.argument_count:

@@ -1,4 +1,4 @@
-"""The only steps of a GPU's plan that run on the host: those that find the pattern of a union or of a product."""
+"""The only steps of a GPU's plan that run on the host: the patterns of unions and products, links and local moves."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from niello.ir import dims
-from niello.ir.dtypes import INT32
-from niello.ir.primitives import ProductColumns, ProductCounts, UnionCounts, UnionEntries
+from niello.ir.primitives import Link, LocalMoves, ProductColumns, ProductCounts, UnionCounts, UnionEntries
 from niello.ir.primitives.traversals import whole
 from niello.ir.signature import Signature
 from niello.runtime.devices.cpu.device import CpuDevice
@@ -18,10 +17,12 @@ from niello.runtime.devices.gpu.buffers import Block
 from niello.runtime.devices.gpu.memory import GpuMemory
 from niello.runtime.plan import Job, Place, Step
 
+_LEFT_TO_THE_HOST = UnionCounts, UnionEntries, ProductCounts, ProductColumns, Link, LocalMoves
+
 
 def is_left_to_the_host(signature: Signature) -> bool:
-    """Such a kernel reads and writes int32 offsets and columns, and never a value."""
-    return isinstance(whole(signature.outputs[0]).op, UnionCounts | UnionEntries | ProductCounts | ProductColumns)
+    """Such a kernel reads and writes only int32 and float64, which both devices store alike."""
+    return isinstance(whole(signature.outputs[0]).op, _LEFT_TO_THE_HOST)
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,11 @@ class HostStep:
         """Returns the seconds that it took, with the copies."""
         start, signature = time.perf_counter(), self.step.kernel.signature
         count, nodes = len(signature.inputs), (*signature.inputs, *signature.outputs)
-        arrays = [np.empty([dims.evaluate(dim, self.sizes) for dim in node.shape], INT32) for node in nodes]
+        arrays = [np.empty([dims.evaluate(dim, self.sizes) for dim in node.shape], node.dtype) for node in nodes]
         operands = [(blocks[place].handle, array) for place, array in zip(self.step.operands, arrays)]
         for handle, array in operands[:count]:
             if array.size:
-                array[:] = np.frombuffer(device.connection.queue.read_buffer(handle, 0, array.nbytes), INT32)
+                array[:] = np.frombuffer(device.connection.queue.read_buffer(handle, 0, array.nbytes), array.dtype)
         host = CpuDevice()
         host.submit([Job(host.load(self.step.kernel.as_stage(), ()).bind(self.sizes), arrays)], None)
         for handle, array in operands[count:]:

@@ -52,8 +52,9 @@ class _Walk:
                 rest = entry + abi.ENTRY_WORDS
                 length.set(abi.ENTRY_WORDS + 2 + 2 * rest[1])
                 self._run_step(self._earlier_steps.get() + number, a, b, rest)
-                with when(opcode.equals(Opcode.RUN_AND_POLL) & self.status.get().equals(0)):
-                    self._poll(b)
+            polls = opcode.equals(Opcode.RUN_AND_POLL) | opcode.equals(Opcode.POLL)
+            with when(polls), when(self.status.get().equals(0)):
+                self._poll(b)
             with when(opcode.equals(Opcode.END)):
                 self._earlier_steps.set(self._earlier_steps.get() + number)
             with when(opcode.equals(Opcode.JUMP)), when(a <= b):
@@ -63,7 +64,7 @@ class _Walk:
             with when(opcode.equals(Opcode.EXCHANGE)):
                 first, second = self._registers + number, self._registers + a
                 first[0], first[1], second[0], second[1] = second[0], second[1], first[0], first[1]
-            with when(opcode > Opcode.EXCHANGE):
+            with when(opcode > Opcode.POLL):
                 for code, compute in _RESULTS.items():
                     with when(opcode.equals(code)):
                         self._registers[number] = compute(a, b)
@@ -85,7 +86,7 @@ class _Walk:
         is_shared = can_share & (work >= _LEAST_SHARED_WORK)
         step = Pointer.at(is_shared.select(team[Team.SHARED_CALL], team[Team.OWN_CALL]))
         team[Team.STEP_SERIAL] = team[Team.STEP_SERIAL] + 1
-        step[Call.KERNEL], step[Call.SERIAL] = words[0], team[Team.STEP_SERIAL]
+        step[Call.KERNEL], step[Call.SERIAL], step[Call.ARGUMENT_COUNT] = words[0], team[Team.STEP_SERIAL], words[1]
         for position in each(0, words[1]):
             step[position + Call.ARGUMENTS] = self._value(words + (2 + 2 * position))
         with when(items > 0):

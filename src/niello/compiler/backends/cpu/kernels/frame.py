@@ -59,6 +59,7 @@ class Frame:
     head: Pointer  # Of the thread's scratch memory.
     scratch: Mapping[str, Pointer]
     scratch_bytes: Dim
+    arguments: Pointer
 
     @property
     def partials(self) -> Pointer:
@@ -84,16 +85,16 @@ def kernel(signature: Signature, scratch: Mapping[str, tuple[DType, Dim]], width
         named += [(f"out{k}", x) for k, x in enumerate(signature.outputs)]
         buffers = {name: Pointer.at(arguments[k], node.dtype) for k, (name, node) in enumerate(named)}
         sizes = {name: arguments[k] for k, name in enumerate(signature.sizes, len(named))}
-        scope = Scope(sizes, buffers, functools.partial(_report, head), width)
+        scope = Scope(sizes, buffers, functools.partial(report, head), width)
         payload, own = (head + Scratch.PAYLOAD).cast(BYTE), {}
         used: Dim = 0
         for name, (dtype, count) in scratch.items():
             own[name] = (payload + scope.index(used)).cast(dtype)
             used += dims.round_up(count * dtype.itemsize, ALIGNMENT)
-        yield Frame(module, scope.bind(**own), begin, end, head, own, used)
+        yield Frame(module, scope.bind(**own), begin, end, head, own, used, arguments)
 
 
-def _report(head: Pointer, check: int, index: Reg, extent: Reg) -> None:
+def report(head: Pointer, check: int, index: Reg, extent: Reg) -> None:
     head[Scratch.FAULT_CHECK] = check + 1
     head[Scratch.FAULT_INDEX] = index
     head[Scratch.FAULT_EXTENT] = extent

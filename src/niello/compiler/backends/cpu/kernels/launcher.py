@@ -34,6 +34,7 @@ def generate(signature: None, target: CpuTarget) -> Generated:
         _define_run_items()
         _define_help()
         _define_share(target)
+        _define_fork()
         entries.define_launch()
         _define_serve(target)
     return Generated(module)
@@ -104,6 +105,19 @@ def _define_share(target: CpuTarget) -> None:
         with repeat() as again, when((team + Team.ITEMS_LEFT).acquire() > own):
             again.set(True)
             _wait(looks, target)
+
+
+def _define_fork() -> None:
+    with control.function("fork", ["pointer", "word", "word"]) as (team, phase, items):
+        own, shared = (Pointer.at(team[word]) for word in (Team.OWN_CALL, Team.SHARED_CALL))
+        for word in each(0, own[Call.ARGUMENT_COUNT] + Call.ARGUMENTS):
+            shared[word] = own[word]
+        shared[Call.PHASE] = phase
+        for shares in branches((items > 1) & (team[Team.THREADS] > 1)):
+            if shares:
+                call("share", team, items)
+            else:
+                call("run_items", team, shared, 0, 0, items)
 
 
 def _define_serve(target: CpuTarget) -> None:

@@ -1,6 +1,6 @@
 """One row of a sparse product, at the entries of a given pattern.
 
-Both ways first mark one row's columns in a dense scratch vector, with each entry's position plus one. Where no
+Both ways first mark one row's columns in a dense scratch vector, with each entry's place in the row plus one. Where no
 position is needed a mark is a byte, so that four times as many stay in the cache.
 """
 
@@ -55,7 +55,7 @@ def emit_row(operands: Operands, node: Node, op: MaskedProduct, marks: Pointer, 
                 for right in each(*operands.span(right_offsets, column)):
                     inner = operands.index(right_columns, right)
                     mark = marks[inner]
-                    term = product((mark.to(INT64) - 1).max(left[0]), right, inner, column)
+                    term = product(left[0] + (mark.to(INT64) - 1).max(0), right, inner, column)
                     segments.accumulate(total, monoid, term, mark.differs(0))
                     met.set(met.get() | mark)
                 values[entry], present[entry] = total.get().to(values.dtype), met.get().differs(0)
@@ -66,8 +66,8 @@ def emit_row(operands: Operands, node: Node, op: MaskedProduct, marks: Pointer, 
                 inner = operands.index(left_columns, entry)
                 for right in each(*operands.span(right_offsets, inner)):
                     column = operands.index(right_columns, right)
-                    target = marks[column].to(INT64) - 1
-                    with when(target >= 0):
+                    target = marks[column].to(INT64) + (wanted[0] - 1)
+                    with when(target >= wanted[0]):
                         term = product(entry, right, inner, column).to(monoid.dtype)
                         totals[target], present[target] = segments.call(monoid.combine, totals[target], term), True
 
@@ -85,7 +85,7 @@ def emit_row(operands: Operands, node: Node, op: MaskedProduct, marks: Pointer, 
 @contextmanager
 def _marking(operands: Operands, marks: Pointer, columns: Node, span: tuple[Reg, Reg]) -> Iterator[None]:
     for entry in each(*span):
-        marks[operands.index(columns, entry)] = 1 if marks.dtype == BYTE else (entry + 1).to(marks.dtype)
+        marks[operands.index(columns, entry)] = 1 if marks.dtype == BYTE else (entry - span[0] + 1).to(marks.dtype)
     yield
     for entry in each(*span):
         marks[operands.index(columns, entry)] = 0

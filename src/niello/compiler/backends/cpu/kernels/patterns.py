@@ -58,7 +58,7 @@ def _kept_entries(operands: Operands, node: Node, row: Reg) -> None:
     for entry, elements in operands.walk(offsets, row, keep):
         # Writing every entry until the row is full avoids a branch on `keep`, which is hard to predict.
         with when(position.get() < end):
-            operands.output(0)[position.get()] = entry.to(INT32)
+            operands.output(0)[position.get()] = entry
             position.set(position.get() + next(elements).to(INT64))
 
 
@@ -78,7 +78,7 @@ def _union(operands: Operands, node: Node, row: Reg) -> None:
             for number, (head, cursor) in enumerate(zip(heads, cursors), 1):
                 has_it = head.get().equals(column)
                 if is_filling:
-                    operands.output(number)[position.get()] = has_it.select(cursor.get(), -1).to(INT32)
+                    operands.output(number)[position.get()] = has_it.select(cursor.get(), -1)
                 cursor.set(cursor.get() + has_it.to(INT64))
             if is_filling:
                 operands.output(0)[position.get()] = column.to(INT32)
@@ -132,13 +132,13 @@ def _shell_sort(keys: Pointer, count: Reg) -> None:
 
 def _counting_order(signature: Signature, node: Node) -> Generated:
     keys, starts = node.inputs
-    with frame.kernel(signature, {"cursors": (INT32, starts.size)}, SCALAR) as kernel:
+    with frame.kernel(signature, {"cursors": (starts.dtype, starts.size)}, SCALAR) as kernel:
         operands, cursors = Operands(kernel, Lowering(signature)), kernel.scratch["cursors"]
         for key in each(0, kernel.scope.index(starts.size)):
             cursors[key] = operands.read(starts, key)
         for position in each(0, kernel.scope.index(keys.size)):
             key = operands.index(keys, position)
-            operands.output(0)[cursors[key].to(INT64)] = position.to(INT32)
+            operands.output(0)[cursors[key].to(INT64)] = position
             cursors[key] = cursors[key] + 1
     return Generated(kernel.module, "", 1, keys.size + starts.size, kernel.scratch_bytes)
 

@@ -1,19 +1,22 @@
-"""What the sparse kernels share: reading operands at computed indices, walking rows, and filling slabs."""
+"""What the sparse kernels share: reading operands at computed indices, and walking rows."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+from mlir import ir
+from mlir.dialects import llvm
 
 from niello.compiler.backends.cpu.kernels.frame import Frame
 from niello.compiler.emit import segments
-from niello.compiler.emit.control import Local, each, when
+from niello.compiler.emit.control import Local, each, repeat, when
 from niello.compiler.emit.elements import Elements
 from niello.compiler.emit.pointers import Pointer
-from niello.compiler.emit.registers import Reg
+from niello.compiler.emit.registers import Reg, lane_numbers, mlir_type
 from niello.compiler.loops.lowering import Lowering
 from niello.ir import dims
 from niello.ir.dims import Dim
-from niello.ir.dtypes import INT64
+from niello.ir.dtypes import INT32, INT64
 from niello.ir.node import Node
 from niello.ir.primitives import Input
 from niello.ir.terms import Load
@@ -34,7 +37,11 @@ class Operands(Elements):
 
     def prefetch(self, node: Node, index: Reg) -> None:
         if isinstance(node.op, Input):
-            (self.scope.pointer(Load(node.dtype, node.op.name, 0)) + index).prefetch()
+            (self.input(node) + index).prefetch()
+
+    def input(self, node: Node) -> Pointer:
+        assert isinstance(node.op, Input)
+        return self.scope.pointer(Load(node.dtype, node.op.name, 0))
 
     def output(self, number: int) -> Pointer:
         return self.kernel.scope.pointer(Load(self.lowering.signature.outputs[number].dtype, f"out{number}", 0))
@@ -65,23 +72,36 @@ def item_count(work: Dim, grain: int = GRAIN, most: int = MOST_ITEMS) -> Dim:
     return dims.minimum(work // grain + 1, most)
 
 
-class SlabWriter:
-    """Empties a slab by walking its old listing, and then appends to it."""
+def bits_of(lanes: Reg) -> Reg:
+    """A word with a bit for each lane of a vector of bools."""
+    packed = llvm.bitcast(ir.IntegerType.get_signless(lanes.width), lanes.value)
+    return Reg(packed if lanes.width == 64 else llvm.zext(mlir_type(INT64), packed), INT64)
 
-    def __init__(self, operands: Operands, slab: Sequence[Node], first_output: int) -> None:
-        self.values, self.present, self.indices, self._used = (operands.output(first_output + k) for k in range(4))
-        for position in each(0, operands.index(slab[3], 0)):
-            self.present[self.indices[position].to(INT64)] = False
-        self._count = Local(0)
 
-    @property
-    def count(self) -> Reg:
-        return self._count.get()
+def count_bits(bits: Reg) -> Reg:
+    return bits.cast_by("math.ctpop", INT64)
 
-    def append(self, index: Reg, value: Reg) -> None:
-        self.values[index], self.present[index] = value, True
-        self.indices[self._count.get()] = index.to(self.indices.dtype)
-        self._count.set(self._count.get() + 1)
 
-    def close(self) -> None:
-        self._used[0] = self._count.get().to(self._used.dtype)
+def set_bits(bits: Reg) -> Iterator[Reg]:
+    """The number of each bit that is set, from the lowest."""
+    left = Local(bits)
+    with repeat() as again, when(left.get().differs(0)):
+        again.set(True)
+        yield left.get().cast_by("math.cttz", INT64)
+        left.set(left.get() & (left.get() - 1))
+
+
+def first_lanes(count: Reg, width: int) -> Reg:
+    """`count` must fit 32 bits."""
+    return lane_numbers(width).to(INT32) < count.to(INT32)
+
+
+def append_where(keep: Reg, count: Local, lists: Sequence[tuple[Pointer, Reg]]) -> None:
+    """With no branch. A whole vector is written, so each list needs room for one."""
+    for start, value in lists:
+        if keep.width:
+            operands = [value.value, keep.value, llvm.mlir_poison(value.value.type)]
+            packed = llvm.call_intrinsic(value.value.type, "llvm.experimental.vector.compress", operands, [], [])
+            value = Reg(packed, value.dtype, value.width)
+        (start + count.get()).store(value)
+    count.set(count.get() + (count_bits(bits_of(keep)) if keep.width else keep.to(INT64)))

@@ -1,19 +1,20 @@
 """Generates a sweep. Its body is written once, and emitted under whichever loop fits.
 
-That is a vectorised range, the rows of a pattern, a listing, or the entries that a masked product has just made.
-Each work item leaves its totals in common memory; the last thread to finish combines them and computes the scalars.
+That is a vectorised range, the rows of a pattern, or the entries that a masked product has just made.
+The last thread to finish combines the totals and computes the scalars.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from niello.compiler.backends.cpu.kernels import frame, masked_products, rows
+from niello.compiler.backends.cpu.kernels import frame, list_sweeps, masked_products, rows, short_rows
 from niello.compiler.backends.cpu.kernels.frame import Generated
-from niello.compiler.backends.cpu.kernels.rows import Operands, SlabWriter
+from niello.compiler.backends.cpu.kernels.rows import Operands
+from niello.compiler.backends.cpu.kernels.sweep_totals import Totals
 from niello.compiler.backends.cpu.solvers.sparse import SweepConfig
-from niello.compiler.emit import segments, sums
+from niello.compiler.emit import segments
 from niello.compiler.emit.control import Local, each, when
 from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.pointers import Pointer
@@ -21,14 +22,13 @@ from niello.compiler.emit.registers import SCALAR, Reg, constant
 from niello.compiler.loops import sweep
 from niello.compiler.loops.lowering import Lowering
 from niello.compiler.passes.simplify import splat_value
-from niello.ir import terms
 from niello.ir.dims import Dim
 from niello.ir.dtypes import BOOL, INT64, DType
 from niello.ir.node import Node
-from niello.ir.primitives import Elementwise, MaskedProduct, RowReduce, Total
+from niello.ir.primitives import Elementwise, MaskedProduct, Relist, RowReduce, Total
 from niello.ir.primitives.traversals import Segment
 from niello.ir.signature import Signature
-from niello.ir.terms import Bisect, Literal, Load, Lookup, Store
+from niello.ir.terms import Literal, Load, Store
 from niello.runtime.devices.cpu.abi import Common, Scratch
 from niello.runtime.devices.cpu.target import CpuTarget
 
@@ -36,30 +36,30 @@ _BLOCK_ROWS = 256
 
 
 def generate(signature: Signature, target: CpuTarget, perf_config: SweepConfig | None = None) -> Generated:
-    return _Generator(signature, target, perf_config or SweepConfig(rows.GRAIN)).generate()
+    config = perf_config or SweepConfig(rows.GRAIN)
+    if sweep.listing_of(signature) or any(isinstance(node.op, Relist) for node in signature.nodes):
+        return list_sweeps.generate(signature, config)
+    return _Generator(signature, target, config).generate()
 
 
 class _Generator:
     def __init__(self, signature: Signature, target: CpuTarget, config: SweepConfig) -> None:
         self.signature, self.config = signature, config
         self.lowering = lowering = Lowering(signature)
-        self.listing, self.product = sweep.listing_of(signature), sweep.product_of(signature)
+        self.product = sweep.product_of(signature)
         self.index = index = sweep.new_index(lowering)
         # What has one element, such as the reduction of a single row, is computed last and outside the loop.
-        self.row_stores = [] if self.listing or self.product or index.extent == 1 else self._set_rows_aside()
+        self.row_stores = [] if self.product or index.extent == 1 else self._set_rows_aside()
         self.body = sweep.Body(lowering, index)
-        self.monoids = [sums.widened(monoid) for _, monoid in self.body.totals]
+        self.totals, is_irregular = Totals(lowering, self.body), self.body.is_irregular
 
-        is_serial = bool(self.listing or self.body.relists)
-        is_irregular = any(isinstance(term, Segment | Bisect | Lookup) for term in terms.walk(*self.body.values))
-        self.width = SCALAR if is_serial or is_irregular else 2 * target.lanes(4)
+        self.width = SCALAR if is_irregular else 2 * target.lanes(4)
         pulls = [node for node in signature.nodes if isinstance(node.op, RowReduce) and node.shape == (index.extent,)]
         self.offsets = next((node.inputs[0] for node in ([self.product] if self.product else pulls)), None)
         self.is_masked = any(splat_value(node.inputs[1]) is None for node in pulls)
         entries = sum(node.inputs[3].size for node in pulls) + (16 * index.extent if self.product else 0)
-        self.work: Dim = 0 if is_serial else index.extent * (4 if is_irregular or pulls else 1) + entries
-        room = (Common.END - Common.PARTIALS) // max(len(self.body.totals), 1)
-        self.items = rows.item_count(self.work, config.grain, min(rows.MOST_ITEMS, room))
+        self.work: Dim = index.extent * (4 if is_irregular or pulls else 1) + entries
+        self.items = rows.item_count(self.work, config.grain, self.totals.most_items)
 
     def _set_rows_aside(self) -> list[Store]:
         """Rows are reduced a block at a time into scratch memory, so that the maps after them can be vectorised."""
@@ -83,7 +83,8 @@ class _Generator:
         return True
 
     def generate(self) -> Generated:
-        scratch: dict[str, tuple[DType, Dim]] = {"totals": (INT64, len(self.body.totals)), "busy": (INT64, _BLOCK_ROWS)}
+        scratch: dict[str, tuple[DType, Dim]] = {**self.totals.scratch, "busy": (INT64, _BLOCK_ROWS)}
+        scratch |= short_rows.SCRATCH if self.row_stores else {}
         scratch |= {store.buffer: (store.dtype, _BLOCK_ROWS) for store in self.row_stores}
         if self.product and isinstance(self.product.op, MaskedProduct):
             scratch |= masked_products.scratch(self.product, self.product.op)
@@ -92,39 +93,19 @@ class _Generator:
             items = kernel.scope.index(self.items)
             kernel.scope.lift([*self.row_stores, *self.body.values])
             for item in each(kernel.begin, kernel.end):
-                for number, total in enumerate(self._item(operands, item, items)):
-                    self._partial(common, item, number).store(total)
+                totals = self.totals.start(self.width)
+                for scope in self._indices(operands, item, items):
+                    self.totals.visit(scope, totals)
+                self.totals.leave(kernel, item, totals)
             if self.body.scalars:
                 count = kernel.end - kernel.begin
                 with when(((common + Common.ITEMS_DONE).fetch_add(count) + count).equals(items)):
                     common[Common.ITEMS_DONE] = 0
-                    self._finish(kernel, common, items)
+                    self.totals.finish(kernel, items)
         return Generated(kernel.module, str(self.config), self.items, 4 * self.work, kernel.scratch_bytes)
-
-    def _item(self, operands: Operands, item: Reg, items: Reg) -> list[Reg]:
-        totals = [Local(segments.identity(monoid, self.width)) for monoid in self.monoids]
-        slabs = [SlabWriter(operands, node.inputs, number) for node, number in self.body.relists]
-        for scope in self._indices(operands, item, items):
-            for value in self.body.values:
-                scope.value(value)
-            scope.run(self.body.stores)
-            for total, monoid, addend in zip(totals, self.monoids, self.body.addends):
-                segments.accumulate(total, monoid, scope.value(addend), scope.mask)
-            for slab, (keep, value) in zip(slabs, self.body.kept):
-                position = scope.index(self.index)
-                with when(scope.value(keep)):
-                    slab.append(position, scope.value(value))
-        for slab in slabs:
-            slab.close()
-        return [segments.across_lanes(total.get(), monoid) for total, monoid in zip(totals, self.monoids)]
 
     def _indices(self, operands: Operands, item: Reg, items: Reg) -> Iterator[Scope]:
         scope = operands.kernel.scope.bind()
-        if self.listing:
-            indices, used = self.listing
-            for position in each(0, operands.index(used, 0)):
-                yield scope.bind({self.index: operands.index(indices, position)})
-            return
         if self.offsets is None:
             extent = scope.index(self.index.extent)
             span = item * extent // items, (item + 1) * extent // items
@@ -141,9 +122,19 @@ class _Generator:
         for first in each(*span, _BLOCK_ROWS):
             block = first, (first + _BLOCK_ROWS).min(span[1])
             inner = scope.bind({}, **{x.buffer: operands.kernel.scratch[x.buffer] + -first for x in self.row_stores})
-            for at_row in self._rows_with_work(inner, block, operands.kernel.scratch["busy"]):
-                at_row.run(self.row_stores)
+            self._reduce_rows(inner.bind(), block, operands.kernel.scratch)
             yield from inner.steps(self.index, self.width, block, masked=True)
+
+    def _reduce_rows(self, scope: Scope, block: tuple[Reg, Reg], scratch: Mapping[str, Pointer]) -> None:
+        is_left = Local(constant(True, BOOL))
+        if not self.is_masked and all(short_rows.can_reduce(store, self.index) for store in self.row_stores):
+            with when(short_rows.are_short(scope, self.row_stores, self.index, block)):
+                is_left.set(False)
+                for store in self.row_stores:
+                    short_rows.reduce(scope.bind(), store, self.index, block, scratch)
+        with when(is_left.get()):
+            for at_row in self._rows_with_work(scope, block, scratch["busy"]):
+                at_row.run(self.row_stores)
 
     def _rows_with_work(self, scope: Scope, block: tuple[Reg, Reg], busy: Pointer) -> Iterator[Scope]:
         """Under a mask, those rows are listed first: no branch can predict them, and the list says what to prefetch."""
@@ -163,17 +154,3 @@ class _Generator:
             later = scope.bind({self.index: busy[(position + rows.ROWS_AHEAD).min(count.get() - 1)]})
             segments.prefetch_entries(later, reductions[0], later.value(reductions[0].begin).to(INT64))
             yield scope.bind({self.index: busy[position]})
-
-    def _partial(self, common: Pointer, item: Reg, number: int) -> Pointer:
-        return (common + (item * len(self.monoids) + (Common.PARTIALS + number))).cast(self.monoids[number].dtype)
-
-    def _finish(self, kernel: frame.Frame, common: Pointer, items: Reg) -> None:
-        buffers = {}
-        for number, ((node, _), monoid) in enumerate(zip(self.body.totals, self.monoids)):
-            total = Local(segments.identity(monoid))
-            for item in each(0, items):
-                segments.accumulate(total, monoid, self._partial(common, item, number).load())
-            buffers[f"total{number}"] = (kernel.scratch["totals"] + number).cast(node.dtype)
-            buffers[f"total{number}"].store(total.get().to(node.dtype))
-            self.lowering.given[node] = Load(node.dtype, f"total{number}", 0)
-        kernel.scope.bind({}, **buffers).run([self.lowering.store(number, [0]) for number in self.body.scalars])

@@ -9,12 +9,16 @@ from typing import ClassVar
 from niello.compiler.backends.solver import FixedSolver, PerformanceConfig, Solver
 from niello.compiler.loops.sweep import sweep_kind
 from niello.ir.primitives import (
+    Closure,
     CountingOrder,
     EntryRows,
     KeptEntries,
+    Link,
+    LocalMoves,
     ProductColumns,
     ProductCounts,
     Push,
+    Triangles,
     UnionCounts,
     UnionEntries,
 )
@@ -79,6 +83,30 @@ class PushSolver(_TraversalSolver):
     name = "push"
     generator = "niello.compiler.backends.cpu.kernels.push:generate"
     primitives = (Push,)
+
+
+class ClosureSolver(_TraversalSolver):
+    name = "closure"
+    generator = "niello.compiler.backends.cpu.kernels.closure:generate"
+    primitives = (Closure,)
+
+
+class LinkSolver(_TraversalSolver):
+    name = "link"
+    generator = "niello.compiler.backends.cpu.kernels.union_find:generate"
+    primitives = (Link,)
+
+
+class TrianglesSolver(_TraversalSolver):
+    name = "triangles"
+    generator = "niello.compiler.backends.cpu.kernels.triangles:generate"
+    primitives = (Triangles,)
+
+
+class LocalMovesSolver(_TraversalSolver):
+    name = "local_moves"
+    generator = "niello.compiler.backends.cpu.kernels.local_moves:generate"
+    primitives = (LocalMoves,)
 
 
 class ProductPatternSolver(_TraversalSolver):

@@ -15,7 +15,7 @@ from niello.compiler.loops.lowering import Lowering
 from niello.ir import dims, scalar
 from niello.ir.dims import Dim
 from niello.ir.node import Node
-from niello.ir.primitives import Monoid
+from niello.ir.primitives import Monoid, Relist
 
 THREADS = 64  # Few enough that the totals of the longest segment fit in workgroup memory.
 _FOLDERS = 8
@@ -60,8 +60,9 @@ class Slab:
         self.values, self.present, self.indices, self.used = (shader.buffer(f"out{first_output + k}") for k in range(4))
 
     def append(self, index: Reg, value: Reg) -> None:
+        with when(~self.present[index]):
+            enqueue(self.indices, self.used, index)
         self.values[index], self.present[index] = value, True
-        enqueue(self.indices, self.used, index)
 
 
 def enqueue(queue: Buffer, length: Buffer, item: Reg) -> None:
@@ -69,13 +70,19 @@ def enqueue(queue: Buffer, length: Buffer, item: Reg) -> None:
 
 
 def clear(kernel: Kernel, lowering: Lowering, slabs: Sequence[tuple[Node, int]], counters: Sequence[str] = ()) -> None:
-    """Empty the slab of each node, whose first output is given, by walking its old listing. Zero the `counters`."""
+    """Empty the slab of each node, whose first output is given, by walking its old listing. Zero the `counters`.
+
+    One that is extended keeps what it has.
+    """
+    extended = [(node, first) for node, first in slabs if node.op == Relist(extends=True)]
     groups = groups_for_at_most(sum(node.inputs[0].size for node, _ in slabs))
     with kernel.dispatch(groups, THREADS) as shader:
-        for node, first_output in slabs:
+        for node, first_output in (slab for slab in slabs if slab not in extended):
             slab = Slab(shader, first_output)
             for position in in_turns(shader, groups, Elements(shader.scope, lowering).index(node.inputs[3], 0)):
                 slab.present[slab.indices[position]] = False
         with when(thread_among_all(shader).equals(0)):
             for counter in (*(Slab(shader, first).used for _, first in slabs), *map(shader.buffer, counters)):
                 counter[0] = 0
+            for node, first_output in extended:
+                Slab(shader, first_output).used[0] = Elements(shader.scope, lowering).index(node.inputs[3], 0)
