@@ -2,6 +2,7 @@ import csv
 import subprocess
 import sys
 
+import networkx
 import pytest
 
 from niello import cli
@@ -32,6 +33,9 @@ def niello_graph(tmp_path, monkeypatch, capsys):
         (["sssp", "--source", "Lee, Bo"], {"Ann": "1.5", "Lee, Bo": "0.0", "007": "0.5"}),
         (["components"], {"-4": "-4", "'=1+1": "-4", "007": "007", "Ann": "007", "Lee, Bo": "007"}),
         (["bfs", "--source", "=1+1", "--verbatim"], {"=1+1": "0", "-4": "1"}),
+        (["strong-components"], {"-4": "-4", "'=1+1": "'=1+1", "007": "007", "Ann": "007", "Lee, Bo": "007"}),
+        (["louvain"], {"-4": "-4", "'=1+1": "-4", "007": "007", "Ann": "007", "Lee, Bo": "007"}),
+        (["cores"], {"-4": "1", "'=1+1": "1", "007": "2", "Ann": "2", "Lee, Bo": "2"}),
         (["betweenness"], {"-4": "0.0", "'=1+1": "0.0", "007": "1.0", "Ann": "1.0", "Lee, Bo": "1.0"}),
     ],
 )
@@ -39,6 +43,38 @@ def test_the_output_names_vertices_as_the_file_does(niello_graph, tmp_path, word
     status, _, errors = niello_graph(*words, "cast.csv", "--output", "out.csv")
     header, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines())
     assert (status, errors, header, dict(rows)) == (0, "", ["vertex", "value"], expected)
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["sssp", "--parents"], 'vertex,value,parent\n"007",2.5,"Lee, Bo"\n"Ann",0.0,"Ann"\n"Lee, Bo",2.0,"Ann"\n'),
+        (["truss"], 'source,target,value\n"007","Ann",1\n"007","Lee, Bo",1\n"Ann","Lee, Bo",1\n'),
+        (["truss", "--k", "4"], "source,target,value\n"),
+    ],
+    ids=["parents", "truss", "no truss"],
+)
+def test_outputs_of_three_columns(niello_graph, tmp_path, words, expected):
+    assert niello_graph(*words, "cast.csv", "--output", "out.csv")[0] == 0
+    assert (tmp_path / "out.csv").read_text() == expected
+
+
+@pytest.mark.parametrize(
+    ("words", "function"),
+    [
+        (["pagerank", "--weighted", "--personalize", "3"], lambda G: networkx.pagerank(G, 0.85, {3: 1}, 999, 1e-12)),
+        (["eigenvector"], networkx.eigenvector_centrality_numpy),
+        (["katz", "--alpha", "0.05"], lambda G: networkx.katz_centrality_numpy(G, 0.05)),
+        (["hits", "--weighted"], lambda G: networkx.hits(G)[1]),
+        (["closeness", "--weighted"], lambda G: networkx.closeness_centrality(G, distance="weight")),
+    ],
+    ids=["pagerank", "eigenvector", "katz", "hits", "closeness"],
+)
+def test_centralities(niello_graph, tmp_path, words, function):
+    networkx.write_weighted_edgelist(G := networkx.karate_club_graph(), tmp_path / "g")
+    assert niello_graph(*words, "g", "--undirected", "--output", "out.csv")[0] == 0
+    _, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines())
+    assert {int(row[0]): float(row[-1]) for row in rows} == pytest.approx(function(G), abs=1e-7)
 
 
 def test_the_count_of_triangles_is_the_last_word(niello_graph):
@@ -55,6 +91,7 @@ def test_the_count_of_triangles_is_the_last_word(niello_graph):
         (["sssp", "g"], "1 2 1\n2 1 -2\n", "negative cycle"),
         (["pagerank", "g"], "1 2\n2\n", "line 2"),
         (["pagerank", "g", "--source", "1"], "1 2\n", "takes no --source"),
+        (["cores", "g", "--weighted"], "1 2\n", "takes no --weighted"),
         (["pagerank", "g", "--output", "g"], "1 2\n", "overwrite"),
         (["pagerank", "g", "--columns", "from,to"], "1 2\n", "no column 'from'"),
         (["pagerank", "g"], "%%MatrixMarket matrix coordinate pattern general\n2 3 0\n", "square"),
