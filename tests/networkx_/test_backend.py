@@ -1,6 +1,7 @@
 import copy
 import pickle
 import random
+import re
 from fractions import Fraction
 
 import networkx as nx
@@ -54,8 +55,46 @@ CALLS = {
         for ends in ({}, {"source": A}, {"target": B}, {"source": A, "target": B}, {"source": A, "target": "alone"})
         for how in ({}, {"weight": "cost"}, {"weight": "weight", "method": "bellman-ford"}, {"method": "guess"})
     ],
+    "shortest_path": [
+        {**ends, **how}
+        for ends in ({}, {"source": A}, {"target": B}, {"source": A, "target": B}, {"source": A, "target": "absent"})
+        for how in ({}, {"weight": "cost"}, {"weight": "cost", "method": "bellman-ford"}, {"method": "guess"})
+    ],
+    "single_source_shortest_path": [{"source": A}, {"source": B, "cutoff": 1.5}],
+    "single_target_shortest_path": [{"target": A}, {"target": B, "cutoff": 0}],
+    "all_pairs_shortest_path": [{"cutoff": 2}],
+    **{
+        name: [{"source": A, "target": target} for target in (A, B, 1, "alone")]
+        for name in ("bidirectional_shortest_path", "dijkstra_path", "single_source_dijkstra")
+    },
+    "single_source_dijkstra_path": [{"source": A}, {"source": B, "cutoff": 4}],
+    **{
+        f"multi_source_dijkstra{end}": [{"sources": [B, A]}, {"sources": [A, 1], "cutoff": 2}, {"sources": []}]
+        for end in ("", "_path", "_path_length")
+    },
+    "all_pairs_dijkstra": [{"cutoff": 5}],
+    "all_pairs_dijkstra_path": [{"weight": "cost"}],
+    "bellman_ford_path": [{"source": A, "target": B, "weight": "cost"}],
+    "single_source_bellman_ford": [{"source": A, "weight": "cost"}],
+    "single_source_bellman_ford_path": [{"source": A, "weight": "cost"}],
+    "all_pairs_bellman_ford_path": [{"weight": "cost"}],
+    "eigenvector_centrality": [{}, {"weight": "cost", "max_iter": 500}],
+    "katz_centrality": [{}, {"alpha": 0.02, "beta": 2, "weight": "weight", "normalized": False}, {"beta": {A: 1}}],
+    "closeness_centrality": [{}, {"distance": "cost", "wf_improved": False}, {"u": A}],
+    "harmonic_centrality": [{}, {"distance": "weight"}, {"nbunch": [A, 1], "sources": [B, 1]}],
+    "ego_graph": [{"n": A}, {"n": B, "radius": 3, "distance": "weight", "center": False}, {"n": A, "undirected": True}],
+    **{f"{kind}degree_centrality": [{}] for kind in ("", "in_", "out_")},
     "node_connected_component": [{"n": A}],
-    **{name: [{}] for name in vars(backend) if "connected" in name and not name.startswith("node")},
+    **{name: [{}] for name in vars(backend) if "connected" in name and not name.startswith(("node", "strongly"))},
+}
+# These are compared on connected graphs without loops.
+CALLS_ON_CONNECTED = {
+    **{name: [{}, {"weight": "weight"}] for name in ("diameter", "radius", "center", "periphery", "wiener_index")},
+    "eccentricity": [{}, {"weight": "weight"}, {"v": 1}, {"v": [2, 1]}],
+    "average_shortest_path_length": [{}, {"weight": "weight"}, {"method": "guess"}],
+    "core_number": [{}],
+    **{name: [{"k": k} for k in (None, 2, 4)] for name in ("k_core", "k_shell", "k_crust", "k_corona")},
+    "k_truss": [{"k": k} for k in (0, 3, 4)],
 }
 
 
@@ -80,6 +119,9 @@ def outcome(name, G, **arguments):
 
 
 def assert_same(actual, expected, in_order):
+    if isinstance(expected, nx.Graph):
+        assert nx.utils.graphs_equal(actual, expected)
+        return
     if isinstance(expected, dict):
         assert (list(actual) == list(expected)) if in_order else (actual.keys() == expected.keys())
         actual, expected = [actual[key] for key in expected], list(expected.values())
@@ -94,7 +136,9 @@ def assert_same(actual, expected, in_order):
 
 
 def test_every_function_is_compared():
-    assert set(CALLS) == set(vars(backend)) - {"can_run", "should_run", "convert_from_nx", "convert_to_nx"}
+    compared = {*CALLS, *CALLS_ON_CONNECTED, "hits", "strongly_connected_components", "louvain_communities"}
+    others = {"louvain_partitions", "can_run", "should_run", "convert_from_nx", "convert_to_nx"}
+    assert compared == set(vars(backend)) - others
 
 
 @pytest.mark.parametrize("name", sorted(CALLS))
@@ -102,8 +146,30 @@ def test_results_and_errors_are_those_of_networkx(name):
     graphs = [random_graph(kind, seed) for kind in KINDS for seed in range(4)]
     for G in [*graphs, nx.Graph(), nx.DiGraph(), nx.empty_graph([A, B]), nx.DiGraph([(A, A)])]:
         for arguments in CALLS[name]:
-            in_order = not ("dijkstra" in name or "bellman" in name or ("length" in name and "weight" in arguments))
+            is_weighted = "dijkstra" in name or "weight" in arguments
+            in_order = not (re.search("bellman|harmonic", f"{name} {arguments}") or ("length" in name and is_weighted))
             assert_same(outcome(name, G, **arguments, backend="niello"), outcome(name, G, **arguments), in_order)
+
+
+@pytest.mark.parametrize("name", sorted(CALLS_ON_CONNECTED))
+@pytest.mark.parametrize("kind", [nx.Graph, nx.DiGraph])
+def test_on_connected_graphs(name, kind):
+    G, rng = nx.cycle_graph(70, kind), random.Random(0)
+    G.add_weighted_edges_from((*rng.sample(range(20), 2), rng.randrange(4)) for _ in range(60))
+    for arguments in CALLS_ON_CONNECTED[name]:
+        assert_same(outcome(name, G, **arguments, backend="niello"), outcome(name, G, **arguments), True)
+
+
+def test_results_that_need_not_be_those_of_networkx():
+    G = random_graph(nx.MultiDiGraph, 0)
+    assert set(map(frozenset, nx.strongly_connected_components(G, backend="niello"))) == set(
+        map(frozenset, nx.strongly_connected_components(G))
+    )
+    for actual, expected in zip(nx.hits(G, backend="niello"), nx.hits(G)):
+        assert actual == pytest.approx(expected, abs=1e-9)
+    G = nx.MultiGraph(nx.ring_of_cliques(6, 5))
+    found = nx.community.louvain_communities(G, seed=0, backend="niello")
+    assert sorted(map(sorted, found)) == [list(range(first, first + 5)) for first in range(0, 30, 5)]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +182,7 @@ def test_results_and_errors_are_those_of_networkx(name):
         ("dijkstra_path_length", 2**62, {"source": 0, "target": 2}),
         ("dijkstra_path_length", 2**70, {"source": 0, "target": 2}),
         ("single_source_bellman_ford_path_length", float("inf"), {"source": 0}),
-        ("strongly_connected_components", 1, {}),
+        ("topological_sort", 1, {}),
     ],
 )
 def test_it_declines_and_networkx_can_take_over(name, weight, arguments):
@@ -128,10 +194,24 @@ def test_it_declines_and_networkx_can_take_over(name, weight, arguments):
         assert outcome(name, G, **arguments) == expected
 
 
-def test_by_priority_it_runs_kernels():
+@pytest.mark.parametrize(
+    ("name", "G", "arguments", "gains"),
+    [
+        ("pagerank", nx.barabasi_albert_graph(1000, 8, seed=0), {}, True),
+        ("pagerank", nx.karate_club_graph(), {}, False),
+        ("triangles", nx.barabasi_albert_graph(1000, 8, seed=0), {"nodes": 0}, False),
+        ("diameter", nx.cycle_graph(300), {}, True),
+        ("closeness_centrality", nx.caveman_graph(200, 3), {}, False),
+        ("betweenness_centrality", nx.path_graph(300), {}, False),
+        ("single_source_dijkstra_path_length", nx.path_graph(5000), {"source": 0}, False),
+        ("single_source_dijkstra_path_length", nx.barabasi_albert_graph(2000, 8, seed=0), {"source": 0}, True),
+    ],
+)
+def test_by_priority_it_runs_only_where_it_gains(name, G, arguments, gains):
     with nx.config.backend_priority(algos=["niello"]), niello.trace() as trace:
-        nx.pagerank(nx.karate_club_graph())
-    assert any("pull" in launch.solver for launch in trace.launches)
+        actual = outcome(name, G, **arguments)
+    assert bool(trace.launches) == gains
+    assert_same(actual, outcome(name, G, **arguments), False)
 
 
 def test_a_change_shows_in_the_graph_and_in_its_views():

@@ -7,6 +7,16 @@ from processes import python
 MODULES = [
     "link_analysis.tests.test_pagerank",
     "centrality.tests.test_betweenness_centrality",
+    *(
+        f"centrality.tests.test_{name}_centrality"
+        for name in ("closeness", "degree", "eigenvector", "harmonic", "katz")
+    ),
+    "link_analysis.tests.test_hits",
+    "community.tests.test_louvain",
+    "components.tests.test_strongly_connected",
+    "tests.test_core",
+    "tests.test_distance_measures",
+    "tests.test_wiener",
     "tests.test_cluster",
     "tests.test_dag",
     "components.tests.test_connected",
@@ -33,7 +43,7 @@ def noting(name, function):
 names = set(vars(backend))
 vars(backend).update({name: noting(name, function) for name, function in vars(backend).items()})
 status = pytest.main(sys.argv[1:])
-print("never answered:", sorted(names - answered - {"convert_to_nx"}))
+print("never answered:", sorted(names - answered - {"convert_to_nx", "should_run"}))
 sys.exit(status)
 """
 
@@ -41,7 +51,8 @@ sys.exit(status)
 def test_networkx_passes_its_own_tests_on_niello(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # Away from this project's settings for pytest.
     options = "-q", "-p", "no:cacheprovider", "--pyargs", *(f"networkx.algorithms.{name}" for name in MODULES)
+    options += ("networkx.generators.tests.test_ego",)
     process = python("-c", SCRIPT, *options, NETWORKX_TEST_BACKEND="niello", NETWORKX_FALLBACK_TO_NX="1")
     assert process.returncode == 0, process.stdout[-8000:] + process.stderr
     assert "never answered: []" in process.stdout
-    assert int(re.search(r"(\d+) passed", process.stdout)[1]) > 300
+    assert int(re.search(r"(\d+) passed", process.stdout)[1]) > 500

@@ -1,4 +1,4 @@
-"""Components, with the direction of edges ignored. NetworkX has already refused the wrong kind of graph."""
+"""Components. NetworkX has already refused the wrong kind of graph."""
 
 from __future__ import annotations
 
@@ -15,20 +15,20 @@ from niello.networkx.graph import Graph, Node
 __all__ = [
     "connected_components",
     "is_connected",
+    "is_strongly_connected",
     "is_weakly_connected",
     "node_connected_component",
     "number_connected_components",
+    "number_strongly_connected_components",
     "number_weakly_connected_components",
+    "strongly_connected_components",
     "weakly_connected_components",
 ]
 
 
 def connected_components(G: Graph) -> Iterator[set[Node]]:
     """In the order of their first nodes."""
-    if len(G):
-        labels = _labels(G)
-        order = np.argsort(labels, kind="stable")
-        yield from map(set, np.split(G.nodes()[order], np.flatnonzero(np.diff(labels[order])) + 1))
+    yield from G.groups(_labels(G))
 
 
 def number_connected_components(G: Graph) -> int:
@@ -36,9 +36,7 @@ def number_connected_components(G: Graph) -> int:
 
 
 def is_connected(G: Graph) -> bool:
-    if not len(G):
-        raise nx.NetworkXPointlessConcept("Connectivity is undefined for the null graph.")
-    return number_connected_components(G) == 1
+    return _is_one(number_connected_components(G))
 
 
 def node_connected_component(G: Graph, n: Node) -> set[Node]:
@@ -48,6 +46,24 @@ def node_connected_component(G: Graph, n: Node) -> set[Node]:
 weakly_connected_components = connected_components
 number_weakly_connected_components = number_connected_components
 is_weakly_connected = is_connected
+
+
+def strongly_connected_components(G: Graph) -> Iterator[set[Node]]:
+    yield from G.groups(algorithms.strongly_connected_components(G.pattern()).to_dense(0))
+
+
+def number_strongly_connected_components(G: Graph) -> int:
+    return len(np.unique(algorithms.strongly_connected_components(G.pattern()).to_dense(0)))
+
+
+def is_strongly_connected(G: Graph) -> bool:
+    return _is_one(number_strongly_connected_components(G))
+
+
+def _is_one(components: int) -> bool:
+    if not components:
+        raise nx.NetworkXPointlessConcept("Connectivity is undefined for the null graph.")
+    return components == 1
 
 
 def _labels(G: Graph) -> Array:

@@ -96,6 +96,8 @@ class Graph(Reading):
 
     def weights(self, name: Hashable) -> Weights:
         """As they are now."""
+        if callable(name):
+            raise UnsupportedError("a weight must be the name of an attribute, not a function")
         rows, counts = self._rows(), None
         if self.is_multigraph():
             rows = [parallel for neighbours in rows for parallel in neighbours.values()]
@@ -129,6 +131,12 @@ class Graph(Reading):
         rows = scipy.sparse.csr_array((values, columns, offsets), shape=(len(self), len(self)))
         return io.from_scipy_sparse(rows.sorted_indices())
 
+    def groups(self, labels: Array) -> list[set[Node]]:
+        """The nodes that share a label, from the lowest label."""
+        order = np.argsort(labels, kind="stable")
+        groups = np.split(self.nodes()[order], np.flatnonzero(np.diff(labels[order])) + 1)
+        return list(map(set, groups)) if len(self) else []
+
     def by_node(self, values: Array) -> dict[Node, Any]:
         return dict(zip(self._nodes, values.tolist()))
 
@@ -148,6 +156,11 @@ class Weights(Reading):
     def are(self, values: list[Any], counts: list[int] | None) -> bool:
         # By identity, since 1 equals 1.0 but gives lengths of another type.
         return counts == self._counts and all(map(operator.is_, values, self._values))
+
+    @remembered
+    def sums(self) -> Matrix:
+        """As float64, with parallel edges added."""
+        return self.graph.matrix(self.array(sum).astype(np.float64))
 
     def array(self, combine: Callable[[Iterable[Any]], Any]) -> Array:
         """For each entry of the structure, as int64 if all are whole and else as float64. Parallel edges `combine`."""

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import Any
 
 import networkx as nx
 import numpy as np
 
-from niello import algorithms
+from niello.algorithms.paths import distances_from
 from niello.errors import ArgumentError, UnsupportedError
 from niello.graphblas import Matrix
+from niello.ir.dtypes import Array
 from niello.networkx import hops
 from niello.networkx.graph import Graph, Node, Weights, remembered
 
@@ -19,38 +20,46 @@ __all__ = [
     "all_pairs_dijkstra_path_length",
     "bellman_ford_path_length",
     "dijkstra_path_length",
+    "multi_source_dijkstra_path_length",
     "shortest_path_length",
     "single_source_bellman_ford_path_length",
     "single_source_dijkstra_path_length",
 ]
 
 Lengths = dict[Node, float]
+# For each method, and None for no weights, the functions for all pairs, for one source and for one pair.
+Methods = dict[str | None, tuple[Any, Any, Any]]
 
 
 def single_source_dijkstra_path_length(
     G: Graph, source: Node, cutoff: float | None = None, weight: Hashable = "weight"
 ) -> Lengths:
-    if source not in G:
-        raise nx.NodeNotFound(f"Node {source} not found in graph")
-    return _lengths(G, _matrix(G.weights(weight), False), source, cutoff)
+    return multi_source_dijkstra_path_length(G, [source], cutoff, weight)
+
+
+def multi_source_dijkstra_path_length(
+    G: Graph, sources: Collection[Node], cutoff: float | None = None, weight: Hashable = "weight"
+) -> Lengths:
+    require_sources(G, sources)
+    return _lengths(G, matrix(G.weights(weight), False), sources, cutoff)
 
 
 def single_source_bellman_ford_path_length(G: Graph, source: Node, weight: Hashable = "weight") -> Lengths:
     if source not in G:
         raise nx.NodeNotFound(f"Source {source} not in G")
-    return _lengths(G, _matrix(G.weights(weight), True), source)
+    return _lengths(G, matrix(G.weights(weight), True), [source])
 
 
 def all_pairs_dijkstra_path_length(
     G: Graph, cutoff: float | None = None, weight: Hashable = "weight"
 ) -> Iterator[tuple[Node, Lengths]]:
-    A = _matrix(G.weights(weight), False)  # Now, while declining still lets NetworkX take over.
-    return ((node, _lengths(G, A, node, cutoff)) for node in G.nodes())
+    A = matrix(G.weights(weight), False)  # Now, while declining still lets NetworkX take over.
+    return ((node, _lengths(G, A, [node], cutoff)) for node in G.nodes())
 
 
 def all_pairs_bellman_ford_path_length(G: Graph, weight: Hashable = "weight") -> Iterator[tuple[Node, Lengths]]:
-    A = _matrix(G.weights(weight), True)
-    return ((node, _lengths(G, A, node)) for node in G.nodes())
+    A = matrix(G.weights(weight), True)
+    return ((node, _lengths(G, A, [node])) for node in G.nodes())
 
 
 def dijkstra_path_length(G: Graph, source: Node, target: Node, weight: Hashable = "weight") -> float:
@@ -72,11 +81,15 @@ def bellman_ford_path_length(G: Graph, source: Node, target: Node, weight: Hasha
 def shortest_path_length(
     G: Graph, source: Node = None, target: Node = None, weight: Hashable = None, method: str = "dijkstra"
 ) -> Any:
-    if method not in _METHODS:
-        raise ValueError(f"method not supported: {method}")
     if source is None and target is not None:
         G, source, target = G.reverse(), target, None
-    all_pairs, single_source, one_pair = _UNWEIGHTED if weight is None else _METHODS[method]
+    return by_method(_METHODS, G, source, target, weight, method)
+
+
+def by_method(methods: Methods, G: Graph, source: Node, target: Node, weight: Hashable, method: str) -> Any:
+    if method is None or method not in methods:
+        raise ValueError(f"method not supported: {method}")
+    all_pairs, single_source, one_pair = methods[None if weight is None else method]
     options = {} if weight is None else {"weight": weight}
     if source is None:
         return all_pairs(G, **options)
@@ -89,8 +102,8 @@ def _unweighted_path_length(G: Graph, source: Node, target: Node) -> int:
     return length
 
 
-_UNWEIGHTED: Any = hops.all_pairs_shortest_path_length, hops.single_source_shortest_path_length, _unweighted_path_length
-_METHODS: dict[str, Any] = {
+_METHODS: Methods = {
+    None: (hops.all_pairs_shortest_path_length, hops.single_source_shortest_path_length, _unweighted_path_length),
     "dijkstra": (all_pairs_dijkstra_path_length, single_source_dijkstra_path_length, dijkstra_path_length),
     "bellman-ford": (
         all_pairs_bellman_ford_path_length,
@@ -101,7 +114,7 @@ _METHODS: dict[str, Any] = {
 
 
 @remembered
-def _matrix(edges: Weights, allows_negative: bool) -> Matrix:
+def matrix(edges: Weights, allows_negative: bool) -> Matrix:
     G, weights = edges.graph, edges.array(min)
     lowest, highest = weights.min(initial=0).item(), weights.max(initial=0).item()
     if lowest < 0 and not allows_negative:
@@ -111,16 +124,28 @@ def _matrix(edges: Weights, allows_negative: bool) -> Matrix:
     return G.matrix(weights)
 
 
-def _lengths(G: Graph, A: Matrix, source: Node, cutoff: float | None = None) -> Lengths:
-    """Nearest first."""
+def require_sources(G: Graph, sources: Collection[Node]) -> None:
+    if not sources:
+        raise ValueError("sources must not be empty")
+    for source in sources:
+        if source not in G:
+            raise nx.NodeNotFound(f"Node {source} not found in graph")
+
+
+def within(G: Graph, A: Matrix, sources: Collection[Node], cutoff: float | None) -> tuple[Array, Array]:
+    """The numbers of the nodes that are reached, and how far they are."""
     try:
-        reached, lengths = algorithms.sssp(A, G.numbers()[source]).to_coo()
+        reached, lengths = distances_from(A, [G.numbers()[source] for source in sources]).to_coo()
     except ArgumentError:  # The weights are finite, so nothing else is refused.
         raise nx.NetworkXUnbounded("Negative cycle detected.") from None
-    order = np.argsort(lengths, kind="stable")
-    if cutoff is not None:
-        order = order[~(lengths[order] > cutoff)]
-    found: Lengths = {source: 0}
+    return (reached, lengths) if cutoff is None else (reached[~(lengths > cutoff)], lengths[~(lengths > cutoff)])
+
+
+def _lengths(G: Graph, A: Matrix, sources: Collection[Node], cutoff: float | None = None) -> Lengths:
+    """Nearest first."""
+    reached, lengths = within(G, A, sources, cutoff)
+    order, starts = np.argsort(lengths, kind="stable"), dict.fromkeys(sources, 0)  # An int, whatever the weights are.
+    found: Lengths = dict(starts)
     found.update(zip(G.nodes()[reached[order]], lengths[order].tolist()))
-    found[source] = 0  # An int, whatever the weights are.
+    found.update(starts)
     return found
