@@ -114,7 +114,8 @@ def test_a_mistral_whose_layers_differ_in_their_windows(tmp_path):
 def test_a_gguf_in_parts(tmp_path):
     model = tiny()
     write_gguf(model, tmp_path / "model.gguf", ["BF16"], split_max_tensors=8)
-    assert divergence_from(model, niello.llm.load(tmp_path / "model-00001-of-00003.gguf")) < 1e-5
+    for source in (tmp_path / "model-00001-of-00003.gguf", tmp_path):
+        assert divergence_from(model, niello.llm.load(source)) < 1e-5
 
 
 def test_quantising_while_loading_is_as_from_a_file(tmp_path):

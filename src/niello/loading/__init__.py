@@ -92,7 +92,7 @@ def locate(
         raise ArgumentError(f"{path[:80]!r} is not a path; pass a model's contents as bytes")
     if re.fullmatch(r"\w[\w-]*/\w[\w./@-]*", path) and not os.path.lexists(path) and _may_be_repository(path):
         raise MissingFileError(f"{path} does not exist; for the model of that name on the hub, write hf://{path}")
-    if kind == "graph" and is_checkpoint(Path(path).expanduser()):
+    if kind == "graph" and is_checkpoint(place := Path(path).expanduser()) and not any(place.glob("*.onnx")):
         raise repositories.language_model_error(path)
     # A link to the folder may move on to another version, while the model keeps to the one that it started from.
     folder, name = os.path.split(os.path.expanduser(path))
@@ -101,7 +101,9 @@ def locate(
 
 def is_checkpoint(path: Path) -> bool:
     """Whether it is for `niello.llm`."""
-    return repositories.is_language_model(path.name) or (os.path.isdir(path) and any(path.glob("*.safetensors")))
+    if os.path.isdir(path):
+        return any(path.glob("*.safetensors")) or any(path.glob("*.gguf"))
+    return repositories.is_language_model(path.name)
 
 
 def _may_be_repository(path: str) -> bool:

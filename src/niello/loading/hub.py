@@ -95,7 +95,7 @@ def _download(address: str, kind: Kind, known: _Download | None) -> _Download:
                 raise
             settings.debug(1, f"using the commit {known.commit}: {error}")
             return known
-    if known and known.commit == commit:
+    if known and (known.commit == commit or not is_whole):
         return known
     if name not in names:
         name = repositories.only_model(address, name, names, kind)

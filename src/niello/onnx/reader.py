@@ -38,7 +38,7 @@ _OTHER_FORMATS = {
     b"\x80\x02": "a pickle, such as a PyTorch checkpoint; export the model to ONNX first",
     b"\x80\x04": "a pickle, such as a PyTorch checkpoint; export the model to ONNX first",
     b"\x1f\x8b": "a gzip archive; unpack it first",
-    b"GGUF": "a GGUF file",
+    b"GGUF": "a GGUF file; run it with `niello generate`",
     b"<!DOCTYPE": "a web page",
     b"<!doctype": "a web page",
     b"<html": "a web page",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from niello.llm.checkpoint import Checkpoint
 from niello.llm.readers import config, layout
 from niello.llm.readers.gguf import GgufCheckpoint, part_names
 from niello.llm.readers.safetensors import SafetensorsCheckpoint, weight_names
+from niello.loading import repositories
 
 
 def require_libraries() -> None:
@@ -23,6 +25,8 @@ def require_libraries() -> None:
 def read(path: Path) -> Checkpoint:
     """Only the headers, which are checked against each other."""
     require_libraries()
+    if os.path.isdir(path) and any(path.glob("*.gguf")):
+        path /= repositories.only_model(str(path), "", os.listdir(path), "language")
     with blaming(path), explaining_errors():
         is_folder = path.is_dir() or path.suffix in (".safetensors", ".json")
         checkpoint: Checkpoint = SafetensorsCheckpoint(path) if is_folder else GgufCheckpoint(path)
