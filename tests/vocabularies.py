@@ -35,7 +35,7 @@ def _learnt(kind):
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
         options["initial_alphabet"] = pre_tokenizers.ByteLevel.alphabet()
     lines = [word for text in TEXTS[:3] + TEXTS[4:] for word in [text, *text.split(" ")]]
-    tokenizer.train_from_iterator(lines, trainers.BpeTrainer(vocab_size=SIZE - 9, max_token_length=9, **options))
+    tokenizer.train_from_iterator(lines, trainers.BpeTrainer(vocab_size=SIZE - 9, max_token_length=34, **options))
     model = json.loads(tokenizer.to_str())["model"]
     return model["vocab"], list(map(tuple, model["merges"]))
 

@@ -96,6 +96,14 @@ def test_without_a_tokenizer_that_it_knows_a_model_still_takes_tokens(tmp_path):
             model.generate("a")
 
 
+def test_a_tokenizer_that_was_replaced_is_not_mixed_with_older_weights(tmp_path):
+    write_folder(tmp_path, tokenizer_of("gpt-2"))
+    model = load(tmp_path)
+    tokenizer_of("sentencepiece").save(str(tmp_path / "tokenizer.json"))
+    with pytest.raises(niello.FormatError, match=r"tokenizer\.json has changed"):
+        model.generate("a")
+
+
 def test_tokens_that_do_not_fit_leave_a_session_as_it_was(tmp_path):
     session = load(write_gguf(tiny(), tmp_path / "m.gguf")).session()
     session.feed([1])

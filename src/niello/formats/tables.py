@@ -97,10 +97,7 @@ def parse(edges: EdgeTable, options: Options, weighted: bool) -> Edges:
     else:
         chunks = (chunk for column in mentions for chunk in _texts(column).chunks)
         names, places = vertices.number(pa.chunked_array([pa.array(edges.listed, pa.string()), *chunks]))
-    if edges.go_both_ways is not None:
-        both_ways = np.array(edges.go_both_ways, bool)
-    else:
-        both_ways = _both_ways(edges, table, find_direction(sample, (source, target, weight)))
+    both_ways = _both_ways(edges, table, find_direction(sample, (source, target, weight)))
     values = _weights(edges, table.column(weight), options.decimal) if weighted and weight is not None else None
     return Edges(names, int(places[0]), places[len(edges.listed) :].reshape(2, -1), values, both_ways)
 
@@ -163,6 +160,8 @@ def _weights(edges: EdgeTable, column: pa.ChunkedArray, decimal: str | None) -> 
 
 
 def _both_ways(edges: EdgeTable, table: pa.Table, direction: Direction | None) -> np.ndarray | None:
+    if edges.go_both_ways is not None:
+        return np.array(edges.go_both_ways, bool)
     if direction is None:
         return None
     words = pc.utf8_lower(_texts(table.column(direction.place)))

@@ -92,11 +92,12 @@ def locate(
         raise ArgumentError(f"{path[:80]!r} is not a path; pass a model's contents as bytes")
     if re.fullmatch(r"\w[\w-]*/\w[\w./@-]*", path) and not os.path.lexists(path) and _may_be_repository(path):
         raise MissingFileError(f"{path} does not exist; for the model of that name on the hub, write hf://{path}")
-    if kind == "graph" and is_checkpoint(place := Path(path).expanduser()) and not any(place.glob("*.onnx")):
-        raise repositories.language_model_error(path)
     # A link to the folder may move on to another version, while the model keeps to the one that it started from.
     folder, name = os.path.split(os.path.expanduser(path))
-    return Path(os.path.realpath(folder), name)
+    found = Path(os.path.realpath(folder), name)
+    if kind == "graph" and is_checkpoint(found) and not any(found.glob("*.onnx")):
+        raise repositories.language_model_error(path)
+    return found
 
 
 def is_checkpoint(path: Path) -> bool:
@@ -109,9 +110,9 @@ def is_checkpoint(path: Path) -> bool:
 def _may_be_repository(path: str) -> bool:
     """`models/bert.onnx` is a missing file, but `owner/repo` and `owner/repo/model.onnx` may be on the hub."""
     first, second, *rest = path.split("/")
-    return not (
-        os.path.lexists(first) if rest else repositories.is_graph(second) or repositories.is_language_model(second)
-    )
+    if rest:
+        return not os.path.lexists(first)
+    return not (repositories.is_graph(second) or repositories.is_language_model(second))
 
 
 def _require_trust(trusted: bool, origin: str) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from niello.engine.model import fingerprints
 from niello.errors import FormatError, MissingFileError, UnsupportedError
 from niello.ir.dtypes import UINT8, Array
 from niello.llm.checkpoint import StoredTensor
@@ -45,6 +46,7 @@ class SafetensorsCheckpoint:
         """`path` is the folder, or a file in it."""
         self.folder = path if path.is_dir() else path.parent
         path.stat()
+        self._for_text = [fingerprints.without_opening(self.folder / name) for name in layout.FOR_TEXT]
         self.config = config.with_defaults(layout.read_json(self.folder / CONFIG))
         self.architecture = config.architecture(self.config)
         names = weight_names(path.name, self.folder.joinpath, lambda name: (self.folder / name).exists())
@@ -62,7 +64,10 @@ class SafetensorsCheckpoint:
     def tokenizer(self) -> Tokenizer:
         from niello.llm.readers import folder_tokenizer
 
-        return folder_tokenizer.read(self.folder, self.config)
+        tokenizer = folder_tokenizer.read(self.folder, self.config)
+        if changed := [x.path for x in self._for_text if fingerprints.without_opening(x.path) != x]:
+            raise FormatError(f"{changed[0]} has changed since the weights were loaded; load the model again")
+        return tokenizer
 
     def _gguf_name(self, name: str) -> str:
         names = _GEMMA_NAMES if self.config["model_type"] == config.GEMMA else _NAMES

@@ -15,6 +15,8 @@ from tokenizers.models import BPE
 
 from niello.llm.text.schemes import BYTE_TOKENS
 
+_SHORT = 16  # Parts of words up to this length are looked up. The few longer tokens are searched for.
+
 Rank = Callable[[str, str], Any]  # What sorts the merge of two tokens among the others, or None if they never merge.
 
 
@@ -23,15 +25,16 @@ class Merges:
 
     def __init__(self, ids: Mapping[str, int], rank: Rank, reserved: Collection[str], **options: Any) -> None:
         self._ids, self._rank, self._reserved, self._options = ids, rank, frozenset(reserved), options
-        self._longest = max(map(len, ids), default=1)
+        self._long = [token for token in ids if len(token) > _SHORT]
         self.letters = self._model(itertools.chain(BYTE_TOKENS, (token for token in ids if len(token) == 1)), [])
 
     def model_for(self, spelled: Encoding) -> BPE:
         """It encodes a text as the whole model would. `spelled` is what `letters` makes of that text."""
         runs = itertools.groupby(zip(spelled.word_ids, spelled.tokens), lambda pair: pair[0])
         words = {"".join(letter for _, letter in run) for _, run in runs}
-        tails = {word[start : start + self._longest] for word in words for start in range(len(word))}
+        tails = {word[start : start + _SHORT] for word in words for start in range(len(word))}
         parts = {part for tail in tails for part in itertools.accumulate(tail) if part in self._ids}
+        parts.update(filter("".join(words).__contains__, self._long))
         splits = ((part[:cut], part[cut:]) for part in parts - self._reserved for cut in range(1, len(part)))
         ranks = {pair: self._rank(*pair) for pair in splits if parts.issuperset(pair)}
         return self._model(parts, sorted((pair for pair in ranks if ranks[pair] is not None), key=ranks.__getitem__))

@@ -10,6 +10,7 @@ import json
 import resource
 import sys
 import time
+from typing import Any
 
 _LONGEST_MESSAGE = 500
 
@@ -29,9 +30,9 @@ def render(source: str, variables: dict[str, object], most_characters: int) -> s
     def raise_exception(message: str) -> None:
         raise TemplateError(message)
 
-    def tojson(value: object, ensure_ascii: bool = False, indent: int | None = None, **options: object) -> str:
+    def tojson(value: object, ensure_ascii: bool = False, indent: int | None = None, **options: Any) -> str:
         """Jinja's own escapes HTML and sorts the keys."""
-        return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **options)  # type: ignore[arg-type]
+        return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **options)
 
     environment = sandbox.ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[Generation, ext.loopcontrols]
