@@ -1,3 +1,4 @@
+import dataclasses
 import os
 from pathlib import Path
 
@@ -46,6 +47,18 @@ def gpu():
         return devices.create("gpu").target
     except niello.DeviceError as error:
         return unavailable(str(error))
+
+
+@pytest.fixture
+def limit(gpu, monkeypatch):
+    """Make the GPU seem a lesser one."""
+    from niello.runtime.devices.gpu import adapter
+
+    def apply(**limits):
+        connection = adapter.connect()
+        monkeypatch.setattr(connection, "target", dataclasses.replace(connection.target, **limits))
+
+    return apply
 
 
 @pytest.fixture(autouse=True)

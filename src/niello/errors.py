@@ -61,6 +61,10 @@ class CompileError(NielloError, RuntimeError):
     """A kernel could not be generated."""
 
 
+class NoCompilerError(CompileError, ImportError):
+    """A kernel has to be generated, and the packages for that are not installed."""
+
+
 class PerfDbError(NielloError, OSError):
     """The perf-db cannot be read or written."""
 

@@ -40,6 +40,11 @@ def gpu() -> str | None:
     return os.environ.get("NIELLO_GPU", "").strip() or None
 
 
+def gpu_without() -> list[str]:
+    """Features of the adapter that are not to be used."""
+    return [name.strip() for name in os.environ.get("NIELLO_GPU_WITHOUT", "").split(",") if name.strip()]
+
+
 def cpu() -> str | None:
     return os.environ.get("NIELLO_CPU") or None
 

@@ -125,12 +125,25 @@ seen.append(A.mxm(Matrix.from_dense(rng.integers(-9, 9, (n, 3)), dtype="FP32"), 
     assert "gpu_spmm_pull" in solvers
 
 
-def test_only_the_patterns_of_unions_and_products_are_found_on_the_host():
+def test_the_patterns_of_unions_and_products_are_found_on_the_gpu():
     solvers = solvers_of("""
 A = Matrix.from_coo([0, 0, 1, 3], [1, 2, 3, 0], [1.0, 2.0, 3.0, 4.0])
 seen += [A.mxm(A, semiring.min_plus).new(), A.ewise_add(A.T, binary.minus).new()]
 """)
-    assert {name for name in solvers if not name.startswith("gpu_")} == {"pattern", "mxm_push_pattern"}
+    assert "gpu_mxm_push_pattern" in solvers and all(name.startswith("gpu_") for name in solvers)
+
+
+def test_patterns_with_hubs_that_span_several_windows():
+    solvers_of("""
+rng, n = np.random.default_rng(0), 200_000
+def rows_of(degrees, height, width):
+    columns = np.concatenate([rng.permutation(width)[:degree] for degree in degrees])
+    return Matrix.from_coo(np.repeat(np.arange(len(degrees)), degrees), columns, 2, nrows=height, ncols=width)
+A = rows_of([0, 1, 5, 8, 9, 64, 65, 129, 300], 10, 300)
+B = rows_of([700, 0, 64, 65, *rng.integers(0, 12, 296)], 300, n)
+(C := A.mxm(B).new()).wait()
+seen += [C, C.ewise_add(rows_of([3, 0, 5000, 1, 0, 70], 10, n), binary.minus).new()]
+""")
 
 
 def test_a_kernel_that_the_gpu_spells_otherwise_is_refused_by_name(gpu):
@@ -221,9 +234,9 @@ def test_values_follow_the_device_and_can_be_edited():
     assert everything.reduce(monoid.plus).new().value == 2 * (2 + 5 + 8 + 13 + 18 + 25)
 
 
-def test_a_vector_past_the_limit_of_a_buffer_is_refused_and_not_lost(gpu, monkeypatch):
-    monkeypatch.setattr("niello.engine.lazy.hypersparse.LONGEST_PLAIN_AXIS", 2**30)
-    v = Vector.from_coo([3], 1.5, size=gpu.buffer_bytes // 8 + 1)
+def test_a_vector_past_the_limit_of_a_buffer_is_refused_and_not_lost(limit):
+    limit(tensor_bytes=2**23)
+    v = Vector.from_coo([3], 1.5, size=2**20 + 1)
     with pytest.raises(niello.DeviceError, match="limits a buffer"):
         (v + v).new().wait()
     assert v.to_dict() == {3: 1.5}

@@ -3,7 +3,9 @@
 Each exception is listed by name. One that no longer holds, or names no case, fails a test.
 """
 
+import os
 import warnings
+import zlib
 
 import numpy as np
 import onnx
@@ -13,6 +15,8 @@ from onnx_models import assert_close, on_each_device, run
 
 import niello
 
+# A software driver takes minutes to compile them all, so the GPU gets one in so many.
+GPU_SHARE = int(os.environ.get("NIELLO_TEST_GPU_SHARE", 24))
 REFUSED = {
     "test_dequantizepacked_empty",
     "test_dequantizepacked_iq4_nl_float16",
@@ -129,6 +133,11 @@ def assert_all_close(case, found):
 @cases(lambda name: name not in REFUSED | DIFFERENT | RANDOM)
 def test_gives_the_expected_outputs(case, device):
     assert_all_close(case, pairs(case, device))
+
+
+@cases(lambda name: name not in REFUSED | DIFFERENT | RANDOM and zlib.crc32(name.encode()) % GPU_SHARE == 0)
+def test_gives_the_expected_outputs_on_the_gpu(case, gpu):
+    assert_all_close(case, pairs(case, "gpu"))
 
 
 @on_each_device

@@ -15,9 +15,6 @@ ALL_CONSTANT = {
     key: case for key, case in CASES.items() if all(x.get("constant") for x in case["graph"]["inputs"].values())
 }
 
-# Their tensors take 144 MB on a GPU, and WebGPU promises 128 MiB.
-LARGE = [("add", "add float32 large inputs"), ("add", "add float16 large inputs")]
-
 
 def each_of(keys):
     return pytest.mark.parametrize("key", list(keys), ids=": ".join)
@@ -26,7 +23,6 @@ def each_of(keys):
 @functools.lru_cache(maxsize=2)
 def results_of_file(file, device, feed_constants):
     keys = [key for key in (ALL_CONSTANT if feed_constants else CASES) if key[0] == file]
-    keys = [key for key in keys if device != "gpu" or key not in LARGE]
     try:
         return dict(zip(keys, run_together([CASES[key] for key in keys], device, feed_constants)))
     except niello.NielloError as error:
@@ -51,18 +47,9 @@ def test_case(key, device):
     check(key, device)
 
 
-@each_of(key for key in CASES if key not in LARGE)
+@each_of(CASES)
 def test_case_on_the_gpu(key, gpu):
     check(key, "gpu", feed_constants=key in ALL_CONSTANT)
-
-
-@each_of(LARGE)
-def test_large_case_on_the_gpu_passes_or_is_refused(key, gpu):
-    if gpu.buffer_bytes >= 144_000_000:
-        assert_conforms(CASES[key], *run_together([CASES[key]], "gpu"))
-    else:
-        with pytest.raises(niello.DeviceError, match="limits a buffer"):
-            run_together([CASES[key]], "gpu")
 
 
 @each_of(ALL_CONSTANT)

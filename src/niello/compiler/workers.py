@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import fcntl
+import importlib.util
 import os
 import pickle
 import subprocess
@@ -18,7 +19,7 @@ from typing import IO, Any
 
 from niello import cgroups, locks
 from niello.compiler.backends.solver import Solution
-from niello.errors import CompileError, NielloError
+from niello.errors import CompileError, NielloError, NoCompilerError
 from niello.runtime.devices.cpu import cores
 
 LISTINGS = ("payload", "schedule", "scheduled", "llvm", "asm")
@@ -112,6 +113,8 @@ def prestart() -> None:
 
 def run(tasks: Sequence[Task | Errand]) -> Iterator[Any]:
     """The tasks' results, in order."""
+    if missing := [name for name in ("mlir", "llvmlite") if not importlib.util.find_spec(name)]:
+        raise NoCompilerError(f"compiling a kernel needs {' and '.join(missing)}")
     pool, batch = ThreadPoolExecutor(_most_workers()), _Batch()
     try:
         yield from pool.map(batch.perform, tasks)

@@ -108,13 +108,17 @@ class Fold(Term):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bisect(Term):
-    """The value of `variable` from `begin` up to `end` at which the ascending `body` equals `key`, or -1."""
+    """The value of `variable` from `begin` up to `end` at which the ascending `body` equals `key`, or -1.
+
+    Unless it `is_exact`, it is the first at which `body` is not below `key`, or `end`.
+    """
 
     variable: Variable
     begin: Term
     end: Term
     key: Term
     body: Term
+    is_exact: bool = True
 
     @property
     def binds(self) -> tuple[Variable, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from niello.engine.model import Model
 from niello.ir.builder import Builder
-from niello.ir.dtypes import INT64, Array
+from niello.ir.dtypes import FLOAT32, INT64, Array
 from niello.ir.graph import Graph
 from niello.llm import graph
 from niello.llm.checkpoint import Checkpoint
@@ -73,7 +73,9 @@ class Decoder(Model):
         call = self._variants.bind((*(x.shape for x in inputs), *[cache.shape] * len(cache.buffers)))
         plan, device = call.executable.plan, self._device
         buffers = [*map(device.upload, inputs), *cache.buffers, *[None] * (len(plan.outputs) + len(plan.carried))]
-        call.run(buffers)
+        allocate = getattr(device, "allocate_result", device.allocate)
+        buffers[len(plan.inputs)] = allocate((len(tokens), self.architecture.vocabulary), FLOAT32)
+        call.run(buffers, given=(len(plan.inputs),))
         logits, *cache.buffers = buffers[len(plan.inputs) : len(plan.inputs) + len(plan.outputs)]
         return device.download(logits)
 

@@ -32,7 +32,7 @@ def load(
     """Compile a model from a path (.onnx, .niello or .mlir), `hf://owner/repo/path`, bytes or an `onnx.ModelProto`.
 
     `device` is "cpu", "gpu" or "reference" (NumPy). `threads` defaults to NIELLO_THREADS, or else to the cores.
-    A `precision` of "bf16" lets products with constant weights round their operands, on a CPU where that is faster.
+    A `precision` of "bf16" lets products with constant weights round their operands, on a device where that is faster.
     The default is "f32", or what a saved model was saved with.
 
     A saved model is a program. It is loaded only by a name that ends in .niello, or with `trusted=True`.

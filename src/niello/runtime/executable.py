@@ -120,6 +120,7 @@ class BoundStage:
             k for x in self._stage.controls for k in x.read_in_each_round if k >= len(plan.inputs + plan.outputs)
         }
         self._allocate_read = getattr(self._device, "allocate_aligned", self._device.allocate)
+        self._allocate_result = getattr(self._device, "allocate_result", self._device.allocate)
         self._is_followed = number + 1 < len(plan.stages)
         self._next: BoundStage | None = None
         # Whether its program is all that there is to the plan.
@@ -134,7 +135,7 @@ class BoundStage:
             (self._resume(inputs, buffers) if plan.kept_stages and not plan.takeovers else self).run(buffers)
         else:
             for number, shape, dtype in self._allocations:
-                buffers[number] = device.allocate(shape, dtype)
+                buffers[number] = self._allocate_result(shape, dtype)
             device.submit([_new_tuple(Job, (self.program, buffers))], None)
         results = {}
         for name, number in self._outputs:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-Feature = Literal["int64", "float64", "int64 atomics"]
+Feature = Literal["subgroups", "float16", "int64", "float64", "int64 atomics"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,14 @@ class Target:
 
     def has(self, feature: Feature) -> bool:
         return True
+
+    def needed_by(self, binaries: Iterable[Any]) -> Target:
+        """This target, less what this code for it does not use."""
+        return self
+
+    def missing_on(self, machine: Any) -> list[str]:
+        """What a `machine` of the same kind lacks to run code made for this target."""
+        return []
 
     def suits(self, machine: Target) -> bool:
         """Whether code made for this target is good enough for `machine`."""

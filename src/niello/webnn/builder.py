@@ -42,8 +42,6 @@ class MLGraphBuilder(ElementwiseOperators, ReductionOperators, ImageOperators, M
         context._check_alive()
         self._context = context
         self._ir = Builder()
-        target = context._timeline.device.target
-        self._lacks_int64 = target is not None and not target.has("int64")
         self._named_sizes = {}
         self._inputs: dict[str, MLOperand] = {}
         self._has_built = False

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, get_args
+from typing import Any
 
 from niello.errors import DataTypeError, ShapeError
 from niello.ir.builder import Value
-from niello.runtime.target import Feature, Target
+from niello.runtime.target import Target
 from niello.webnn.descriptors import DATA_TYPES, MOST_AXES, MOST_BYTES
 
 
@@ -57,20 +57,12 @@ INDICES = Limit(("int32", "uint32", "int64"))
 OPERATORS: dict[str, Mapping[str, Limit]] = {}  # Filled as the operators are declared.
 
 
-# Some GPUs lack the 64-bit types. These operators compute positions in int64, whatever their operands are.
-_INDEXING = {"arg_max", "arg_min", "gather", "gather_elements", "gather_nd", "scatter_elements", "scatter_nd"}
-_INDEXING |= {"pad", "resample2d", "triangular"}
-# And these widen 32-bit integers.
-_WIDENING = {"quantize_linear": "float64", "dequantize_linear": "int64"}
-
-
 def support_limits(target: Target | None) -> Record:
-    lacking = {feature for feature in get_args(Feature) if target and not target.has(feature)}
+    lacks_float64 = target is not None and not target.has("float64")
 
     def record(operator: str, limit: Limit) -> Record:
-        refused = {"int64", "uint64"} if "int64" in lacking else set()
-        refused |= set(DATA_TYPES) if "int64" in lacking and operator in _INDEXING else set()
-        refused |= {"int32", "uint32"} if _WIDENING.get(operator) in lacking else set()
+        # It computes 32-bit integers in float64.
+        refused = {"int32", "uint32"} if lacks_float64 and operator == "quantize_linear" else set()
         return replace(limit, data_types=tuple(name for name in limit.data_types if name not in refused)).record()
 
     operators = {

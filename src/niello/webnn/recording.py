@@ -29,7 +29,6 @@ class Recorder:
     """What the operators need of a builder."""
 
     _ir: Builder
-    _lacks_int64: bool
     _named_sizes: dict[str, Dim]  # By the strings that `MLOperand.shape` shows.
 
     def _check_open(self) -> None:

@@ -114,6 +114,9 @@ WORKLOADS = {
     "link": sparse_workload(lambda a, one, full: a.link()),
     "triangles": sparse_workload(lambda a, one, full: full.apply(binary.times, a.mxm(a).triangles())),
     "local_moves": sparse_workload(lambda a, one, full: (a + a.T).local_moves()),
+    "gpu_matvec": onnx_workload(
+        [node("Gemm", "x w b")], {"x": floats(3, 300)}, {"w": floats(300, 68), "b": floats(68)}, free_axes=()
+    ),
     "gpu_pull": sparse_workload(lambda a, one, full: Matrix.from_dense(floats(3, 70_001)).reduce_rowwise()),
     "gpu_entry_rows": sparse_workload(lambda a, one, full: a.apply("rowindex")),
 }

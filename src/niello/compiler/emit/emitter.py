@@ -8,7 +8,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from niello.compiler.emit import machine, registers
 from niello.compiler.emit.control import Local, each, when
@@ -69,7 +69,7 @@ class Scope:
         """The lanes that are in use, if not all are."""
         return self._lanes.mask if self._lanes else None
 
-    def bind(self, variables: Mapping[Variable, Reg] | None = None, **buffers: Memory) -> Scope:
+    def bind(self, variables: Mapping[Variable, Reg] | None = None, **buffers: Memory) -> Self:
         """A scope inside this one."""
         inner = copy.copy(self)
         inner._variables = self._variables | {variable.name: value for variable, value in (variables or {}).items()}
@@ -83,7 +83,7 @@ class Scope:
         inner._known = ChainMap()
         return inner
 
-    def given(self, term: Term, value: Reg) -> Scope:
+    def given(self, term: Term, value: Reg) -> Self:
         """A scope inside this one, in which `term` is not computed, but is `value`."""
         inner = self.bind()
         inner.assume(term, value)

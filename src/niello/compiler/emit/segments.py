@@ -191,6 +191,8 @@ def _search(term: Bisect, scope: Scope) -> Reg:
 
     key, end = scope.value(term.key), _bound(scope, term.end)
     position = first_not(_bound(scope, term.begin), end, lambda middle: element(middle) < key)
+    if not term.is_exact:
+        return position.to(term.dtype)
     result = Local(-1)
     with when(position < end):
         result.set(element(position).equals(key).select(position, -1))

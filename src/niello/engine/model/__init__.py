@@ -26,8 +26,8 @@ from niello.ir.signature import Signature
 from niello.ir.specs import ENTROPY, RUN_NUMBER, TensorSpec
 from niello.runtime import devices, trace
 from niello.runtime.devices import Device
-from niello.runtime.devices.cpu.target import CpuTarget
 from niello.runtime.plan import Plan
+from niello.runtime.target import Target
 from niello.runtime.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ class Model:
             from niello.compiler.search.lookup import entries_of
 
             tuning += entries_of(plans, target)
-        code = (_common_target(plans) or target, tuple(plans)) if target else None
+        code = (_needed_target(plans, target), tuple(plans)) if target else None
         return saved.pieces(self._planner.portable(), self._allows_bfloat16, code, plans, tuning)
 
     def __repr__(self) -> str:
@@ -199,11 +199,11 @@ def placed(model: Model, device: str, threads: int | None) -> Model:
     return model
 
 
-def _common_target(plans: Sequence[Plan]) -> CpuTarget | None:
-    """Code that came from a file may ask less of a CPU than this machine's would."""
+def _needed_target(plans: Sequence[Plan], own: Target) -> Target:
+    """Code may ask less of a machine than this one has: it came from a file, or leaves some features unused."""
     kernels = [step.kernel for plan in plans for step in plan.steps] + [x.kernel for plan in plans for x in plan.tuned]
-    targets = {getattr(kernel, "target", None) for kernel in kernels}
-    return targets.pop() if len(targets) == 1 else None
+    targets = {kernel.target for kernel in kernels if kernel.target and kernel.target.device == own.device}
+    return (targets.pop() if len(targets) == 1 else own).needed_by(kernel.binary for kernel in kernels)
 
 
 def _unpickle(data: bytes, device: str, threads: int | None) -> Any:

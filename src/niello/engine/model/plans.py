@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -58,13 +59,38 @@ class Planner:
 
     def first_plans(self) -> Sequence[Plan]:
         """The plan for the common case, and then any others that were saved with it."""
-        if self._saved and self._target and self._saved.allows_bfloat16 == self._allows_bfloat16:
-            built_for, plans = self._saved.code() or (None, ())
-            if built_for and built_for.suits(self._target):
-                return plans
-        return [self.plan({})]
+        if not self._saved:
+            return [self.plan({})]
+        if self._saved.allows_bfloat16 != self._allows_bfloat16:
+            why = "it was saved with another precision"
+        elif not self._target or not (code := self._saved.code()):
+            why = "it has no code from this release of Niello"
+        elif code[0].suits(self._target):
+            plans: Sequence[Plan] = code[1]
+            return plans
+        elif code[0].device == self._target.device and (missing := code[0].missing_on(self._target)):
+            why = f"its code needs {' and '.join(missing)}, which {self._target.name} lacks"
+        else:
+            why = f"its code is for {code[0].name}"
+        with self._compiling_again(why):
+            return [self._tuned_plan({}, ())]
 
     def plan(self, hints: Mapping[str, int], updates: Updates = ()) -> Plan:
+        with self._compiling_again(f"none of its plans is for these {'updates' if updates else 'sizes'}"):
+            return self._tuned_plan(hints, updates)
+
+    @contextmanager
+    def _compiling_again(self, why: str) -> Iterator[None]:
+        """A saved model may be where the compiler is not."""
+        try:
+            yield
+        except ImportError as error:
+            if not self._saved:
+                raise
+            problem = f"{self._saved.origin} has to be compiled again, since {why}"
+            raise UnsupportedError(f"{problem}; but the compiler is not all installed ({error})") from None
+
+    def _tuned_plan(self, hints: Mapping[str, int], updates: Updates) -> Plan:
         identity = self._saved.digest if self._saved else self._source.path
         options = self._target, self._allows_bfloat16, sorted(hints.items()), sorted(updates)
         described = str(identity), getattr(self._source, "options", ())

@@ -23,8 +23,8 @@ _constants: weakref.WeakValueDictionary[tuple[DType, tuple[int, ...], int], Arra
 class SharingPlanner(Planner):
     """Contents decide, so it also finds the weights that were folded or joined before they were packed."""
 
-    def plan(self, hints: Mapping[str, int], updates: Updates = ()) -> Plan:
-        return with_shared_constants(super().plan(hints, updates))
+    def _tuned_plan(self, hints: Mapping[str, int], updates: Updates) -> Plan:
+        return with_shared_constants(super()._tuned_plan(hints, updates))
 
 
 def with_shared_constants(plan: Plan) -> Plan:

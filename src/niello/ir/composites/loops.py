@@ -30,16 +30,12 @@ class Loop:
     step: Callable[[Value, list[Value]], Round]
     row_types: Sequence[Type] = ()
     varying: Collection[Axis] = ()
-    unrolls: bool = False  # For a device that cannot count in int64.
 
     def times(self, count: Dim, state: Sequence[Value]) -> list[Value]:
         zero = self.builder.constant(0, INT64)
-        if isinstance(count, int) and count and (count == 1 or self.unrolls):
-            rows = []
-            for index in range(count):
-                state, made, _ = self.step(self.builder.constant(index, INT64), list(state))
-                rows.append(made)
-            return [*state, *(shapes.stack(column, 0) for column in zip(*rows))]
+        if count == 1:
+            final, rows, _ = self.step(zero, list(state))
+            return [*final, *(shapes.stack([row], 0) for row in rows)]
         return self._fill(zero, None, self.builder.sizes(count), [*state, *self._stacks(count)])[2:]
 
     def until(self, start: Value, limit: Value | None, state: Sequence[Value]) -> list[Value]:

@@ -120,7 +120,6 @@ def run_layer(
     x: Value,
     initial: Sequence[Value | None],
     lengths: Value | None = None,
-    unrolls: bool = False,
 ) -> tuple[Value, list[Value]]:
     """Run one cell for each direction over `x`, which is [steps, batch, inputs].
 
@@ -129,15 +128,12 @@ def run_layer(
     """
     zeros = x.builder.broadcast(x.builder.constant(0, x.dtype), (len(cells), x.shape[1], cells[0].hidden_size))
     starts = zip(*(shapes.unstack(zeros if state is None else state, len(cells)) for state in initial))
-    runs = [
-        _run(cell, x, states, is_backward, lengths, unrolls)
-        for cell, states, is_backward in zip(cells, starts, backward)
-    ]
+    runs = [_run(cell, x, states, is_backward, lengths) for cell, states, is_backward in zip(cells, starts, backward)]
     sequences, *finals = zip(*runs)
     return shapes.concat(sequences, 1), [shapes.stack(states, 0) for states in finals]
 
 
-def _run(cell: Cell, x: Value, states: States, backward: bool, lengths: Value | None, unrolls: bool) -> list[Value]:
+def _run(cell: Cell, x: Value, states: States, backward: bool, lengths: Value | None) -> list[Value]:
     """The outputs as [steps, 1, batch, hidden], and then the final states."""
     builder, (steps, batch) = x.builder, x.shape[:2]
     states, projected = cell.checked(states, batch), cell.project(x)
@@ -150,7 +146,7 @@ def _run(cell: Cell, x: Value, states: States, backward: bool, lengths: Value | 
         kept = new if limits is None else [where(limits > time, *pair) for pair in zip(new, current)]
         return loops.Round(kept, [shapes.unsqueeze(output, [0])])
 
-    loop = loops.Loop(builder, step, [(states[0].dtype, (1, *states[0].shape))], unrolls=unrolls)
+    loop = loops.Loop(builder, step, [(states[0].dtype, (1, *states[0].shape))])
     *finals, sequence = loop.times(steps, states)
     return [shapes.reverse(sequence, [0]) if backward else sequence, *finals]
 

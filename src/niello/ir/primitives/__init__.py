@@ -12,6 +12,7 @@ from niello.ir.primitives.networks import Closure, Link, LocalMoves, Triangles
 from niello.ir.primitives.patterns import (
     CountingOrder,
     EntryRows,
+    InsertionPoint,
     KeptEntries,
     ProductColumns,
     ProductCounts,
@@ -19,7 +20,7 @@ from niello.ir.primitives.patterns import (
     UnionCounts,
     UnionEntries,
 )
-from niello.ir.primitives.reductions import Contract, Conv, DirectConv, Gate, OuterSums, Reduce, Scan
+from niello.ir.primitives.reductions import Contract, Conv, DirectConv, Gate, HalfContract, OuterSums, Reduce, Scan
 from niello.ir.primitives.regions import Result, Switch, While
 from niello.ir.primitives.semirings import MaskedProduct, Push, RowReduce
 from niello.ir.primitives.sorting import Sort
@@ -48,7 +49,9 @@ __all__ = [
     "EntryRows",
     "Gate",
     "Gather",
+    "HalfContract",
     "Input",
+    "InsertionPoint",
     "Iota",
     "Keep",
     "KeptEntries",

@@ -36,22 +36,28 @@ class Dequantize(View):
     def reference(self, words: Array) -> Array:
         return narrow.unpack(self.format, words, self.columns)
 
-    def element(self, node: Node, index: Shape, read: Reader) -> Term:
-        form, (row, column) = self.format, index
-        within, lane = row % form.depth, column % PANEL
-
-        def bits_from(byte: Dim, shift: Dim = 0) -> Term:
-            word = read(node.inputs[0], (column // PANEL, row // form.depth, byte // WORD.itemsize))
-            return terms.apply(scalar.SHR, word, terms.convert(terms.position(byte % WORD.itemsize * 8 + shift), WORD))
-
-        values, code = [], terms.literal(0, WORD) | 0
+    def fields(self, node: Node, index: Shape, read: Reader) -> list[Term]:
+        """Each of the format's fields for one element, as float32."""
+        form, (row, column), values = self.format, index, []
         for number, field in enumerate(form.fields):
             size = field.dtype.itemsize
-            bits = bits_from(form.start(number) + (within // field.span * PANEL + lane) * size)
-            values.append(terms.convert(Reinterpret(field.dtype, terms.convert(bits, np.dtype(f"u{size}"))), FLOAT32))
+            byte = form.start(number) + (row % form.depth // field.span * PANEL + column % PANEL) * size
+            bits = terms.convert(self._bits_from(node, index, read, byte), np.dtype(f"u{size}"))
+            values.append(terms.convert(Reinterpret(field.dtype, bits), FLOAT32))
+        return values
+
+    def _bits_from(self, node: Node, index: Shape, read: Reader, byte: Dim, shift: Dim = 0) -> Term:
+        """Of the record that holds an element."""
+        word = read(node.inputs[0], (index[1] // PANEL, index[0] // self.format.depth, byte // WORD.itemsize))
+        return terms.apply(scalar.SHR, word, terms.convert(terms.position(byte % WORD.itemsize * 8 + shift), WORD))
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        form, within, lane = self.format, index[0] % self.format.depth, index[1] % PANEL
+        values, code = self.fields(node, index, read), terms.literal(0, WORD) | 0
         for plane in form.planes:
             word, shift = plane.place(within // STEP % STEPS)
-            bits = bits_from(narrow.code_byte(form, within // CHUNK, word, lane), within % STEP * 8 + shift)
+            byte = narrow.code_byte(form, within // CHUNK, word, lane)
+            bits = self._bits_from(node, index, read, byte, within % STEP * 8 + shift)
             code = code | terms.apply(scalar.SHL, bits & plane.mask, plane.low)
         weight: Term = form.weight(terms.convert(code, FLOAT32), values)
         return weight

@@ -51,9 +51,18 @@ class Search(Primitive):
         def search(at: Shape) -> Term:
             entry = read.entries(offsets, at[0], columns.shape[0])
             bounds = read(offsets, at), read(offsets, [at[0] + 1])
-            return Bisect(node.dtype, entry, *bounds, key, read(columns, [entry]))
+            return Bisect(node.dtype, entry, *bounds, key, read(columns, [entry]), not isinstance(self, InsertionPoint))
 
         return read.lookup(node, [read(rows, index)], (offsets.shape[0] - 1,), search)
+
+
+@dataclass(frozen=True)
+class InsertionPoint(Search):
+    """Where there is no such entry, the one that would follow it."""
+
+    def reference(self, offsets: Array, columns: Array, wanted_rows: Array, wanted_columns: Array) -> Array:
+        entries, wanted = coordinates(rows_of_entries(offsets), columns), coordinates(wanted_rows, wanted_columns)
+        return np.asarray(np.searchsorted(entries, wanted), offsets.dtype)
 
 
 @dataclass(frozen=True)

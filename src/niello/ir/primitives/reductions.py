@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -91,6 +91,13 @@ class Gate(Contract):
 
     is_cached: bool  # Whether the matrix stays in the processor's cache from round to round.
     is_gate = True
+
+
+@dataclass(frozen=True)
+class HalfContract(Contract):
+    """One of float16 numbers, so small that runs of `longest_run` products may be summed in float16."""
+
+    longest_run: ClassVar[int] = 16
 
 
 @dataclass(frozen=True)

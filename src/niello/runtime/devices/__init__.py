@@ -25,8 +25,8 @@ class LoadedStage(Protocol):
 class Device(Protocol):
     """Buffers are the device's own objects. One with no `target` gets each stage as a single reference kernel.
 
-    A device may also offer `prepare`, `load_control` and `allocate_aligned`, as the CPU does, and `clear` and
-    `when_lost`, as the GPU does.
+    A device may also offer `prepare`, `load_control` and `allocate_aligned`, as the CPU does, and `clear`,
+    `allocate_result` and `when_lost`, as the GPU does.
     """
 
     @property

@@ -140,9 +140,7 @@ def _entries(section: Section) -> list[tuple[str, os.stat_result]]:
 @functools.cache
 def source_digest(*packages: str) -> str:
     """It differs between any two builds of these packages of Niello's. With none, it is of all the source."""
-    import llvmlite
-
-    digest = hashlib.sha256(llvmlite.__version__.encode())
+    digest = hashlib.sha256()
     for package in packages or (".",):
         for path in sorted((Path(__file__).parents[2] / package).rglob("*.py")):
             digest.update(path.read_bytes())

@@ -60,9 +60,7 @@ class RecurrentOperators(Recorder):
         """
         layer = _Layer(input, hidden_size, 3, _directions(direction))
         cells = layer.cells(_gru(reset_after, layout, activations), weight, recurrent_weight, bias, recurrent_bias)
-        return layer.run(
-            cells, steps, {"initial_hidden_state": initial_hidden_state}, return_sequence, self._lacks_int64
-        )
+        return layer.run(cells, steps, {"initial_hidden_state": initial_hidden_state}, return_sequence)
 
     @operator(_RANK_2, bias=_RANK_1, recurrent_bias=_RANK_1)
     def gru_cell(
@@ -124,7 +122,7 @@ class RecurrentOperators(Recorder):
         layer = _Layer(input, hidden_size, 4, _directions(direction))
         cells = layer.cells(_lstm(layout, activations), weight, recurrent_weight, bias, recurrent_bias, peephole_weight)
         initial = {"initial_hidden_state": initial_hidden_state, "initial_cell_state": initial_cell_state}
-        return layer.run(cells, steps, initial, return_sequence, self._lacks_int64)
+        return layer.run(cells, steps, initial, return_sequence)
 
     @operator(_RANK_2, bias=_RANK_1, recurrent_bias=_RANK_1, peephole_weight=_RANK_1, output0=_RANK_2, output1=_RANK_2)
     def lstm_cell(
@@ -208,13 +206,11 @@ class _Layer:
     def step(self, cell: Cell, states: dict[str, MLOperand]) -> list[MLOperand]:
         return self._results(cell(cast(self._input, FLOAT32), tuple(self._state(*each) for each in states.items())))
 
-    def run(
-        self, cells: Sequence[Cell], steps: int, initial: Operands, return_sequence: bool, unrolls: bool
-    ) -> list[MLOperand]:
+    def run(self, cells: Sequence[Cell], steps: int, initial: Operands, return_sequence: bool) -> list[MLOperand]:
         steps, x = arguments.whole("steps", steps, least=1), self._input
         x = x.builder.conform(x, (steps, *x.shape[1:]), f"the input has {x.shape[0]} steps, not {steps}")
         starts = [None if state is None else self._state(name, state) for name, state in initial.items()]
-        sequence, finals = recurrent.run_layer(cells, self._is_backward, cast(x, FLOAT32), starts, unrolls=unrolls)
+        sequence, finals = recurrent.run_layer(cells, self._is_backward, cast(x, FLOAT32), starts)
         return self._results([*finals, sequence] if return_sequence else finals)
 
     def _state(self, name: str, operand: MLOperand) -> Value:

@@ -1,7 +1,5 @@
 """The ways in which the chain from MLIR through wgpu to a driver goes wrong in silence, and the adapter's limits."""
 
-import dataclasses
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -10,21 +8,9 @@ from onnx_models import assert_close, code, compute, floats, model_of, node, one
 import niello
 from niello import stablehlo
 from niello.runtime import devices
-from niello.runtime.devices.gpu import adapter
 from niello.webnn import MLGraphBuilder, ml
 
 pytestmark = pytest.mark.usefixtures("gpu")
-
-
-@pytest.fixture
-def limit(monkeypatch):
-    """Make the GPU seem a lesser one."""
-
-    def apply(**limits):
-        connection = adapter.connect()
-        monkeypatch.setattr(connection, "target", dataclasses.replace(connection.target, **limits))
-
-    return apply
 
 
 def load(nodes, inputs, constants=None, outputs=None):
@@ -136,11 +122,10 @@ def test_angles_of_any_size(op_type, function, dtype, rng):
     assert_close(compute("gpu", op_type, {"x": x}), expected, 8 * np.finfo(dtype).eps, 0)
 
 
-@pytest.mark.parametrize("dtype", [np.int64, np.float64])
-def test_a_type_that_the_adapter_lacks_is_named(dtype, limit):
+def test_a_type_that_the_adapter_lacks_is_named(limit):
     limit(features=())
-    with pytest.raises(niello.UnsupportedError, match=f"needs .*{np.dtype(dtype)}.* lacks"):
-        compute("gpu", "Abs", {"x": np.ones(3, dtype)})
+    with pytest.raises(niello.UnsupportedError, match=r"needs float64.* lacks"):
+        compute("gpu", "Abs", {"x": np.ones(3)})
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float16, ml_dtypes.bfloat16])
@@ -151,7 +136,7 @@ def test_narrow_types_need_no_feature(dtype, limit):
 
 
 def test_a_buffer_past_the_limit_is_named(gpu):
-    side = int((gpu.buffer_bytes // 4) ** 0.5) + 1
+    side = int((gpu.tensor_bytes // 4) ** 0.5) + 1
     feeds = {"a": floats(side, 1), "b": floats(1, side)}
     with pytest.raises(niello.DeviceError, match=rf"float32\[{side}, {side}\].* limits a buffer to"):
         compute("gpu", "Add", feeds)
@@ -188,7 +173,7 @@ def test_the_least_that_webgpu_promises_is_enough(limit):
     assert devices.create("gpu").target.shared_bytes == 16_384
 
 
-def test_a_webnn_recurrent_layer_needs_no_int64(limit):
+def test_a_recurrent_layer_needs_no_int64(limit):
     def run(device):
         builder = MLGraphBuilder(context := ml.create_context(device_type=device))
         weights = (builder.constant(floats(2, 12, size) / 3) for size in (5, 4))

@@ -1,20 +1,15 @@
 import gc
 import pickle
 import threading
-import types
 
 import numpy as np
 import pytest
 from onnx_models import assert_close, floats, model_of, node
 from processes import python, run_script
-from webnn_cases import add_case, read_cases, snake_case
 
 import niello
-from niello.compiler import kernels
 from niello.runtime import devices
 from niello.runtime.devices.gpu import adapter
-from niello.runtime.devices.gpu.target import GpuTarget
-from niello.runtime.kernel import Kernel
 from niello.webnn import MLGraphBuilder, ml
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -148,7 +143,7 @@ for turn in itertools.count():
     model = load()
     countdown = itertools.count(turn, -1)
     try:
-        print(turn > 3, model.run(feeds)["y"].tolist())
+        print(turn > 2, model.run(feeds)["y"].tolist())
         break
     except niello.DeviceError as error:
         assert "was lost" in str(error), error
@@ -221,26 +216,17 @@ def test_the_command_line(gpu, tmp_path):
     assert ("software adapter" in process.stderr) == gpu.is_software
 
 
-def test_the_limits_of_a_gpu_without_64_bit_types_are_true(shared, monkeypatch):
-    """A case that `op_support_limits` allows has a plan with no such type in it."""
+def test_features_can_be_left_unused(gpu, monkeypatch):
+    (found,) = (x for x in adapter._adapters() if adapter.describe(x).name == gpu.name)
+    monkeypatch.setenv("NIELLO_GPU_WITHOUT", "subgroups, int64")
+    assert set(adapter.describe(found).features) <= {"float16"}
+    monkeypatch.setenv("NIELLO_GPU_WITHOUT", "warps")
+    with pytest.raises(niello.NielloError, match=r"'warps'; the features are subgroups"):
+        adapter.describe(found)
 
-    def inspect(signatures, _):
-        assert all(node.dtype.itemsize < 8 for signature in signatures for node in signature.nodes), signatures
-        return list(map(Kernel, signatures))
 
-    monkeypatch.setattr(kernels, "default_kernels", inspect)
-    target = GpuTarget("least", (), 256, 16_384, 8, 2**27, 0, False)
-    niello.register_device("least", lambda _: types.SimpleNamespace(target=target))
-    context = ml.create_context(device_type="least")
-    limits, allowed = context.op_support_limits(), 0
-    assert "int64" not in limits.input.data_types and limits.max_tensor_byte_length == 2**25
-    for case in read_cases(shared / "conformance" / "webnn").values():
-        tensors = [*case["graph"]["inputs"].values(), *case["graph"]["expectedOutputs"].values()]
-        (operator, *others), used = case["graph"]["operators"], {x["descriptor"]["dataType"] for x in tensors}
-        if others or "outsideSpec" in case:
-            continue
-        if used <= {name for limit in limits[snake_case(operator["name"])].values() for name in limit.data_types}:
-            _, outputs = add_case(builder := MLGraphBuilder(context), case, feed_constants=True)
-            builder.build(outputs)
-            allowed += 1
-    assert allowed > 1000
+def test_webnn_reports_the_limits_of_a_lesser_gpu(limit):
+    limit(features=(), tensor_bytes=2**28)
+    limits = ml.create_context(device_type="gpu").op_support_limits()
+    assert "int64" in limits.gather.indices.data_types and limits.max_tensor_byte_length == 2**28
+    assert "int32" not in limits.quantize_linear.zero_point.data_types

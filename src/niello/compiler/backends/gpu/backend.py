@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from niello.compiler.backends.backend import Backend
-from niello.compiler.backends.gpu import parallel_patterns
+from niello.compiler.backends.gpu import half_weights, parallel_patterns, unions
 from niello.compiler.backends.gpu.large_weights import splitting_rules
 from niello.compiler.backends.gpu.solvers import dense, sparse
 from niello.compiler.passes import simplify
@@ -21,7 +21,9 @@ class GpuBackend(Backend):
     codegen = "niello.compiler.backends.gpu.codegen"
 
     def specialize(self, graph: Graph, target: GpuTarget) -> Graph:
-        return rewrite(graph, [*parallel_patterns.RULES, *splitting_rules(target), *simplify.RULES])
+        rounding = [half_weights.multiply_in_halves] if graph.allows_bfloat16 and target.has("float16") else []
+        rules = [*parallel_patterns.RULES, *unions.RULES, *rounding, *splitting_rules(target), *simplify.RULES]
+        return half_weights.store_as_halves(rewrite(half_weights.share_tables(graph), rules))
 
     def delegate(self, signature: Signature) -> Target | None:
         return host.current() if is_left_to_the_host(signature) else None
@@ -35,7 +37,9 @@ BACKEND = GpuBackend(
     sparse.GpuDotsSolver(),
     sparse.GpuSpmmSolver(),
     sparse.GpuEntryRowsSolver(),
+    sparse.GpuProductPatternSolver(),
     dense.GpuAttentionSolver(),
+    dense.GpuMatvecSolver(),
     dense.GpuMatmulSolver(),
     dense.GpuConvSolver(),
     dense.GpuRowSolver(),

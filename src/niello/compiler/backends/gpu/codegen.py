@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from mlir import ir
@@ -18,38 +20,51 @@ from niello.runtime.plan import Binary
 
 # With a capability missing here, MLIR would narrow the type without a word. So what a shader needs is checked after.
 _ENVIRONMENT = """#spirv.target_env<
-    #spirv.vce<v1.3, [Shader, Int64, Float64, Int64Atomics], [SPV_KHR_storage_buffer_storage_class]>,
+    #spirv.vce<v1.3,
+        [Shader, Int64, Float64, Int64Atomics, Float16, StorageBuffer16BitAccess,
+         GroupNonUniform, GroupNonUniformShuffle],
+        [SPV_KHR_storage_buffer_storage_class, SPV_KHR_16bit_storage]>,
     #spirv.resource_limits<>>"""
 # convert-gpu-to-spirv leaves the math dialect alone, so that goes first.
 _TO_SPIRV = "gpu.module(cse,convert-math-to-spirv),convert-gpu-to-spirv,spirv.module(spirv-lower-abi-attrs)"
 _SIGNED = {"SDiv", "SRem", "SMod", "SNegate", "GL.SAbs", "GL.SMin", "GL.SMax", "ShiftRightArithmetic"}
 _SIGNED |= {"SConvert", "ConvertSToF", "ConvertFToS"}
+_FEATURES = {"i64": "int64", "f64": "float64", "f16": "float16"}
+
+
+class _Lowered(NamedTuple):
+    module: ir.Operation
+    features: tuple[str, ...]
 
 
 def binary(shaders: Shaders, target: GpuTarget) -> Binary:
-    code = tuple(map(_serialized, _lowered(shaders, target)))
-    return Binary(code, shaders.config, 0, 0, shaders.scratch, shaders.dispatches)
+    lowered = _lowered(shaders, target)
+    dispatches = tuple(replace(x, features=lowered[x.shader].features) for x in shaders.dispatches)
+    return Binary(tuple(_serialized(x.module) for x in lowered), shaders.config, 0, 0, shaders.scratch, dispatches)
 
 
 def listing(shaders: Shaders, target: GpuTarget, stage: str) -> str:
     """There is no schedule, and the stages after the payload are all the SPIR-V."""
     if stage == "schedule":
         return ""
-    return "\n".join(map(str, shaders.modules if stage in ("payload", "scheduled") else _lowered(shaders, target)))
+    is_early = stage in ("payload", "scheduled")
+    return "\n".join(map(str, shaders.modules if is_early else (x.module for x in _lowered(shaders, target))))
 
 
-def _lowered(shaders: Shaders, target: GpuTarget) -> list[ir.Operation]:
+def _lowered(shaders: Shaders, target: GpuTarget) -> list[_Lowered]:
     bindings = {dispatch.shader: dispatch.bindings for dispatch in shaders.dispatches}
     return [_lower(module, [writes for _, writes in bindings[k]], target) for k, module in enumerate(shaders.modules)]
 
 
-def _lower(module: ir.Module, is_written: Sequence[bool], target: GpuTarget) -> ir.Operation:
+def _lower(module: ir.Module, is_written: Sequence[bool], target: GpuTarget) -> _Lowered:
     module.operation.attributes["spirv.target_env"] = ir.Attribute.parse(_ENVIRONMENT)
     module.operation.verify()
     _run(_TO_SPIRV, module)
     shader = next(op.operation for op in module.body.operations if op.operation.name == "spirv.module")
     operations = walk(shader)
-    _refuse_missing_features(operations, target)
+    features = tuple(sorted(set(_features(operations))))
+    if missing := [feature for feature in features if feature not in target.features]:
+        raise UnsupportedError(f"a kernel needs {' and '.join(missing)}, which the GPU {target.name} lacks")
     _hide_special_floats(operations)
     for operation in operations:
         if operation.name == "spirv.GlobalVariable" and "binding" in operation.attributes:
@@ -58,7 +73,9 @@ def _lower(module: ir.Module, is_written: Sequence[bool], target: GpuTarget) -> 
         elif operation.name.removeprefix("spirv.") in _SIGNED:
             _keep_sign(operation)
     _run("spirv.module(spirv-update-vce)", module)
-    return next(op.operation for op in module.body.operations if op.operation.name == "spirv.module")
+    return _Lowered(
+        next(op.operation for op in module.body.operations if op.operation.name == "spirv.module"), features
+    )
 
 
 def _serialized(shader: ir.Operation) -> bytes:
@@ -73,16 +90,13 @@ def _run(passes: str, module: ir.Module) -> None:
     PassManager.parse(f"builtin.module({passes})").run(module.operation)
 
 
-def _refuse_missing_features(operations: Sequence[ir.Operation], target: GpuTarget) -> None:
-    features = {ir.IntegerType.get_signless(64): "int64", ir.F64Type.get(): "float64"}
-    needed = {
-        feature + " atomics" * operation.name.startswith("spirv.Atomic")
-        for operation in operations
-        for result in operation.results
-        if (feature := features.get(result.type))
-    }
-    if missing := sorted(needed - set(target.features)):
-        raise UnsupportedError(f"a kernel needs {' and '.join(missing)}, which the GPU {target.name} lacks")
+def _features(operations: Sequence[ir.Operation]) -> Iterator[str]:
+    for operation in operations:
+        if operation.name == "spirv.GlobalVariable" and "Subgroup" in operation.attributes["sym_name"].value:
+            yield "subgroups"
+        for result in operation.results:
+            if feature := _FEATURES.get(str(getattr(result.type, "element_type", result.type))):
+                yield feature + " atomics" * operation.name.startswith("spirv.Atomic")
 
 
 def _hide_special_floats(operations: Sequence[ir.Operation]) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+import importlib
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -40,6 +41,7 @@ class CpuTarget(Target):
     vector_bytes: int
     registers: int
     l2_bytes: int
+    llvm: str = field(default_factory=lambda: importlib.import_module("llvmlite").__version__)  # It loads the code too.
 
     @property
     def tuning_name(self) -> str:
@@ -66,7 +68,7 @@ class CpuTarget(Target):
         """Whether code made for this target runs on `machine`, and fills its vectors."""
         if not isinstance(machine, CpuTarget):
             return False
-        is_alike = (self.triple, self.vector_bytes) == (machine.triple, machine.vector_bytes)
+        is_alike = (self.triple, self.vector_bytes, self.llvm) == (machine.triple, machine.vector_bytes, machine.llvm)
         return self == machine or (is_alike and bool(self.features) and not self.missing_on(machine))
 
 

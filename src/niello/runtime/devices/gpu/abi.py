@@ -1,21 +1,23 @@
-"""What the host and the shaders agree on."""
+"""What the host and the shaders agree on.
+
+A tensor has the same bytes as on the host. Its buffer is padded to a multiple of 256 bytes, which shaders may use.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
 
-import numpy as np
-
 from niello.ir.dims import Dim
-from niello.ir.dtypes import DType, kind
 
 ENTRY_POINT = "main"
+PADDING = 256
 
 # A binding's source is an operand's number or one of these.
 WORDS = -1
 FAULTS = -2
 SCRATCH = -3
+LOOP_FAULTS = -4  # The fault record, for a shader whose only fault can be the driver's limit on loops.
 
 LOOP_LIMIT = -1  # In place of a check's number: the driver cut a loop short.
 
@@ -28,6 +30,11 @@ class Dispatch:
     groups: Dim
     words: tuple[Dim, ...]
     bindings: tuple[tuple[int, bool], ...]  # Each one's source, and whether the shader may write to it.
+    work: Dim  # An estimate, in multiply-adds.
+    # What it needs of the adapter.
+    threads: int
+    shared_bytes: int
+    features: tuple[str, ...] = ()
 
 
 class Word(IntEnum):
@@ -35,8 +42,9 @@ class Word(IntEnum):
 
     ZERO = 0
     STEP = 1  # Names the step in a fault.
-    GROUPS = 2  # The grid may have a few more.
-    OTHERS = 3
+    FIRST_GROUP = 2  # A long dispatch runs in pieces.
+    END_GROUP = 3  # The grid may have a few more.
+    OTHERS = 4
 
 
 class Fault(IntEnum):
@@ -48,8 +56,3 @@ class Fault(IntEnum):
     EXTENT = 3
     INDEX = 4  # Two words.
     END = 6
-
-
-def stored(dtype: DType) -> DType:
-    """WebGPU addresses nothing narrower than 32 bits, so narrow types are widened on their way to the device."""
-    return dtype if dtype.itemsize >= 4 else np.dtype({"f": "f4", "i": "i4"}.get(kind(dtype), "u4"))

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from niello.ir.dtypes import Array, DType
 from niello.runtime.devices.gpu import abi
 
-_SMALLEST = 256
 _MOST_SPARE_BYTES = 256 << 20
 
 
@@ -32,15 +31,18 @@ class Pool:
         self._handles: dict[int, Any] = {}
         self.returned: deque[Block] = deque()  # Finalisers append to it, on any thread and at any time.
 
-    def take(self, count: int) -> Block:
-        """A block of at least `count` bytes. The oldest comes first, so that each run finds its bind groups again."""
+    def take(self, count: int, is_lasting: bool = False) -> Block:
+        """A block of at least `count` bytes. The oldest comes first, so that each run finds its bind groups again.
+
+        Sizes are rounded up so that blocks fit each other's uses, except for one that will not come back soon.
+        """
         import wgpu
 
         while self.returned:
             block = self.returned.popleft()
             self._spare[block.size].append(block)
             self._spare_bytes += block.size
-        grain = max(_SMALLEST, 1 << max(count.bit_length() - 4, 0))
+        grain = abi.PADDING if is_lasting else max(abi.PADDING, 1 << max(count.bit_length() - 4, 0))
         size = min(max(-(-count // grain), 1) * grain, self._largest)
         if spare := self._spare[size]:
             spare.remove(block := min(spare))
@@ -67,16 +69,17 @@ class Pool:
 class GpuBuffer:
     """A tensor on the GPU. Its block goes back to the pool when it is dropped."""
 
-    __slots__ = ("__weakref__", "_pool", "block", "dtype", "shape", "source")
+    __slots__ = ("__weakref__", "_pool", "block", "contents", "dtype", "is_awaited", "shape", "source")
 
     def __init__(self, pool: Pool, block: Block, shape: tuple[int, ...], dtype: DType) -> None:
         self._pool, self.block, self.shape, self.dtype = pool, block, shape, dtype
         self.source: Array | None = None  # The constant that it holds, whose identity must not pass to another.
+        self.is_awaited = False
+        self.contents: memoryview | None = None  # What the last submission brought back, if it is awaited.
 
     @property
     def nbytes(self) -> int:
-        """On the device."""
-        return math.prod(self.shape) * abi.stored(self.dtype).itemsize
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def __del__(self) -> None:
         self._pool.returned.append(self.block)

@@ -1,4 +1,4 @@
-"""The only steps of a GPU's plan that run on the host: the patterns of unions and products, links and local moves."""
+"""The only steps of a GPU's plan that run on the host: links and local moves."""
 
 from __future__ import annotations
 
@@ -9,20 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from niello.ir import dims
-from niello.ir.primitives import Link, LocalMoves, ProductColumns, ProductCounts, UnionCounts, UnionEntries
+from niello.ir.primitives import Link, LocalMoves
 from niello.ir.primitives.traversals import whole
 from niello.ir.signature import Signature
-from niello.runtime.devices.cpu.device import CpuDevice
 from niello.runtime.devices.gpu.buffers import Block
 from niello.runtime.devices.gpu.memory import GpuMemory
 from niello.runtime.plan import Job, Place, Step
 
-_LEFT_TO_THE_HOST = UnionCounts, UnionEntries, ProductCounts, ProductColumns, Link, LocalMoves
-
 
 def is_left_to_the_host(signature: Signature) -> bool:
-    """Such a kernel reads and writes only int32 and float64, which both devices store alike."""
-    return isinstance(whole(signature.outputs[0]).op, _LEFT_TO_THE_HOST)
+    return isinstance(whole(signature.outputs[0]).op, Link | LocalMoves)
 
 
 @dataclass(frozen=True)
@@ -32,6 +28,8 @@ class HostStep:
 
     def run(self, device: GpuMemory, blocks: Mapping[Place | int, Block]) -> float:
         """Returns the seconds that it took, with the copies."""
+        from niello.runtime.devices.cpu.device import CpuDevice  # It needs llvmlite, which the GPU alone does not.
+
         start, signature = time.perf_counter(), self.step.kernel.signature
         count, nodes = len(signature.inputs), (*signature.inputs, *signature.outputs)
         arrays = [np.empty([dims.evaluate(dim, self.sizes) for dim in node.shape], node.dtype) for node in nodes]

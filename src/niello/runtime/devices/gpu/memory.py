@@ -11,10 +11,12 @@ from niello import settings
 from niello.errors import DeviceError
 from niello.ir.dtypes import Array, DType
 from niello.runtime.devices import garbage
-from niello.runtime.devices.gpu import abi, adapter
+from niello.runtime.devices.gpu import adapter
 from niello.runtime.devices.gpu.buffers import Block, GpuBuffer
+from niello.runtime.devices.gpu.target import LARGEST_WORD
 
 BYTE = np.dtype(np.uint8)
+_WRITTEN_AT_ONCE = 32 << 20
 
 
 class GpuMemory:
@@ -22,12 +24,13 @@ class GpuMemory:
         self.connection = adapter.connect()
         self.target = self.connection.target
         self._constants: weakref.WeakValueDictionary[int, GpuBuffer] = weakref.WeakValueDictionary()
+        self._staged_bytes = 0
         self._checks = settings.checks()
 
-    def allocate(self, shape: tuple[int, ...], dtype: DType) -> GpuBuffer:
-        count = math.prod(shape) * abi.stored(dtype).itemsize
-        self.check_size(count, f"a tensor of {dtype}{list(shape)}")
-        return self._take(count, shape, dtype)
+    def allocate(self, shape: tuple[int, ...], dtype: DType, is_lasting: bool = False) -> GpuBuffer:
+        count = math.prod(shape) * dtype.itemsize
+        self.check_size(count, dtype.itemsize, f"a tensor of {dtype}{list(shape)}")
+        return self._take(count, shape, dtype, is_lasting)
 
     def upload(self, array: Array) -> GpuBuffer:
         buffer = self.allocate(array.shape, array.dtype)
@@ -35,10 +38,14 @@ class GpuMemory:
         return buffer
 
     def write(self, buffer: GpuBuffer, array: Array) -> None:
-        if array.size:
-            stored = np.ascontiguousarray(array, abi.stored(buffer.dtype)).reshape(-1).view(BYTE)
-            with self.connection.use():
-                self.connection.queue.write_buffer(buffer.block.handle, 0, stored)
+        data = np.ascontiguousarray(array, buffer.dtype).reshape(-1).view(BYTE)
+        with self.connection.use():
+            buffer.contents = None
+            for start in range(0, len(data), _WRITTEN_AT_ONCE):
+                part = data[start : start + _WRITTEN_AT_ONCE]
+                if ragged := len(part) % 4:  # Copies go by words.
+                    part = np.concatenate([part, np.zeros(4 - ragged, BYTE)])
+                self.connection.queue.write_buffer(buffer.block.handle, start, part)
 
     def clear(self, buffer: GpuBuffer) -> None:
         with self.connection.use():
@@ -49,29 +56,42 @@ class GpuMemory:
     def download(self, buffer: GpuBuffer) -> Array:
         if not buffer.nbytes:
             return np.empty(buffer.shape, buffer.dtype)
-        with self.connection.use():
-            contents = self.connection.queue.read_buffer(buffer.block.handle, 0, buffer.nbytes)
-        stored = np.frombuffer(contents, abi.stored(buffer.dtype)).reshape(buffer.shape)
-        with np.errstate(all="ignore"):  # What was never written may be anything.
-            return stored.astype(buffer.dtype, copy=not stored.flags.writeable)
+        contents, buffer.contents = buffer.contents, None
+        if contents is None:
+            with self.connection.use():
+                contents = self.connection.queue.read_buffer(buffer.block.handle, 0, buffer.nbytes + -buffer.nbytes % 4)
+        return np.frombuffer(contents, BYTE, buffer.nbytes).view(buffer.dtype).reshape(buffer.shape)
 
     def constant(self, array: Array) -> GpuBuffer:
         """`upload`, but only once for all the stages that use the array."""
         if (buffer := self._constants.get(id(array))) is None:
-            buffer = self._constants[id(array)] = self.upload(array)
-            buffer.source = array
+            buffer = self.allocate(array.shape, array.dtype, is_lasting=True)
+            self.write(buffer, array)
+            self._constants[id(array)], buffer.source = buffer, array
+            # wgpu keeps a second copy of what is written until the queue has run.
+            self._staged_bytes += array.nbytes
+            if self._staged_bytes >= _WRITTEN_AT_ONCE:
+                self._staged_bytes = 0
+                self.wait()
         return buffer
 
-    def check_size(self, count: int, what: str) -> None:
-        if count > self.target.buffer_bytes:
-            raise DeviceError(
-                f"{what} takes {count:,} bytes on the GPU, "
-                f"and {self.target.name} limits a buffer to {self.target.buffer_bytes:,}"
-            )
-
-    def _take(self, count: int, shape: tuple[int, ...], dtype: DType) -> GpuBuffer:
+    def wait(self) -> None:
+        """Until all that was submitted has run."""
         with self.connection.use():
-            buffer = GpuBuffer(self.connection.pool, self.connection.pool.take(count), shape, dtype)
+            self.connection.wait()
+
+    def check_size(self, count: int, itemsize: int, what: str) -> None:
+        target = self.connection.target
+        if count > target.tensor_bytes:
+            raise DeviceError(
+                f"{what} takes {count:,} bytes, and {target.name} limits a buffer to {target.tensor_bytes:,}"
+            )
+        if count // itemsize > LARGEST_WORD:
+            raise DeviceError(f"{what} has {count // itemsize:,} elements, and the GPU counts in 32 bits")
+
+    def _take(self, count: int, shape: tuple[int, ...], dtype: DType, is_lasting: bool = False) -> GpuBuffer:
+        with self.connection.use():
+            buffer = GpuBuffer(self.connection.pool, self.connection.pool.take(count, is_lasting), shape, dtype)
             if self._checks:
                 self._spoil(buffer.block)
         return buffer

@@ -10,9 +10,9 @@ import numpy as np
 from mlir import ir
 from mlir.dialects import spirv
 
-from niello.compiler.backends.gpu.kernels import functions
+from niello.compiler.backends.gpu.kernels import functions, memory
 from niello.compiler.backends.gpu.kernels.functions import is_nan
-from niello.compiler.backends.gpu.kernels.memory import pointer_type
+from niello.compiler.backends.gpu.kernels.pairs import PAIR, Pairs, is_wide
 from niello.compiler.emit import expansions
 from niello.compiler.emit.machine import Machine, Slot
 from niello.compiler.emit.registers import Reg, constant, mlir_type, nearest_bfloat16, round_to_odd
@@ -20,7 +20,6 @@ from niello.errors import UnsupportedError
 from niello.ir import dtypes, scalar
 from niello.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType, Number
 from niello.ir.scalar import ScalarOp
-from niello.runtime.devices.gpu import abi
 
 _SIGN = -(2**31)
 _DROPPED_BITS = 13  # A float32's mantissa has so many more than a float16's.
@@ -28,27 +27,35 @@ _EXPONENT_GAP = (127 - 15) << 23
 
 
 class Gpu(Machine[Reg]):
-    """WebGPU has no narrow types, so a wider one carries each, and every result is wrapped or rounded to fit."""
+    """A wider type carries each narrow one, and every result is wrapped or rounded to fit."""
 
     word = INT32
     has_vectors = False
 
-    def __init__(self, entry: ir.Block) -> None:
-        self._entry = entry
+    def __init__(self, entry: ir.Block, has_int64: bool, has_float16: bool) -> None:
+        self._entry, self._pairs, self._has_float16 = entry, None if has_int64 else Pairs(), has_float16
+        self._half_bits: dict[ir.Value, Reg] = {}  # So that a float16 which is only moved is not converted.
         self.zero: Reg  # One that the driver cannot know to be zero.
 
     def carrier(self, dtype: DType) -> DType:
-        return dtype if dtype == BOOL else abi.stored(dtype)
+        return dtype if dtype == BOOL else memory.carrier(dtype)
+
+    def register_type(self, dtype: DType) -> ir.Type:
+        return ir.Type.parse(PAIR) if self._pairs and is_wide(dtype) else mlir_type(dtype)
 
     def expansion(self, op: ScalarOp, dtype: DType) -> expansions.Expansion | None:
         if dtype.kind == "f" and op in (scalar.NEG, scalar.SUB):
             return self._negated if op is scalar.NEG else lambda a, b: a + self._negated(b)
+        if self._pairs and is_wide(dtype):
+            return self._pairs.expansion(op) or super().expansion(op, dtype)
         own = _EXPANSIONS.get((op, dtype.kind)) or functions.find(op, dtype, self._settled)
         return own or super().expansion(op, dtype)
 
     def constant(self, value: Number, dtype: DType) -> Reg | None:
         if dtype == INT32 and not -(2**31) <= value < 2**32:
             raise UnsupportedError(f"the GPU computes sizes and offsets in 32 bits, which cannot hold {value}")
+        if self._pairs and is_wide(dtype):
+            return self._pairs.constant(value, dtype)
         if self.carrier(dtype) == dtype:
             return None
         exact = dtypes.exactly(value, dtype) if dtypes.is_float(dtype) else np.array(int(value)).astype(dtype).item()
@@ -57,6 +64,8 @@ class Gpu(Machine[Reg]):
     def convert(self, value: Reg, dtype: DType) -> Reg | None:
         if self.carrier(value.dtype) != value.dtype:
             return replace(value, dtype=self.carrier(value.dtype)).to(dtype)
+        if self._pairs and (is_wide(value.dtype) or is_wide(dtype)) and dtype != BOOL:
+            return self._pairs.convert(value, dtype)
         if value.dtype.kind == "f" and dtype.kind in "iu":
             return _saturated(value, dtype, self.carrier(dtype))
         if value.dtype == INT32 and dtype.kind in "iu" and dtype.itemsize == 8:
@@ -79,14 +88,31 @@ class Gpu(Machine[Reg]):
         if value.dtype == BFLOAT16:
             bits = value.to(FLOAT32).bits_as(INT32) >> 16
         else:
-            bits = _bits_of_half(value.to(FLOAT32)) if value.dtype == FLOAT16 else value.to(INT32)
+            bits = self._bits_of_half(value.to(FLOAT32)) if value.dtype == FLOAT16 else value.to(INT32)
         if dtypes.is_float(dtype):
-            return Reg((_half_from_bits(bits) if dtype == FLOAT16 else (bits << 16).bits_as(FLOAT32)).value, dtype)
+            return Reg((self._half_from_bits(bits) if dtype == FLOAT16 else (bits << 16).bits_as(FLOAT32)).value, dtype)
         return bits.to(dtype)
 
     def slot(self, dtype: DType) -> Slot[Reg]:
         with ir.InsertionPoint.at_block_begin(self._entry):
-            return _Variable(dtype)
+            return _Variable(dtype, self.register_type(dtype))
+
+    def _bits_of_half(self, x: Reg) -> Reg:
+        if x.value in self._half_bits:
+            return self._half_bits[x.value]
+        if self._has_float16:  # No rounding is left to do, so the driver's way of it does not matter.
+            return Reg(spirv.GL_PackHalf2x16(memory.vector_of([x.value] * 2)), INT32) & 0xFFFF
+        return _bits_of_half(x)
+
+    def _half_from_bits(self, bits: Reg) -> Reg:
+        """Any adapter can unpack one, but those without float16 may flush its subnormal numbers."""
+        if self._has_float16:
+            both = spirv.GL_UnpackHalf2x16(ir.VectorType.get([2], mlir_type(FLOAT32)), bits.value)
+            half = Reg(memory.components(both)[0], FLOAT32)
+        else:
+            half = _half_from_bits(bits)
+        self._half_bits[half.value] = bits
+        return half
 
     def _negated(self, x: Reg) -> Reg:
         """Unknown to the driver, which would take `x - x` for 0 even where `x` is NaN."""
@@ -100,12 +126,16 @@ class Gpu(Machine[Reg]):
 
 
 class _Variable:
-    def __init__(self, dtype: DType) -> None:
+    def __init__(self, dtype: DType, kind: ir.Type) -> None:
         storage = ir.Attribute.parse("#spirv.storage_class<Function>")
-        self._dtype, self._address = dtype, spirv.Variable(pointer_type(mlir_type(dtype), "Function"), storage)
+        self._dtype, self._kind, self._address = (
+            dtype,
+            kind,
+            spirv.Variable(memory.pointer_type(kind, "Function"), storage),
+        )
 
     def get(self) -> Reg:
-        return Reg(spirv.Load(mlir_type(self._dtype), self._address), self._dtype)
+        return Reg(spirv.Load(self._kind, self._address), self._dtype)
 
     def set(self, value: Reg) -> None:
         spirv.Store(self._address, value.value)

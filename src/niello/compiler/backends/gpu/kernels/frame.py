@@ -23,18 +23,29 @@ from dataclasses import dataclass, replace
 from mlir import ir
 from mlir.dialects import arith, gpu, spirv
 
+from niello.compiler.backends.gpu import demands
 from niello.compiler.backends.gpu.kernels.arithmetic import Gpu
-from niello.compiler.backends.gpu.kernels.memory import Buffer, cell, pointer_type
+from niello.compiler.backends.gpu.kernels.memory import (
+    CELL_BYTES,
+    HALF,
+    LONG,
+    QUAD,
+    WORD,
+    Buffer,
+    Cells,
+    carrier,
+    pointer_type,
+)
+from niello.compiler.backends.gpu.kernels.pairs import PAIR
+from niello.compiler.backends.gpu.kernels.scopes import GpuScope
 from niello.compiler.emit import machine
 from niello.compiler.emit.control import Local, each, when
-from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.operations import walk
-from niello.compiler.emit.registers import SCALAR, Reg, constant, mlir_type
+from niello.compiler.emit.registers import Reg, constant, mlir_type
 from niello.errors import UnsupportedError
 from niello.ir import dims, dtypes
 from niello.ir.dims import Dim, Variable
 from niello.ir.dtypes import INT32, INT64, DType
-from niello.ir.primitives import Reduce, Reshape, Sizes
 from niello.ir.signature import Signature
 from niello.runtime.devices.gpu import abi
 from niello.runtime.devices.gpu.abi import Dispatch, Fault, Word
@@ -43,6 +54,7 @@ from niello.runtime.devices.gpu.target import GpuTarget
 THREADS = 128  # In a workgroup whose threads have nothing to do with each other.
 # Besides its operands, a shader may bind its words, the fault record, and the temporaries of either width.
 _OWN_BINDINGS = 4
+_STRAIGHT_WORK = 32  # An estimate for a thread that has no loop, in multiply-adds.
 
 
 @dataclass(frozen=True)
@@ -59,7 +71,7 @@ class Shaders:
 class _Place:
     source: int  # An operand's number, or abi.SCRATCH.
     dtype: DType
-    start: Dim = 0
+    start: Dim = 0  # In units of 16 bytes.
 
 
 class Kernel:
@@ -67,7 +79,8 @@ class Kernel:
         self.signature, self.target = signature, target
         self._modules: list[ir.Module] = []
         self._dispatches: list[Dispatch] = []
-        self._scratch: Dim = 0
+        self._scratch: Dim = 0  # In units of 16 bytes.
+        self._has_int64, self._work = demands.wants_int64(signature, target), demands.work(signature)
         self._condition: Dim = 1
         inputs, outputs = signature.inputs, signature.outputs
         self._places = {f"in{k}": _Place(k, node.dtype) for k, node in enumerate(inputs)}
@@ -79,6 +92,7 @@ class Kernel:
         updated = {name for output, source in signature.updates for name in (f"out{output}", f"in{source}")}
         room = target.bindings - _OWN_BINDINGS - len(signature.updates)
         surplus = [name for name in reversed(sizes) if name not in updated][max(room, 0) :]
+        self._spare_bindings = room - (len(sizes) - len(updated))
         for name in surplus:
             self._places[f"own {name}"] = self._places[name]
             self.temporary(name, self._places[name].dtype, sizes[name])
@@ -87,35 +101,42 @@ class Kernel:
         self._copied_out = {name: sizes[name] for name in surplus if name.startswith("out")}
 
     def temporary(self, name: str, dtype: DType, count: Dim) -> None:
-        """Declare a buffer that lasts for one run of the kernel. It starts with any contents."""
-        size = cell(dtype).itemsize
-        self._places[name] = _Place(abi.SCRATCH, dtype, self._scratch // size)
-        self._scratch += 8 * dims.ceil_div(count, 8 // size) * self._condition
+        """Declare a buffer that lasts for one run of the kernel. It starts with any contents, and is not packed."""
+        self._places[name] = _Place(abi.SCRATCH, dtype, self._scratch)
+        self._scratch += dims.ceil_div(count, 16 // carrier(dtype).itemsize) * self._condition
 
     @contextmanager
-    def dispatch(self, groups: Dim, threads: int, arguments: Sequence[Dim] = ()) -> Iterator[Shader]:
-        """Open a shader that `groups` workgroups run. There may be any number of them, or none."""
+    def dispatch(
+        self, groups: Dim, threads: int, arguments: Sequence[Dim] = (), in_teams: bool = False
+    ) -> Iterator[Shader]:
+        """Open a shader that `groups` workgroups run. There may be any number of them, or none.
+
+        Only one that is `in_teams` uses subgroups, and so needs them of the adapter.
+        """
         if threads > self.target.threads:
             raise UnsupportedError(f"{self.target.name} has at most {self.target.threads} threads in a workgroup")
-        shader = Shader(self.target, self._places, threads)
-        with shader._body(self.signature.sizes, arguments):
-            for count in _counts(self.signature):
+        shader = Shader(self.target, self._places, threads, self._spare_bindings, self._has_int64)
+        with shader._body(self.signature.sizes, arguments, in_teams and self.target.has("subgroups")):
+            for count in demands.counts(self.signature):
                 shader.size(count)  # Only to have it checked.
             yield shader
         if len(shader._bindings) > self.target.bindings:
             raise UnsupportedError(
                 f"a kernel needs {len(shader._bindings)} buffers, and {self.target.name} binds {self.target.bindings}"
             )
-        bindings = tuple((source, writes) for (source, _), (_, writes) in shader._bindings.items())
-        self._dispatches.append(Dispatch(len(self._modules), groups * self._condition, tuple(shader._words), bindings))
+        # All views of a buffer must agree on whether it is written.
+        bindings = tuple((source, source in shader._written) for source, _ in shader._bindings)
+        work = self._work if shader._has_loops else groups * threads * _STRAIGHT_WORK
+        words, needs = tuple(shader._words), (threads, shader._shared_bytes)
+        self._dispatches.append(Dispatch(len(self._modules), groups * self._condition, words, bindings, work, *needs))
         self._modules.append(shader._module)
 
     @contextmanager
-    def over(self, variables: Sequence[Variable], arguments: Sequence[Dim] = ()) -> Iterator[Shader]:
-        """Open a shader with a thread for each value of `variables`, which its scope knows. It can have no barrier."""
-        count = dims.product(variable.extent for variable in variables)
-        with self.dispatch(dims.ceil_div(count, THREADS), THREADS, arguments) as shader:
-            shader.position = shader.group * THREADS + shader.thread
+    def over(self, variables: Sequence[Variable], arguments: Sequence[Dim] = (), team: int = 1) -> Iterator[Shader]:
+        """Open a shader with `team` threads for each value of `variables`, which its scope knows. It has no barrier."""
+        count, points = dims.product(variable.extent for variable in variables), THREADS // team
+        with self.dispatch(dims.ceil_div(count, points), THREADS, arguments, in_teams=team > 1) as shader:
+            shader.position = shader.group * points + shader.thread // team
             with when(shader.position < shader.size(count)):
                 shader.scope = shader.at(variables, shader.position)
                 yield shader
@@ -136,7 +157,7 @@ class Kernel:
     def finish(self, config: object = "") -> Shaders:
         for name, count in self._copied_out.items():
             self._copy(name, f"own {name}", count)
-        return Shaders(self._modules, tuple(self._dispatches), str(config), self._scratch)
+        return Shaders(self._modules, tuple(self._dispatches), str(config), 16 * self._scratch)
 
     def _copy(self, source: str, destination: str, count: Dim) -> None:
         with self.over([Variable("element", count)]) as shader:
@@ -146,15 +167,18 @@ class Kernel:
 class Shader:
     """A shader that is being written. It binds only the buffers that it uses."""
 
-    scope: Scope
+    scope: GpuScope
     arguments: list[Reg]
     group: Reg  # The workgroup's number.
     thread: Reg  # The thread's number in its workgroup.
     position: Reg  # Under `Kernel.over`, the thread's number among all.
+    subgroup_size: Reg | None = None  # If subgroups are in use. Each then has a run of the threads' numbers.
 
-    def __init__(self, target: GpuTarget, places: dict[str, _Place], threads: int) -> None:
+    def __init__(self, target: GpuTarget, places: dict[str, _Place], threads: int, spare: int, has_int64: bool) -> None:
         self.threads, self._target, self._places = threads, target, places
-        self._bindings: dict[tuple[int, DType], tuple[ir.Value, bool]] = {}
+        self._bindings: dict[tuple[int, str], ir.Value] = {}  # By source and cell.
+        self._written: set[int] = set()
+        self._spare_bindings, self._wide_cell, self._has_loops = spare, LONG if has_int64 else PAIR, False
         self._words: list[Dim] = []
         self._sizes: dict[Dim, Reg] = {}
         self._shared_bytes = 0
@@ -167,21 +191,28 @@ class Shader:
         abi_attribute = f"#spirv.entry_point_abi<workgroup_size = [{threads}, 1, 1]>"
         self._function.attributes["spirv.entry_point_abi"] = ir.Attribute.parse(abi_attribute)
         self._entry = self._function.add_entry_block()
-        self._machine = Gpu(self._entry)
+        self._machine = Gpu(self._entry, has_int64, target.has("float16"))
 
     def buffer(self, name: str) -> Buffer:
         return self._buffer(self._places[name])
 
     def shared(self, dtype: DType, count: int) -> Buffer:
         """A new array in workgroup memory."""
+        return Buffer(self.array(self._cell(dtype), count), dtype)
+
+    def quads(self, dtype: DType, count: int) -> Buffer:
+        """One that is read and written only in runs of four."""
+        return self.shared(dtype, 4 * count) if dtype.itemsize == 8 else Buffer(self.array(QUAD, count), dtype)
+
+    def array(self, cell: str, count: int) -> Cells:
         name = f"shared{self._shared_bytes}"
-        self._shared_bytes += count * cell(dtype).itemsize
+        self._shared_bytes += count * CELL_BYTES[cell]
         if self._shared_bytes > self._target.shared_bytes:
             raise UnsupportedError(f"{self._target.name} has only {self._target.shared_bytes} bytes for a workgroup")
-        array = pointer_type(f"!spirv.array<{count} x {mlir_type(cell(dtype))}>", "Workgroup")
+        array = pointer_type(f"!spirv.array<{count} x {cell}>", "Workgroup")
         with ir.InsertionPoint.at_block_begin(self._globals):
             spirv.GlobalVariable(array, name)
-        return Buffer(lambda _: (spirv.mlir_addressof(array, name), None), dtype, "Workgroup")
+        return Cells(cell, "Workgroup", lambda _: (spirv.mlir_addressof(array, name), None))
 
     def barrier(self) -> None:
         """All threads of the workgroup must reach it. Each then sees what the others wrote to workgroup memory."""
@@ -199,7 +230,7 @@ class Shader:
             self._words.append(dim)
         return self._sizes[dim]
 
-    def at(self, variables: Sequence[Variable], position: Reg, scope: Scope | None = None) -> Scope:
+    def at(self, variables: Sequence[Variable], position: Reg, scope: GpuScope | None = None) -> GpuScope:
         """A scope in which `variables` have the values of the point with this row-major `position`."""
         values = {}
         for variable in reversed(variables[1:]):
@@ -208,19 +239,26 @@ class Shader:
         return (scope or self.scope).bind(values | dict.fromkeys(variables[:1], position))
 
     @contextmanager
-    def _body(self, sizes: Sequence[str], arguments: Sequence[Dim]) -> Iterator[None]:
+    def _body(self, sizes: Sequence[str], arguments: Sequence[Dim], uses_subgroups: bool) -> Iterator[None]:
         with ir.InsertionPoint(self._entry), machine.using(self._machine):
-            self._machine.zero = self._word(Word.ZERO)  # The lowering relies on this being the first load.
+            self._machine.zero = zero = self._word(Word.ZERO)  # The lowering relies on this being the first load.
             self._words += arguments
             self.arguments = [self._word(Word.OTHERS + number) for number in range(len(arguments))]
             buffers = {name: self.buffer(name) for name in self._places}
-            self.scope = _Scope(self, sizes, buffers)
+            # The sizes are named so that terms can be lifted. Their registers are never read.
+            self.scope = GpuScope(dict.fromkeys(sizes, zero), buffers, self._report, self.size)
             x, y = gpu.Dimension.x, gpu.Dimension.y
-            self.thread = _as_word(gpu.thread_id(x))
-            self.group = _as_word(gpu.block_id(y)) * _as_word(gpu.grid_dim(x)) + _as_word(gpu.block_id(x))
-            with when(self.group < self._word(Word.GROUPS)):
+            if uses_subgroups:
+                self.subgroup_size = _as_word(gpu.subgroup_size())
+                self.thread = _as_word(gpu.subgroup_id()) * self.subgroup_size + _as_word(gpu.lane_id())
+            else:
+                self.thread = _as_word(gpu.thread_id(x))
+            in_grid = _as_word(gpu.block_id(y)) * _as_word(gpu.grid_dim(x)) + _as_word(gpu.block_id(x))
+            self.group = self._word(Word.FIRST_GROUP) + in_grid
+            with when(self.group < self._word(Word.END_GROUP)):
                 yield
-            if self._target.loop_limit and _has_loops(self._function):
+            self._has_loops = any(operation.name in ("scf.for", "scf.while") for operation in walk(self._function))
+            if self._has_loops:
                 self._check_that_loops_still_run()
             gpu.return_([])
         types = [argument.type for argument in self._entry.arguments]
@@ -229,69 +267,53 @@ class Shader:
     def _word(self, number: int) -> Reg:
         return self._buffer(_Place(abi.WORDS, INT32))[number]
 
+    def _cell(self, dtype: DType) -> str:
+        return self._wide_cell if dtype.itemsize == 8 else WORD
+
     def _buffer(self, place: _Place) -> Buffer:
-        return Buffer(functools.partial(self._locate, place), place.dtype)
+        is_packed = place.source >= 0 and place.dtype.itemsize < 4
+        views = functools.partial(self._view, place)
+        return Buffer(self._cells(place, self._cell(place.dtype)), place.dtype, is_packed, views)
 
-    def _locate(self, place: _Place, writes: bool) -> tuple[ir.Value, Reg | None]:
-        key = place.source, (element := cell(place.dtype))
-        if key not in self._bindings:
-            array = f"!spirv.struct<(!spirv.rtarray<{mlir_type(element)}, stride={element.itemsize}> [0])>"
-            argument = self._entry.add_argument(pointer_type(array, "StorageBuffer"), ir.Location.unknown())
-            # The scratch buffer may be bound twice, and then both must allow writing.
-            self._bindings[key] = argument, place.source == abi.SCRATCH
-        variable, is_written = self._bindings[key]
-        self._bindings[key] = variable, is_written or writes
-        return variable, None if place.start == 0 else self.size(place.start)
+    def _cells(self, place: _Place, cell: str) -> Cells:
+        return Cells(cell, "StorageBuffer", functools.partial(self._locate, place, cell))
 
-    def _report(self, check: int, index: Reg, extent: Reg) -> None:
-        record = self._buffer(_Place(abi.FAULTS, INT32))
+    def _view(self, place: _Place, cell: str) -> Cells | None:
+        """It takes a binding of its own. The driver may reorder a store to it and a load from another."""
+        if cell == HALF and (not self._target.has("float16") or (place.source, WORD) in self._bindings):
+            return None
+        if (place.source, cell) not in self._bindings:
+            if self._spare_bindings <= 0:
+                return None
+            self._spare_bindings -= 1
+        return self._cells(place, cell)
+
+    def _locate(self, place: _Place, cell: str, writes: bool) -> tuple[ir.Value, Reg | None]:
+        if (key := (place.source, cell)) not in self._bindings:
+            array = f"!spirv.struct<(!spirv.rtarray<{cell}, stride={CELL_BYTES[cell]}> [0])>"
+            self._bindings[key] = self._entry.add_argument(pointer_type(array, "StorageBuffer"), ir.Location.unknown())
+        if writes:
+            self._written.add(place.source)
+        return self._bindings[key], None if place.start == 0 else self.size(place.start * (16 // CELL_BYTES[cell]))
+
+    def _report(self, check: int, index: Reg, extent: Reg, source: int = abi.FAULTS) -> None:
+        record = self._buffer(_Place(source, INT32))
         with when(record.exchange(Fault.IS_SET, 1).equals(0)):
             record[Fault.STEP], record[Fault.CHECK], record[Fault.EXTENT] = self._word(Word.STEP), check, extent
             record[Fault.INDEX] = index
             record[Fault.INDEX + 1] = index >> (32 if index.dtype == INT64 else 31)
 
     def _check_that_loops_still_run(self) -> None:
-        """Once a thread has used up the driver's limit, every loop ends after one round, and nothing says so."""
+        """Once a thread has used up a driver's limit, every loop ends after one round, and nothing says so.
+
+        Code for any adapter has this check, since a saved model may come to such a driver.
+        """
         zero, rounds = self._machine.zero, Local(0)
         for _ in each(0, zero + 2):
             rounds.set(rounds.get() * 2 + 1)
         with when(rounds.get().differs(3)):
-            self._report(abi.LOOP_LIMIT, zero, zero)
-
-
-class _Scope(Scope):
-    """It leaves arithmetic on the sizes to the host. A size that is only ever clamped may then be of any magnitude."""
-
-    def __init__(self, shader: Shader, sizes: Sequence[str], buffers: dict[str, Buffer]) -> None:
-        # The sizes are named so that terms can be lifted. Their registers are never read.
-        super().__init__(dict.fromkeys(sizes, shader._machine.zero), buffers, shader._report, SCALAR)
-        self._shader, self._sizes = shader, frozenset(sizes)
-
-    def index(self, dim: Dim, first_lane: bool = False) -> Reg:
-        is_of_sizes = not isinstance(dim, int) and dim.free <= self._sizes
-        return self._shader.size(dim) if is_of_sizes else super().index(dim)
-
-    def _atom(self, atom: dims.Atom, first_lane: bool) -> Reg:
-        if atom.free <= self._sizes:
-            return self._shader.size(dims.Expr({(atom,): 1}))
-        return super()._atom(atom, first_lane)
-
-
-def _counts(signature: Signature) -> Iterator[Dim]:
-    """What index arithmetic may count up to, even in a tensor that never reaches memory."""
-    for node in signature.nodes:
-        match node.op:
-            case Reshape():
-                yield node.size
-            case Reduce(_, axes):
-                yield dims.product(node.inputs[0].shape[axis] for axis in axes)
-            case Sizes(values):
-                yield from (value for value in values if not isinstance(value, int))
+            self._report(abi.LOOP_LIMIT, zero, zero, abi.FAULTS if abi.FAULTS in self._written else abi.LOOP_FAULTS)
 
 
 def _as_word(index: ir.Value) -> Reg:
     return Reg(arith.index_cast(mlir_type(INT32), index), INT32)
-
-
-def _has_loops(function: gpu.GPUFuncOp) -> bool:
-    return any(operation.name in ("scf.for", "scf.while") for operation in walk(function))

@@ -200,8 +200,8 @@ class _Functions:
         for row in range(rows):
             words = [first.equals(row).select(table[row + k], word) for k, word in enumerate(words)]
         a, b, c = ((word << shift) | (after >> 1 >> (width - 1 - shift)) for word, after in pairwise(words))
-        low = mantissa * b + (carried := _high_product(mantissa, c))
-        high = mantissa * a + _high_product(mantissa, b) + (low < carried).to(low.dtype) + (low >> (width - 1))
+        low = mantissa * b + (carried := high_product(mantissa, c))
+        high = mantissa * a + high_product(mantissa, b) + (low < carried).to(low.dtype) + (low >> (width - 1))
         quadrant = (high + 2 ** (width - 3)) >> (width - 2)
         coarse, fine = (part.bits_as(self._signed).to(self._dtype) for part in (high - (quadrant << (width - 2)), low))
         is_near = abs(x) < 0.78
@@ -219,7 +219,7 @@ def _by_squaring(x: Reg, choose: Callable[[int, Reg, Reg], Reg]) -> Reg:
     return result
 
 
-def _high_product(a: Reg, b: Reg) -> Reg:
+def high_product(a: Reg, b: Reg) -> Reg:
     half = 4 * a.dtype.itemsize
     mask = 2**half - 1
     middle = (a >> half) * (b & mask) + (((a & mask) * (b & mask)) >> half)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from niello.compiler.backends.gpu import fission
 from niello.compiler.backends.gpu.fission import RUN
 from niello.compiler.backends.gpu.kernels import memory, rows
+from niello.compiler.backends.gpu.kernels.collectives import combining
 from niello.compiler.backends.gpu.kernels.frame import Kernel, Shaders
+from niello.compiler.backends.gpu.kernels.pairs import UINT32
+from niello.compiler.backends.gpu.kernels.scopes import in_quads, is_bound_by_memory
 from niello.compiler.backends.gpu.solvers.dense import RowConfig
 from niello.compiler.emit import registers
 from niello.compiler.emit.control import Local, each, when
@@ -21,9 +23,12 @@ from niello.ir.dims import Shape, Variable
 from niello.ir.dtypes import INT32
 from niello.ir.node import Node
 from niello.ir.primitives import Scan, Scatter
+from niello.ir.scalar import ScalarOp
 from niello.ir.signature import Signature
-from niello.ir.terms import Term
+from niello.ir.terms import Store, Term
 from niello.runtime.devices.gpu.target import GpuTarget
+
+_FEWEST_IN_QUADS = 4096  # Fewer elements need all the threads that they can get.
 
 
 def generate(signature: Signature, target: GpuTarget) -> Shaders:
@@ -62,9 +67,24 @@ def run_nests(kernel: Kernel, split: fission.Split) -> None:
         is_narrow = part in split.totals and dims.at_most(dims.product(x.extent for x in part.loops), RUN)
         if is_narrow and (found := fission.as_rows(part, kernel.signature.sizes)):
             rows.dispatch(kernel, found, rows.heuristic(found))
+        elif _goes_in_quads(part, is_in_place=bool(kernel.signature.updates)):
+            quad, stores = in_quads(part.loops[-1], part.body)
+            with kernel.over([*part.loops[:-1], quad]) as shader:
+                shader.scope.run_quads(stores)
         else:
             with kernel.over(part.loops) as shader:
                 shader.scope.run(part.body)
+
+
+def _goes_in_quads(part: nest.Nest, is_in_place: bool) -> bool:
+    if dims.at_most(dims.product(x.extent for x in part.loops), _FEWEST_IN_QUADS - 1):
+        return False
+    *outer, last = part.loops
+    if not all(isinstance(x, Store) for x in part.body) or not is_bound_by_memory(last, part.body):
+        return False
+    # Where whole tensors are walked in step, the last quad may reach into their padding.
+    indices = {index for term in terms.walk(*part.body) for index in term.indices if last.name in index.free}
+    return last.extent % 4 == 0 or (not outer and not is_in_place and indices == {last})
 
 
 def _scan(kernel: Kernel, root: Node, op: Scan) -> None:
@@ -118,7 +138,10 @@ def _in_order(scope: Scope, loops: Sequence[Variable], body: Sequence[Term]) -> 
 
 
 def _colliding_scatter(kernel: Kernel, root: Node, op: Scatter) -> None:
-    """Updates that combine do so atomically. Of those that do not, the last to name each element is found first."""
+    """Updates that combine do so atomically. Of those that do not, the last to name each element is found first.
+
+    Elements that share a word are combined in a temporary, where each has its own.
+    """
     lowering, (_, updates, *indices) = Lowering(kernel.signature), root.inputs
     index = lowering.variables(updates.shape)
     variables, update = [x for x in index if isinstance(x, Variable)], lowering(updates, index)
@@ -128,23 +151,31 @@ def _colliding_scatter(kernel: Kernel, root: Node, op: Scatter) -> None:
         return terms.convert(terms.position(dims.flatten(at, root.shape) + 1), INT32)
 
     lookup = lowering.lookup(root, [lowering(along, index) for along in indices], root.shape, after)
+    phases: tuple[str, ...] = ("combine",)
     if op.combine is None:
-        kernel.temporary("latest", memory.cell(INT32), root.size)
-    for phase in ("combine",) if op.combine else ("clear", "claim", "write"):
+        kernel.temporary("latest", UINT32, root.size)
+        phases = "clear", "claim", "write"
+    elif root.dtype.itemsize < 4 and not memory.has_atomic(op.combine, root.dtype):
+        kernel.temporary("wide", root.dtype, root.size)
+        phases = "widen", "combine", "narrow"
+    for phase in phases:
         with kernel.over(variables) as shader, when((place := shader.scope.value(lookup) - 1) >= 0):
-            output, number = shader.buffer("out0"), shader.position.to(memory.cell(INT32))
-            if function := op.combine:
-                value = shader.scope.value(update)
-                if memory.has_atomic(function, root.dtype):
-                    output.fetch(function, place, value)
-                else:
-                    output.combine(
-                        place, value, functools.partial(registers.apply, function), function.start(root.dtype)
-                    )
-            elif phase == "clear":
-                shader.buffer("latest")[place] = 0
-            elif phase == "claim":
-                shader.buffer("latest").fetch(scalar.MAX, place, number)
-            else:
-                with when(shader.buffer("latest")[place].equals(number)):
-                    output[place] = shader.scope.value(update)
+            output, number = shader.buffer("out0"), shader.position.to(UINT32)
+            match phase, op.combine:
+                case "combine", ScalarOp() as function:
+                    totals, value = shader.buffer("wide") if len(phases) > 1 else output, shader.scope.value(update)
+                    if memory.has_atomic(function, root.dtype):
+                        totals.fetch(function, place, value)
+                    else:
+                        totals.combine(place, value, combining(function), function.start(root.dtype))
+                case "widen", _:
+                    shader.buffer("wide")[place] = output[place]
+                case "narrow", _:
+                    output[place] = shader.buffer("wide")[place]
+                case "clear", _:
+                    shader.buffer("latest")[place] = 0
+                case "claim", _:
+                    shader.buffer("latest").fetch(scalar.MAX, place, number)
+                case "write", _:
+                    with when(shader.buffer("latest")[place].equals(number)):
+                        output[place] = shader.scope.value(update)

@@ -13,11 +13,35 @@ from niello.compiler.backends.solver import FixedSolver, PerformanceConfig, Solv
 from niello.compiler.loops import nest
 from niello.compiler.loops.nest import is_dense_nest, is_nest
 from niello.compiler.loops.products import find_product, is_thin
-from niello.ir.primitives import Attention, Contract, Conv, Reduce, Sort
+from niello.ir import dims
+from niello.ir.dims import Dim
+from niello.ir.dtypes import FLOAT32
+from niello.ir.node import Node
+from niello.ir.primitives import Attention, Contract, Conv, Dequantize, Reduce, Sort
 from niello.ir.signature import Signature
 from niello.runtime.devices.gpu.target import GpuTarget
 
 _MOST_SUMS = 64  # For one thread to keep in registers.
+_FEW_ROWS = 4  # An estimate: up to so many, reading a matrix from the cache for each row beats a tile's padding.
+
+
+def has_few_rows(product: Node) -> Dim:
+    """1 or 0."""
+    return 1 - dims.minimum(product.shape[-2] // (_FEW_ROWS + 1), 1)
+
+
+def suits_matvec(product: Node) -> bool:
+    right = product.inputs[1]
+    if (
+        not isinstance(product.op, Contract)
+        or product.dtype != FLOAT32
+        or right.rank != 2
+        or not dims.is_static(right.shape)
+    ):
+        return False
+    depth, columns = dims.concrete(right.shape)
+    is_in_quads = depth % 4 == 0 and (columns % 4 == 0 or isinstance(right.op, Dequantize))
+    return is_in_quads and 32 <= depth <= 1 << 16 and columns >= 32
 
 
 @dataclass(frozen=True)
@@ -29,7 +53,11 @@ class TileConfig(PerformanceConfig):
     depth: int  # This much of each operand is in workgroup memory at a time.
     down: int
     across: int
-    unroll: int  # Of the loop over that depth.
+    unroll: int  # Of the loop over that depth, which takes at least four steps at a time.
+
+    @property
+    def staged_depth(self) -> int:
+        return max(self.depth, 4)
 
     @property
     def threads(self) -> int:
@@ -37,7 +65,7 @@ class TileConfig(PerformanceConfig):
 
     @property
     def shared_elements(self) -> int:
-        return self.depth * (self.tile_rows * self.down + self.tile_columns * self.across + 2)
+        return self.staged_depth * (self.tile_rows * self.down + self.tile_columns * self.across + 2)
 
     @property
     def sums(self) -> int:
@@ -56,7 +84,7 @@ class GpuAttentionConfig(TileConfig):
     @property
     def shared_elements(self) -> int:
         rows, keys = self.tile_rows * self.down, self.tile_keys * self.across
-        return super().shared_elements + self.depth * (keys + 1) + (keys + self.across) * (rows + 1)
+        return super().shared_elements + self.staged_depth * (keys + 1) + (keys + self.across) * (rows + 1)
 
     @property
     def sums(self) -> int:
@@ -71,6 +99,16 @@ class RowConfig(PerformanceConfig):
     @property
     def threads(self) -> int:
         return self.lanes * self.rows
+
+
+@dataclass(frozen=True)
+class MatvecConfig(PerformanceConfig):
+    lanes: int  # How many threads share the depth of a column.
+    columns: int  # In a workgroup. A thread has four.
+
+    @property
+    def threads(self) -> int:
+        return self.lanes * self.columns // 4
 
 
 class _TunableSolver(Solver):
@@ -109,7 +147,25 @@ class GpuMatmulSolver(_TileSolver):
     generator = "niello.compiler.backends.gpu.kernels.products:generate"
     config_type = GpuProductConfig
     primitive: ClassVar[type] = Contract
-    choices = (2, 4, 8), (2, 4, 8), (8, 16), (8, 16), (16,), (1, 4), (1, 4, 16)
+    choices = (2, 4, 8), (2, 4, 8), (8, 16), (8, 16), (16,), (4, 8), (1, 4, 16)
+
+
+class GpuMatvecSolver(_TunableSolver):
+    """If the rows turn out to be many, it runs the default of `gpu_matmul`."""
+
+    name = "gpu_matvec"
+    generator = "niello.compiler.backends.gpu.kernels.products:generate_matvec"
+    config_type = MatvecConfig
+    choices = (8, 16, 32, 64, 128), (8, 16, 32, 64)
+
+    def is_applicable(self, signature: Signature, target: GpuTarget) -> bool:
+        if (node := find_product(signature)) is None or not suits_matvec(node):
+            return False
+        return has_few_rows(node) != 0 if isinstance(node.inputs[1].op, Dequantize) else has_few_rows(node) == 1
+
+    def accepts(self, signature: Signature, target: GpuTarget, config: MatvecConfig) -> bool:
+        fits = 20 * config.threads <= target.shared_bytes  # Four sums for each thread, and a word to combine them.
+        return fits and min(config.lanes, config.columns) >= 4 and super().accepts(signature, target, config)
 
 
 class GpuConvSolver(GpuMatmulSolver):
@@ -124,10 +180,10 @@ class GpuAttentionSolver(_TileSolver):
     generator = "niello.compiler.backends.gpu.kernels.attention:generate"
     config_type = GpuAttentionConfig
     primitive = Attention
-    choices = (2, 4), (2, 4, 8), (8, 16), (8, 16), (16,), (1, 4), (2, 4)
+    choices = (2, 4), (2, 4, 8), (8, 16), (8, 16), (16,), (4, 8), (2, 4)
 
     def accepts(self, signature: Signature, target: GpuTarget, config: GpuAttentionConfig) -> bool:
-        return config.depth <= config.tile_keys * config.across and super().accepts(signature, target, config)
+        return config.staged_depth <= config.tile_keys * config.across and super().accepts(signature, target, config)
 
 
 class GpuRowSolver(_TunableSolver):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from niello.compiler.backends.solver import PerformanceConfig, Solver
 from niello.compiler.loops.nest import is_nest
 from niello.compiler.loops.sweep import sweep_kind
-from niello.ir.primitives import EntryRows, Push, RowReduce
+from niello.ir.primitives import EntryRows, ProductColumns, ProductCounts, Push, RowReduce
 from niello.ir.primitives.traversals import whole
 from niello.ir.signature import Signature
 from niello.runtime.devices.gpu.target import GpuTarget
@@ -29,6 +29,8 @@ def _kind(signature: Signature) -> str | None:
     root = whole(signature.outputs[0]).op
     if isinstance(root, Push | EntryRows):
         return "push" if isinstance(root, Push) else "entry_rows"
+    if isinstance(root, ProductCounts | ProductColumns):
+        return "mxm_push_pattern"
     is_elementwise = is_nest(signature) and not root.is_sequential
     return sweep_kind(signature) or ("spmm_pull" if is_elementwise and _reduces_rows(signature) else None)
 
@@ -79,3 +81,8 @@ class GpuSpmmSolver(_GpuSparseSolver):
 class GpuEntryRowsSolver(_GpuSparseSolver):
     name = "gpu_entry_rows"
     generator = "niello.compiler.backends.gpu.kernels.sparse.rows:generate_entry_rows"
+
+
+class GpuProductPatternSolver(_GpuSparseSolver):
+    name = "gpu_mxm_push_pattern"
+    generator = "niello.compiler.backends.gpu.kernels.sparse.patterns:generate"

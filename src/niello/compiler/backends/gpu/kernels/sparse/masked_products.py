@@ -40,13 +40,12 @@ def compute(kernel: Kernel, lowering: Lowering, node: Node) -> None:
                 dot.store()
     # Where the long ones are few, each has a workgroup to itself.
     groups = dims.minimum(count, count // 32 + 256)
-    with kernel.dispatch(groups, THREADS) as shader:
+    with kernel.dispatch(groups, THREADS, in_teams=True) as shader:
         for position in each(shader.group, shader.buffer("long dots length")[0], shader.size(groups)):
             dot = _Dot(shader, lowering, node, shader.buffer("long dots")[position])
             dot.add_terms(shader.thread, THREADS)
             with teams.workgroup_totals(shader, dot.monoids, dot.totals):
                 dot.store()
-            shader.barrier()  # The next round uses the same workgroup memory.
 
 
 class _Dot:

@@ -20,12 +20,13 @@ from niello.compiler.emit import segments
 from niello.compiler.emit.control import each, when
 from niello.compiler.emit.elements import Elements
 from niello.compiler.emit.registers import Reg
-from niello.ir import dims
+from niello.ir import dims, scalar
 from niello.ir.dims import Dim
 from niello.ir.dtypes import INT32
 from niello.ir.node import Node
 from niello.ir.primitives import Map, Monoid, Push
 from niello.ir.primitives.traversals import whole
+from niello.ir.scalar import ScalarOp
 from niello.ir.signature import Signature
 from niello.runtime.devices.gpu.target import GpuTarget
 
@@ -52,20 +53,30 @@ def generate(signature: Signature, target: GpuTarget, perf_config: RowsConfig | 
                     teams.enqueue(shader.buffer(name), shader.buffer(f"{name} length"), row)
 
     groups = teams.groups_for_at_most(listed.size + columns.size // 8)
+    # Values that share a word are folded in a temporary, where each has its own.
+    if is_widened := monoid.dtype.itemsize < 4 and not monoid.takes_any and not _atomic(monoid):
+        kernel.temporary("wide", monoid.dtype, node.inputs[0].size)
     for is_first in (True,) if monoid.takes_any else (True, False):
         with kernel.dispatch(groups, THREADS) as shader:
             elements, slab = Elements(shader.scope, lowering), Slab(shader, 0)
+            totals = shader.buffer("wide") if is_widened else slab.values
             for row, skip, step in _shares(shader, groups):
                 for _, at_entry in elements.walk(offsets, row, columns, keep, values, skip=skip, step=step):
                     column = next(at_entry)
                     if is_first:
                         is_new = next(at_entry) & elements.read(allowed, column) & ~slab.present[column]
-                        with when(is_new), when(~slab.present.exchange(column, True)):
-                            slab.values[column] = next(at_entry) if monoid.takes_any else segments.identity(monoid)
+                        with when(is_new), when(~slab.present.fetch(scalar.OR, column, True)):
+                            totals[column] = next(at_entry) if monoid.takes_any else segments.identity(monoid)
                             teams.enqueue(slab.indices, slab.used, column)
                     else:
                         with when(next(at_entry) & slab.present[column]):
-                            _fold(slab.values, column, monoid, next(at_entry))
+                            _fold(totals, column, monoid, next(at_entry))
+    if is_widened:
+        with kernel.dispatch(groups, THREADS) as shader:
+            slab = Slab(shader, 0)
+            for position in teams.in_turns(shader, groups, slab.used[0]):
+                column = slab.indices[position]
+                slab.values[column] = shader.buffer("wide")[column]
     return kernel.finish(lowering.config)
 
 
@@ -78,9 +89,14 @@ def _shares(shader: Shader, groups: Dim) -> Iterator[tuple[Reg, Reg, Reg]]:
 
 
 def _fold(totals: Buffer, column: Reg, monoid: Monoid, term: Reg) -> None:
-    function = monoid.combine
-    match function.outputs[0]:
-        case Node(Map(op), operands) if set(operands) == set(function.inputs) and memory.has_atomic(op, monoid.dtype):
-            totals.fetch(op, column, term)
-        case _:
-            totals.combine(column, term, functools.partial(segments.call, function), monoid.identity)
+    if op := _atomic(monoid):
+        totals.fetch(op, column, term)
+    else:
+        totals.combine(column, term, functools.partial(segments.call, monoid.combine), monoid.identity)
+
+
+def _atomic(monoid: Monoid) -> ScalarOp | None:
+    match monoid.combine.outputs[0]:
+        case Node(Map(op), operands) if set(operands) == set(monoid.combine.inputs):
+            return op if memory.has_atomic(op, monoid.dtype) else None
+    return None

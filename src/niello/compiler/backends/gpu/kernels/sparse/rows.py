@@ -3,21 +3,26 @@
 The entries are cut into tiles with no regard for rows, and the tiles into blocks. First a thread reduces each tile that
 lies within one row, and then each block. A row's own thread is left with the ragged ends at either level and the
 blocks between them. It needs no atomics, so it suits every monoid and gives the same bits on every run.
+
+With subgroups, a team of four takes the place of each such thread, and reads neighbouring entries.
 """
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from niello.compiler.backends.gpu import fission
-from niello.compiler.backends.gpu.kernels import general
-from niello.compiler.backends.gpu.kernels.frame import Kernel, Shaders
+from niello.compiler.backends.gpu.kernels import collectives, general
+from niello.compiler.backends.gpu.kernels.frame import Kernel, Shader, Shaders
+from niello.compiler.backends.gpu.kernels.scopes import GpuScope
 from niello.compiler.backends.gpu.solvers.sparse import RowsConfig
 from niello.compiler.emit import segments
-from niello.compiler.emit.control import when
+from niello.compiler.emit.control import Local, each, when
 from niello.compiler.emit.elements import Elements
+from niello.compiler.emit.emitter import Scope, emit_loop
 from niello.compiler.emit.registers import Reg
 from niello.compiler.loops import nest
 from niello.compiler.loops.lowering import Lowering
@@ -33,6 +38,35 @@ from niello.ir.terms import Load, Term
 from niello.runtime.devices.gpu.target import GpuTarget
 
 _TILES_IN_A_BLOCK = 128
+_TEAM = collectives.SMALLEST_SUBGROUP
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pieces(Term):
+    """The combination of some segments, which the members of a team may share."""
+
+    monoid: Monoid
+    pieces: tuple[Segment, ...]
+
+
+@emit_loop.register
+def _reduce_pieces(term: Pieces, scope: Scope) -> Reg:
+    assert isinstance(scope, GpuScope)
+    monoid, combine = term.monoid, functools.partial(segments.call, term.monoid.combine)
+    if scope.member is None or _may_stop_early(monoid):
+        result: Reg = functools.reduce(combine, map(scope.value, term.pieces))
+        return result
+    scope.lift(term.pieces)
+    total = Local(segments.identity(monoid))
+    for piece in term.pieces:
+        for entry in each(scope.value(piece.begin).to(INT32) + scope.member, scope.value(piece.end).to(INT32), _TEAM):
+            inner = scope.bind({piece.variable: entry})
+            inner.member = None  # Each has another entry.
+            segments.accumulate(total, monoid, inner.value(piece.body), inner.value(piece.keep))
+    result = total.get()
+    for distance in (1, 2):
+        result = combine(result, collectives.shuffled(result, distance))
+    return result
 
 
 def generate_nest(signature: Signature, target: GpuTarget, perf_config: RowsConfig | None = None) -> Shaders:
@@ -65,6 +99,9 @@ class Balanced(Lowering):
         # Threads that share a row's features do not diverge, and smaller tiles would take much memory.
         self._tile = config.tile if config else 128 if any(node.rank > 1 for node in reductions) else 32
         self.config = RowsConfig(self._tile) if reductions else ""
+        sums = [x for x in reductions if isinstance(x.op, RowReduce) and not _may_stop_early(x.op.monoid)]
+        has_teams = sums and kernel.target.has("subgroups") and all(node.rank == 1 for node in reductions)
+        self.team = _TEAM if has_teams else 1  # How many threads share a row.
         self._levels: dict[Node, list[tuple[str, Dim]]] = defaultdict(list)  # Each one's temporary and its length.
         batches = defaultdict(list)
         for node in reductions:
@@ -73,14 +110,22 @@ class Balanced(Lowering):
             self._reduce_tiles(kernel, batches[key])
             self._reduce_blocks(kernel, batches[key])
 
+    def shared_scope(self, shader: Shader) -> GpuScope:
+        """For a shader in which `team` neighbours are at the same row."""
+        scope = shader.scope.bind()
+        scope.member = shader.thread % self.team if self.team > 1 else None
+        return scope
+
     def _element(self, node: Node, index: Shape) -> Term:
         whole = super()._element(node, index)
-        return self._in_pieces(node, index[1:], whole, 0) if node in self._levels and type(whole) is Segment else whole
+        if node not in self._levels or type(whole) is not Segment:
+            return whole
+        return Pieces(whole.dtype, whole.monoid, self._in_pieces(node, index[1:], whole, 0))
 
-    def _in_pieces(self, node: Node, features: Shape, whole: Segment, level: int) -> Term:
+    def _in_pieces(self, node: Node, features: Shape, whole: Segment, level: int) -> tuple[Segment, ...]:
         """`whole`, with each aligned run of its elements taken from the next level."""
         if level == len(self._levels[node]):
-            return whole
+            return (whole,)
         shift = (_TILES_IN_A_BLOCK if level else self._tile).bit_length() - 1
         first = terms.apply(scalar.SHR, whole.begin - 1, shift) + 1
         last = terms.apply(scalar.MAX, terms.apply(scalar.SHR, whole.end, shift), first)
@@ -88,8 +133,7 @@ class Balanced(Lowering):
             terms.select(first < last, terms.apply(scalar.SHL, run, shift), whole.end) for run in (first, last)
         )
         middle = self._in_pieces(node, features, self._stored(node, features, level, first, last), level + 1)
-        head, tail = replace(whole, end=head_end), replace(whole, begin=tail_begin)
-        return _combined(whole.monoid, _combined(whole.monoid, head, middle), tail)
+        return replace(whole, end=head_end), *middle, replace(whole, begin=tail_begin)
 
     def _stored(self, node: Node, features: Shape, level: int, begin: Term, end: Term) -> Segment:
         assert isinstance(node.op, RowReduce)
@@ -103,7 +147,7 @@ class Balanced(Lowering):
     def _reduce_tiles(self, kernel: Kernel, batch: Sequence[Node]) -> None:
         offsets, row = batch[0].inputs[0], self.fresh.one(batch[0].shape[0])
 
-        def tile_of(node: Node, features: Shape, begin: Term, end: Term) -> Term:
+        def tile_of(node: Node, features: Shape, begin: Term, end: Term) -> Segment:
             whole = Lowering._element(self, node, (row, *features))
             assert isinstance(whole, Segment)
             if wanted := _cheap_cover(node.inputs[1]):
@@ -115,7 +159,7 @@ class Balanced(Lowering):
     def _reduce_blocks(self, kernel: Kernel, batch: Sequence[Node]) -> None:
         """A block that spans several rows gives nonsense, which nobody reads."""
 
-        def block_of(node: Node, features: Shape, begin: Term, end: Term) -> Term:
+        def block_of(node: Node, features: Shape, begin: Term, end: Term) -> Segment:
             return self._stored(node, features, 0, begin, end)
 
         self._add_level(kernel, batch, _entries(batch[0]) // self._tile, _TILES_IN_A_BLOCK, block_of)
@@ -126,7 +170,7 @@ class Balanced(Lowering):
         batch: Sequence[Node],
         count: Dim,
         run_length: int,
-        reduction: Callable[[Node, Shape, Term, Term], Term],
+        reduction: Callable[[Node, Shape, Term, Term], Segment],
         rows: tuple[Node, Variable] | None = None,
     ) -> None:
         """Reduce each whole run of `count` elements; given the offsets and a variable for `rows`, only those in one."""
@@ -138,15 +182,17 @@ class Balanced(Lowering):
         for node, name in zip(batch, partials):
             kernel.temporary(name, node.dtype, run.extent * dims.product(node.shape[1:]))
             self._levels[node].append((name, run.extent))
-        with kernel.over([run, *(x for x in features if isinstance(x, Variable))]) as shader:
-            scope, is_needed = shader.scope, shader.scope.value(terms.literal(True, BOOL))
+        with kernel.over([run, *(x for x in features if isinstance(x, Variable))], team=self.team) as shader:
+            scope, is_needed = self.shared_scope(shader), shader.scope.value(terms.literal(True, BOOL))
             if rows:
                 elements, (offsets, row) = Elements(scope, self), rows
                 found = row_of(elements, offsets, scope.value(begin))
                 scope, is_needed = scope.bind({row: found}), scope.value(end) <= elements.index(offsets, found + 1)
             with when(is_needed):
                 for name, partial in partials.items():
-                    shader.buffer(name)[shader.position] = scope.value(partial)
+                    shader.buffer(name)[shader.position] = scope.value(
+                        Pieces(partial.dtype, partial.monoid, (partial,))
+                    )
 
 
 def _entries(reduction: Node) -> Dim:
@@ -164,7 +210,5 @@ def _cheap_cover(wanted: Node) -> Node | None:
     return None if _reductions_under(wanted) else wanted
 
 
-def _combined(monoid: Monoid, a: Term, b: Term) -> Term:
-    function, result = Lowering(monoid.combine), monoid.combine.outputs[0]
-    function.given |= zip(monoid.combine.inputs, (a, b))
-    return function(result, [0] * result.rank)
+def _may_stop_early(monoid: Monoid) -> bool:
+    return monoid.terminal is not None or monoid.takes_any

@@ -5,6 +5,8 @@ Each workgroup leaves its totals in a temporary. A last dispatch combines those 
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 from niello.compiler.backends.gpu.kernels.frame import Kernel, Shaders
 from niello.compiler.backends.gpu.kernels.sparse import masked_products, teams
 from niello.compiler.backends.gpu.kernels.sparse.rows import Balanced
@@ -42,22 +44,24 @@ def generate(signature: Signature, target: GpuTarget, perf_config: RowsConfig | 
     return kernel.finish(lowering.config)
 
 
-def _visit(kernel: Kernel, lowering: Lowering, body: sweep.Body, index: Variable, groups: Dim) -> None:
+def _visit(kernel: Kernel, lowering: Balanced, body: sweep.Body, index: Variable, groups: Dim) -> None:
+    """Where a team shares each row, all its members compute the values, and the first writes them."""
     listing, monoids = sweep.listing_of(kernel.signature), [monoid for _, monoid in body.totals]
-    with kernel.dispatch(groups, THREADS) as shader:
+    with kernel.dispatch(groups, THREADS, in_teams=bool(monoids) or lowering.team > 1) as shader:
         elements, totals = Elements(shader.scope, lowering), [Local(segments.identity(x)) for x in monoids]
         count = elements.index(listing[1], 0) if listing else shader.size(index.extent)
-        for position in teams.in_turns(shader, groups, count):
+        for position in teams.in_turns(shader, groups, count, lowering.team):
             at = elements.index(listing[0], position) if listing else position
-            scope = shader.scope.bind({index: at})
+            scope = lowering.shared_scope(shader).bind({index: at})
             for value in body.values:
                 scope.value(value)
-            scope.run(body.stores)
-            for total, monoid, addend in zip(totals, monoids, body.addends):
-                segments.accumulate(total, monoid, scope.value(addend))
-            for (_, first_output), (keep, value) in zip(body.relists, body.kept):
-                with when(scope.value(keep)):
-                    Slab(shader, first_output).append(at, scope.value(value))
+            with nullcontext() if scope.member is None else when(scope.member.equals(0)):
+                scope.run(body.stores)
+                for total, monoid, addend in zip(totals, monoids, body.addends):
+                    segments.accumulate(total, monoid, scope.value(addend))
+                for (_, first_output), (keep, value) in zip(body.relists, body.kept):
+                    with when(scope.value(keep)):
+                        Slab(shader, first_output).append(at, scope.value(value))
         with teams.workgroup_totals(shader, monoids, totals):
             for number, total in enumerate(totals):
                 shader.buffer(f"totals{number}")[shader.group + 1] = total.get()
@@ -66,7 +70,7 @@ def _visit(kernel: Kernel, lowering: Lowering, body: sweep.Body, index: Variable
 def _finish(kernel: Kernel, lowering: Lowering, body: sweep.Body, groups: Dim) -> None:
     """Each whole total goes in front of the workgroups' own."""
     monoids = [monoid for _, monoid in body.totals]
-    with kernel.dispatch(1, THREADS) as shader:
+    with kernel.dispatch(1, THREADS, in_teams=bool(monoids)) as shader:
         totals = [Local(segments.identity(monoid)) for monoid in monoids]
         for group in teams.in_turns(shader, 1, shader.size(groups)):
             for number, (total, monoid) in enumerate(zip(totals, monoids)):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from niello.compiler.backends.gpu.kernels.collectives import Team
 from niello.compiler.backends.gpu.kernels.frame import Kernel, Shader
 from niello.compiler.backends.gpu.kernels.memory import Buffer
 from niello.compiler.emit import segments
@@ -18,7 +20,6 @@ from niello.ir.node import Node
 from niello.ir.primitives import Monoid, Relist
 
 THREADS = 64  # Few enough that the totals of the longest segment fit in workgroup memory.
-_FOLDERS = 8
 _MOST_GROUPS = 1024
 
 
@@ -31,24 +32,17 @@ def thread_among_all(shader: Shader) -> Reg:
     return shader.group * shader.threads + shader.thread
 
 
-def in_turns(shader: Shader, groups: Dim, count: Reg) -> Iterator[Reg]:
-    """This thread's share of the positions below `count`."""
-    return each(thread_among_all(shader), count, shader.size(groups) * shader.threads)
+def in_turns(shader: Shader, groups: Dim, count: Reg, team: int = 1) -> Iterator[Reg]:
+    """This thread's share of the positions below `count`, or that of its `team`."""
+    return each(thread_among_all(shader) // team, count, shader.size(groups) * (shader.threads // team))
 
 
 @contextmanager
 def workgroup_totals(shader: Shader, monoids: Sequence[Monoid], totals: Sequence[Local]) -> Iterator[None]:
     """Combine each thread's `totals` into those of the first, which alone runs the body."""
-    shared = [shader.shared(monoid.dtype, shader.threads) for monoid in monoids]
-    for cells, total in zip(shared, totals):
-        cells[shader.thread] = total.get()
-    for count, folders in ((shader.threads, _FOLDERS), (_FOLDERS, 1)) if shared else ():
-        shader.barrier()
-        with when(shader.thread < folders):
-            for cells, monoid, total in zip(shared, monoids, totals):
-                for offset in range(folders, count, folders):
-                    segments.accumulate(total, monoid, cells[shader.thread + offset])
-                cells[shader.thread] = total.get()
+    functions = [functools.partial(segments.call, monoid.combine) for monoid in monoids]
+    for total, value in zip(totals, Team(shader, shader.threads).totals(functions, [x.get() for x in totals])):
+        total.set(value)
     with when(shader.thread.equals(0)):
         yield
 
