@@ -1,4 +1,7 @@
-"""Runs the benchmarks, each in a process of its own: `python -m benchmarks [NAME ...] [--device gpu]`."""
+"""Runs the benchmarks, each in a process of its own: `python -m benchmarks [NAME ...] [--device gpu]`.
+
+`python -m benchmarks gpu-kit FOLDER` writes the GPU's to a folder that runs them on another machine.
+"""
 
 import argparse
 import subprocess
@@ -7,6 +10,11 @@ from pathlib import Path
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["gpu-kit"]:
+        from benchmarks.gpu_kit import packing
+
+        packing.main(sys.argv[2:])
+        return
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
