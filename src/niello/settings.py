@@ -1,5 +1,6 @@
 """The environment variables that Niello reads."""
 
+import numbers
 import os
 import sys
 from pathlib import Path
@@ -62,6 +63,12 @@ def debug(level: int, message: object) -> None:
     """Print `message` if NIELLO_DEBUG is at least `level`. It is turned into text only then."""
     if debug_level() >= level:
         print(f"niello: {message}", file=sys.stderr)
+
+
+def checked_seconds(seconds: object) -> float:
+    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real) or not float(seconds) >= 0:
+        raise ArgumentError(f"seconds must be a number that is not negative, not {seconds!r}")
+    return float(seconds)
 
 
 def _whole_number(name: str, default: int) -> int:

@@ -11,6 +11,8 @@ from processes import run_script
 import niello
 from niello import algorithms, graphblas
 from niello.compiler import kernels
+from niello.engine.lazy.direction import SwitchPoints
+from niello.engine.lazy.places import Place
 from niello.graphblas import Matrix, Vector, binary, io, monoid, semiring
 from niello.runtime import devices
 
@@ -56,7 +58,7 @@ seen += [A.mxv(last, semiring.any_pair).new(), A.reduce_scalar(monoid.plus).new(
     ("name", "dtype"), [("plus_times", "INT32"), ("plus_times", "FP64"), ("min_plus", "FP32"), ("max_first", "INT8")]
 )
 def test_a_hub_is_pushed(monkeypatch, name, dtype):
-    monkeypatch.setattr("niello.engine.lazy.direction.switch_points.push_edge", 1e-3)
+    monkeypatch.setattr(Place, "switch_points", SwitchPoints(push_edge=1e-3))
     solvers = solvers_of(f"""{SKEWED}
 frontier = Vector.from_coo(np.arange(13), rng.integers(-9, 9, 13), "{dtype}", size=n)
 mask = Vector.from_coo(np.arange(0, n, 3), True, size=n)
@@ -69,7 +71,7 @@ seen.append(frontier.vxm(A, semiring.{name}["{dtype}"]).new(mask=~mask.S))
     ("name", "count", "pushes"), [("plus_times", 200, True), ("plus_times", HUB, False), ("min_times", HUB, True)]
 )
 def test_a_long_float32_sum_is_pulled_and_stays_accurate(monkeypatch, name, count, pushes):
-    monkeypatch.setattr("niello.engine.lazy.direction.switch_points.push_edge", 1e-3)
+    monkeypatch.setattr(Place, "switch_points", SwitchPoints(push_edge=1e-3))
     rows, tenths = np.arange(count), np.full(count, 0.1, np.float32)
     column = Matrix.from_coo(rows, np.zeros(count, int), tenths, nrows=10 * HUB, ncols=2)
     ones = Vector.from_coo(rows, np.ones(count, np.float32), size=10 * HUB)

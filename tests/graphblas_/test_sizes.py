@@ -11,11 +11,13 @@ from graphblas_.peers import assert_same
 
 import niello
 from niello import algorithms, graphblas
+from niello.engine.lazy.direction import SwitchPoints
+from niello.engine.lazy.places import Place
 from niello.graphblas import Matrix, Vector, io, semiring
 
 
 def test_a_large_push_and_its_listing_do_not_depend_on_the_threads(monkeypatch, rng):
-    monkeypatch.setattr("niello.engine.lazy.direction.switch_points.push_edge", 1e-3)
+    monkeypatch.setattr(Place, "switch_points", SwitchPoints(push_edge=1e-3))
     size, count = 1_000_000, 10_000
     starts, ends = rng.choice(size, count, replace=False), rng.integers(40_000, size=20 * count) * 25
     edges = scipy.sparse.csr_array((rng.normal(size=20 * count), (starts.repeat(20), ends)), (size, size))
@@ -88,3 +90,12 @@ A, B = (Matrix.from_coo(*np.divmod(rng.permutation(900)[:k], 30), np.arange(k), 
 one, full = Vector.from_coo([3], [2], size=30), Vector.from_dense(np.arange(30))
 seen += [(one @ A).new(), (A @ full).new(), (full @ A).new(), (B @ B).new(), (A + B).new(), A.select(">", 9).new()]
 """)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_transpose_is_the_same_however_its_sort_is_shared(threads):
+    edges = scipy.sparse.random_array((4000, 900), density=0.05, format="csr", rng=np.random.default_rng(0))
+    with graphblas.use(threads=threads):
+        actual = graphblas.io.from_scipy_sparse(edges).T.new().to_csr()
+    for ours, theirs in zip(actual, ((x := edges.T.tocsr()).indptr, x.indices, x.data)):
+        np.testing.assert_array_equal(ours, theirs)

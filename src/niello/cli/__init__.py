@@ -11,6 +11,7 @@ import typer
 import niello
 from niello.cli import demo, generate, graph, housekeeping, models, tune
 from niello.errors import NielloError
+from niello.runtime import progress
 
 app = typer.Typer(
     help="A JIT compiler and runtime for tensor graphs.",
@@ -43,6 +44,7 @@ def _options(
 
 
 def main() -> None:
+    progress.quiet_seconds = 0
     warnings.formatwarning = lambda message, *_, **__: f"niello: warning: {message}\n"
     try:
         sys.exit(app(prog_name="niello", standalone_mode=False))

@@ -9,7 +9,7 @@ import numpy as np
 
 import niello
 from niello.cli import peers
-from niello.cli.console import milliseconds, print_table, progress_bars
+from niello.cli.console import milliseconds, print_table
 from niello.cli.models import check
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _model_job() -> None:
     rng = np.random.default_rng(0)
     source = _encoder_layer(rng)
     start = time.perf_counter()
-    with progress_bars(), niello.trace() as trace:
+    with niello.trace() as trace:
         model = niello.load(source)
     seconds = time.perf_counter() - start
     print(f"A transformer layer of {len(source.graph.node)} ONNX operators, with free batch size and length.")
@@ -87,11 +87,10 @@ def _graph_job() -> None:
     edges = rmat(15)
     A, n, hub = io.from_scipy_sparse(edges), edges.shape[0], int(np.diff(edges.indptr).argmax())
     print(f"A random graph of {n} vertices and {edges.nnz} edges, searched and ranked in GraphBLAS.")
-    with progress_bars():
-        algorithms.bfs(A, hub)
-        with niello.trace() as trace:
-            levels = algorithms.bfs(A, hub)
-        ranks = algorithms.pagerank(A, tol=0, max_iter=20)
+    algorithms.bfs(A, hub)
+    with niello.trace() as trace:
+        levels = algorithms.bfs(A, hub)
+    ranks = algorithms.pagerank(A, tol=0, max_iter=20)
     directions = [word for launch in trace.launches for word in ("push", "pull") if word in launch.solver]
     print(f"The levels of the search ran as {', '.join(directions)}.\n")
     rows = [("job", "Niello", "SciPy")]

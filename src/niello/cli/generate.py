@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import niello
-from niello.cli.console import progress_bars
 from niello.cli.models import DeviceName, Threads, Weights
 from niello.errors import ArgumentError
 
@@ -58,8 +57,7 @@ def generate(
         raise ArgumentError("--system needs the chat template, so it cannot go with --raw")
     if prompt is None and not sys.stdin.isatty():
         prompt = _piped_text()
-    with progress_bars():
-        model = niello.llm.load(source, device=device, threads=threads, weights=weights)
+    model = niello.llm.load(source, device=device, threads=threads, weights=weights)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     is_chat = system is not None or (not raw and model.has_chat_template)

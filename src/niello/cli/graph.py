@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import enum
+import functools
 import io
 import re
 import sys
@@ -16,7 +17,7 @@ import numpy as np
 import typer
 
 from niello import files
-from niello.cli.console import milliseconds, print_table, progress_bars
+from niello.cli.console import milliseconds, print_table
 from niello.cli.models import DeviceName, Threads
 from niello.errors import ArgumentError
 
@@ -113,6 +114,9 @@ def graph(
     verbatim: Annotated[
         bool, typer.Option("--verbatim", help="Write no ' before names that a spreadsheet would take for formulas.")
     ] = False,
+    tune: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="First search for faster kernels for this job.")
+    ] = None,
     device: DeviceName = "cpu",
     threads: Threads = None,
 ) -> None:
@@ -140,8 +144,17 @@ def graph(
     preferred = [loaded.find(name) for name in personalize or []]
     settings = _Settings(sources, preferred, weighted, parents, damping, rounds, alpha, resolution, k)
     edges = loaded.adjacency(undirected)
+    if not weighted:
+        edges.data = np.ones(edges.nnz, bool)
     read = time.perf_counter()
-    with progress_bars(), graphblas.use(device, threads):
+    with graphblas.use(device, threads):
+        if tune is not None:
+            print(
+                graphblas.tune(
+                    functools.partial(_run, algorithm, graphblas.io.from_scipy_sparse(edges), settings), tune
+                )
+            )
+            start, read = start + time.perf_counter() - read, time.perf_counter()
         result = _run(algorithm, edges, settings)
         table = {} if algorithm == "triangles" else _table(algorithm, result)
     times = f"read in {milliseconds(read - start)}, {algorithm} in {milliseconds(time.perf_counter() - read)}"
@@ -172,8 +185,6 @@ def _run(algorithm: Algorithm, matrix: Any, settings: _Settings) -> Any:
     from niello import algorithms
 
     sources, preferred, weighted, parents, damping, rounds, alpha, resolution, k = settings
-    if not weighted:
-        matrix.data = np.ones(matrix.nnz, bool)
     match algorithm:
         case "bfs":
             return algorithms.bfs(matrix, sources[0], parents)

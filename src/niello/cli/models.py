@@ -16,7 +16,7 @@ import typer
 import niello
 from niello import files, settings
 from niello.cli import arrays, language, peers
-from niello.cli.console import milliseconds, print_table, progress_bars
+from niello.cli.console import milliseconds, print_table
 from niello.errors import ArgumentError
 from niello.ir.dtypes import HALF_FLOATS, Array
 from niello.loading import is_checkpoint, locate
@@ -45,8 +45,7 @@ Weights = Annotated[
 
 def info(source: AnyModel) -> None:
     """List a model's inputs and outputs without compiling."""
-    with progress_bars():
-        path = locate(source, kind="any")
+    path = locate(source, kind="any")
     if is_checkpoint(path):
         language.describe(path)
         return
@@ -65,14 +64,13 @@ def run(
     threads: Threads = None,
 ) -> None:
     """Run a model once."""
-    with progress_bars():
-        path = locate(source)  # Once, so that both devices get the same model though a branch or a link moves.
-        model = niello.load(path, device=device, threads=threads)
-        _check_output(output, model, inputs)
-        feeds = arrays.gather_feeds(model, inputs, shape or [])
-        start = time.perf_counter()
-        results = model.run(feeds)
-        seconds = time.perf_counter() - start
+    path = locate(source)  # Once, so that both devices get the same model though a branch or a link moves.
+    model = niello.load(path, device=device, threads=threads)
+    _check_output(output, model, inputs)
+    feeds = arrays.gather_feeds(model, inputs, shape or [])
+    start = time.perf_counter()
+    results = model.run(feeds)
+    seconds = time.perf_counter() - start
     rows = [("input", name, array.dtype, list(array.shape), "") for name, array in feeds.items()]
     print_table(rows + [("output", name, x.dtype, list(x.shape), _summary(x)) for name, x in results.items()])
     print(f"ran in {milliseconds(seconds)}{arrays.remark(feeds, inputs)}")
@@ -93,13 +91,12 @@ def compile_(
     device: DeviceName = "cpu",
 ) -> None:
     """Compile a model into one file that loads with no compiling."""
-    with progress_bars():
-        path = locate(source)
-        output = files.expanded(output or f"{path.stem}.niello")
-        model = niello.load(path, device=device, precision=precision)
-        files.check_output(output, [settings.perf_db_path(), *filter(None, [inputs])])  # `save` spares the model.
-        if inputs or shape:
-            model.run(arrays.gather_feeds(model, inputs, shape or []))  # These may need a plan of their own.
+    path = locate(source)
+    output = files.expanded(output or f"{path.stem}.niello")
+    model = niello.load(path, device=device, precision=precision)
+    files.check_output(output, [settings.perf_db_path(), *filter(None, [inputs])])  # `save` spares the model.
+    if inputs or shape:
+        model.run(arrays.gather_feeds(model, inputs, shape or []))  # These may need a plan of their own.
     model.save(output)
     print(f"wrote {output} ({output.stat().st_size / 1e6:.2f} MB)", file=sys.stdout if output.is_file() else sys.stderr)
 
@@ -132,19 +129,16 @@ def bench(
     names = list(peers.PEERS) if against is None else [name.strip() for name in against.split(",") if name.strip()]
     if unknown := [name for name in names if name not in peers.PEERS]:
         raise ArgumentError(f"--against takes {' and '.join(peers.PEERS)}, not {unknown[0]!r}")
-    with progress_bars():
-        path = _locate_any(source, weights, inputs=inputs, against=against)
+    path = locate_any(source, weights, inputs=inputs, against=against)
     if is_checkpoint(path):
         sizes = language.sizes(shape or [])
-        with progress_bars():
-            decoder = niello.llm.load(path, device=device, threads=threads, weights=weights)
+        decoder = niello.llm.load(path, device=device, threads=threads, weights=weights)
         print(f"{threads or default_threads()} threads" if device == "cpu" else device, "on made-up tokens", sep=", ")
         language.bench(decoder, rounds, **sizes)
         return
-    with progress_bars():
-        model = niello.load(path, device=device, threads=threads)
-        feeds = arrays.gather_feeds(model, inputs, shape or [])
-        results = model.run(feeds)
+    model = niello.load(path, device=device, threads=threads)
+    feeds = arrays.gather_feeds(model, inputs, shape or [])
+    results = model.run(feeds)
     threads = model._placement[1] or default_threads()
     calls = {"niello": functools.partial(model.run, feeds)}
     differences = {}
@@ -194,20 +188,19 @@ def explain(
     weights: Weights = None,
 ) -> None:
     """Show a model's fused kernels and their times, or its IR."""
-    with progress_bars():
-        path, is_timed = _locate_any(source, weights, inputs=inputs), ir is None or html is not None
-        if is_checkpoint(path):
-            sizes = {"tokens": 1} | language.sizes(shape or [])
-            decoder = niello.llm.load(path, device=device, threads=threads, weights=weights)
-            explanation, note = decoder.explain(**sizes) if is_timed else decoder.explain(), "\ntimed on made-up tokens"
-        else:
-            model = niello.load(path, device=device, threads=threads)
-            _check_output(html, model, inputs)
-            explanation, note = _timed(model, inputs, shape or []) if is_timed else (model.explain(), "")
-        text = f"{explanation}{note}" if ir is None else explanation.ir(ir)
-        if html:
-            explanation.title = source
-            explanation.save_html(html)
+    path, is_timed = locate_any(source, weights, inputs=inputs), ir is None or html is not None
+    if is_checkpoint(path):
+        sizes = {"tokens": 1} | language.sizes(shape or [])
+        decoder = niello.llm.load(path, device=device, threads=threads, weights=weights)
+        explanation, note = decoder.explain(**sizes) if is_timed else decoder.explain(), "\ntimed on made-up tokens"
+    else:
+        model = niello.load(path, device=device, threads=threads)
+        _check_output(html, model, inputs)
+        explanation, note = _timed(model, inputs, shape or []) if is_timed else (model.explain(), "")
+    text = f"{explanation}{note}" if ir is None else explanation.ir(ir)
+    if html:
+        explanation.title = source
+        explanation.save_html(html)
     print(text)
 
 
@@ -222,7 +215,7 @@ def _timed(model: niello.Model, inputs: Path | None, shapes: list[str]) -> tuple
         return model.explain(), f"\nnot timed, as it did not run on made-up inputs: {error}"
 
 
-def _locate_any(source: str, weights: str | None, **only_for_graphs: object) -> Path:
+def locate_any(source: str, weights: str | None, **only_for_graphs: object) -> Path:
     path = locate(source, kind="any")
     if not is_checkpoint(path) and weights:
         raise ArgumentError("--weights is only for a language model in GGUF or safetensors")

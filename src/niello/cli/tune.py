@@ -9,29 +9,42 @@ import typer
 
 import niello
 from niello import settings
-from niello.cli import arrays
-from niello.cli.console import progress_bars
-from niello.cli.models import DeviceName, Inputs, ModelArgument, Shapes, Threads
-from niello.errors import FormatError
+from niello.cli import arrays, graph, language
+from niello.cli.models import DeviceName, Inputs, Shapes, Threads, Weights, locate_any
+from niello.errors import ArgumentError, FormatError
+from niello.loading import is_checkpoint
 
 perfdb_app = typer.Typer(help="Export or import what tuning has found.", no_args_is_help=True)
 
 
 def tune(
-    source: ModelArgument,
+    source: Annotated[str, typer.Argument(metavar="MODEL", help="A model, a language model, or a graph algorithm.")],
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The graph, for an algorithm.")] = None,
     seconds: Annotated[float, typer.Option(help="About how long to search.")] = 60,
     inputs: Inputs = None,
     shape: Shapes = None,
     threads: Threads = None,
     device: DeviceName = "cpu",
+    weights: Weights = None,
 ) -> None:
-    """Search for faster kernels for a model. They are for one set of shapes, and are kept in the perf-db."""
-    with progress_bars():
-        model = niello.load(source, device=device, threads=threads)
+    """Search for faster kernels, and keep them in the perf-db. They are for one set of shapes, or one size of graph."""
+    settings.checked_seconds(seconds)
+    if file is not None:
+        if source not in list(graph.Algorithm) or inputs or shape or weights:
+            names = ", ".join(graph.Algorithm)
+            raise ArgumentError(f"a graph file follows one of {names}, with no --inputs, --shape or --weights")
+        graph.graph(graph.Algorithm(source), file, device=device, threads=threads, tune=seconds)
+    elif source in list(graph.Algorithm) and not Path(source).exists():
+        raise ArgumentError(f"{source} needs a graph: niello tune {source} FILE")
+    elif is_checkpoint(path := locate_any(source, weights, inputs=inputs)):
+        decoder = niello.llm.load(path, device=device, threads=threads, weights=weights)
+        sizes = {"tokens": min(256, decoder.context)} | language.sizes(shape or [])
+        print(decoder.tune(**sizes, seconds=seconds))
+    else:
+        model = niello.load(path, device=device, threads=threads)
         feeds = arrays.gather_feeds(model, inputs, shape or [])
-        report = model.tune(feeds, seconds=seconds)
-    print(", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items()) + arrays.remark(feeds, inputs))
-    print(report)
+        print(", ".join(f"{name} {list(array.shape)}" for name, array in feeds.items()) + arrays.remark(feeds, inputs))
+        print(model.tune(feeds, seconds=seconds))
     print(f"the perf-db is {settings.perf_db_path()}")
 
 

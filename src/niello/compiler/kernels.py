@@ -116,8 +116,9 @@ def _perform(tasks: Sequence[workers.Task], activity: str) -> list[Any]:
 def _results(tasks: Mapping[str, workers.Task], activity: str) -> dict[str, Any]:
     found = {key: cache.load("kernels", key) for key in tasks}
     missing = {key: task for key, task in tasks.items() if found[key] is None}
-    if missing:
-        report = progress.reporter(activity)
+    if not missing:
+        return found
+    with progress.reporting(activity) as report:
         report(0, len(missing))
         for done, ((key, task), result) in enumerate(zip(missing.items(), workers.run(list(missing.values()))), 1):
             found[key] = result

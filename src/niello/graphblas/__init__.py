@@ -7,7 +7,7 @@ from niello.graphblas.core.configuration import config
 from niello.graphblas.core.loops import repeat
 from niello.graphblas.core.matrix import Matrix
 from niello.graphblas.core.operators import pickling
-from niello.graphblas.core.placement import use
+from niello.graphblas.core.placement import tune, use
 from niello.graphblas.core.scalar import Scalar
 from niello.graphblas.core.vector import Vector
 
@@ -29,6 +29,7 @@ __all__ = [
     "replace",
     "select",
     "semiring",
+    "tune",
     "unary",
     "use",
 ]

@@ -80,8 +80,8 @@ class Decoder(Model):
         return device.download(logits)
 
     def made_up_feeds(self, count: int, start: int) -> dict[str, Array]:
-        inputs = self._inputs(np.zeros((1, count), INT64), [start])
-        shape = 1, self.architecture.key_heads, inputs[2].shape[0], self.architecture.head_size
+        inputs = self._inputs(np.arange(count)[None] % self.architecture.vocabulary, [start])
+        shape = 1, self.architecture.key_heads, max(inputs[2].shape[0], _LEAST_ROOM), self.architecture.head_size
         inputs += [np.full(shape, 1, graph.CACHE_TYPE) for _ in self._plan.inputs[3:]]
         return dict(zip((spec.name for spec in self._plan.inputs), inputs))
 

@@ -15,6 +15,7 @@ import numpy.typing as npt
 from niello import locks
 from niello.engine.model.plans import anticipate_compiling
 from niello.errors import ArgumentError, blaming
+from niello.ir.dtypes import Array
 from niello.llm import readers, replies
 from niello.llm.checkpoint import Checkpoint
 from niello.llm.decoder import Decoder
@@ -26,6 +27,7 @@ from niello.loading import locate
 from niello.runtime import devices
 
 if TYPE_CHECKING:
+    from niello.compiler.search.tuner import TuningReport
     from niello.engine.model.explanation import Explanation
     from niello.llm.text.tokenizer import Tokenizer
 
@@ -106,11 +108,18 @@ class LanguageModel:
         """The fused groups with their solvers, and their times for so many `tokens` that follow `after` others."""
         if tokens is None:
             return self._decoder.explain()
+        return self._decoder.explain(self._made_up_feeds(tokens, after))
+
+    def tune(self, tokens: int = 256, after: int = 0, seconds: float = 60) -> TuningReport:
+        """Search for faster kernels for so many `tokens` that follow `after` others. Winners are stored, and used."""
+        return self._decoder.tune(self._made_up_feeds(tokens, after), seconds)
+
+    def _made_up_feeds(self, tokens: int, after: int) -> dict[str, Array]:
         if not isinstance(tokens, int) or not isinstance(after, int) or not 0 <= after < after + tokens <= self.context:
             raise ArgumentError(
                 f"{tokens!r} tokens after {after!r} do not fit this model's context of {self.context:,}"
             )
-        return self._decoder.explain(self._decoder.made_up_feeds(tokens, after))
+        return self._decoder.made_up_feeds(tokens, after)
 
     @locks.cached_property
     def _tokenizer(self) -> Tokenizer:

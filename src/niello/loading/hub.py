@@ -177,5 +177,5 @@ def _download_file(uri: HfUri, name: str, revision: str | None) -> str:
             self.n += n or 0
             report(int(self.n), self.total)
 
-    report = progress.reporter(f"Downloading {posixpath.basename(name)}")
-    return str(hub.hf_hub_download(uri.id, name, repo_type=uri.type, revision=revision, tqdm_class=Reporter))
+    with progress.reporting(f"Downloading {posixpath.basename(name)}") as report:
+        return str(hub.hf_hub_download(uri.id, name, repo_type=uri.type, revision=revision, tqdm_class=Reporter))

@@ -97,6 +97,10 @@ WORKLOADS = {
         free_axes=(0, 2, 3),
     ),
     "split_reduction": onnx_workload([node("ReduceL2", "x")], {"x": floats(301, 1001)}),
+    "histogram": onnx_workload(
+        [node("ScatterElements", "base at x", reduction="add")],
+        {"base": np.arange(5000), "at": np.arange(200_003) ** 2 % 5000, "x": np.arange(200_003) % 7},
+    ),
     "row_reduction": onnx_workload([node("Softmax", "x")], {"x": floats(5, 131)}),
     "elementwise": relu,
     "general": relu,

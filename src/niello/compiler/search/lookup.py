@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 from niello.compiler import backends, kernels
-from niello.compiler.search.perfdb import Entry, PerfDb, parse_bucket
+from niello.compiler.search.perfdb import Entry, PerfDb, matching, parse_bucket
 from niello.errors import PerfDbError
 from niello.runtime.plan import Plan, Tuned
 from niello.runtime.target import Target
@@ -18,16 +18,20 @@ def entries_of(plans: Sequence[Plan], target: Target) -> tuple[Entry, ...]:
     return tuple(database.entry_of(tuned) for plan in plans for tuned in plan.tuned)
 
 
-def tuned_kernels(plan: Plan, target: Target, saved: Sequence[Sequence[str]] = ()) -> tuple[Tuned, ...]:
-    """No trouble with the perf-db stops a model from running: what cannot be used is skipped with a warning."""
-    database, choices = PerfDb(target=target), {}
+def stored_entries(target: Target, saved: Sequence[Sequence[str]] = ()) -> list[Entry]:
+    """The `saved` ones, and then the perf-db's. No trouble with that stops anything from running."""
     try:
-        entries = database.entries_for({step.kernel.signature for step in plan.steps}, map(Entry._make, saved))
+        return PerfDb(target=target).entries(map(Entry._make, saved))
     except PerfDbError as error:
         warnings.warn(f"running untuned: {error}", stacklevel=2)
-        return ()
+        return []
+
+
+def tuned_kernels(plan: Plan, target: Target, entries: Sequence[Entry]) -> tuple[Tuned, ...]:
+    """What cannot be used is skipped with a warning."""
+    database, choices = PerfDb(target=target), {}
     by_name = {solver.name: solver for solver in backends.serving(target).solvers}
-    for signature, entry in entries:
+    for signature, entry in matching({step.kernel.signature for step in plan.steps}, entries):
         if (config := database.validated(entry, signature, by_name.values())) is not None:
             choices[signature, parse_bucket(entry.bucket)] = kernels.Choice(signature, by_name[entry.solver], config)
     tuned = []

@@ -58,26 +58,23 @@ class PerfDb:
             raise ArgumentError(
                 f"{solver.name} with {config} is not valid for this signature on the {self._target.device}"
             )
-        self._write([Entry(self._machine, _digest(signature), _bucket(signature, sizes), solver.name, str(config))])
+        self.add([self.entry(signature, sizes, solver.name, str(config))])
 
     def load(self, signature: Signature, solver: Solver, sizes: Sequence[int] = ()) -> PerformanceConfig | None:
         """The solver's stored config, if there is one and it is still valid."""
         wanted = _bucket(signature, sizes), solver.name
-        entry = next((x for _, x in self.entries_for([signature]) if (x.bucket, x.solver) == wanted), None)
+        entry = next((x for _, x in matching([signature], self.entries()) if (x.bucket, x.solver) == wanted), None)
         return entry and self.validated(entry, signature, [solver])
 
     def entry_of(self, tuned: Tuned) -> Entry:
-        kernel = tuned.kernel
-        bucket = _bucket(kernel.signature, tuned.bucket)
-        return Entry(self._machine, _digest(kernel.signature), bucket, kernel.solver, kernel.config)
+        return self.entry(tuned.kernel.signature, tuned.bucket, tuned.kernel.solver, tuned.kernel.config)
 
-    def entries_for(
-        self, signatures: Iterable[Signature], older: Iterable[Entry] = ()
-    ) -> list[tuple[Signature, Entry]]:
+    def entry(self, signature: Signature, sizes: Sequence[int], solver: str, config: str) -> Entry:
+        return Entry(self._machine, _digest(signature), _bucket(signature, sizes), solver, config)
+
+    def entries(self, older: Iterable[Entry] = ()) -> list[Entry]:
         """Those for this target, oldest first. The `older` ones count as if they had been stored before the rest."""
-        by_digest = {_digest(signature): signature for signature in signatures}
-        entries = [x for x in older if x.target == self._machine] + self._read("WHERE target = ?", self._machine)
-        return [(by_digest[entry.signature], entry) for entry in entries if entry.signature in by_digest]
+        return [x for x in older if x.target == self._machine] + self._read("WHERE target = ?", self._machine)
 
     def validated(self, entry: Entry, signature: Signature, solvers: Iterable[Solver]) -> PerformanceConfig | None:
         """An entry's config, or None with a warning if it is of no use to any of `solvers`."""
@@ -102,7 +99,7 @@ class PerfDb:
         if header.strip() != _HEADER:
             raise FormatError(f"an exported perf-db begins with {_HEADER!r}, not {header[:60]!r}")
         entries = [_parse_entry(line, number) for number, line in enumerate(lines, 2) if line.strip()]
-        self._write(entries)
+        self.add(entries)
         return len(entries)
 
     def __len__(self) -> int:
@@ -117,7 +114,7 @@ class PerfDb:
 
         return self._transact(select) if os.path.exists(self.path) else []
 
-    def _write(self, entries: Sequence[Entry]) -> None:
+    def add(self, entries: Sequence[Entry]) -> None:
         def insert(connection: sqlite3.Connection) -> None:
             connection.execute("BEGIN IMMEDIATE")
             if not self._has_schema(connection):
@@ -169,6 +166,11 @@ class PerfDb:
         with contextlib.suppress(OSError):
             self.path.rename(aside)
             warnings.warn(f"the perf-db was damaged ({cause}), and has been moved to {aside}", stacklevel=2)
+
+
+def matching(signatures: Iterable[Signature], entries: Iterable[Entry]) -> list[tuple[Signature, Entry]]:
+    by_digest = {_digest(signature): signature for signature in signatures}
+    return [(by_digest[entry.signature], entry) for entry in entries if entry.signature in by_digest]
 
 
 def parse_bucket(text: str) -> tuple[int, ...]:

@@ -50,7 +50,8 @@ class Trials:
         self.best = _candidate(problem.kernel)
         self.timed = 0
         self._tried = {self.best.choice}
-        self._expected = self._results(Kernel(problem.signature))
+        # Where a kernel rounds to integers, it may differ from the reference by a whole step.
+        self._expected = [self._results(Kernel(problem.signature)), self._results(problem.kernel)]
         self._tolerance = 1e-2 if any(node.dtype in HALF_FLOATS for node in problem.signature.nodes) else 1e-4
         self._inputs, self._outputs = problem.operands()
         own_bytes = sum(problem.inputs[k].nbytes for k in problem.constants)
@@ -118,7 +119,8 @@ class Trials:
 
     def _is_right(self, kernel: Kernel) -> bool:
         try:
-            difference = worst_difference(self._results(kernel), self._expected)
+            results = self._results(kernel)
+            difference = min(worst_difference(results, expected) for expected in self._expected)
         except NielloError as error:
             settings.debug(1, f"dropping {kernel}: {error}")
             return False

@@ -84,7 +84,7 @@ class Tuner:
 
     def run(self, seconds: float, only_new: bool = False) -> TuningReport:
         """With `only_new`, every signature ends up with an entry, and those that had one are left alone."""
-        started, original, report = time.monotonic(), self._plan, progress.reporter("Tuning")
+        started, original = time.monotonic(), self._plan
         problems = observe(original, self._sizes, self._arrays)
         known = {(x.kernel.signature, x.bucket) for x in original.tuned} if only_new else set()
         if all(problem.key in known for problem in problems):
@@ -94,16 +94,16 @@ class Tuner:
         least = _SMALLEST_SHARE * sum(costs.values())
         waiting = [x for x in problems if x.key not in known and costs[x] >= least]
         timed = dict.fromkeys(problems, 0)
-        while waiting and (left := started + seconds - time.monotonic()) > 0:
-            report(len(problems) - len(waiting), len(problems))
-            share = costs[waiting[0]] / (sum(map(costs.__getitem__, waiting)) or 1)
-            problem = waiting.pop(0)
-            timed[problem] = self._search(problem, time.monotonic() + left * share)
-            known.add(problem.key)
+        with progress.reporting("Tuning") as report:
+            while waiting and (left := started + seconds - time.monotonic()) > 0:
+                report(len(problems) - len(waiting), len(problems))
+                share = costs[waiting[0]] / (sum(map(costs.__getitem__, waiting)) or 1)
+                problem = waiting.pop(0)
+                timed[problem] = self._search(problem, time.monotonic() + left * share)
+                known.add(problem.key)
         for problem in problems:
             if only_new and problem.key not in known:
                 self._keep_incumbent(problem)
-        report(len(problems), len(problems))
         return self._report(original, costs, timed)
 
     def _report(self, original: Plan, costs: Mapping[Problem, float], timed: Mapping[Problem, int]) -> TuningReport:

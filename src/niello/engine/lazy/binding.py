@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import signal
 import threading
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from niello.ir import dims
 from niello.runtime import trace
 from niello.runtime.devices import Device
 from niello.runtime.executable import BoundStage, Executable
-from niello.runtime.plan import Job
+from niello.runtime.plan import Job, Plan
 
 _MOST_REMEMBERED = 64
 
@@ -29,11 +29,8 @@ _MOST_REMEMBERED = 64
 class SegmentPlan:
     """Its tensors that are single numbers live here, as cells that are set and read around each run."""
 
-    def __init__(self, built: segment.Segment, device: Device, memory: Memory) -> None:
-        from niello.compiler.pipeline import compile_graph
-
-        self.segment, self.memory = built, memory
-        self.compiled = plan = compile_graph(self.segment.graph, device.target)
+    def __init__(self, built: segment.Segment, plan: Plan, device: Device, memory: Memory) -> None:
+        self.segment, self.compiled, self.memory = built, plan, memory
         if settings.checks():
             checks.check_plan(built, plan)
         self._executable = Executable(plan, device)
@@ -63,6 +60,10 @@ class SegmentPlan:
         if (key := tuple(sizes.values())) not in self._calls:
             remember(self._calls, key, self._executable.bind(sizes))
         return self._calls[key]
+
+    @property
+    def bound_sizes(self) -> list[Mapping[str, int]]:
+        return [call.sizes for call in self._calls.values()]
 
     def buffers(self, inputs: Sequence[Lazy], spares: Sequence[VectorStore]) -> list[Any]:
         """One for each of the plan's tensors. Those of a new matrix are left for the plan to allocate."""

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from niello.engine.lazy.memory import HOST
 from niello.engine.lazy.values import Lazy, Product
 
 
-@dataclass
-class SwitchPoints:
+class SwitchPoints(NamedTuple):
     """Estimated costs, relative to pulling along one edge. They do not count threads, since results must not."""
 
     push_edge: float = 3.0  # It writes at random.
     pull_row: float = 2.0
     share_before_exit: float = 0.1  # Of a row's edges, when its reduction stops at the first term.
-
-
-switch_points = SwitchPoints()
 
 
 class Balance(NamedTuple):
@@ -51,11 +46,11 @@ def pushed_rows(product: Product, matrix: Lazy) -> Lazy | None:
     return pushed
 
 
-def surely_pushed(product: Product, matrix: Lazy) -> float:
+def surely_pushed(costs: SwitchPoints, product: Product, matrix: Lazy) -> float:
     """The most entries that a vector can have and be pushed, whichever they are: a pull looks at every row."""
     if not (pushed := pushed_rows(product, matrix)):
         return 0
-    edges = matrix.shape[product.is_transposed] * switch_points.pull_row / switch_points.push_edge
+    edges = matrix.shape[product.is_transposed] * costs.pull_row / costs.push_edge
     return float(edges / pushed.store.pattern.largest_degree)
 
 
@@ -64,8 +59,8 @@ def known_mask(product: Product, operands: tuple[Lazy, ...]) -> Lazy | None:
     return mask if mask is not None and mask.operation is None else None
 
 
-def balance(product: Product, operands: tuple[Lazy, ...]) -> Balance:
-    matrix, costs = operands[product.matrix], switch_points
+def balance(costs: SwitchPoints, product: Product, operands: tuple[Lazy, ...]) -> Balance:
+    matrix = operands[product.matrix]
     rows, pulled = (
         matrix.shape[product.is_transposed],
         matrix.count * (costs.share_before_exit if product.exits_early else 1),
@@ -78,11 +73,14 @@ def balance(product: Product, operands: tuple[Lazy, ...]) -> Balance:
 
 
 def should_push(
-    product: Product, operands: tuple[Lazy, ...], count_edges: Callable[[Lazy, Lazy], int] | None = None
+    costs: SwitchPoints,
+    product: Product,
+    operands: tuple[Lazy, ...],
+    count_edges: Callable[[Lazy, Lazy], int] | None = None,
 ) -> bool:
     """`count_edges` is for a device that keeps the vector. It takes that and the matrix whose rows it would push."""
     matrix, vector = operands[product.matrix], operands[product.vector]
-    if vector.count <= surely_pushed(product, matrix):
+    if vector.count <= surely_pushed(costs, product, matrix):
         return True
     if (pushed := pushed_rows(product, matrix)) and count_edges:
         edges: float = count_edges(vector, pushed)
@@ -90,5 +88,5 @@ def should_push(
         edges = int(pushed.store.pattern.degrees.take(vector.store.indices[: vector.count]).sum())
     else:
         edges = vector.count * matrix.count / vector.shape[0]
-    (per_edge, per_masked, limit), mask = balance(product, operands), known_mask(product, operands)
+    (per_edge, per_masked, limit), mask = balance(costs, product, operands), known_mask(product, operands)
     return edges * per_edge + (mask.count * per_masked if mask else 0) < limit

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -55,12 +56,12 @@ class _Looking:
 
     def should_push(self, product: Product, operands: tuple[Lazy, ...]) -> bool:
         if (place := current_place()).memory is HOST:
-            return direction.should_push(product, operands)
+            return direction.should_push(place.switch_points, product, operands)
         if (target := place.device.target) and product.folded_bytes > 4 and not target.has("int64 atomics"):
             return False
         if product.drifts and operands[product.vector].count > _MOST_DRIFTING_TERMS:
             return False
-        return direction.should_push(product, operands, _count_edges)
+        return direction.should_push(place.switch_points, product, operands, _count_edges)
 
     def give_listing(self, vector: Lazy) -> None:
         listed, unlisted = _at_once(RELIST, (vector,), vector.shape, vector.dtype).store, vector.store
@@ -78,6 +79,18 @@ def current_place() -> Place:
     if (place := _places.get(choice := _choice)) is None:
         place = _places[choice] = Place(*choice, forget=lambda: _places.pop(choice, None))
     return place
+
+
+@contextlib.contextmanager
+def working_at(place: Place) -> Iterator[None]:
+    """With other plans for the same device. The next work after the block starts afresh, from the perf-db."""
+    with lock:
+        flush()
+        _places[choice := _choice] = place
+    try:
+        yield
+    finally:
+        _places.pop(choice, None)
 
 
 def is_on_the_host() -> bool:

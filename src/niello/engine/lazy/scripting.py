@@ -270,7 +270,7 @@ class _Block:
         results, loop = {result for result, _ in statements}, self._loop
         inputs = list(dict.fromkeys(x for _, operands in statements for x in operands if x not in results))
         plan = loop.place.plan_for(statements, inputs, held)
-        sizes, (stage,) = plan.call_for(inputs).sizes, plan.compiled.stages
+        sizes, stage = (call := plan.call_for(inputs)).sizes, call.program.stage
         owners: dict[Home | None, Hashable] = {home: names[number] for number, home in plan.segment.homes.items()}
 
         def place(role: Role, is_input: bool) -> Value:
@@ -329,9 +329,13 @@ class _Block:
             tuple(map(self._slots.get, operands)),
         )
         count = self._count(self._slots[vector])
-        if self._decide(("is short", product, names), count, int(direction.surely_pushed(product, matrix))):
+        costs = self._loop.place.switch_points
+        if self._decide(("is short", product, names), count, int(direction.surely_pushed(costs, product, matrix))):
             return True
-        (per_edge, per_masked, limit), cost = direction.balance(product, operands), self._script.registers("cost", 2)
+        (per_edge, per_masked, limit), cost = (
+            direction.balance(costs, product, operands),
+            self._script.registers("cost", 2),
+        )
         if (question := ("is cheaper", product, names)) not in dict(self._at.answers):
             if (pushed := direction.pushed_rows(product, matrix)) and _is_listed(vector):
                 dtype = INT64 if pushed.store.pattern.is_long else INT32

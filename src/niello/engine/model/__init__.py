@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import numbers
 import os
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +17,6 @@ from niello.engine.model import saved
 from niello.engine.model.plans import Planner, Source, anticipate_compiling
 from niello.engine.model.resident import ResidentRuns
 from niello.engine.model.variants import Variants
-from niello.errors import ArgumentError
 from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.dtypes import Array, DType
@@ -29,6 +27,7 @@ from niello.runtime.devices import Device
 from niello.runtime.plan import Plan
 from niello.runtime.target import Target
 from niello.runtime.tensor import Tensor
+from niello.settings import checked_seconds
 
 if TYPE_CHECKING:
     from niello.compiler.search.tuner import TuningReport
@@ -108,10 +107,8 @@ class Model:
 
     def tune(self, feeds: Mapping[str, Any], seconds: float = 60) -> TuningReport:
         """Search for about `seconds` for faster kernels at the sizes of `feeds`. Winners are stored, and used."""
-        if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real) or not float(seconds) >= 0:
-            raise ArgumentError(f"seconds must be a number that is not negative, not {seconds!r}")
         try:
-            return self._variants.tune(self._arrays(feeds), float(seconds))
+            return self._variants.tune(self._arrays(feeds), checked_seconds(seconds))
         finally:
             self._resident = ResidentRuns(self._variants, self._device)  # Its plans get the winners too.
 

@@ -103,11 +103,11 @@ class Planner:
         # The tuned kernels are an entry of their own, so a change to the perf-db rewrites no weights.
         key, stamp = key and cache.key(key, "tuned"), (tuple(version), self._stamp, self.saved_tuning)
         if not (key and (entry := cache.load("plans", key)) and entry[0] == stamp):
-            from niello.compiler.search.lookup import tuned_kernels
+            from niello.compiler.search.lookup import stored_entries, tuned_kernels
 
             is_settled = version.settle()
             with cache.deriving_from(self.files):
-                entry = stamp, tuned_kernels(plan, self._target, self.saved_tuning)
+                entry = stamp, tuned_kernels(plan, self._target, stored_entries(self._target, self.saved_tuning))
                 if key and is_settled:
                     cache.store("plans", key, entry)
         return replace(plan, tuned=entry[1])

@@ -51,6 +51,7 @@ BACKEND = CpuBackend(
     products.ConvSolver(),
     depthwise.SlidingDepthwiseSolver(),
     nests.DepthwiseSolver(),
+    sorting.HistogramSolver(),
     nests.TotalsSolver(),
     nests.ReductionSolver(),
     nests.ElementwiseSolver(),

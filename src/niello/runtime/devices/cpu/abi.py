@@ -25,6 +25,8 @@ FIRST_REQUEST = -2
 
 # A thread's share is one word, with the next item in its low half and the end in its high half.
 MOST_SHARED_ITEMS = 2**31 - 1
+# An estimate of the fewest scalar operations for which handing work to other threads saves more than it costs.
+LEAST_SHARED_WORK = 60_000
 
 
 class Opcode(IntEnum):

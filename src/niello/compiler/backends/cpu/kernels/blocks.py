@@ -62,8 +62,9 @@ class Block:
     `origin` is the whole block's first row, and `skipped` counts its tiles before this part.
     """
 
-    def __init__(self, blocks: RowBlocks, scope: Scope, number: Reg) -> None:
-        rows, tiles, count = map(scope.index, (blocks.rows, blocks.tiles, blocks.count))
+    def __init__(self, blocks: RowBlocks, scope: Scope, number: Reg, count: Reg | None = None) -> None:
+        """`count` is for more blocks than the rows need."""
+        rows, tiles, count = scope.index(blocks.rows), scope.index(blocks.tiles), count or scope.index(blocks.count)
         self._least_height, self._taller_tiles = rows // tiles, rows % tiles
         self.first_tile, self.skipped = number * tiles // count, constant(0)
         self.tile_count = (number + 1) * tiles // count - self.first_tile

@@ -13,8 +13,6 @@ from niello.ir.dtypes import BOOL, FLOAT64, INT32, INT64
 from niello.runtime.devices.cpu import abi
 from niello.runtime.devices.cpu.abi import Call, Opcode, Team
 
-# An estimate of the fewest scalar operations for which handing work to other threads saves more than it costs.
-_LEAST_SHARED_WORK = 60_000
 # Python handles signals only between native calls, so a loop returns to it this often.
 _NANOSECONDS_BETWEEN_PAUSES = 10_000_000
 # Reading the clock costs as much as a small step, so it is read only after so much work.
@@ -83,7 +81,7 @@ class _Walk:
     def _run_step(self, number: Reg, items: Reg, work: Reg, words: Pointer) -> None:
         team = self._team
         can_share = (items > 1) & (items <= abi.MOST_SHARED_ITEMS) & (team[Team.THREADS] > 1)
-        is_shared = can_share & (work >= _LEAST_SHARED_WORK)
+        is_shared = can_share & (work >= abi.LEAST_SHARED_WORK)
         step = Pointer.at(is_shared.select(team[Team.SHARED_CALL], team[Team.OWN_CALL]))
         team[Team.STEP_SERIAL] = team[Team.STEP_SERIAL] + 1
         step[Call.KERNEL], step[Call.SERIAL], step[Call.ARGUMENT_COUNT] = words[0], team[Team.STEP_SERIAL], words[1]

@@ -62,6 +62,10 @@ class Frame:
     arguments: Pointer
 
     @property
+    def team(self) -> Pointer:
+        return Pointer.at(self.head[Scratch.TEAM])
+
+    @property
     def partials(self) -> Pointer:
         """The words that all threads share, in which work items leave what `after_all` combines."""
         return Pointer.at(self.head[Scratch.COMMON]) + Common.PARTIALS

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from niello.compiler.backends.cpu.kernels import frame, rows
+from niello.compiler.backends.cpu.kernels import counting, frame, rows
 from niello.compiler.backends.cpu.kernels.frame import Generated
 from niello.compiler.backends.cpu.kernels.rows import Operands
 from niello.compiler.emit.control import Local, branches, each, repeat, when
@@ -33,7 +33,7 @@ def generate(signature: Signature, target: CpuTarget) -> Generated:
     node = whole(signature.outputs[0])
     op, offsets = node.op, node.inputs[0]
     if isinstance(op, CountingOrder):
-        return _counting_order(signature, node)
+        return counting.generate_order(signature, node)
     work = sum(x.size for x in (*node.inputs, signature.outputs[0]))
     items = rows.item_count(work)
     scratch = {"marks": (INT32, op.width)} if isinstance(op, ProductCounts | ProductColumns) else {}
@@ -128,19 +128,6 @@ def _shell_sort(keys: Pointer, count: Reg) -> None:
                 keys[hole.get()] = keys[hole.get() - step]
                 hole.set(hole.get() - step)
             keys[hole.get()] = key
-
-
-def _counting_order(signature: Signature, node: Node) -> Generated:
-    keys, starts = node.inputs
-    with frame.kernel(signature, {"cursors": (starts.dtype, starts.size)}, SCALAR) as kernel:
-        operands, cursors = Operands(kernel, Lowering(signature)), kernel.scratch["cursors"]
-        for key in each(0, kernel.scope.index(starts.size)):
-            cursors[key] = operands.read(starts, key)
-        for position in each(0, kernel.scope.index(keys.size)):
-            key = operands.index(keys, position)
-            operands.output(0)[cursors[key].to(INT64)] = position
-            cursors[key] = cursors[key] + 1
-    return Generated(kernel.module, "", 1, keys.size + starts.size, kernel.scratch_bytes)
 
 
 _ROW_WRITERS: dict[type, Callable[[Operands, Node, Reg], None]] = {

@@ -18,7 +18,7 @@ from niello.runtime.devices.cpu.abi import Call, Common, Scratch, Team
 
 class Phases:
     def __init__(self, kernel: Frame) -> None:
-        self._kernel, self._team = kernel, Pointer.at(kernel.head[Scratch.TEAM])
+        self._kernel, self._team = kernel, kernel.team
         self.current = kernel.arguments[Call.PHASE - Call.ARGUMENTS]
         self.notes = Pointer.at(kernel.head[Scratch.COMMON]) + Common.NOTES
 

@@ -31,7 +31,7 @@ from niello.ir.primitives import Conv
 from niello.ir.primitives.movement import read_padded
 from niello.ir.signature import Signature
 from niello.ir.terms import Load
-from niello.runtime.devices.cpu.abi import Scratch
+from niello.runtime.devices.cpu.abi import Scratch, Team
 from niello.runtime.devices.cpu.target import CpuTarget
 
 _LINE = 16  # Elements in a cache line.
@@ -90,9 +90,11 @@ class _Generator:
         lengths |= {"zeros": self.config.tile_rows * self.width, "patch": points * self.width}
         with frame.kernel(self.signature, {name: (FLOAT32, n) for name, n in lengths.items()}, SCALAR) as kernel:
             clear(kernel.scratch["zeros"], self.config.tile_rows * self.width, self.width)
-            for item in each(kernel.begin, kernel.end):
+            tiles, blocks = kernel.scope.index(self.blocks.tiles), self._block_count(kernel, panels)
+            # The launcher deals out an item for each tile, and those that cover the start of a block take all of it.
+            for item in each(*((end * blocks + tiles - 1) // tiles for end in (kernel.begin, kernel.end))):
                 scope = kernel.scope.bind()
-                block, first_vector = Block(self.blocks, scope, item // panels), item % panels * TILE_VECTORS
+                block, first_vector = Block(self.blocks, scope, item // panels, blocks), item % panels * TILE_VECTORS
                 with when(kernel.head[Scratch.MEMO].differs(item // panels + 1)):
                     kernel.head[Scratch.MEMO] = item // panels + 1
                     self._transform_inputs(kernel, scope.bind(), block)
@@ -101,8 +103,14 @@ class _Generator:
                     self._multiply(kernel, scope.bind(), block, first_vector, done)
                 self._transform_products(kernel, scope.bind(), block, first_vector)
         work = self.blocks.rows * points * self.outputs * (self.channels // 4 + 2)
-        items = self.blocks.count * panels
+        items = self.blocks.tiles * panels
         return Generated(kernel.module, str(self.config), items, work, kernel.scratch_bytes, self.blocks.variants)
+
+    def _block_count(self, kernel: Frame, panels: int) -> Reg:
+        """Each block transforms the filter again, so there are more than must be only to give idle threads work."""
+        threads, fewest = kernel.team[Team.THREADS], kernel.scope.index(self.blocks.count)
+        rounds = (fewest * panels + threads - 1) // threads
+        return (rounds * threads // panels).min(kernel.scope.index(self.blocks.tiles))
 
     def _corner(self, scope: Scope, patch: Reg) -> tuple[Reg, Reg, Reg]:
         """The image that a patch is in, and its first row and column there."""

@@ -1,0 +1,175 @@
+"""How the CPU's work would spread over more threads, simulated: `python -m benchmarks.scaling [NAME ...]`.
+
+Each job runs on one thread. Every launch is cut into the shares that so many threads would get, and each share starts
+with nothing in its scratch memory. The pieces of the shares are timed, and the launcher's stealing is played out on
+those times. Memory bandwidth, what moving data between cores costs, and Python's time between launches are left out.
+"""
+
+import ctypes
+import functools
+import heapq
+import itertools
+import statistics
+import sys
+import time
+import timeit
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from unittest import mock
+
+import niello
+from benchmarks import graphs, models
+from benchmarks.exports import model_file
+from niello import graphblas
+from niello.cli.console import print_table
+from niello.cli.demo import rmat
+from niello.graphblas import io
+from niello.ir import dims
+from niello.runtime.devices.cpu import abi, table, target
+
+TEAMS = (8, 32, 64)
+BARRIER_SECONDS = 1e-6
+ROUNDS = 3
+WORDS = ctypes.POINTER(ctypes.c_int64)
+KERNEL = ctypes.CFUNCTYPE(None, WORDS, ctypes.c_int64, ctypes.c_int64, WORDS)
+FORK = ctypes.CFUNCTYPE(None, WORDS, ctypes.c_int64, ctypes.c_int64)
+
+
+def schedule_length(shares: list[list[float]]) -> float:
+    """A thread that has run out takes from the end of the longest share, and pays again for that share's start."""
+    setups = [max(share[0] - statistics.median(share), 0) if share else 0 for share in shares]
+    left, clocks = list(map(deque, shares)), [(0.0, thread, thread) for thread in range(len(shares))]
+    while any(left):
+        now, thread, last = heapq.heappop(clocks)
+        owner = thread if left[thread] else max(range(len(left)), key=lambda other: len(left[other]))
+        took = left[owner].popleft() if owner == thread else left[owner].pop() + setups[owner] * (owner != last)
+        heapq.heappush(clocks, (now + took, thread, owner))
+    return max(clocks)[0] + BARRIER_SECONDS
+
+
+class Simulation:
+    """It stands between the launcher and the kernels of all that is loaded while it is patched in."""
+
+    def __init__(self) -> None:
+        self.threads, self.launches, self._callbacks = 1, [], []
+        self._load = table.Template.load
+
+    def load(self, template: table.Template, step) -> table.LoadedKernel:
+        loaded = self._load(template, step)
+        self._callbacks.append(KERNEL(functools.partial(self._launch, step.kernel, KERNEL(loaded.address))))
+        return loaded._replace(address=address_of(self._callbacks[-1]))
+
+    def _launch(self, kernel, run, arguments, begin: int, end: int, scratch) -> None:
+        signature, forked = kernel.signature, []
+        sizes = {
+            name: arguments[k] for k, name in enumerate(signature.sizes, len(signature.inputs + signature.outputs))
+        }
+
+        def fork(_, phase: int, items: int) -> None:
+            start, place = time.perf_counter(), abi.Call.PHASE - abi.Call.ARGUMENTS
+            arguments[place] = phase
+            length = self._share(run, arguments, 0, items, scratch, self.threads)
+            arguments[place] = 0
+            forked.append(length - (time.perf_counter() - start))
+
+        real = scratch[abi.Scratch.TEAM], scratch[abi.Scratch.FORK]
+        team, callback = (ctypes.c_int64 * abi.Team.MUTEX)(*ctypes.cast(real[0], WORDS)[: abi.Team.MUTEX]), FORK(fork)
+        team[abi.Team.THREADS] = self.threads
+        scratch[abi.Scratch.TEAM], scratch[abi.Scratch.FORK] = ctypes.addressof(team), address_of(callback)
+        threads = self.threads if dims.evaluate(kernel.binary.work, sizes) >= abi.LEAST_SHARED_WORK else 1
+        self.launches.append((kernel.solver, self._share(run, arguments, begin, end, scratch, threads) + sum(forked)))
+        scratch[abi.Scratch.TEAM], scratch[abi.Scratch.FORK] = real
+
+    def _share(self, run, arguments, begin: int, end: int, scratch, threads: int) -> float:
+        if threads == 1 or end - begin <= 1:
+            return self._time(run, arguments, begin, end, scratch) if end > begin else 0
+        shares = []
+        for share in split(begin, end, threads):
+            scratch[abi.Scratch.MEMO] = 0
+            shares.append([self._time(run, arguments, *piece, scratch) for piece in halves(*share)])
+        return schedule_length(shares)
+
+    @staticmethod
+    def _time(run, *arguments) -> float:
+        start = time.perf_counter()
+        run(*arguments)
+        return max(time.perf_counter() - start - call_seconds(), 0)
+
+    def seconds(self, job: Callable[[], object], threads: int) -> Counter:
+        """For each solver, with each launch at its best."""
+        rounds, self.threads = [], threads
+        for _ in range(ROUNDS):
+            self.launches = []
+            job()
+            rounds.append(self.launches)
+        totals = Counter()
+        for solver, seconds in map(min, zip(*rounds)):
+            totals[solver] += seconds
+        return totals
+
+
+def split(begin: int, end: int, count: int) -> list[tuple[int, int]]:
+    return list(itertools.pairwise(begin + (end - begin) * k // count for k in range(count + 1)))
+
+
+def halves(begin: int, end: int) -> Iterator[tuple[int, int]]:
+    """A thread takes half of what is left of its share at a time."""
+    while begin < end:
+        yield begin, (begin := (begin + end + 1) // 2)
+
+
+def address_of(function) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value
+
+
+@functools.cache
+def call_seconds() -> float:
+    nothing, words = KERNEL(address_of(ctypes.CDLL(None).abs)), WORDS()
+    return min(timeit.repeat(lambda: nothing(words, 0, 0, words), number=100)) / 100
+
+
+def model(name: str, shape: tuple[int, ...]) -> Callable[[], object]:
+    loaded = niello.load(model_file(name), threads=1)
+    return functools.partial(loaded.run, models.feeds_for(loaded, shape))
+
+
+def pagerank() -> Callable[[], object]:
+    graphblas.use(threads=1)
+    return functools.partial(graphs.finished, graphs.ALGORITHMS["pagerank"], io.from_scipy_sparse(rmat(18)), 0)
+
+
+def gcn() -> Callable[[], object]:
+    import torch
+
+    from benchmarks import gnn
+
+    compiled = torch.compile(gnn.TwoLayers("gcn"), backend="niello", fullgraph=True, options={"threads": 1})
+    return torch.no_grad()(functools.partial(compiled, *gnn.inputs("gcn", 18)))
+
+
+JOBS = {
+    "minilm": functools.partial(model, "minilm", (8, 128)),
+    "resnet50": functools.partial(model, "resnet50", models.IMAGE),
+    "pagerank": pagerank,
+    "gcn": gcn,
+}
+
+
+def main() -> None:
+    print(f"{target.host().name}. Simulated efficiency: the time on one thread, over the threads times their time.")
+    rows = [["job", "one thread, ms", *(f"{threads} threads" for threads in TEAMS), "at 32, the time goes to"]]
+    for name in sys.argv[1:] or JOBS:
+        simulation = Simulation()
+        with mock.patch.object(table.Template, "load", lambda *both, own=simulation: own.load(*both)):
+            (job := JOBS[name]())()
+            alone, *shared = (simulation.seconds(job, threads) for threads in (1, *TEAMS))
+        efficiencies = [f"{alone.total() / threads / x.total():.0%}" for threads, x in zip(TEAMS, shared)]
+        costliest = ", ".join(
+            f"{k} {x / shared[1].total():.0%} ({alone[k] / 32 / x:.0%})" for k, x in shared[1].most_common(4)
+        )
+        rows.append([name, f"{alone.total() * 1e3:.1f}", *efficiencies, costliest])
+    print_table(rows)
+
+
+if __name__ == "__main__":
+    main()
