@@ -175,3 +175,12 @@ def test_float16_results_are_rounded_between_operators(device):
     feeds = {"x": np.float16([2048])}
     model = model_of([node("Add", "x one", "more"), node("Sub", "more x")], feeds, {"one": np.float16(1)})
     assert_close(run(model, feeds, device)[0], np.float16([0]))
+
+
+def test_the_first_and_the_middle_bin_of_a_real_signal_are_real(device):
+    """Vocoders take the phase, which jumps by a whole turn with the sign of an imaginary part near 0."""
+    signal, constants = floats(1, 200), {"step": np.array(5), "window": np.float32(np.hanning(20))}
+    spectrum = compute(device, "STFT", {"x": signal}, constants)[0]
+    expected = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(signal[0], 20)[::5] * constants["window"])
+    assert_close(spectrum.view(np.complex64)[..., 0].real, expected.real)
+    np.testing.assert_array_equal(spectrum[..., 1] > 0, expected.imag > 0)

@@ -135,4 +135,5 @@ def _assemble(
     kept = keeping.kept_nodes(graph)
     sources = sorted(memory.place(node).number for node in kept if isinstance(node.op, Input))
     kept_stages = max((stage_of[node] + 1 for node in kept), default=0)
-    return replace(plan, kept_stages=kept_stages, kept_for=tuple(sources), appends=graph.appends, coded=graph.coded)
+    plan = replace(plan, appends=graph.appends, coded=graph.coded, notes=graph.notes)
+    return replace(plan, kept_stages=kept_stages, kept_for=tuple(sources))

@@ -27,7 +27,7 @@ class Append:
     axis: int
     length: Dim
 
-    @property
+    @cached_property
     def room(self) -> str:
         return f"#room of {self.input}"
 
@@ -48,6 +48,7 @@ class Graph:
     appends: tuple[Append, ...] = ()
     is_repeated: bool = False  # Whether it is inside a loop.
     coded: tuple[tuple[str, DType], ...] = ()  # Inputs and outputs whose bytes are the codes of another type.
+    notes: str = ""  # What its front end wants to know of it when only the plan is at hand.
 
     @property
     def results(self) -> list[Node]:

@@ -1,5 +1,42 @@
-"""The ONNX front end: reads a model and spells its operators with the shared composites."""
+"""The ONNX front end. `import niello.onnx as onnxruntime` serves a program that runs models."""
 
-from niello.onnx.session import InferenceSession
+from niello.onnx.header import ModelMetadata, NodeArg
+from niello.onnx.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+from niello.onnx.session import PROVIDER, InferenceSession
+from niello.onnx.values import IOBinding, OrtValue
 
-__all__ = ["InferenceSession"]
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+]
+
+__version__ = "1.32.0"  # Of the ONNX Runtime whose interface this follows, which is what libraries ask it for.
+
+
+def get_available_providers() -> list[str]:
+    return [PROVIDER]
+
+
+get_all_providers = get_available_providers
+
+
+def get_device() -> str:
+    return "CPU"
+
+
+def _nothing_to_set(*arguments: object, **options: object) -> None:
+    """Niello sends no telemetry, keeps no log, and loads no vendor's libraries."""
+
+
+disable_telemetry_events = set_default_logger_severity = set_default_logger_verbosity = preload_dlls = _nothing_to_set

@@ -63,9 +63,9 @@ def as_view(
         return None
     bits = dtypes.bits(x.dtype)
     bias = -int(ml_dtypes.iinfo(x.dtype).min)  # A packed code has no sign.
-    zero = zero if dtypes.is_float(zero.dtype) else zero.astype(UINT8) + UINT8.type(bias)
+    zero = _as_field(zero) if dtypes.is_float(zero.dtype) else zero.astype(UINT8) + UINT8.type(bias)
     is_uniform = zero.dtype == UINT8 and zero.min() == zero.max()
-    scale = scale if scale.dtype in HALF_FLOATS else scale.astype(FLOAT32, copy=False)
+    scale = _as_field(scale)
     form = Format(bits, (Field(scale.dtype, span),), int(zero.flat[0]) if is_uniform else Field(zero.dtype, span))
     rows = -(-depth // form.depth) * form.depth
     blocks = np.minimum(np.arange(0, rows, span) // block, len(scale) - 1)
@@ -82,6 +82,10 @@ def as_view(
     release(stored.data)
     packed = builder.constant(shared(words)).then(Dequantize(form, columns, allows_rounding))
     return shapes.move_axis(Blocked(builder, shapes.narrow(packed, 0, 0, depth).node, packed), 0, axis)
+
+
+def _as_field(numbers: Array) -> Array:
+    return numbers if numbers.dtype in HALF_FLOATS else numbers.astype(FLOAT32, copy=False)
 
 
 def _integer_matrix(x: Value) -> Packed | None:

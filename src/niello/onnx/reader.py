@@ -24,6 +24,7 @@ from niello.ir.dtypes import Array, DType
 from niello.ir.graph import Graph
 from niello.ir.guards import Guard
 from niello.ir.specs import ENTROPY, RUN_NUMBER
+from niello.onnx.header import Header
 from niello.onnx.importer import FunctionKey, Scope, is_supported
 from niello.onnx.onnx_call import Item
 from niello.onnx.operators import random
@@ -67,8 +68,23 @@ class OnnxModel:
     functions: Mapping[FunctionKey, Function]
     portable: Portable
     is_random: bool
+    header: Header
+
+    def redeclared(self, shapes: Mapping[str, tuple[int | str, ...]]) -> OnnxModel:
+        """With other shapes for some inputs. An initializer that is among them becomes an input."""
+        constants = {name: x for name, x in self.body.constants.items() if name not in shapes}
+        inputs = [replace(x, shape=shapes.get(x.name, x.shape)) for x in self.inputs]
+        inputs += [
+            DeclaredInput(name, x.dtype, shapes[name]) for name, x in self.body.constants.items() if name in shapes
+        ]
+        return replace(
+            self, inputs=inputs, body=replace(self.body, inputs=tuple(x.name for x in inputs), constants=constants)
+        )
 
     def to_graph(self, hints: Mapping[str, int] | None = None) -> Graph:
+        return replace(codes.as_bytes(self._converted(hints)), notes=self.header.notes)
+
+    def _converted(self, hints: Mapping[str, int] | None) -> Graph:
         builder = Builder(hints)
         inputs = [builder.input(declared.name, declared.dtype, declared.shape) for declared in self.inputs]
         draws = {spec: builder.input(spec.name, spec.dtype, ()) for spec in (ENTROPY, RUN_NUMBER) if self.is_random}
@@ -79,7 +95,7 @@ class OnnxModel:
             if not unseen:
                 raise
             return self._probe(builder, unseen)
-        return codes.as_bytes(builder.finish({name: _output(name, x) for name, x in zip(self.body.outputs, outputs)}))
+        return builder.finish({name: _output(name, item) for name, item in zip(self.body.outputs, outputs)})
 
     def _probe(self, builder: Builder, unseen: Sequence[Dim]) -> Graph:
         """A graph that only measures, and then fails a guard so that the next one is built with the answers.
@@ -91,7 +107,7 @@ class OnnxModel:
             name: builder.broadcast(builder.constant(0, dtype), (unseen[0],) * rank)
             for name, (dtype, rank) in zip(self.body.outputs, self.output_types)
         }
-        graph = codes.as_bytes(builder.finish(blanks))
+        graph = builder.finish(blanks)
         return replace(graph, guards=(*graph.guards, Guard(sum(unseen) + 1, "==", 0)))
 
 
@@ -177,7 +193,8 @@ def _decode(
     portable = Portable("onnx", model.SerializeToString(), weights)
     nodes = _all_nodes([*model.graph.node, *(node for function in used_functions.values() for node in function.node)])
     files = [path, *tensors.files] if path else []
-    return OnnxModel(files, inputs, output_types, body, opsets, functions, portable, any(map(_may_draw, nodes)))
+    is_random = any(map(_may_draw, nodes))
+    return OnnxModel(files, inputs, output_types, body, opsets, functions, portable, is_random, Header.of(model))
 
 
 def _may_draw(node: onnx.NodeProto) -> bool:

@@ -12,14 +12,14 @@ from onnx import AttributeProto, defs, helper, numpy_helper
 from niello.errors import DataTypeError, FormatError, UnsupportedError
 from niello.ir.builder import Value
 from niello.ir.dtypes import DType
+from niello.onnx.element_types import BY_NAME, CODES
 from niello.onnx.onnx_call import Item, as_tensor
 from niello.onnx.structure import Attribute, Function, Operation, read_attribute, read_function
-from niello.onnx.tensors import TYPES, TensorReader, type_code
+from niello.onnx.tensors import TensorReader
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = defs.onnx_opset_version()
 
-_TYPES = {f"tensor({onnx.TensorProto.DataType.Name(code).lower()})": dtype for code, dtype in TYPES.items()}
 _Option = defs.OpSchema.FormalParameterOption
 
 
@@ -29,7 +29,7 @@ class Schema:
     def __init__(self, schema: defs.OpSchema) -> None:
         self._schema = schema
         self._inputs = [(formal.name, formal.type_str, formal.option) for formal in schema.inputs]
-        self._allowed_types = [{_TYPES[name] for name in formal.types if name in _TYPES} for formal in schema.inputs]
+        self._allowed_types = [{BY_NAME[name] for name in formal.types if name in BY_NAME} for formal in schema.inputs]
         self._mixes_types = bool(schema.inputs) and not schema.inputs[-1].is_homogeneous
         attributes: Mapping[str, Any] = schema.attributes
         self._kinds = {name: int(attribute.type) for name, attribute in attributes.items()}
@@ -136,4 +136,4 @@ def _type_proto(value: Value | None) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
     shape = [extent if isinstance(extent, int) else str(extent) for extent in value.shape]
-    return helper.make_tensor_type_proto(type_code(value.dtype), shape)
+    return helper.make_tensor_type_proto(CODES[value.dtype], shape)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from niello.engine.model.plans import Planner
 from niello.engine.model.saved import Portable
 from niello.errors import ArgumentError
 from niello.ir.graph import Graph
@@ -47,6 +48,22 @@ class InMemory:
 
     def portable(self) -> Portable:
         return self._model.portable
+
+
+class Redeclared:
+    """The model of a `planner`, with other shapes for some of its inputs."""
+
+    front_end = "onnx"
+
+    def __init__(self, planner: Planner, shapes: Mapping[str, tuple[int | str, ...]]) -> None:
+        planner.require_unchanged()
+        self._planner, self._shapes, self.path, self.options = planner, shapes, planner.path, tuple(shapes.items())
+
+    def read(self, hints: Mapping[str, int]) -> tuple[Graph, Sequence[Path]]:
+        from niello.onnx import reader
+
+        model = reader.read(self.path or self._planner.portable())
+        return model.redeclared(self._shapes).to_graph(hints), model.files
 
 
 def saved_graph(graph: Portable, hints: Mapping[str, int]) -> Graph:

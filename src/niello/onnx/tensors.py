@@ -14,43 +14,20 @@ from niello.errors import FormatError, MissingFileError, UnsupportedError
 from niello.ir import dtypes
 from niello.ir.dtypes import BOOL, CODED, HALF_FLOATS, UINT8, Array, DType
 from niello.onnx.bits import Packed
+from niello.onnx.element_types import TYPES
 from niello.runtime.devices.host import release
 
-_INTEGERS = {f"{sign}INT{bits}": f"{sign.lower()}int{bits}" for sign in ("", "U") for bits in (2, 4, 8, 16, 32, 64)}
-_NUMPY_NAMES = {
-    **_INTEGERS,
-    "BOOL": "bool",
-    "FLOAT4E2M1": "float4_e2m1fn",
-    "FLOAT6E2M3": "float6_e2m3fn",
-    "FLOAT6E3M2": "float6_e3m2fn",
-    "FLOAT8E4M3FN": "float8_e4m3fn",
-    "FLOAT8E4M3FNUZ": "float8_e4m3fnuz",
-    "FLOAT8E5M2": "float8_e5m2",
-    "FLOAT8E5M2FNUZ": "float8_e5m2fnuz",
-    "FLOAT8E8M0": "float8_e8m0fnu",
-    "BFLOAT16": "bfloat16",
-    "FLOAT16": "float16",
-    "FLOAT": "float32",
-    "DOUBLE": "float64",
-}
-# Those that the installed `onnx` knows.
-TYPES = {code: np.dtype(_NUMPY_NAMES[name]) for name, code in TensorProto.DataType.items() if name in _NUMPY_NAMES}
-_CODES = {dtype: code for code, dtype in TYPES.items()}
 _SMALLEST_DETACHED = 1024  # Bytes.
 _SMALLEST_LEFT_MAPPED = 1 << 14
 
 
 def element_type(code: int) -> DType:
-    if code in TYPES:
+    if code in TYPES and code in TensorProto.DataType.values():
         return TYPES[code]
     if code == TensorProto.UNDEFINED:
         raise FormatError("the element type is not set")
     name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else f"number {code}"
     raise UnsupportedError(f"the element type {name} is not supported")
-
-
-def type_code(dtype: DType) -> int:
-    return _CODES[dtype]
 
 
 class TensorReader:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from niello.errors import ShapeError
 from niello.ir import dims, guards
-from niello.ir.dtypes import Array
+from niello.ir.dims import Dim
+from niello.ir.dtypes import Array, DType
 from niello.ir.graph import Append
 from niello.runtime import trace
 from niello.runtime.control import DrivenControl
@@ -35,12 +38,6 @@ class NoRoomError(Exception):
         self.lengths = lengths
 
 
-def _check_room(appends: Sequence[Append], sizes: Mapping[str, int]) -> None:
-    known = {x: dims.evaluate(x.length, sizes) for x in appends if dims.free(x.length) <= sizes.keys()}
-    if lacking := {append: length for append, length in known.items() if length > sizes[append.room]}:
-        raise NoRoomError(lacking)
-
-
 class Kept(NamedTuple):
     """What the kept stages left."""
 
@@ -58,6 +55,9 @@ class Executable:
         self.plan, self.device = plan, device
         self.kept = KeptGraphs[Kept]()
         self._stages = [_Loaded(plan, stage, device) for stage in plan.stages]
+        self._appends: defaultdict[Dim, list[Append]] = defaultdict(list)  # A model's caches have few lengths.
+        for append in plan.appends:
+            self._appends[append.length].append(append)
         self._tuned_stages: dict[tuple[int, tuple[KernelCode, ...]], _Loaded] = {}
 
     def stage_at(self, number: int, sizes: Mapping[str, int]) -> _Loaded:
@@ -69,6 +69,12 @@ class Executable:
         if key not in self._tuned_stages:
             self._tuned_stages[key] = _Loaded(self.plan, stage, self.device)
         return self._tuned_stages[key]
+
+    def lengths(self, sizes: Mapping[str, int]) -> Iterator[tuple[Append, int]]:
+        """What each input that is appended to comes to, as far as the sizes tell."""
+        for length, appends in self._appends.items():
+            if dims.free(length) <= sizes.keys():
+                yield from zip(appends, itertools.repeat(dims.evaluate(length, sizes)))
 
     def bind(self, sizes: Mapping[str, int]) -> BoundStage:
         """Raises GuardError if the plan is not for these sizes."""
@@ -86,6 +92,17 @@ class _Loaded:
             device,
         )
         self._loaded_controls: dict[int, Any] = {}
+        tensors, first = plan.tensors, len(plan.inputs)
+        self.outputs = [(spec.name, k) for k, spec in enumerate(plan.outputs, first)]
+        self.unallocated = [None] * (len(tensors) - first)
+        self.read_often = {k for x in stage.controls for k in x.read_in_each_round if k >= first + len(plan.outputs)}
+        self._written = list({tensors[k].shape: tensors[k] for k in stage.writes}.values())  # One of each shape.
+        places = {spec.shape: place for place, spec in enumerate(self._written)}
+        self._writes = [(k, places[tensors[k].shape], tensors[k].dtype) for k in stage.writes]
+
+    def allocations(self, sizes: Mapping[str, int]) -> list[tuple[int, tuple[int, ...], DType]]:
+        shapes = [spec.shape_for(sizes) for spec in self._written]
+        return [(number, shapes[place], dtype) for number, place, dtype in self._writes]
 
     def bind_controls(self, sizes: Mapping[str, int]) -> list[BoundControl]:
         return [self._bind_control(number, control, sizes) for number, control in enumerate(self._controls)]
@@ -106,19 +123,16 @@ class BoundStage:
     def __init__(self, executable: Executable, number: int, sizes: Mapping[str, int]) -> None:
         plan = executable.plan
         guards.check(plan.guards, sizes)
-        if plan.appends:
-            _check_room(plan.appends, sizes)
+        if plan.appends and (
+            lacking := {x: length for x, length in executable.lengths(sizes) if length > sizes[x.room]}
+        ):
+            raise NoRoomError(lacking)
         self.executable, self.sizes = executable, sizes
         loaded = executable.stage_at(number, sizes)
         self.program, self._controls = loaded.steps.bind(sizes), loaded.bind_controls(sizes)
         self._number, self._device, self._stage = number, executable.device, plan.stages[number]
-        tensors = plan.tensors
-        self._allocations = [(k, tensors[k].shape_for(sizes), tensors[k].dtype) for k in self._stage.writes]
-        self._outputs = [(spec.name, k) for k, spec in enumerate(plan.outputs, len(plan.inputs))]
-        self._unallocated = [None] * (len(tensors) - len(plan.inputs))
-        self._read_often = {
-            k for x in self._stage.controls for k in x.read_in_each_round if k >= len(plan.inputs + plan.outputs)
-        }
+        self._allocations, self._unallocated = loaded.allocations(sizes), loaded.unallocated
+        self._outputs, self._read_often = loaded.outputs, loaded.read_often
         self._allocate_read = getattr(self._device, "allocate_aligned", self._device.allocate)
         self._allocate_result = getattr(self._device, "allocate_result", self._device.allocate)
         self._is_followed = number + 1 < len(plan.stages)

@@ -126,7 +126,8 @@ class Plan:
     kept_for: tuple[int, ...] = ()  # ...while these inputs have the same contents, and the sizes are the same.
     takeovers: tuple[tuple[int, int], ...] = ()  # Pairs of an input and the tensor that starts out in its buffer.
     appends: tuple[Append, ...] = ()
-    coded: tuple[tuple[str, DType], ...] = ()  # As in a Graph.
+    coded: tuple[tuple[str, DType], ...] = ()  # As in a Graph, like the notes.
+    notes: str = ""
 
     @property
     def tensors(self) -> tuple[TensorSpec, ...]:

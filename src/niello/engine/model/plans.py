@@ -51,6 +51,10 @@ class Planner:
         self.saved_tuning = self._saved.tuning if self._saved else ()
 
     @property
+    def path(self) -> Path | None:
+        return self._source.path
+
+    @property
     def files(self) -> list[Path]:
         """All that the model was read from."""
         if self._saved:
@@ -129,7 +133,7 @@ class Planner:
         with cache.deriving_from(self.files):
             plan = compile_graph(graph, self._target)
             if len(self._fingerprints) > 1:
-                self._require_unchanged()  # Or else it may have mixed two versions of the model.
+                self.require_unchanged()  # Or else it may have mixed two versions of the model.
             if key and fingerprints.are_current(self._fingerprints):
                 cache.store("plans", key, (self._stamp, plan))
         return plan
@@ -139,7 +143,7 @@ class Planner:
         return tuple(map(tuple, self._fingerprints))  # An archive keeps plain tuples.
 
     def graph(self, hints: Mapping[str, int]) -> Graph:
-        self._require_unchanged()
+        self.require_unchanged()
         if self._source.path and not self._fingerprints:
             graph = self._read_first(self._source.path, hints)
         else:
@@ -158,10 +162,10 @@ class Planner:
     def portable(self) -> Portable:
         if not isinstance(self._source, PortableSource):
             raise UnsupportedError("this model has no source that can be saved")
-        self._require_unchanged()
+        self.require_unchanged()
         return self._source.portable()
 
-    def _require_unchanged(self) -> None:
+    def require_unchanged(self) -> None:
         if not fingerprints.are_current(self._fingerprints):
             raise FormatError(f"{self._source.path} has changed since it was loaded; load it again")
 

@@ -9,7 +9,6 @@ from typing import Any
 from niello import locks
 from niello.engine.model.plans import Updates
 from niello.engine.model.variants import Shapes, Variants
-from niello.ir import dims
 from niello.ir.composites.shapes import replaced
 from niello.ir.dtypes import Array
 from niello.runtime.devices import Device
@@ -83,11 +82,10 @@ class _Call:
             buffers.append(buffer)
         buffers += [None] * (len(plan.outputs) + len(plan.carried))
         sizes = call.run(buffers)
-        lengths = {length: dims.evaluate(length, sizes) for length in {append.length for append in plan.appends}}
         written = {}
-        for name, append in appends.items():
-            room = self._inputs[name].room
-            written[self._updates[name]] = replaced(room, append.axis, lengths[append.length]), room
+        for append, length in call.executable.lengths(sizes):
+            room = self._inputs[append.input].room
+            written[self._updates[append.input]] = replaced(room, append.axis, length), room
         results: dict[str, Any] = {}
         for spec, buffer in zip(plan.outputs, buffers[len(plan.inputs) :]):
             if spec.name not in self._into:

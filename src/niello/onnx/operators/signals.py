@@ -32,6 +32,8 @@ def _matrix(length: int, inverse: bool, onesided: bool) -> Array:
     points = np.arange(length)
     bins = points[: length // 2 + 1] if onesided else points
     roots = np.exp((2j if inverse else -2j) * np.pi * points / length)
+    # A bin that must be real then is, and its phase does not jump by a whole turn with the sign of a rounding error.
+    roots = np.where(4 * points % length == 0, roots.round(), roots)
     factors = roots[np.outer(bins, points) % length] / length if inverse else roots[np.outer(points, bins) % length]
     matrix = np.stack([factors, factors * 1j], 1)[..., None].view(FLOAT64)
     if inverse and onesided:

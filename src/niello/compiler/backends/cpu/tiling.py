@@ -18,6 +18,7 @@ class Dot(NamedTuple):
 
     left: DType  # Of the left operand's fields.
     instruction: str
+    matrix_instruction: str = ""  # One that takes two steps for two rows and two columns at once.
 
     @property
     def fields(self) -> int:
@@ -31,12 +32,14 @@ def runs_on_tiles(node: Node) -> bool:
 
 
 def multiplies_bfloat16(target: CpuTarget) -> bool:
-    return "avx512bf16" in target.enabled
+    return not target.enabled.isdisjoint(["avx512bf16", "bf16"])
 
 
 def dot_for(node: Node, target: CpuTarget) -> Dot | None:
     """How a product on tiles multiplies its operands, if they are narrower than its sums."""
     match node.inputs[1].op:
+        case UnpackPairs() if "bf16" in target.enabled:
+            return Dot(BFLOAT16, "bfdot", "bfmmla")
         case UnpackPairs():
             return Dot(BFLOAT16, "dpbf16ps" if multiplies_bfloat16(target) else "bfloat16 by fields")
         case UnpackIntegers(group=4, is_small=is_small):
@@ -51,7 +54,7 @@ def dot_for(node: Node, target: CpuTarget) -> Dot | None:
 def byte_dot(target: CpuTarget, has_small_weights: bool) -> Dot | None:
     """The weights are signed bytes. pmaddubsw saturates at 16 bits, which only small ones never reach."""
     if "dotprod" in target.enabled:
-        return Dot(INT8, "sdot")
+        return Dot(INT8, "sdot", "smmla" if "i8mm" in target.enabled else "")
     if _has_vnni(target):
         return Dot(UINT8, "vpdpbusd")
     return Dot(UINT8, "pmaddubsw") if has_small_weights and target.architecture == "x86_64" else None

@@ -5,17 +5,19 @@ from __future__ import annotations
 import functools
 import importlib
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import ClassVar
 
 from niello import settings
 from niello.errors import ArgumentError
+from niello.runtime.devices.cpu import system
 from niello.runtime.target import Target
 
 _AVX2 = ("avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512cd", "avx512vl", "avx512bw", "avx512dq")
 _VNNI = (*_AVX512, "avx512vnni")
 _BF16 = (*_VNNI, "avx512bf16")
+_DOT = ("neon", "dotprod")
+_MMLA = (*_DOT, "i8mm", "bf16")
 
 # What NIELLO_CPU may name: LLVM exits the process on a name that it does not know. Each is generated as its
 # architecture's baseline plus the features listed, so the list is all that a machine needs in order to run it.
@@ -28,7 +30,10 @@ _NAMED = {
     **dict.fromkeys(["cascadelake", "icelake-server"], ("x86_64", _VNNI)),
     **dict.fromkeys(["sapphirerapids", "znver4", "znver5"], ("x86_64", _BF16)),
     **dict.fromkeys(["aarch64", "cortex-a72"], ("aarch64", ("neon",))),
-    **dict.fromkeys(["neoverse-n1", "neoverse-v1", "apple-m1"], ("aarch64", ("neon", "dotprod"))),
+    **dict.fromkeys(["neoverse-n1", "apple-m1"], ("aarch64", _DOT)),
+    **dict.fromkeys(
+        ["neoverse-v1", "neoverse-v2", "neoverse-n2", "apple-m2", "apple-m3", "apple-m4"], ("aarch64", _MMLA)
+    ),
 }
 
 
@@ -62,6 +67,8 @@ class CpuTarget(Target):
         """What `machine` lacks to run code made for this target."""
         if machine.architecture != self.architecture:
             return [self.architecture]
+        if machine.triple != self.triple:
+            return ["macOS" if "apple" in self.triple else "Linux"]
         return sorted(self.enabled - machine.enabled - {"neon"})
 
     def suits(self, machine: Target) -> bool:
@@ -87,17 +94,18 @@ def host() -> CpuTarget:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system; the name implies them.
         features = ""
-    triple = llvm.get_process_triple()
-    if not triple.startswith("x86_64") and "+dotprod" not in features and _has_arm_dot_product(name):
-        features = f"{features},+dotprod".lstrip(",")
-    return _describe(name, triple, name, features, _l2_bytes())
+    # A process's own triple names a vendor or a version of the system, on which no code of ours depends.
+    architecture = llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
+    if architecture == "aarch64":
+        found = (f"{'+' if is_present else '-'}{feature}" for feature, is_present in system.arm_features().items())
+        features = ",".join(dict.fromkeys(filter(None, [*features.split(","), *found])))
+    return _describe(name, _triple(architecture, system.is_macos()), name, features, system.l2_bytes())
 
 
-def _has_arm_dot_product(cpu: str) -> bool:
-    try:
-        return "asimddp" in Path("/proc/cpuinfo").read_text().split()
-    except OSError:
-        return cpu.startswith("apple-m")
+def _triple(architecture: str, is_macos: bool) -> str:
+    if is_macos:
+        return f"{architecture.replace('aarch64', 'arm64')}-apple-macosx11.0"
+    return f"{architecture}-unknown-linux-gnu"
 
 
 @functools.cache
@@ -105,7 +113,7 @@ def named(name: str) -> CpuTarget:
     if name not in _NAMED:
         raise ArgumentError(f"NIELLO_CPU={name!r} is not a CPU that Niello knows; use one of {', '.join(_NAMED)}")
     architecture, features = _NAMED[name]
-    triple = host().triple if architecture == host().architecture else f"{architecture}-unknown-linux-gnu"
+    triple = host().triple if architecture == host().architecture else _triple(architecture, name.startswith("apple"))
     baseline = "x86-64-v2" if architecture == "x86_64" else "generic"
     return _describe(name, triple, baseline, ",".join(f"+{feature}" for feature in features), None)
 
@@ -120,14 +128,3 @@ def _describe(name: str, triple: str, llvm_cpu: str, features: str, l2: int | No
         vector_bytes, registers = (32 if "+avx" in enabled else 16), 16
     usual_l2 = 256 << 10 if registers == 16 else 1 << 20
     return CpuTarget(name, triple, llvm_cpu, features, vector_bytes, registers, l2 or usual_l2)
-
-
-def _l2_bytes() -> int | None:
-    try:
-        for cache in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
-            level, kind, size = ((cache / name).read_text().strip() for name in ("level", "type", "size"))
-            if level == "2" and kind != "Instruction":
-                return int(size.removesuffix("K")) << 10
-    except (OSError, ValueError):
-        pass
-    return None

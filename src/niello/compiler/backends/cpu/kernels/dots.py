@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from mlir import ir
-from mlir.dialects import llvm
+from mlir.dialects import llvm, vector
 
 from niello.compiler.backends.cpu.kernels.tiles import LINE_BYTES, Tile
 from niello.compiler.backends.cpu.tiling import Dot
 from niello.compiler.emit import control, schedules
 from niello.compiler.emit.control import Local, each
+from niello.compiler.emit.pointers import Pointer
 from niello.compiler.emit.registers import Reg, constant, mlir_type
-from niello.ir.dtypes import FLOAT32, INT8, INT16, INT32
+from niello.ir.dtypes import BFLOAT16, FLOAT32, INT8, INT16, INT32
 from niello.runtime.devices.cpu.target import CpuTarget
 
 _PMADDWD = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
 _PMADDUBSW = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}
+
+Sums = dict[tuple[int, int], Reg]  # By a row of the tile, and the first column of one of its vectors.
 
 
 def lanes(dot: Dot, target: CpuTarget) -> int:
@@ -44,21 +49,25 @@ class DotTile(Tile):
             depth, row_stride, pace = arguments[5:]
             totals = {(row, x): Local(constant(0, self.dtype, self.lanes)) for row in range(self.rows) for x in columns}
             rows = [(left.cast(self.dot.left) + row * row_stride).cast(INT32) for row in range(self.rows)]
-            unrolled = depth - depth % self.unroll
-            for begin, end, count in [(0, unrolled, self.unroll), (unrolled, depth, 1)]:
-                for step in (first + k for first in each(begin, end, count) for k in range(count)):
-                    place = step % self.streams * (depth // self.streams) + step // self.streams
-                    for line in range(self.prefetched_lines):
-                        (ahead + (place * pace + line * LINE_BYTES // INT32.itemsize)).prefetch(keep=2)
-                    weights = {column: (right + (step * self.width + column)).load(self.lanes) for column in columns}
-                    for number, row in enumerate(rows):
-                        word = row[step].spread(self.lanes)
-                        for column in columns:
-                            total = totals[number, column]
-                            total.set(add_products(self.dot, total.get(), word, weights[column]))
-            for (number, column), total in totals.items():
+            together = 2 if self.dot.matrix_instruction and self.rows > 1 else 1
+            unroll = max(self.unroll, together)
+            unrolled = depth - depth % unroll
+            for begin, end, count in [(0, unrolled, unroll), (unrolled, depth, 1)]:
+                for first in (at + k for at in each(begin, end, count) for k in range(0, count, together)):
+                    steps = [first, first + 1][: min(together, count)]
+                    for step in steps:
+                        place = step % self.streams * (depth // self.streams) + step // self.streams
+                        for line in range(self.prefetched_lines):
+                            (ahead + (place * pace + line * LINE_BYTES // INT32.itemsize)).prefetch(keep=2)
+                    weights = {
+                        x: [(right + (step * self.width + x)).load(self.lanes) for step in steps] for x in columns
+                    }
+                    sums_now = {cell: total.get() for cell, total in totals.items()}
+                    for cell, total in add_steps(self.dot, sums_now, [row + first for row in rows], weights).items():
+                        totals[cell].set(total)
+            for (number, column), total in by_rows(self.dot, {cell: x.get() for cell, x in totals.items()}).items():
                 earlier = (start + (number * self.width + column)).cast(self.dtype).load(self.lanes)
-                (sums + (number * self.width + column)).cast(self.dtype).store(earlier + total.get())
+                (sums + (number * self.width + column)).cast(self.dtype).store(earlier + total)
         return module
 
     def schedule(self) -> ir.Module:
@@ -73,6 +82,40 @@ def as_written() -> ir.Module:
     return module
 
 
+def add_steps(dot: Dot, totals: Sums, lefts: Sequence[Pointer], rights: Mapping[int, Sequence[Reg]]) -> Sums:
+    """Add one step or two. `lefts` point to each row's words, and `rights` are each vector's.
+
+    A matrix instruction keeps the sums of two rows as two squares, the left half and the right. `by_rows` sorts them.
+    """
+    totals, paired = dict(totals), len(lefts) // 2 * 2 if dot.matrix_instruction else 0
+    (count,), field = set(map(len, rights.values())), ir.BF16Type.get() if dot.left == BFLOAT16 else mlir_type(dot.left)
+    for top in range(0, paired, 2):
+        pairs = [
+            x.load(2) if count == 2 else _shuffle(x.load().spread(2), constant(0, INT32, 2), 0, 2)
+            for x in lefts[top:][:2]
+        ]
+        left = _shuffle(pairs[0], pairs[1], 0, 1, 2, 3)
+        for column, (first, *rest) in rights.items():
+            for half in range(2):
+                right = _shuffle(first, rest[0] if rest else first.like(0), *(2 * half + k for k in (0, 4, 1, 5)))
+                total, name = totals[top + half, column], f"aarch64.neon.{dot.matrix_instruction}"
+                totals[top + half, column] = _call(name, total, total.value, *_fields(field, left, right))
+    for step, row in itertools.product(range(count), range(paired, len(lefts))):
+        word = lefts[row][step].spread(next(iter(totals.values())).width)
+        for column, words in rights.items():
+            totals[row, column] = add_products(dot, totals[row, column], word, words[step])
+    return totals
+
+
+def by_rows(dot: Dot, totals: Sums) -> Sums:
+    def sums(row: int, column: int) -> Reg:
+        if not dot.matrix_instruction or (row | 1, column) not in totals:
+            return totals[row, column]
+        return _shuffle(totals[row & ~1, column], totals[row | 1, column], *(2 * (row & 1) + k for k in (0, 1, 4, 5)))
+
+    return {cell: sums(*cell) for cell in totals}
+
+
 def add_products(dot: Dot, total: Reg, a: Reg, b: Reg) -> Reg:
     bits, field = 32 * total.width, mlir_type(dot.left)
     match dot.instruction:
@@ -80,6 +123,8 @@ def add_products(dot: Dot, total: Reg, a: Reg, b: Reg) -> Reg:
             return _call(f"x86.avx512bf16.dpbf16ps.{bits}", total, total.value, *_fields(ir.BF16Type.get(), a, b))
         case "vpdpbusd" | "vpdpwssd":
             return _call(f"x86.avx512.{dot.instruction}.{bits}", total, total.value, *_fields(field, a, b))
+        case "bfdot":
+            return _call("aarch64.neon.bfdot", total, total.value, *_fields(ir.BF16Type.get(), a, b))
         case "sdot":
             return _call("aarch64.neon.sdot", total, total.value, *_fields(field, a, b))
         case "pmaddwd":
@@ -109,6 +154,10 @@ def add_pairs(dot: Dot, pairs: Reg, factor: int = 1) -> Reg:
         return _call(f"x86.{_PMADDWD[16 * pairs.width]}", like, pairs.value, pairs.like(factor).value)
     words = Reg(llvm.bitcast(like.value.type, pairs.value), INT32, like.width)
     return ((words >> 16) + (words << 16 >> 16)) * factor
+
+
+def _shuffle(a: Reg, b: Reg, *lanes: int) -> Reg:
+    return Reg(vector.shuffle(a.value, b.value, list(lanes)), a.dtype, len(lanes))
 
 
 def _fields(element: ir.Type, *words: Reg) -> list[ir.Value]:

@@ -65,7 +65,7 @@ def _share_of(team: Pointer, thread: Reg) -> Pointer:
 def _define_help() -> None:
     """help(team, thread) runs items until none is left to take, and returns how many it ran.
 
-    The step is read only after items are claimed: it cannot change while they are unfinished.
+    The step, and even its address, is read only after items are claimed: neither changes while they are unfinished.
     """
     with control.function("help", ["pointer", "word"], returns_word=True) as (team, thread):
         done, threads, step = Local(0), team[Team.THREADS], Pointer.at(team[Team.SHARED_CALL])
@@ -82,7 +82,7 @@ def _define_help() -> None:
                     count = (end - begin + 1) >> 1
                     with when(share.compare_exchange(seen, is_own.select(seen + count, seen - (count << 32)))):
                         first = is_own.select(begin, end - count)
-                        call("run_items", team, step, thread, first, first + count)
+                        call("run_items", team, Pointer.at(team[Team.SHARED_CALL]), thread, first, first + count)
                         done.set(done.get() + count)
             # The leader waits for all but its own.
             with when((done.get() > before) & (thread > 0)):

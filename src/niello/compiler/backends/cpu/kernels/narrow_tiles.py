@@ -159,6 +159,13 @@ class RoundedTile(NarrowTile):
                     yield from (((row, column), x, four) for column, x in codes.items())
 
         totals = dict.fromkeys(self.cells, constant(0, INT32, self.lanes))
+        if self.dot.matrix_instruction:
+            for step in steps[::2]:
+                pairs_of_codes = {
+                    x: [record.codes(step + k, x) ^ self._bias * EACH_BYTE for k in range(2)] for x in self.columns
+                }
+                totals = dots.add_steps(self.dot, totals, [x.cast(INT32) + step for x in blocks], pairs_of_codes)
+            return dots.by_rows(self.dot, totals)
         if self.dot.instruction in _FUSED_DOTS:
             for cell, codes, four in operands(steps):
                 totals[cell] = dots.add_products(self.dot, totals[cell], codes ^ self._bias * EACH_BYTE, four)

@@ -1,0 +1,1 @@
+"""Where libraries look for ONNX Runtime's errors."""

@@ -1,0 +1,1 @@
+"""The one helper of ONNX Runtime's tools that libraries need in order to run a model."""
