@@ -60,8 +60,7 @@ def _lower(module: ir.Module, is_written: Sequence[bool], target: GpuTarget) -> 
     module.operation.attributes["spirv.target_env"] = ir.Attribute.parse(_ENVIRONMENT)
     module.operation.verify()
     _run(_TO_SPIRV, module)
-    shader = next(op.operation for op in module.body.operations if op.operation.name == "spirv.module")
-    operations = walk(shader)
+    operations = walk(_shader_in(module))
     features = tuple(sorted(set(_features(operations))))
     if missing := [feature for feature in features if feature not in target.features]:
         raise UnsupportedError(f"a kernel needs {' and '.join(missing)}, which the GPU {target.name} lacks")
@@ -73,9 +72,11 @@ def _lower(module: ir.Module, is_written: Sequence[bool], target: GpuTarget) -> 
         elif operation.name.removeprefix("spirv.") in _SIGNED:
             _keep_sign(operation)
     _run("spirv.module(spirv-update-vce)", module)
-    return _Lowered(
-        next(op.operation for op in module.body.operations if op.operation.name == "spirv.module"), features
-    )
+    return _Lowered(_shader_in(module), features)
+
+
+def _shader_in(module: ir.Module) -> ir.Operation:
+    return next(op.operation for op in module.body.operations if op.operation.name == "spirv.module")
 
 
 def _serialized(shader: ir.Operation) -> bytes:

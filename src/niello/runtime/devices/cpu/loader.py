@@ -7,8 +7,6 @@ import itertools
 import weakref
 from typing import Any
 
-import llvmlite.binding as llvm
-
 from niello import locks
 from niello.errors import DeviceError
 from niello.runtime.plan import Code
@@ -25,6 +23,8 @@ class Library:
     """Its addresses are valid for as long as this object lives."""
 
     def __init__(self, code: Code, symbols: tuple[str, ...]) -> None:
+        import llvmlite.binding as llvm  # Only now, since work on a GPU needs none.
+
         builder = llvm.JITLibraryBuilder().add_current_process()
         for image in code:
             builder.add_object_img(image)
@@ -50,6 +50,8 @@ def load(code: Code, *symbols: str) -> Library:
 
 @functools.lru_cache(maxsize=1)
 def _jit(generation: int) -> Any:
+    import llvmlite.binding as llvm
+
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     # The older linker maps an object's code and constants apart, and aborts if they land over 2 GiB from each other.

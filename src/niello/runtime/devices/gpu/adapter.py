@@ -91,16 +91,12 @@ class Connection:
         """Older releases of lavapipe end a thread's loops early, and no limit of the adapter says so."""
         device, counter = self.device, self.device.create_buffer(size=4, usage="STORAGE|COPY_SRC")
         stage = {"module": device.create_shader_module(code=_LOOP_PROBE), "entry_point": "main"}
-        pipeline, encoder = (
-            device.create_compute_pipeline(layout="auto", compute=stage),
-            device.create_command_encoder(),
-        )
-        entries = [{"binding": 0, "resource": counter}]
+        pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
+        layout, encoder = pipeline.get_bind_group_layout(0), device.create_command_encoder()
+        bind_group = device.create_bind_group(layout=layout, entries=[{"binding": 0, "resource": counter}])
         compute_pass = encoder.begin_compute_pass()
         compute_pass.set_pipeline(pipeline)
-        compute_pass.set_bind_group(
-            0, device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries)
-        )
+        compute_pass.set_bind_group(0, bind_group)
         compute_pass.dispatch_workgroups(1)
         compute_pass.end()
         self.queue.submit([encoder.finish()])

@@ -69,9 +69,8 @@ class GpuDevice(GpuMemory):
         if not record[Fault.IS_SET]:
             return None
         self.connection.queue.write_buffer(self.connection.faults.handle, 0, np.zeros_like(record))
-        steps = {
-            serial: step for job in jobs for serial, step in zip(job.program.loaded.serials, job.program.stage.steps)
-        }
+        stages = (job.program.loaded for job in jobs)
+        steps = {serial: step for loaded in stages for serial, step in zip(loaded.serials, loaded.stage.steps)}
         if (step := steps.get(record[Fault.STEP])) is None:
             return None  # It is from a submission that was interrupted before it could look.
         if record[Fault.CHECK] == abi.LOOP_LIMIT:

@@ -12,6 +12,7 @@ from niello.ir import dims
 from niello.ir.primitives import Link, LocalMoves
 from niello.ir.primitives.traversals import whole
 from niello.ir.signature import Signature
+from niello.runtime.devices.cpu.device import CpuDevice
 from niello.runtime.devices.gpu.buffers import Block
 from niello.runtime.devices.gpu.memory import GpuMemory
 from niello.runtime.plan import Job, Place, Step
@@ -28,8 +29,6 @@ class HostStep:
 
     def run(self, device: GpuMemory, blocks: Mapping[Place | int, Block]) -> float:
         """Returns the seconds that it took, with the copies."""
-        from niello.runtime.devices.cpu.device import CpuDevice  # It needs llvmlite, which the GPU alone does not.
-
         start, signature = time.perf_counter(), self.step.kernel.signature
         count, nodes = len(signature.inputs), (*signature.inputs, *signature.outputs)
         arrays = [np.empty([dims.evaluate(dim, self.sizes) for dim in node.shape], node.dtype) for node in nodes]
