@@ -51,7 +51,8 @@ sys.exit(status)
 def test_networkx_passes_its_own_tests_on_niello(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # Away from this project's settings for pytest.
     options = "-q", "-p", "no:cacheprovider", "--pyargs", *(f"networkx.algorithms.{name}" for name in MODULES)
-    options += ("networkx.generators.tests.test_ego",)
+    # That one has 500 cases, for a method that is declined.
+    options += "networkx.generators.tests.test_ego", "-k", "not use_bounds_on_off"
     process = python("-c", SCRIPT, *options, NETWORKX_TEST_BACKEND="niello", NETWORKX_FALLBACK_TO_NX="1")
     assert process.returncode == 0, process.stdout[-8000:] + process.stderr
     assert "never answered: []" in process.stdout

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from niello.algorithms.arguments import Graph, Vertices, require_weights, vertex
-from niello.algorithms.paths import sssp
+from niello.algorithms.paths import searcher
 from niello.errors import ArgumentError, UnsupportedError
 from niello.graphblas import Matrix, Scalar, Vector, binary, monoid, repeat, semiring, unary
 
@@ -23,12 +23,13 @@ class Arrivals:
 
     def __init__(self, A: Matrix, weighted: bool) -> None:
         self.count, self.total, self.longest, self.nearness = (Vector.from_scalar(0, A.nrows, float) for _ in range(4))
-        for first in range(0, A.nrows, 1 if weighted else _SOURCES_AT_ONCE):
-            if weighted:
-                distance = sssp(A, first).dup(float)
-                del distance[first]
+        if weighted:
+            search = searcher(A)
+            for source in range(A.nrows):
+                distance = search([source]).select("offdiag", -source).new(float)
                 self._add(distance.apply(unary.one).new(), distance)
-            else:
+        else:
+            for first in range(0, A.nrows, _SOURCES_AT_ONCE):
                 self._search(A, np.arange(first, min(first + _SOURCES_AT_ONCE, A.nrows)))
 
     def _add(self, count: Vector, distance: Vector) -> None:

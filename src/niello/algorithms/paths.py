@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -51,23 +52,29 @@ def sssp(graph: Graph, source: int, parents: bool = False) -> Any:
     error. `parents` is as in `bfs`.
     """
     A = adjacency(graph, is_weighted=True)
-    distance = distances_from(A, [vertex(A, source)])
+    source = vertex(A, source)
+    distance = searcher(A)([source])
     return (distance, _parents(A, distance, source)) if parents else distance
 
 
-def distances_from(A: Matrix, sources: list[int]) -> Vector:
-    """From the nearest of them."""
+def searcher(A: Matrix) -> Callable[[Iterable[int]], Vector]:
+    """Gives the distances from the nearest of some sources. The weights are looked over only once."""
     lightest, heaviest, total = (x.value for x in _survey(A))
     if math.isnan(total) and A.apply(unary.isnan).new().reduce_scalar(monoid.lor).new().value:
         raise ArgumentError("an edge has the weight NaN, so there are no shortest paths")
-    distance = Vector(_distance_type(A, max(heaviest, -lightest)), A.nrows)
-    for source in sources:
-        distance[source] = 0
-    if lightest < 0:
+    dtype = _distance_type(A, max(heaviest, -lightest))
+    width = _width(A, heaviest, total) if A.nvals and lightest >= 0 else None
+
+    def search(sources: Iterable[int]) -> Vector:
+        distance = Vector(dtype, A.nrows)
+        for source in sources:
+            distance[source] = 0
+        if width is not None:
+            return distance.closure(A, width).wait()
         _bellman_ford(A, distance)
-    elif A.nvals:
-        distance = distance.closure(A, _width(A, heaviest, total)).wait()
-    return distance
+        return distance
+
+    return search
 
 
 def _survey(A: Matrix) -> list[Scalar]:

@@ -29,6 +29,7 @@ __all__ = [
 Shares = Mapping[Node, float] | None
 
 _FINER, _FINEST = 1e-4, 1e-13  # The error of a power method is many times its last change.
+_ROUNDS_PER_RESTART = 100  # NetworkX's `max_iter` of hits counts the restarts of Lanczos's method.
 
 
 def degree_centrality(G: Graph) -> dict[Node, float]:
@@ -126,7 +127,6 @@ def katz_centrality(
 def hits(
     G: Graph, max_iter: int = 100, tol: float = 1e-8, nstart: Shares = None, normalized: bool = True
 ) -> tuple[dict[Node, float], dict[Node, float]]:
-    """NetworkX's `max_iter` counts the restarts of another method, so it bounds nothing here."""
     if not len(G):
         return {}, {}
     if max_iter <= 0:
@@ -135,7 +135,7 @@ def hits(
     if nstart is not None or not normalized or not weights.any() or weights.min() < 0:
         raise UnsupportedError("hits needs positive weights, takes no start, and always normalizes")
     try:
-        scores = algorithms.hits(G.matrix(weights), max(tol * _FINER, _FINEST), weighted=True)
+        scores = algorithms.hits(G.matrix(weights), max(tol * _FINER, _FINEST), max_iter * _ROUNDS_PER_RESTART, True)
     except ConvergenceError:
         raise nx.PowerIterationFailedConvergence(max_iter) from None
     return G.by_node(scores[0].to_dense(0)), G.by_node(scores[1].to_dense(0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 from collections.abc import Iterator
 
 import networkx as nx
@@ -49,7 +50,14 @@ is_weakly_connected = is_connected
 
 
 def strongly_connected_components(G: Graph) -> Iterator[set[Node]]:
-    yield from G.groups(algorithms.strongly_connected_components(G.pattern()).to_dense(0))
+    """As in NetworkX, each comes after all those that it reaches."""
+    labels = np.unique(algorithms.strongly_connected_components(G.pattern()).to_dense(0), return_inverse=True)[1]
+    groups, (offsets, ends) = G.groups(labels), G.structure()
+    order = graphlib.TopologicalSorter[int](dict.fromkeys(range(len(groups)), ()))
+    starts, ends = labels.repeat(np.diff(offsets)), labels[ends]
+    for start, end in zip(starts[starts != ends].tolist(), ends[starts != ends].tolist()):
+        order.add(start, end)
+    yield from map(groups.__getitem__, order.static_order())
 
 
 def number_strongly_connected_components(G: Graph) -> int:

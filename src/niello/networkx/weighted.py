@@ -8,7 +8,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from niello.algorithms.paths import distances_from
+from niello.algorithms.paths import searcher
 from niello.errors import ArgumentError, UnsupportedError
 from niello.graphblas import Matrix
 from niello.ir.dtypes import Array
@@ -135,7 +135,7 @@ def require_sources(G: Graph, sources: Collection[Node]) -> None:
 def within(G: Graph, A: Matrix, sources: Collection[Node], cutoff: float | None) -> tuple[Array, Array]:
     """The numbers of the nodes that are reached, and how far they are."""
     try:
-        reached, lengths = distances_from(A, [G.numbers()[source] for source in sources]).to_coo()
+        reached, lengths = searcher(A)(G.numbers()[source] for source in sources).to_coo()
     except ArgumentError:  # The weights are finite, so nothing else is refused.
         raise nx.NetworkXUnbounded("Negative cycle detected.") from None
     return (reached, lengths) if cutoff is None else (reached[~(lengths > cutoff)], lengths[~(lengths > cutoff)])
