@@ -20,7 +20,7 @@ from niello import algorithms, graphblas
 from niello.cli import peers
 from niello.cli.console import print_table
 from niello.cli.demo import rmat, weighted_both_ways
-from niello.graphblas import Vector, binary, io
+from niello.graphblas import Vector, binary, io, semiring
 from niello.runtime.devices.cpu import limits, target
 
 THREADS = 2
@@ -141,7 +141,7 @@ def cells(graphs, names, chosen, options) -> None:
                 times = [f"{seconds[x] * 1e3:.2f}" if x in seconds else "" for x in ("niello", *chosen)]
                 own, theirs = seconds.pop("niello"), seconds.pop("suitesparse", np.nan)
                 ratios.append([min(seconds.values(), default=np.nan) / own, theirs / own])
-                table.append([f"{name} {graph}", *times, *(f"{ratio:.2f}x" for ratio in ratios[-1])])
+                table.append([f"{name} {graph}", *times, *("" if np.isnan(x) else f"{x:.2f}x" for x in ratios[-1])])
     print_table(table)
     print("geometric mean: {:.2f}x the fastest peer, {:.2f}x SuiteSparse".format(*np.exp(np.log(ratios).mean(0))))
 
@@ -156,16 +156,8 @@ def louvain(graphs, rounds: int) -> None:
         labels = graph_rivals.networkit.Partition(edges.shape[0], calls["ours"]().to_dense().tolist())
         found = [community.Modularity().getQuality(x, theirs) for x in (labels, calls["theirs"]().getPartition())]
         own, other = peers.race(calls, rounds).values()
-        table.append(
-            [
-                graph,
-                f"{own * 1e3:.0f}",
-                f"{found[0]:.4f}",
-                f"{other * 1e3:.0f}",
-                f"{found[1]:.4f}",
-                f"{other / own:.2f}x",
-            ]
-        )
+        figures = f"{own * 1e3:.0f} {found[0]:.5f} {other * 1e3:.0f} {found[1]:.5f} {other / own:.2f}x"
+        table.append([graph, *figures.split()])
     print_table(table)
 
 
@@ -182,13 +174,26 @@ def recording_seconds() -> float:
     return statistics.median(samples)
 
 
+def textbook_bfs(A, source: int) -> Vector:
+    level, frontier = Vector(int, A.nrows), Vector.from_coo([source], True, size=A.nrows)
+
+    def step(depth):
+        level(frontier.S) << depth
+        frontier(~level.S, replace=True) << frontier.vxm(A, semiring.any_pair[bool])
+        return frontier
+
+    graphblas.repeat(step)
+    return level
+
+
 def overheads(rounds: int) -> None:
     print(f"Recording a statement: {recording_seconds() * 1e6:.1f} µs")
-    search = functools.partial(finished, algorithms.bfs, io.from_scipy_sparse(grid(1, 200_000)), 0)
-    seconds = peers.race({"path": search}, rounds)["path"]
-    with niello.trace() as trace:
-        search()
-    print(f"BFS of a path of 200,000 vertices: {seconds * 1e3:.1f} ms, in {trace.submissions} submission")
+    path = io.from_scipy_sparse(grid(1, 200_000))
+    for name, search in {"algorithms.bfs": algorithms.bfs, "the textbook's loop": textbook_bfs}.items():
+        seconds = peers.race({name: functools.partial(finished, search, path, 0)}, rounds)[name]
+        with niello.trace() as trace:
+            finished(search, path, 0)
+        print(f"A path of 200,000 vertices by {name}: {seconds * 1e3:.1f} ms, in {trace.submissions} submission")
 
 
 def main() -> None:

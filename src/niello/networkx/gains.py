@@ -7,6 +7,7 @@ arguments, and must cost little beside that call. Functions that NetworkX builds
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -43,13 +44,23 @@ def _whole_graph(calls: int, declines_directed: bool = False) -> Rule:
     return gains
 
 
+def _cores(G: Any) -> bool:
+    """Each core number that occurs takes two calls. NetworkX is quick over the edges of a dense core."""
+    if len(G) < _FEWEST_NODES:
+        return False
+    degrees = sorted(map(len, G._adj.values()), reverse=True)
+    cores = min(len(set(degrees)), sum(map(operator.gt, degrees, itertools.count())))
+    return max(25, 2 * cores) * _EDGES_PER_CALL <= sum(degrees) <= 48 * len(G)
+
+
 def _one_search_by_weight(
     G: Any, source: Node = None, target: Node = None, cutoff: Any = None, weight: Any = None, **_: Any
 ) -> bool:
     """Only one that meets most of a large graph, with many edges for each node, repays the conversion."""
     if len(G) < _EDGES_PER_CALL or target is not None or cutoff is not None or callable(weight) or source not in G:
         return False
-    return _has_near(G, source, len(G) // 2) and _edges(G) >= 12 * len(G)
+    is_view = type(G._adj) is not dict  # It filters the edges in Python each time that they are read.
+    return not is_view and _has_near(G, source, len(G) // 2) and _edges(G) >= 12 * len(G)
 
 
 def _has_near(G: Any, source: Node, count: int) -> bool:
@@ -91,7 +102,8 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(["pagerank", "eigenvector_centrality", "katz_centrality"], _whole_graph(5)),
     **dict.fromkeys(["triangles", "clustering", "average_clustering", "transitivity"], _whole_graph(5)),
     **dict.fromkeys(["louvain_communities", "louvain_partitions"], _whole_graph(2, declines_directed=True)),
-    **dict.fromkeys(["core_number", "k_truss"], _whole_graph(25)),
+    "core_number": _cores,
+    "k_truss": _whole_graph(25),
     **dict.fromkeys(["closeness_centrality", "harmonic_centrality", "eccentricity"], _all_searches),
     **dict.fromkeys(["average_shortest_path_length", "wiener_index"], _all_searches),
     **dict.fromkeys(["all_pairs_dijkstra_path_length", "all_pairs_bellman_ford_path_length"], _all_searches_by_weight),
