@@ -33,6 +33,17 @@ def test_a_large_push_and_its_listing_do_not_depend_on_the_threads(monkeypatch, 
     assert results[0][1] == pytest.approx(3 * expected.sum())
 
 
+def test_short_rows_are_multiplied_with_a_hub():
+    assert_same("""
+rng = np.random.default_rng(0)
+rows = np.r_[[0] * 900, np.arange(1, 1000).repeat(3)]
+columns = np.r_[rng.permutation(990)[:900], rng.integers(1000, size=2997)]
+A = Matrix.from_coo(rows, columns, rng.integers(9, size=len(rows)), nrows=1000, ncols=1000, dup_op=binary.plus)
+mask = Matrix.from_coo(np.arange(1000), np.zeros(1000, int), True, ncols=1000)
+seen += [A.mxm(A.T, op).new(mask=mask.S) for op in (semiring.plus_times, semiring.plus_pair)]
+""")
+
+
 RAW_IDS = """
 n = 2**60
 ids = np.array([0, 5, 2**31, 2**40 + 1, n - 1])

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from niello.compiler.backends.cpu.kernels.rows import Operands
 from niello.compiler.emit import segments, sums
-from niello.compiler.emit.control import Local, each, when
+from niello.compiler.emit.control import Local, branches, each, when
 from niello.compiler.emit.pointers import BYTE, Pointer
 from niello.compiler.emit.registers import Reg, constant
 from niello.ir import dims
@@ -22,6 +22,7 @@ from niello.ir.node import Node
 from niello.ir.primitives import Broadcast, MaskedProduct
 
 _ENTRIES_AHEAD = 4
+_HUB_FACTOR = 64  # A row that is so many times as long as the other is searched, and not walked.
 
 
 def scratch(node: Node, op: MaskedProduct) -> dict[str, tuple[DType, Dim]]:
@@ -43,6 +44,18 @@ def emit_row(operands: Operands, node: Node, op: MaskedProduct, marks: Pointer, 
         factors = operands.read(left_values, left_entry), operands.read(right_values, right_entry)
         return segments.call(op.multiply, *factors, row, inner, column)
 
+    def meetings(span: tuple[Reg, Reg]) -> Iterator[tuple[Reg, Reg, Reg]]:
+        """The entries of a right row that may meet the left one, with their columns and marks."""
+        for is_hub in branches(span[1] - span[0] > (left[1] - left[0]) * _HUB_FACTOR):
+            for place in each(*left if is_hub else span):
+                inner = operands.index(left_columns if is_hub else right_columns, place)
+                right, mark = looked_up(span, inner) if is_hub else (place, marks[inner])
+                yield right, inner, mark
+
+    def looked_up(span: tuple[Reg, Reg], inner: Reg) -> tuple[Reg, Reg]:
+        right = segments.first_not(span[0], span[1] - 1, lambda entry: operands.index(right_columns, entry) < inner)
+        return right, operands.index(right_columns, right).equals(inner).select(marks[inner], constant(0, marks.dtype))
+
     def by_dots() -> None:
         last = operands.kernel.scope.bind().index(columns.size - 1)
         with _marking(operands, marks, left_columns, left):
@@ -52,9 +65,7 @@ def emit_row(operands: Operands, node: Node, op: MaskedProduct, marks: Pointer, 
                 operands.prefetch(right_columns, operands.index(right_offsets, soon))
                 column = operands.index(columns, entry)
                 total, met = Local(segments.identity(monoid)), Local(constant(0, marks.dtype))
-                for right in each(*operands.span(right_offsets, column)):
-                    inner = operands.index(right_columns, right)
-                    mark = marks[inner]
+                for right, inner, mark in meetings(operands.span(right_offsets, column)):
                     term = product(left[0] + (mark.to(INT64) - 1).max(0), right, inner, column)
                     segments.accumulate(total, monoid, term, mark.differs(0))
                     met.set(met.get() | mark)
