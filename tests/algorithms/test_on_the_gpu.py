@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from niello import algorithms, graphblas
 from niello.formats.graph import read_graph
@@ -28,3 +29,13 @@ def test_collected_graphs(gpu, shared, number):
     (exact, ranks), (expected, expected_ranks) = answers(adjacency, "gpu"), answers(adjacency, "cpu")
     assert exact == expected
     np.testing.assert_allclose(ranks, expected_ranks, rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["strongly_connected_components", "core_number", "louvain", "closeness", "hits"])
+def test_the_other_algorithms(gpu, name):
+    edges, results = scipy.sparse.random_array((90, 90), density=0.04, rng=np.random.default_rng(0)), []
+    for device in ("gpu", "cpu"):
+        with graphblas.use(device=device):
+            result = getattr(algorithms, name)(edges)
+            results.append((result[0] if name == "hits" else result).to_dense())
+    np.testing.assert_allclose(*results, atol=1e-9)
