@@ -29,29 +29,43 @@ from niello.runtime.devices.cpu import abi, table, target
 
 TEAMS = (8, 32, 64)
 BARRIER_SECONDS = 1e-6
-ROUNDS = 3
+ROUNDS = 5
 WORDS = ctypes.POINTER(ctypes.c_int64)
 KERNEL = ctypes.CFUNCTYPE(None, WORDS, ctypes.c_int64, ctypes.c_int64, WORDS)
 FORK = ctypes.CFUNCTYPE(None, WORDS, ctypes.c_int64, ctypes.c_int64)
 
 
-def schedule_length(shares: list[list[float]]) -> float:
+Piece = tuple[int, float]  # A count of items, and their seconds.
+Step = list[list[Piece]]  # Each thread's share.
+
+
+def schedule_length(shares: Step) -> float:
     """A thread that has run out takes from the end of the longest share, and pays again for that share's start."""
-    setups = [max(share[0] - statistics.median(share), 0) if share else 0 for share in shares]
-    left, clocks = list(map(deque, shares)), [(0.0, thread, thread) for thread in range(len(shares))]
+    if len(shares) == 1:
+        return sum(seconds for _, seconds in shares[0])
+    setups, left = list(map(setup_seconds, shares)), list(map(deque, shares))
+    clocks = [(0.0, thread, thread) for thread in range(len(shares))]
     while any(left):
         now, thread, last = heapq.heappop(clocks)
         owner = thread if left[thread] else max(range(len(left)), key=lambda other: len(left[other]))
-        took = left[owner].popleft() if owner == thread else left[owner].pop() + setups[owner] * (owner != last)
+        took = left[owner].popleft()[1] if owner == thread else left[owner].pop()[1] + setups[owner] * (owner != last)
         heapq.heappush(clocks, (now + took, thread, owner))
     return max(clocks)[0] + BARRIER_SECONDS
+
+
+def setup_seconds(share: list[Piece]) -> float:
+    """How much longer its first piece took than the others would suggest."""
+    if len(share) < 2:
+        return 0
+    (first, took), (items, seconds) = share[0], map(sum, zip(*share[1:]))
+    return max(took - first * seconds / items, 0)
 
 
 class Simulation:
     """It stands between the launcher and the kernels of all that is loaded while it is patched in."""
 
     def __init__(self) -> None:
-        self.threads, self.launches, self._callbacks = 1, [], []
+        self.threads, self.steps, self._callbacks = 1, [], []
         self._load = table.Template.load
 
     def load(self, template: table.Template, step) -> table.LoadedKernel:
@@ -68,43 +82,46 @@ class Simulation:
         def fork(_, phase: int, items: int) -> None:
             start, place = time.perf_counter(), abi.Call.PHASE - abi.Call.ARGUMENTS
             arguments[place] = phase
-            length = self._share(run, arguments, 0, items, scratch, self.threads)
+            self.steps.append((kernel.solver, self._share(run, arguments, 0, items, scratch, self.threads)))
             arguments[place] = 0
-            forked.append(length - (time.perf_counter() - start))
+            forked.append(time.perf_counter() - start)
 
         real = scratch[abi.Scratch.TEAM], scratch[abi.Scratch.FORK]
         team, callback = (ctypes.c_int64 * abi.Team.MUTEX)(*ctypes.cast(real[0], WORDS)[: abi.Team.MUTEX]), FORK(fork)
         team[abi.Team.THREADS] = self.threads
         scratch[abi.Scratch.TEAM], scratch[abi.Scratch.FORK] = ctypes.addressof(team), address_of(callback)
         threads = self.threads if dims.evaluate(kernel.binary.work, sizes) >= abi.LEAST_SHARED_WORK else 1
-        self.launches.append((kernel.solver, self._share(run, arguments, begin, end, scratch, threads) + sum(forked)))
+        step = self._share(run, arguments, begin, end, scratch, threads)
+        self.steps.append((kernel.solver, [[(1, step[0][0][1] - sum(forked))]] if forked else step))
         scratch[abi.Scratch.TEAM], scratch[abi.Scratch.FORK] = real
 
-    def _share(self, run, arguments, begin: int, end: int, scratch, threads: int) -> float:
+    def _share(self, run, arguments, begin: int, end: int, scratch, threads: int) -> Step:
+        def timed(first: int, last: int) -> Piece:
+            start = time.perf_counter()
+            if first < last:
+                run(arguments, first, last, scratch)
+            return last - first, max(time.perf_counter() - start - call_seconds(), 0)
+
         if threads == 1 or end - begin <= 1:
-            return self._time(run, arguments, begin, end, scratch) if end > begin else 0
+            return [[timed(begin, end)]]
         shares = []
         for share in split(begin, end, threads):
             scratch[abi.Scratch.MEMO] = 0
-            shares.append([self._time(run, arguments, *piece, scratch) for piece in halves(*share)])
-        return schedule_length(shares)
+            shares.append(list(itertools.starmap(timed, halves(*share))))
+        return shares
 
-    @staticmethod
-    def _time(run, *arguments) -> float:
-        start = time.perf_counter()
-        run(*arguments)
-        return max(time.perf_counter() - start - call_seconds(), 0)
-
-    def seconds(self, job: Callable[[], object], threads: int) -> Counter:
-        """For each solver, with each launch at its best."""
-        rounds, self.threads = [], threads
-        for _ in range(ROUNDS):
-            self.launches = []
+    def seconds(self, job: Callable[[], object], teams: tuple[int, ...]) -> list[Counter]:
+        """For each team, by solver. The teams take turns, and each piece counts with its median time."""
+        rounds = {threads: [] for threads in teams}
+        for _, self.threads in itertools.product(range(ROUNDS), teams):
+            self.steps = []
             job()
-            rounds.append(self.launches)
-        totals = Counter()
-        for solver, seconds in map(min, zip(*rounds)):
-            totals[solver] += seconds
+            rounds[self.threads].append(self.steps)
+        totals = [Counter() for _ in teams]
+        for total, runs in zip(totals, rounds.values()):
+            for solvers, steps in (zip(*alike) for alike in zip(*runs)):
+                usual = [list(map(statistics.median_low, zip(*shares))) for shares in zip(*steps)]
+                total[solvers[0]] += schedule_length(usual)
         return totals
 
 
@@ -162,7 +179,7 @@ def main() -> None:
         simulation = Simulation()
         with mock.patch.object(table.Template, "load", lambda *both, own=simulation: own.load(*both)):
             (job := JOBS[name]())()
-            alone, *shared = (simulation.seconds(job, threads) for threads in (1, *TEAMS))
+            alone, *shared = simulation.seconds(job, (1, *TEAMS))
         efficiencies = [f"{alone.total() / threads / x.total():.0%}" for threads, x in zip(TEAMS, shared)]
         costliest = ", ".join(
             f"{k} {x / shared[1].total():.0%} ({alone[k] / 32 / x:.0%})" for k, x in shared[1].most_common(4)
