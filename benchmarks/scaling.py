@@ -1,8 +1,8 @@
 """How the CPU's work would spread over more threads, simulated: `python -m benchmarks.scaling [NAME ...]`.
 
-Each job runs on one thread. Every launch is cut into the shares that so many threads would get, and each share starts
-with nothing in its scratch memory. The pieces of the shares are timed, and the launcher's stealing is played out on
-those times. Memory bandwidth, what moving data between cores costs, and Python's time between launches are left out.
+Each job runs on one thread. Every launch is cut into the shares that so many threads would get. Each piece of a share
+is timed as its owner would run it, and as a thief would, and the launcher's stealing is played out on those times.
+Memory bandwidth, what moving data between cores costs, and Python's time between launches are left out.
 """
 
 import ctypes
@@ -35,37 +35,27 @@ KERNEL = ctypes.CFUNCTYPE(None, WORDS, ctypes.c_int64, ctypes.c_int64, WORDS)
 FORK = ctypes.CFUNCTYPE(None, WORDS, ctypes.c_int64, ctypes.c_int64)
 
 
-Piece = tuple[int, float]  # A count of items, and their seconds.
-Step = list[list[Piece]]  # Each thread's share.
+Step = list[list[float]]  # The seconds of each piece of each thread's share.
 
 
-def schedule_length(shares: Step) -> float:
-    """A thread that has run out takes from the end of the longest share, and pays again for that share's start."""
-    if len(shares) == 1:
-        return sum(seconds for _, seconds in shares[0])
-    setups, left = list(map(setup_seconds, shares)), list(map(deque, shares))
-    clocks = [(0.0, thread, thread) for thread in range(len(shares))]
+def schedule_length(in_order: Step, afresh: Step) -> float:
+    """A thread that has run out takes from the end of the longest share, with nothing of it in its scratch memory."""
+    if len(in_order) == 1:
+        return sum(in_order[0])
+    left = [deque(zip(*both)) for both in zip(in_order, afresh)]
+    clocks = [(0.0, thread) for thread in range(len(left))]
     while any(left):
-        now, thread, last = heapq.heappop(clocks)
-        owner = thread if left[thread] else max(range(len(left)), key=lambda other: len(left[other]))
-        took = left[owner].popleft()[1] if owner == thread else left[owner].pop()[1] + setups[owner] * (owner != last)
-        heapq.heappush(clocks, (now + took, thread, owner))
+        now, thread = heapq.heappop(clocks)
+        took = left[thread].popleft()[0] if left[thread] else max(left, key=len).pop()[1]
+        heapq.heappush(clocks, (now + took, thread))
     return max(clocks)[0] + BARRIER_SECONDS
-
-
-def setup_seconds(share: list[Piece]) -> float:
-    """How much longer its first piece took than the others would suggest."""
-    if len(share) < 2:
-        return 0
-    (first, took), (items, seconds) = share[0], map(sum, zip(*share[1:]))
-    return max(took - first * seconds / items, 0)
 
 
 class Simulation:
     """It stands between the launcher and the kernels of all that is loaded while it is patched in."""
 
     def __init__(self) -> None:
-        self.threads, self.steps, self._callbacks = 1, [], []
+        self.threads, self.is_afresh, self.steps, self._callbacks = 1, False, [], []
         self._load = table.Template.load
 
     def load(self, template: table.Template, step) -> table.LoadedKernel:
@@ -92,15 +82,17 @@ class Simulation:
         scratch[abi.Scratch.TEAM], scratch[abi.Scratch.FORK] = ctypes.addressof(team), address_of(callback)
         threads = self.threads if dims.evaluate(kernel.binary.work, sizes) >= abi.LEAST_SHARED_WORK else 1
         step = self._share(run, arguments, begin, end, scratch, threads)
-        self.steps.append((kernel.solver, [[(1, step[0][0][1] - sum(forked))]] if forked else step))
+        self.steps.append((kernel.solver, [[step[0][0] - sum(forked)]] if forked else step))
         scratch[abi.Scratch.TEAM], scratch[abi.Scratch.FORK] = real
 
     def _share(self, run, arguments, begin: int, end: int, scratch, threads: int) -> Step:
-        def timed(first: int, last: int) -> Piece:
+        def timed(first: int, last: int) -> float:
+            if self.is_afresh:
+                scratch[abi.Scratch.MEMO] = 0
             start = time.perf_counter()
             if first < last:
                 run(arguments, first, last, scratch)
-            return last - first, max(time.perf_counter() - start - call_seconds(), 0)
+            return max(time.perf_counter() - start - call_seconds(), 0)
 
         if threads == 1 or end - begin <= 1:
             return [[timed(begin, end)]]
@@ -112,17 +104,21 @@ class Simulation:
 
     def seconds(self, job: Callable[[], object], teams: tuple[int, ...]) -> list[Counter]:
         """For each team, by solver. The teams take turns, and each piece counts with its median time."""
-        rounds = {threads: [] for threads in teams}
-        for _, self.threads in itertools.product(range(ROUNDS), teams):
+        rounds = {way: [] for way in itertools.product(teams, (False, True))}
+        for _, (self.threads, self.is_afresh) in itertools.product(range(ROUNDS), rounds):
             self.steps = []
             job()
-            rounds[self.threads].append(self.steps)
+            rounds[self.threads, self.is_afresh].append(self.steps)
         totals = [Counter() for _ in teams]
-        for total, runs in zip(totals, rounds.values()):
-            for solvers, steps in (zip(*alike) for alike in zip(*runs)):
-                usual = [list(map(statistics.median_low, zip(*shares))) for shares in zip(*steps)]
-                total[solvers[0]] += schedule_length(usual)
+        for total, threads in zip(totals, teams):
+            for (solver, in_order), (_, afresh) in zip(usual(rounds[threads, False]), usual(rounds[threads, True])):
+                total[solver] += schedule_length(in_order, afresh)
         return totals
+
+
+def usual(runs: list[list[tuple[str, Step]]]) -> Iterator[tuple[str, Step]]:
+    for solvers, steps in (zip(*alike) for alike in zip(*runs)):
+        yield solvers[0], [list(map(statistics.median_low, zip(*shares))) for shares in zip(*steps)]
 
 
 def split(begin: int, end: int, count: int) -> list[tuple[int, int]]:

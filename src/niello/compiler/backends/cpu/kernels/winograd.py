@@ -54,6 +54,7 @@ class _Generator:
         image, filter_ = node.inputs
         self.signature, self.config, self.lanes = signature, config, target.lanes(4)
         self.width = TILE_VECTORS * self.lanes
+        self.lines = math.ceil(self.width / _LINE)
         self.channels, self.outputs = dims.concrete((image.shape[-1], node.shape[-1]))
         self.depth = min(config.block_depth, self.channels)
         images, height, width = node.shape[:3]
@@ -97,7 +98,7 @@ class _Generator:
                 block, first_vector = Block(self.blocks, scope, item // panels, blocks), item % panels * TILE_VECTORS
                 with when(kernel.head[Scratch.MEMO].differs(item // panels + 1)):
                     kernel.head[Scratch.MEMO] = item // panels + 1
-                    self._transform_inputs(kernel, scope.bind(), block)
+                    self._transform_inputs(kernel, scope.bind(), block, first_vector)
                 for done in each(0, self.channels, self.depth):
                     self._transform_filter(kernel, scope.bind(), first_vector, done)
                     self._multiply(kernel, scope.bind(), block, first_vector, done)
@@ -118,10 +119,11 @@ class _Generator:
         strip = patch // across
         return strip // down, strip % down * PATCH, patch % across * PATCH
 
-    def _transform_inputs(self, kernel: Frame, scope: Scope, block: Block) -> None:
+    def _transform_inputs(self, kernel: Frame, scope: Scope, block: Block, first_vector: Reg) -> None:
         """Into [channels // depth, point, patch, depth]: down each column first, and then along each row in place."""
         plane = scope.index(self.planes["inputs"])
         for patch in each(block.begin, block.end):
+            self._fetch_first_weights(scope.bind(), first_vector, patch - block.begin, block.end - block.begin)
             image, top, left = self._corner(scope.bind(), patch)
             for done in each(0, self.channels, self.depth):
                 start = kernel.scratch["inputs"] + (
@@ -138,6 +140,15 @@ class _Generator:
                     for step in each(0, steps, self.lanes):
                         row = start + (down * SIDE * plane + step)
                         _store(row, plane, _of_inputs(self._load(row, plane)))
+
+    def _fetch_first_weights(self, scope: Scope, first_vector: Reg, part: Reg, parts: Reg) -> None:
+        """No tile has run yet that would prefetch them, and with many threads they are much of an item's time."""
+        if not isinstance(self.weight, Load):
+            return
+        for row in each(*(end * (TAPS**2 * self.depth) // parts for end in (part, part + 1))):
+            place = {self.tap: row % TAPS**2, self.channel: row // TAPS**2, self.vector: first_vector}
+            for line in range(self.lines):
+                scope.bind({**place, self.lane: constant(line * _LINE)}).pointer(self.weight).prefetch()
 
     def _transform_filter(self, kernel: Frame, scope: Scope, first_vector: Reg, done: Reg) -> None:
         """Into [point, depth, width]. A ragged panel repeats its last vector, so that nothing stale is multiplied."""
@@ -156,24 +167,23 @@ class _Generator:
     def _multiply(self, kernel: Frame, scope: Scope, block: Block, first_vector: Reg, done: Reg) -> None:
         inputs, filter_, products = (scope.index(self.planes[name]) for name in ("inputs", "filter", "products"))
         steps, scratch = (self.channels - done).min(self.depth), kernel.scratch
+        turns = SIDE**2 * block.tile_count.min(2)
         for point in each(0, SIDE**2):
             left = scratch["inputs"] + (done // self.depth * SIDE**2 + point) * inputs
             right = scratch["filter"] + point * filter_
             for number, top, bottom in block.tiles():
                 sums = scratch["products"] + (point * products + (top - block.begin) * self.width)
                 start = scratch["zeros"].where(done.equals(0), sums)
-                ahead, pace = self._next_weights(scope, first_vector, done, point * block.tile_count + number, right)
+                run = (point * block.tile_count + number) * (TAPS**2 * self.lines) // turns
+                ahead, pace = self._next_weights(scope, first_vector, done, run, right)
                 rows = left + (top - block.begin) * self.depth
                 self.blocks.multiply(bottom - top, rows, right, start, sums, ahead, steps, constant(self.depth), pace)
 
-    def _next_weights(
-        self, scope: Scope, first_vector: Reg, done: Reg, turn: Reg, idle: Pointer
-    ) -> tuple[Pointer, Reg]:
+    def _next_weights(self, scope: Scope, first_vector: Reg, done: Reg, run: Reg, idle: Pointer) -> tuple[Pointer, Reg]:
         """What a tile prefetches: the tiles take turns at the runs of weights that are to be transformed next."""
         if not isinstance(self.weight, Load) or (pace := dims.stride(self.weight.offset, self.channel)) is None:
             return idle, constant(0)
-        lines, is_last = math.ceil(self.width / _LINE), done + self.depth >= self.channels
-        run = turn * (TAPS**2 * lines) // (SIDE**2 * 2)
+        lines, is_last = self.lines, done + self.depth >= self.channels
         positions = {
             self.tap: (run // lines).min(TAPS**2 - 1),
             self.channel: is_last.select(0, done + self.depth),
