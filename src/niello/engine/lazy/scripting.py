@@ -29,9 +29,8 @@ BANK = Field.VALUES, Field.PRESENT, Field.INDICES, Field.USED
 USED = BANK.index(Field.USED)
 COUNT, SCALAR = 0, 1  # Among a value's own registers.
 
-_THIN = (
-    64  # A result with entries at so few of its indices gets a listing again, or every later round would cost its size.
-)
+# A result with entries at so few of its indices gets a listing again, or every later round would cost its size.
+_THIN = 64
 _COST_UNITS = 1024
 _LEAST_WORK = 1 << 13  # That a round is taken for, between looks at the clock.
 
@@ -246,10 +245,8 @@ class _Block:
             if isinstance(home, Spare):
                 bank, left = self._loop.own_bank(slot), _Left.LISTED if home.is_listed else _Left.REWRITTEN
             elif isinstance(home, Computed):
-                bank, left = (
-                    before.banks[self._slots[inputs[home.number]]],
-                    _Left.LISTED if home in plan.extended else _Left.UPDATED,
-                )
+                bank = before.banks[self._slots[inputs[home.number]]]
+                left = _Left.LISTED if home in plan.extended else _Left.UPDATED
             else:
                 bank, left = 0, _Left.SCALAR
             if left is _Left.REWRITTEN or (left is _Left.UPDATED and _is_listed(inputs[home.number])):
@@ -323,11 +320,8 @@ class _Block:
         return self._decide(("is sparse", slot), self._count(slot), (vector.shape[0] - 1) // 2)
 
     def should_push(self, product: Product, operands: tuple[Lazy, ...]) -> bool:
-        matrix, vector, names = (
-            operands[product.matrix],
-            operands[product.vector],
-            tuple(map(self._slots.get, operands)),
-        )
+        matrix, vector = operands[product.matrix], operands[product.vector]
+        names = tuple(map(self._slots.get, operands))
         count = self._count(self._slots[vector])
         costs = self._loop.place.switch_points
         if self._decide(("is short", product, names), count, int(direction.surely_pushed(costs, product, matrix))):
