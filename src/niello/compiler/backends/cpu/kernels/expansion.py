@@ -71,13 +71,14 @@ class Expansion:
         return self._phases.shared("cuts")[3 * chunk + 2]
 
     def _positions(self, begin: Reg | int, end: Reg) -> Iterator[Reg]:
-        """A tight loop asks for a block of rows first, which keeps far more misses in flight."""
+        """A tight loop asks for a block of rows and the lines after them, which keeps far more misses in flight."""
         for first in each(begin, end, _PREFETCHED_ROWS):
             last = (first + _PREFETCHED_ROWS).min(end)
             for position in each(first, last):
-                entries = self._operands.span(self._offsets, self._row_at(position))
+                start, stop = self._operands.span(self._offsets, row := self._row_at(position))
+                self._operands.prefetch(self._offsets, row + _LINE)
                 for node in self._operands.lowering.signature.inputs:
-                    for entry in (entries[0], entries[1] - 1) if node.shape == self._columns.shape else ():
+                    for entry in (start, stop - 1, stop + _LINE) if node.shape == self._columns.shape else ():
                         self._operands.prefetch(node, entry)
             yield from each(first, last)
 
