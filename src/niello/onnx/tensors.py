@@ -59,7 +59,7 @@ class TensorReader:
             data = self._external_bytes(tensor, byte_count)
         elif raw_data is not None:
             data = np.frombuffer(raw_data, np.uint8)
-            if dtype.itemsize > 1 or data.size < _SMALLEST_LEFT_MAPPED:
+            if data.size < _SMALLEST_LEFT_MAPPED:
                 data = data.copy()
                 release(np.frombuffer(raw_data, np.uint8))
         elif tensor.HasField("raw_data"):
@@ -71,8 +71,8 @@ class TensorReader:
         if dtypes.bits(dtype) < 8 and data.size:
             self._read.append((tensor, data))
             return Packed.of(data, dtype, tuple(shape))
-        # Kernels rely on a bool being 0 or 1, and on aligned elements.
-        flat = data != 0 if dtype == BOOL else np.require(data.view(dtype), requirements="A")
+        # Kernels rely on a bool being 0 or 1. A plan aligns its constants as it copies them.
+        flat = data != 0 if dtype == BOOL else data.view(dtype)
         flat.flags.writeable = False
         try:
             array = flat.reshape(shape)
