@@ -24,7 +24,9 @@ from niello.runtime.target import Target
 CLEARLY_FASTER = 0.98  # As a ratio of times.
 _WORTH_RETIMING = 1.03
 _LEADERS = 2
-_RETIMING_ROUNDS = 5
+_ROUNDS_TO_SIFT, _ROUNDS_TO_RETIME = 1, 5  # At the least.
+_MOST_ROUNDS_OVER_LEAST = 5
+_SHARE_OF_A_RACE = 0.06  # Of the time that is left.
 _BURST_SECONDS = 0.008
 _MOST_COPIES = 256
 _BEYOND_ANY_CACHE = 64 << 20
@@ -69,19 +71,15 @@ class Trials:
             for batch in self._batches():
                 if untried := [choice for choice in batch if choice not in self._tried]:
                     self._tried.update(untried)
-                    self._contest(untried)
+                    self._contest(untried, deadline)
                     if time.monotonic() > deadline:
                         return
 
     def _batches(self) -> Iterator[list[Choice]]:
-        """The other solvers, and then the other values of each field in whichever config is the best by then."""
+        """Each solver's default, and then the other values of each field in whichever config is the best by then."""
         signature, target = self._problem.signature, self._target
         rivals = [x for x in backends.serving(target).applicable(signature, target) if not x.is_last_resort]
-        yield [
-            Choice(signature, x, x.default_config(signature, target))
-            for x in rivals
-            if x is not self.best.choice.solver
-        ]
+        yield [Choice(signature, x, x.default_config(signature, target)) for x in rivals]
         solver = self.best.choice.solver
         space = list(solver.search_space(signature, target))
         for field in dataclasses.fields(solver.config_type):
@@ -89,24 +87,27 @@ class Trials:
             configs = (dataclasses.replace(self.best.choice.config, **{field.name: value}) for value in values)
             yield [Choice(signature, solver, x) for x in configs if solver.is_valid_config(signature, target, x)]
 
-    def _contest(self, choices: Sequence[Choice]) -> None:
+    def _contest(self, choices: Sequence[Choice], deadline: float) -> None:
         built = kernels.try_to_build(choices, self._target)
         # Configs that give the same code could differ only by noise.
         distinct = {kernel.binary.code: kernel for kernel in built if kernel}
         distinct.pop(self.best.kernel.binary.code, None)
         entrants = [_candidate(kernel) for kernel in distinct.values() if self._is_right(kernel)]
         self.timed += len(entrants)
-        ratios = self._ratios(entrants, rounds=1)
+        ratios = self._ratios(entrants, _ROUNDS_TO_SIFT, deadline)
         leaders = [x for x in sorted(entrants, key=ratios.__getitem__)[:_LEADERS] if ratios[x] < _WORTH_RETIMING]
-        ratios = self._ratios(leaders, _RETIMING_ROUNDS)
+        ratios = self._ratios(leaders, _ROUNDS_TO_RETIME, deadline)
         if leaders and ratios[winner := min(leaders, key=ratios.__getitem__)] < CLEARLY_FASTER:
             self.best = winner
 
-    def _ratios(self, entrants: Sequence[Candidate], rounds: int) -> dict[Candidate, float]:
+    def _ratios(self, entrants: Sequence[Candidate], fewest: int, deadline: float) -> dict[Candidate, float]:
         """Each one's time over the best's. They take turns, so that a change in the machine's speed hits them alike."""
         if not entrants:
             return {}
-        table = [[self._time(x.kernel) for x in (self.best, *entrants)] for _ in range(rounds)]
+        end = time.monotonic() + (deadline - time.monotonic()) * _SHARE_OF_A_RACE
+        table: list[list[float]] = []
+        while len(table) < fewest or (len(table) < fewest * _MOST_ROUNDS_OVER_LEAST and time.monotonic() < end):
+            table.append([self._time(x.kernel) for x in (self.best, *entrants)])
         ratios = {x: statistics.median(row[k] / row[0] for row in table) for k, x in enumerate(entrants, 1)}
         for entrant, ratio in ratios.items():
             settings.debug(1, f"{entrant.kernel} takes {ratio:.3f} of the time of {self.best.kernel}")

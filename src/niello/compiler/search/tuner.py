@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 import time
 import warnings
@@ -24,6 +25,7 @@ from niello.runtime.plan import Job, Plan, Tuned
 _SMALLEST_SHARE = 0.005  # Of the model's time. A kernel that takes less is not searched.
 _ROUNDS_TO_ESTIMATE, _ROUNDS_TO_COMPARE = 3, 8  # At the least.
 _MOST_ROUNDS, _RACE_SECONDS = 24, 0.5
+_MOST_ROUNDS_TO_DECIDE, _SHARE_TO_DECIDE = 100, 0.25  # The share is of a kernel's time for its search.
 
 
 @dataclass(frozen=True)
@@ -121,22 +123,25 @@ class Tuner:
         """Returns how many candidates were timed."""
         weight_bytes = sum(constant.nbytes for constant in self._plan.constants)
         trials = Trials(problem, self._target, getattr(self._device, "threads", None), weight_bytes)
-        trials.climb(deadline)
+        seconds_to_decide = (deadline - time.monotonic()) * _SHARE_TO_DECIDE
+        trials.climb(deadline - seconds_to_decide)
         choice, kernel = trials.best
         challenger = self._plan_with(Tuned(problem.key[1], kernel))
-        if kernel is not problem.kernel and self._wins_in_the_model(challenger, problem):
+        if kernel is not problem.kernel and self._wins_in_the_model(challenger, problem, seconds_to_decide):
             self._keep(problem, choice, challenger)
         else:
             self._keep_incumbent(problem)
         return trials.timed
 
-    def _wins_in_the_model(self, challenger: Plan, problem: Problem) -> bool:
-        """In seven rounds of eight. It decides which cache its results are left in, so the next launch counts too."""
+    def _wins_in_the_model(self, challenger: Plan, problem: Problem, seconds: float) -> bool:
+        """It decides which cache its results are left in, so the next launch counts too."""
         watched = {number + later for number in problem.launches for later in (0, 1)}
-        rounds = self._rounds([self._plan, challenger])
+        rounds = self._rounds([self._plan, challenger], _MOST_ROUNDS_TO_DECIDE, max(seconds, _RACE_SECONDS))
         own = statistics.median(_total(old, problem.launches) for old, _ in rounds)
-        gains = sorted(_total(old, watched) - _total(new, watched) for old, new in rounds)
-        return gains[len(gains) // 8] > 0 and statistics.median(gains) > own * (1 - CLEARLY_FASTER)
+        gains = [_total(old, watched) - _total(new, watched) for old, new in rounds]
+        # By chance the wins would be half the rounds, give or take half of their root.
+        is_no_luck = sum(gain > 0 for gain in gains) > len(gains) / 2 + math.sqrt(len(gains))
+        return is_no_luck and statistics.median(gains) > own * (1 - CLEARLY_FASTER)
 
     def _keep_incumbent(self, problem: Problem) -> None:
         """A default is stored as such, so that it follows the heuristic when that improves."""
@@ -160,20 +165,20 @@ class Tuner:
         """The time that each problem takes in each plan."""
         return [
             {x: statistics.median(_total(run, x.launches) for run in runs) for x in problems}
-            for runs in zip(*self._rounds(plans))
+            for runs in zip(*self._rounds(plans, _MOST_ROUNDS, _RACE_SECONDS))
         ]
 
-    def _rounds(self, plans: Sequence[Plan]) -> list[list[list[float]]]:
+    def _rounds(self, plans: Sequence[Plan], most: int, seconds: float) -> list[list[list[float]]]:
         """For each round and each plan, the time of each launch."""
         device = _Stopwatch(self._device)
         calls = [Executable(plan, device).bind(self._sizes) for plan in plans]
         for call in calls:
             if call.executable.plan.kept_stages:
                 call.compute(self._arrays)
-        deadline = time.monotonic() + _RACE_SECONDS
+        deadline = time.monotonic() + seconds
         rounds: list[list[list[float]]] = []
         fewest = _ROUNDS_TO_COMPARE if len(plans) > 1 else _ROUNDS_TO_ESTIMATE
-        while len(rounds) < fewest or (len(rounds) < _MOST_ROUNDS and time.monotonic() < deadline):
+        while len(rounds) < fewest or (len(rounds) < most and time.monotonic() < deadline):
             times: list[list[float]] = [[] for _ in calls]
             # Whichever goes second finds the caches and the clock rate as the first left them.
             for call, device.seconds in list(zip(calls, times))[:: -1 if len(rounds) % 2 else 1]:

@@ -1,0 +1,51 @@
+"""What a minute of tuning gains, from the defaults and from poor configs: `python -m benchmarks.tuning [NAME ...]`."""
+
+import dataclasses
+import functools
+import os
+import sys
+import tempfile
+from unittest import mock
+
+import niello
+from benchmarks import models
+from benchmarks.exports import model_file
+from niello.cli import peers
+from niello.cli.console import print_table
+from niello.compiler import backends
+from niello.runtime.devices.cpu import target
+from niello.tuning import PerfDb
+
+ROUNDS = 27  # The differences are of a few percent.
+SHAPES = {"minilm": (1, 128), "resnet50": models.IMAGE}
+
+
+def pin_poor_configs(model: niello.Model, feeds) -> None:
+    """Each kernel gets the least values that its search would try: the shortest tiles, and the smallest blocks."""
+    explanation, host = model.explain(feeds), target.host()
+    for step in explanation._plan.steps:
+        signature, solver = step.kernel.signature, backends.serving(host).solver(step.kernel.solver)
+        if valid := [x for x in solver.search_space(signature, host) if solver.is_valid_config(signature, host, x)]:
+            sizes = [explanation._sizes[name] for name in step.sizes]
+            PerfDb().store(signature, solver, min(valid, key=dataclasses.astuple), sizes)
+
+
+def main() -> None:
+    table = [["speed against the defaults", "poor", "tuned from poor", "tuned from the defaults"]]
+    for name in sys.argv[1:] or SHAPES:
+        load, loaded = functools.partial(niello.load, model_file(name), threads=models.THREADS), {}
+        for start in ("default", "poor"):
+            with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, NIELLO_CACHE_DIR=cache):
+                feeds = models.feeds_for(model := load(), SHAPES[name])
+                if start == "poor":
+                    pin_poor_configs(model, feeds)
+                loaded[start], loaded[f"tuned from {start}"] = load(), (model := load())
+                model.tune(feeds)
+        seconds = peers.race({key: functools.partial(model.run, feeds) for key, model in loaded.items()}, ROUNDS)
+        ratios = (seconds["default"] / seconds[key] for key in ("poor", "tuned from poor", "tuned from default"))
+        table.append([name, *(f"{ratio:.2f}x" for ratio in ratios)])
+    print_table(table)
+
+
+if __name__ == "__main__":
+    main()
