@@ -54,6 +54,20 @@ seen += [A.mxv(last, semiring.any_pair).new(), A.reduce_scalar(monoid.plus).new(
     assert solvers == {"gpu_pull", "gpu_sweep"}
 
 
+def test_rows_that_are_long_on_average_are_shared():
+    """The same kernels then meet short ones, and the totals count each row once."""
+    solvers_of("""
+rng = np.random.default_rng(0)
+for height in (70, 7000):
+    degrees = [0, 1, 2, 3, 5, 31, 33, 4200, *rng.integers(0, 80, 60)]
+    columns = np.concatenate([rng.permutation(5000)[:degree] for degree in degrees])
+    values = rng.integers(-9, 9, len(columns))
+    A = Matrix.from_coo(np.repeat(np.arange(68), degrees), columns, values, "FP64", nrows=height, ncols=5000)
+    sums = A.mxv(Vector.from_coo(np.arange(9, 5000), 0.5, size=5000), semiring.plus_times).new()
+    seen += [sums.reduce(monoid.plus).new(), sums]
+""")
+
+
 @pytest.mark.parametrize(
     ("name", "dtype"), [("plus_times", "INT32"), ("plus_times", "FP64"), ("min_plus", "FP32"), ("max_first", "INT8")]
 )

@@ -10,6 +10,7 @@ import functools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from niello.compiler.backends.gpu.kernels.memory import Buffer
 from niello.compiler.emit.control import Local, when
@@ -37,6 +38,11 @@ def is_bound_by_memory(variable: Variable, roots: Iterable[Term]) -> bool:
     return is_straight and sum(map(cost, varying)) <= _COSTLIEST_IN_QUADS
 
 
+class Membership(NamedTuple):
+    member: Reg  # This thread's number in its team.
+    size: Reg
+
+
 class GpuScope(Scope):
     """It leaves arithmetic on the sizes to the host. A size that is only ever clamped may then be of any magnitude."""
 
@@ -45,7 +51,7 @@ class GpuScope(Scope):
     ) -> None:
         super().__init__(sizes, buffers, report, SCALAR)
         self._memory, self._sizes, self._from_host = buffers, frozenset(sizes), from_host
-        self.member: Reg | None = None  # This thread's number among those that share its row, if some do.
+        self.team: Membership | None = None  # If threads share the row that it is at.
 
     def index(self, dim: Dim, first_lane: bool = False) -> Reg:
         is_of_sizes = not isinstance(dim, int) and dim.free <= self._sizes

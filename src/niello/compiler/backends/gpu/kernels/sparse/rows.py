@@ -5,6 +5,7 @@ lies within one row, and then each block. A row's own thread is left with the ra
 blocks between them. It needs no atomics, so it suits every monoid and gives the same bits on every run.
 
 With subgroups, a team of four takes the place of each such thread, and reads neighbouring entries.
+Where the rows are short, each keeps a thread of its own.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from dataclasses import dataclass, replace
 from niello.compiler.backends.gpu import fission
 from niello.compiler.backends.gpu.kernels import collectives, general
 from niello.compiler.backends.gpu.kernels.frame import Kernel, Shader, Shaders
-from niello.compiler.backends.gpu.kernels.scopes import GpuScope
+from niello.compiler.backends.gpu.kernels.scopes import GpuScope, Membership
 from niello.compiler.backends.gpu.solvers.sparse import RowsConfig
 from niello.compiler.emit import segments
 from niello.compiler.emit.control import Local, each, when
@@ -39,6 +40,7 @@ from niello.runtime.devices.gpu.target import GpuTarget
 
 _TILES_IN_A_BLOCK = 128
 _TEAM = collectives.SMALLEST_SUBGROUP
+_SHORTEST_FOR_A_TEAM = 8  # An estimate.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,20 +55,28 @@ class Pieces(Term):
 def _reduce_pieces(term: Pieces, scope: Scope) -> Reg:
     assert isinstance(scope, GpuScope)
     monoid, combine = term.monoid, functools.partial(segments.call, term.monoid.combine)
-    if scope.member is None or _may_stop_early(monoid):
+    if (team := scope.team) is None or _may_stop_early(monoid):
         result: Reg = functools.reduce(combine, map(scope.value, term.pieces))
         return result
     scope.lift(term.pieces)
     total = Local(segments.identity(monoid))
     for piece in term.pieces:
-        for entry in each(scope.value(piece.begin).to(INT32) + scope.member, scope.value(piece.end).to(INT32), _TEAM):
+        begin, end = (scope.value(bound).to(INT32) for bound in (piece.begin, piece.end))
+        for entry in each(begin + team.member, end, team.size):
             inner = scope.bind({piece.variable: entry})
-            inner.member = None  # Each has another entry.
+            inner.team = None  # Each has another entry.
             segments.accumulate(total, monoid, inner.value(piece.body), inner.value(piece.keep))
-    result = total.get()
-    for distance in (1, 2):
-        result = combine(result, collectives.shuffled(result, distance))
-    return result
+    with when(team.size > 1):
+        for distance in (1, 2):
+            total.set(combine(total.get(), collectives.shuffled(total.get(), distance)))
+    return total.get()
+
+
+def shared_by(team: Dim, shader: Shader) -> GpuScope:
+    """The scope of a shader in which so many neighbours are at the same row."""
+    scope, size = shader.scope.bind(), shader.size(team)
+    scope.team = None if team == 1 else Membership(shader.thread % size, size)
+    return scope
 
 
 def generate_nest(signature: Signature, target: GpuTarget, perf_config: RowsConfig | None = None) -> Shaders:
@@ -101,7 +111,12 @@ class Balanced(Lowering):
         self.config = RowsConfig(self._tile) if reductions else ""
         sums = [x for x in reductions if isinstance(x.op, RowReduce) and not _may_stop_early(x.op.monoid)]
         has_teams = sums and kernel.target.has("subgroups") and all(node.rank == 1 for node in reductions)
-        self.team = _TEAM if has_teams else 1  # How many threads share a row.
+        # How many threads share a tile, and how many a row, which depends on the mean length.
+        self._team = _TEAM if has_teams else 1
+        self.row_team: Dim = 1
+        if has_teams:
+            are_long = _entries(sums[0]) // dims.maximum(sums[0].size * _SHORTEST_FOR_A_TEAM, 1)
+            self.row_team += (_TEAM - 1) * dims.minimum(are_long, 1)
         self._levels: dict[Node, list[tuple[str, Dim]]] = defaultdict(list)  # Each one's temporary and its length.
         batches = defaultdict(list)
         for node in reductions:
@@ -109,12 +124,6 @@ class Balanced(Lowering):
         for key in sorted(batches, key=lambda key: key[0]):
             self._reduce_tiles(kernel, batches[key])
             self._reduce_blocks(kernel, batches[key])
-
-    def shared_scope(self, shader: Shader) -> GpuScope:
-        """For a shader in which `team` neighbours are at the same row."""
-        scope = shader.scope.bind()
-        scope.member = shader.thread % self.team if self.team > 1 else None
-        return scope
 
     def _element(self, node: Node, index: Shape) -> Term:
         whole = super()._element(node, index)
@@ -182,8 +191,8 @@ class Balanced(Lowering):
         for node, name in zip(batch, partials):
             kernel.temporary(name, node.dtype, run.extent * dims.product(node.shape[1:]))
             self._levels[node].append((name, run.extent))
-        with kernel.over([run, *(x for x in features if isinstance(x, Variable))], team=self.team) as shader:
-            scope, is_needed = self.shared_scope(shader), shader.scope.value(terms.literal(True, BOOL))
+        with kernel.over([run, *(x for x in features if isinstance(x, Variable))], team=self._team) as shader:
+            scope, is_needed = shared_by(self._team, shader), shader.scope.value(terms.literal(True, BOOL))
             if rows:
                 elements, (offsets, row) = Elements(scope, self), rows
                 found = row_of(elements, offsets, scope.value(begin))

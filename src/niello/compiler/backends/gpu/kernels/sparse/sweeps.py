@@ -9,7 +9,7 @@ from contextlib import nullcontext
 
 from niello.compiler.backends.gpu.kernels.frame import Kernel, Shaders
 from niello.compiler.backends.gpu.kernels.sparse import masked_products, teams
-from niello.compiler.backends.gpu.kernels.sparse.rows import Balanced
+from niello.compiler.backends.gpu.kernels.sparse.rows import Balanced, shared_by
 from niello.compiler.backends.gpu.kernels.sparse.teams import THREADS, Slab
 from niello.compiler.backends.gpu.solvers.sparse import RowsConfig
 from niello.compiler.emit import segments
@@ -47,15 +47,15 @@ def generate(signature: Signature, target: GpuTarget, perf_config: RowsConfig | 
 def _visit(kernel: Kernel, lowering: Balanced, body: sweep.Body, index: Variable, groups: Dim) -> None:
     """Where a team shares each row, all its members compute the values, and the first writes them."""
     listing, monoids = sweep.listing_of(kernel.signature), [monoid for _, monoid in body.totals]
-    with kernel.dispatch(groups, THREADS, in_teams=bool(monoids) or lowering.team > 1) as shader:
+    with kernel.dispatch(groups, THREADS, in_teams=bool(monoids) or lowering.row_team != 1) as shader:
         elements, totals = Elements(shader.scope, lowering), [Local(segments.identity(x)) for x in monoids]
         count = elements.index(listing[1], 0) if listing else shader.size(index.extent)
-        for position in teams.in_turns(shader, groups, count, lowering.team):
+        for position in teams.in_turns(shader, groups, count, lowering.row_team):
             at = elements.index(listing[0], position) if listing else position
-            scope = lowering.shared_scope(shader).bind({index: at})
+            scope = shared_by(lowering.row_team, shader).bind({index: at})
             for value in body.values:
                 scope.value(value)
-            with nullcontext() if scope.member is None else when(scope.member.equals(0)):
+            with nullcontext() if scope.team is None else when(scope.team.member.equals(0)):
                 scope.run(body.stores)
                 for total, monoid, addend in zip(totals, monoids, body.addends):
                     segments.accumulate(total, monoid, scope.value(addend))

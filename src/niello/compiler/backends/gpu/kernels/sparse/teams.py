@@ -32,9 +32,10 @@ def thread_among_all(shader: Shader) -> Reg:
     return shader.group * shader.threads + shader.thread
 
 
-def in_turns(shader: Shader, groups: Dim, count: Reg, team: int = 1) -> Iterator[Reg]:
+def in_turns(shader: Shader, groups: Dim, count: Reg, team: Dim = 1) -> Iterator[Reg]:
     """This thread's share of the positions below `count`, or that of its `team`."""
-    return each(thread_among_all(shader) // team, count, shader.size(groups) * (shader.threads // team))
+    size = shader.size(team)
+    return each(thread_among_all(shader) // size, count, shader.size(groups) * shader.threads // size)
 
 
 @contextmanager
