@@ -64,6 +64,7 @@ def test_simplifying_keeps_the_value(kind):
     for _ in range(600):
         dim, values = expressions.make(4)
         assert [dims.evaluate(dim, point) for point in expressions.points] == values, dim
+        assert list(map(dims.evaluator((dim, -3)), expressions.points)) == [[value, -3] for value in values], dim
 
 
 @pytest.mark.parametrize("kind", [over_sizes, over_loops])

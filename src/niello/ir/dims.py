@@ -297,6 +297,32 @@ def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
     return total
 
 
+@functools.lru_cache(256)
+def evaluator(dims: Shape) -> Callable[[Mapping[str, int]], list[int]]:
+    """`evaluate` for all of them, as one Python function that works out each atom once."""
+    names: dict[Atom, str] = {}
+    lines: list[str] = []
+
+    def name(atom: Atom) -> str:
+        if atom not in names:
+            if isinstance(atom, Compound):
+                value = f"functions[{atom.function!r}]({source(atom.a)}, {source(atom.b)})"
+            else:
+                value = f"sizes[{next(iter(atom.free))!r}]"
+            names[atom] = f"atom{len(names)}"
+            lines.append(f"{names[atom]} = {value}")
+        return names[atom]
+
+    def source(dim: Dim) -> str:
+        return " + ".join("*".join([f"{factor:d}", *map(name, monomial)]) for monomial, factor in terms(dim).items())
+
+    results = ", ".join(map(source, dims))
+    scope: dict[str, Any] = {"functions": _ON_INTEGERS}
+    exec("\n ".join(["def evaluate(sizes):", *lines, f"return [{results}]"]), scope)
+    function: Callable[[Mapping[str, int]], list[int]] = scope["evaluate"]
+    return function
+
+
 def stride(dim: Dim, variable: Variable) -> Dim | None:
     """How much `dim` grows with each step of `variable`, or None if that is not the same at every step."""
     (symbol,) = atoms(variable)

@@ -122,13 +122,15 @@ class Template:
         """Make it ready to be filled, with the entries that it has now."""
         self._blank = np.array(self._words, np.int64)
         self._gap_positions, self._gap_dims = np.array(self._gaps, np.intp).reshape(-1, 2).T
+        self._evaluate = dims.evaluator((*self._dims, *self._scratch))
 
     def fill(self, stage: Stage, sizes: Mapping[str, int], arena_bytes: int = 0) -> Table:
-        values = np.array([_as_word(dims.evaluate(dim, sizes)) for dim in self._dims], np.int64)
+        values = self._evaluate(sizes)
+        if values and not -abi.LARGEST_WORD <= min(values) <= max(values) <= abi.LARGEST_WORD:
+            values = list(map(_as_word, values))
         words = self._blank.copy()
-        words[self._gap_positions] = values[self._gap_dims]
-        scratch_bytes = max((dims.evaluate(count, sizes) for count in self._scratch), default=0)
-        return Table(self, stage, words, arena_bytes, _as_word(scratch_bytes))
+        words[self._gap_positions] = np.array(values, np.int64)[self._gap_dims]
+        return Table(self, stage, words, arena_bytes, max(values[len(self._dims) :], default=0))
 
     def _add_values(self, values: Sequence[Value]) -> None:
         for offset, base in values:
