@@ -441,6 +441,33 @@ class Writer(RegionWriter):
         weights = self.emit(call("Softmax", scores), rounded)
         return self.emit(call("MatMul", weights, values), replace(rounded, bound=1) * values.range)
 
+    def step_grouped_attention(self, x):
+        """One token for each row of `x`. Their pasts end at different places, in a cache that may have room to spare."""
+        need(x.rank and least(batch := x.axes[0]) and least(past := self.pick(*self.sizes)))
+        shared, groups, spare = self.pick(1, 2), self.pick(1, 3), self.flag()
+        packed = self.operand([batch, 1, shared * (groups + 2) * 8], "float32")
+        caches = [self.operand([batch, shared, past, 8], "float32") for _ in range(2)]
+        need(least(past) > spare and not any(each.range.error for each in (packed, *caches)))
+        counted = tuple(size - spare for size in sizes_of(past))
+        last = self.emit(f"lengths({len(self.lines)}, {batch}, {counted})", Range(most(past)))
+        total = f"cast({call('Add', f'size({caches[0]}, 2)', [1 - spare])}, 'int32')"
+        options = {"num_heads": shared * groups, "kv_num_heads": shared, "local_window_size": self.pick(-1, -1, 2)}
+        source = call(
+            "GroupQueryAttention",
+            packed,
+            "None",
+            "None",
+            *caches,
+            last,
+            total,
+            domain="com.microsoft",
+            results=3,
+            **options,
+        )
+        held = packed.range | caches[0].range | caches[1].range
+        weights = (scores := (held * held).summed(8)).smooth(scores.bound).smooth(1, 2)
+        return self.emit(f"{source}[{(k := self.pick(0, 0, 1, 2))}]", held if k else replace(weights, bound=1) * held)
+
     def image(self, x):
         """With two spatial axes, or one."""
         while x.rank < 3 or (x.rank == 3 and self.chance(0.6)):
