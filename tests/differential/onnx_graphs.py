@@ -442,7 +442,7 @@ class Writer(RegionWriter):
         return self.emit(call("MatMul", weights, values), replace(rounded, bound=1) * values.range)
 
     def step_grouped_attention(self, x):
-        """One token for each row of `x`. Their pasts end at different places, in a cache that may have room to spare."""
+        """One token for each row of `x`. Their pasts end at different places, and the cache may have spare room."""
         need(x.rank and least(batch := x.axes[0]) and least(past := self.pick(*self.sizes)))
         shared, groups, spare = self.pick(1, 2), self.pick(1, 3), self.flag()
         packed = self.operand([batch, 1, shared * (groups + 2) * 8], "float32")

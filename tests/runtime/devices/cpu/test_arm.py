@@ -1,5 +1,6 @@
 """Code for Arm, executed under qemu-user, which `make arm` prepares. It does not show Arm's ordering of memory."""
 
+import importlib.util
 import pickle
 import re
 import shlex
@@ -110,8 +111,13 @@ def emulate(cpu, folder):
         f'#!/bin/sh\nunset PYTHONHOME LD_LIBRARY_PATH\nPYTHONPATH={path} exec {shlex.quote(sys.executable)} "$@"\n'
     )
     native.chmod(0o700)
+    (folder / "mlir").symlink_to(importlib.util.find_spec("mlir").submodule_search_locations[0])  # Only looked for.
     python, source = ARM / "python", Path(niello.__file__).parents[1]
-    variables = {"PYTHONHOME": python, "PYTHONPATH": f"{source}:{ARM / 'site'}", "LD_LIBRARY_PATH": python / "lib"}
+    variables = {
+        "PYTHONHOME": python,
+        "PYTHONPATH": f"{source}:{ARM / 'site'}:{folder}",
+        "LD_LIBRARY_PATH": python / "lib",
+    }
     command = ["qemu-aarch64", "-cpu", cpu, "-L", python / "aarch64-conda-linux-gnu" / "sysroot", "-U", "NIELLO_CPU"]
     command += [word for name, value in variables.items() for word in ("-E", f"{name}={value}")]
     command += [python / "bin" / "python3.11", "-c", EMULATED, folder, native]
