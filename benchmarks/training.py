@@ -69,14 +69,18 @@ def workload(name: str, scale: int) -> tuple[Callable[..., torch.nn.Module], tup
     return lambda: Classifier(name), (torch.randint(1000, 20000, TOKENS), torch.ones(TOKENS, dtype=torch.int64))
 
 
-def gradient_error(make: Callable[[], torch.nn.Module], inputs: tuple) -> float:
-    """As a share of the norm, with dropout off, since Niello draws other masks than PyTorch."""
-    trainers = Trainer(make(), inputs, backend="niello"), Trainer(make(), inputs)
+def gradient_errors(make: Callable[[], torch.nn.Module], inputs: tuple) -> str:
+    """Niello's and eager's, as shares of the norm of eager's in float64. Dropout is off, since the masks would differ.
+
+    A ReLU whose operand is 0 but for rounding passes on all of a gradient or none, so a large network has an error too.
+    """
+    wide = tuple(x.double() if x.is_floating_point() else x for x in inputs)
+    trainers = Trainer(make(), inputs, backend="niello"), Trainer(make(), inputs), Trainer(make().double(), wide)
     for module in (module for trainer in trainers for module in trainer.model.modules()):
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
-    ours, theirs = (trainer.gradient().double() for trainer in trainers)
-    return float((ours - theirs).norm() / theirs.norm())
+    *found, exact = (trainer.gradient() for trainer in trainers)
+    return " / ".join(f"{(gradient - exact).norm() / exact.norm():.0e}" for gradient in found)
 
 
 def measure(name: str, arguments: argparse.Namespace) -> list[str]:
@@ -103,7 +107,7 @@ def measure(name: str, arguments: argparse.Namespace) -> list[str]:
         step()
     seconds = peers.race(steps, arguments.rounds)
     cells = [gnn.beside(seconds, peer) for peer in ("eager", "default", "csr")]
-    return [name, f"{seconds['niello'] * 1e3:.1f}", *cells, memory, f"{gradient_error(make, inputs):.0e}"]
+    return [name, f"{seconds['niello'] * 1e3:.1f}", *cells, memory, gradient_errors(make, inputs)]
 
 
 def main() -> None:
@@ -114,7 +118,7 @@ def main() -> None:
     parser.add_argument("--default", action="store_true")
     arguments = parser.parse_args()
     print(f"A step in ms, with {THREADS} threads and fullgraph=True. The graph is RMAT-{arguments.scale}.")
-    header = ["model", "Niello", "eager", "default", "CSR, cached", "extra MB / eager's", "gradients' error"]
+    header = ["model", "Niello", "eager", "default", "CSR, cached", "extra MB / eager's", "gradients' error / eager's"]
     print_table([header, *(in_new_process(measure, name, arguments) for name in arguments.names)])
 
 

@@ -77,7 +77,11 @@ def poolings(x):
         F.adaptive_avg_pool3d(x, (3, 2, 2)),
         F.interpolate(x, scale_factor=2),
         F.interpolate(x, (7, 13), mode="bilinear"),
+        F.adaptive_avg_pool2d(x.contiguous(memory_format=torch.channels_last), 1).flatten(1),
+        F.adaptive_max_pool2d(x, (3, 5)),
         F.pad(x, (1, 2, 2, 0), "reflect"),
+        F.pad(x, (1, 2, 3, -1), "replicate"),
+        x.diagonal(1, 3, 1),
     )
 
 
@@ -90,6 +94,7 @@ def normalisations(x, scale, bias):
         F.batch_norm(x, None, None, scale, bias, training=True),
         F.batch_norm(x, bias.detach(), scale.detach().exp(), scale, bias),
         F.normalize(x),
+        torch._weight_norm(x, scale[:3, None, None]),
         x.std(1) + x.amax(1) + x.min(1).values + x.logsumexp(1) + x.cumsum(2).mean(1) + x.softmax(0).sum(1),
     )
 

@@ -25,7 +25,7 @@ from niello.runtime.devices import Device
 from niello.runtime.devices.host import HostMemory
 from niello.torch import dropout, mutations, splitting, stand_ins
 from niello.torch.importer import example_of, is_tensor
-from niello.torch.layout_calls import drop_offset_checks, drop_restriding
+from niello.torch.layout_calls import drop_dense_restriding, drop_offset_checks, drop_restriding
 from niello.torch.leftovers import Cause, Warner
 from niello.torch.operators import without_converted
 from niello.torch.part import Part, without_collections
@@ -37,7 +37,7 @@ _OPTIONS = ("device", "threads")
 _RECURRENT_GRADIENTS = Cause(
     "a graph with a recurrent layer that needs gradients", "to compile the rest, leave Dynamo's `allow_rnn` unset"
 )
-_ALSO_DECOMPOSED = [torch.ops.aten._native_batch_norm_legit_functional]
+_ALSO_DECOMPOSED = [torch.ops.aten._native_batch_norm_legit_functional, torch.ops.aten.adaptive_max_pool2d]
 _warners: weakref.WeakKeyDictionary[Any, Warner] = weakref.WeakKeyDictionary()
 
 
@@ -110,6 +110,7 @@ class _Compiler:
 
     def split(self, joint: fx.GraphModule, _: Any, *, num_fwd_outputs: int, **__: Any) -> tuple[fx.GraphModule, ...]:
         _prepare(joint)
+        drop_dense_restriding(joint)
         return splitting.split(joint, self._obstacles(joint), num_fwd_outputs)
 
     def forward(self, module: fx.GraphModule, _: Any) -> Callable[..., Any]:

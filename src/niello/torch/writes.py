@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import mmap
 import os
+import resource
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +24,7 @@ from niello.torch.tensors import span
 
 _PAGE_MAP, _MAPPINGS = "/proc/self/pagemap", Path("/proc/self/maps")
 _ENTRY_BYTES = 8
+_PAGES_AT_ONCE = 4096  # A larger buffer would come from the system, and so cause faults itself.
 # An entry's top byte says whether its page is present, swapped out, and the file's own. A write makes it the process's.
 _UNWRITTEN = bytes(flags for flags in range(256) if flags & 0x20 or not flags & 0xC0)
 
@@ -68,6 +70,7 @@ class Watch:
                 self._places.append((number, tensor.const_data_ptr(), mark, is_own))
         self.watched = [number for number, *_ in self._places]
         self._runs = _joined(mapped.pages for mapped in self._mapped.values())
+        self._faults: tuple[int, ...] = ()  # When the pages were last found unwritten.
         # Pages that this process has not written follow the file.
         self._files = {file: _stamp(file) for file in {mapped.file for mapped in self._mapped.values()}}
 
@@ -83,8 +86,13 @@ class Watch:
         ]
         if self._mapped:
             changed = [file for file, stamp in self._files.items() if _stamp(file) != stamp]
-            if changed or _any_written(self._runs):
+            # Reading the page table takes about 15 ms a gigabyte. The first write to a page is a fault, so with no
+            # new fault of any kind there is no need to.
+            faults = _fault_counts()
+            if changed or (faults != self._faults and _any_written(self._runs)):
                 found += [k for k, (pages, file) in self._mapped.items() if file in changed or _any_written([pages])]
+            else:
+                self._faults = faults
         return found
 
 
@@ -136,10 +144,16 @@ def _has_page_map() -> bool:
 def _any_written(runs: Sequence[range]) -> bool:
     try:
         with open(_PAGE_MAP, "rb", buffering=0) as file:  # Each time, since after a fork it would be the parent's.
-            entries = (os.pread(file.fileno(), len(run) * _ENTRY_BYTES, run.start * _ENTRY_BYTES) for run in runs)
+            pieces = (run[k : k + _PAGES_AT_ONCE] for run in runs for k in range(0, len(run), _PAGES_AT_ONCE))
+            entries = (os.pread(file.fileno(), len(x) * _ENTRY_BYTES, x.start * _ENTRY_BYTES) for x in pieces)
             return any(each[_ENTRY_BYTES - 1 :: _ENTRY_BYTES].translate(None, _UNWRITTEN) for each in entries)
     except OSError:
         return True
+
+
+def _fault_counts() -> tuple[int, ...]:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return os.getpid(), usage.ru_minflt, usage.ru_majflt
 
 
 def _joined(runs: Iterable[range]) -> list[range]:

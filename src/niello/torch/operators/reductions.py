@@ -180,6 +180,15 @@ def batch_norm_by_own_statistics(
     return [reductions.normalize(x, axes, epsilon, *spread), *_statistics(x, axes, epsilon, x.shape[1:2])]
 
 
+@TABLE.converts("_weight_norm_interface_backward")
+def weight_norm_backward(
+    call: AtenCall, gradient: Value, direction: Value, length: Value, norms: Value, dim: int
+) -> list[Value]:
+    gradient, direction, length, norms = map(call.promoted, (gradient, direction, length, norms))
+    of_length = reduce(gradient * direction, scalar.ADD, set(range(direction.rank)) - {axis_of(direction, dim)}) / norms
+    return [(gradient - direction * (of_length / norms)) * (length / norms), of_length]
+
+
 @TABLE.converts("sort.default", "sort.stable")
 def sort(call: AtenCall, x: Value, dim: int = -1, descending: bool = False) -> list[Value]:
     call.disregard("stable")  # It always is.

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from niello.errors import ShapeError, UnsupportedError
-from niello.ir import dims, dtypes
+from niello.ir import dims, dtypes, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import indexing, random, shapes
-from niello.ir.composites.elementwise import cast, maximum, minimum, where
+from niello.ir.composites.elementwise import cast, clamp, maximum, minimum, where
 from niello.ir.dims import Dim
 from niello.ir.dtypes import FLOAT64, INT64
+from niello.torch import tensors
 from niello.torch.aten_call import AtenCall, Operand, Table, axis_of
 from niello.torch.operators import overwriting
 
@@ -98,17 +99,29 @@ def repeat(call: AtenCall, x: Value, repeats: Sequence[Dim]) -> Value:
     return shapes.tile(shapes.unsqueeze(x, range(len(repeats) - x.rank)), repeats)
 
 
-@TABLE.converts("diagonal")
-def diagonal(call: AtenCall, x: Value, offset: int, dim1: int, dim2: int) -> Value:
-    axes = axis_of(x, dim1), axis_of(x, dim2)
-    x = shapes.transpose(x, [*(axis for axis in range(x.rank) if axis not in axes), *axes])
-    *batch, rows, columns = x.shape
+def _diagonal(x: Value, offset: int, dim1: int, dim2: int) -> tuple[Value, Value, list[int]]:
+    """`x` with its matrices flat along the last axis, the diagonal's positions there, and the order of its axes."""
+    builder, axes = x.builder, (axis_of(x, dim1), axis_of(x, dim2))
+    order = [*(axis for axis in range(x.rank) if axis not in axes), *axes]
+    *batch, rows, columns = (x := shapes.transpose(x, order)).shape
     row, column = max(-offset, 0), max(offset, 0)
     count = dims.maximum(dims.minimum(rows - row, columns - column), 0)
-    positions = call.builder.iota([count]) * call.builder.sizes(columns + 1) + call.builder.sizes(
-        row * columns + column
-    )
-    return indexing.take(shapes.reshape(x, [*batch, rows * columns]), positions, len(batch))
+    positions = builder.iota([count]) * builder.sizes(columns + 1) + builder.sizes(row * columns + column)
+    return shapes.reshape(x, [*batch, rows * columns]), positions, order
+
+
+@TABLE.converts("diagonal")
+def diagonal(call: AtenCall, x: Value, offset: int, dim1: int, dim2: int) -> Value:
+    flat, positions, _ = _diagonal(x, offset, dim1, dim2)
+    return indexing.take(flat, positions, flat.rank - 1)
+
+
+@TABLE.converts("diagonal_scatter")
+def diagonal_scatter(call: AtenCall, x: Value, source: Value, offset: int, dim1: int, dim2: int) -> Value:
+    flat, positions, order = _diagonal(x, offset, dim1, dim2)
+    positions = call.builder.broadcast(positions, source.shape)
+    flat = indexing.scatter_elements(flat, positions, cast(source, x.dtype), flat.rank - 1, from_end=False)
+    return shapes.transpose(shapes.reshape(flat, [x.shape[axis] for axis in order]), tensors.inverse(tuple(order)))
 
 
 @TABLE.converts("cat")
@@ -199,3 +212,13 @@ def pad(call: AtenCall, x: Value, amounts: Sequence[Dim], fill: Operand) -> Valu
     for axis, (low, high) in enumerate(pairs):
         padded = shapes.narrow(padded, axis, before[axis] - low, low + x.shape[axis] + high)
     return padded
+
+
+@TABLE.converts(*(f"replication_pad{spatial}d_backward" for spatial in (1, 2, 3)))
+def replication_pad_backward(call: AtenCall, gradient: Value, x: Value, amounts: Sequence[Dim]) -> Value:
+    builder, gradient = call.builder, call.promoted(gradient)
+    for axis, low in zip(reversed(range(x.rank)), amounts[::2]):
+        sources = clamp(builder.iota(gradient.shape, axis) - builder.sizes(low), 0, builder.sizes(x.shape[axis] - 1))
+        zeros = builder.broadcast(call.promoted(0), shapes.replaced(gradient.shape, axis, x.shape[axis]))
+        gradient = indexing.scatter_elements(zeros, sources, gradient, axis, scalar.ADD, from_end=False)
+    return gradient

@@ -148,6 +148,7 @@ def adaptive_average_pool_backward(spatial: int, call: AtenCall, gradient: Value
 
 
 for _spatial in (2, 3):
+    TABLE[f"adaptive_max_pool{_spatial}d_backward"] = functools.partial(max_pool_backward, _spatial)
     TABLE[f"max_pool{_spatial}d_with_indices_backward"] = functools.partial(max_pool_backward, _spatial)
     TABLE[f"avg_pool{_spatial}d_backward"] = functools.partial(average_pool_backward, _spatial)
     TABLE[f"max_pool{_spatial}d_with_indices"] = functools.partial(max_pool, _spatial)
