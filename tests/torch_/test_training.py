@@ -235,6 +235,15 @@ def test_bfloat16_under_autocast(learn):
         learn(model, (torch.randn(9, 16),), tolerance=2 * torch.finfo(torch.bfloat16).eps, **REFERENCE)
 
 
+def test_a_maximum_under_a_checkpoint_finds_its_source(learn):
+    frozen = nn.Conv2d(32, 32, 3).requires_grad_(False)  # Packed, it would round otherwise than when it is run again.
+
+    def function(x):
+        return checkpoint(lambda x: frozen(x).amax((2, 3)), x, use_reentrant=False)
+
+    learn(function, (torch.randn(1, 32, 20, 20),), fullgraph=True)
+
+
 def test_a_branch(learn):
     def function(x):
         return torch.cond(x.sum() > 0, lambda x: x.sin() * x, lambda x: x.exp(), (x,))

@@ -61,7 +61,7 @@ DECOMPOSITIONS = {_aten.native_dropout.default: _dropout, _aten.bernoulli.p: _be
 
 
 def is_seed(node: fx.Node) -> bool:
-    return node.target is _aten.randint.default and all(x.target is MASK or x.op == "output" for x in node.users)
+    return "seeds_masks" in node.meta
 
 
 def share_seed(graph: fx.Graph) -> None:
@@ -69,6 +69,7 @@ def share_seed(graph: fx.Graph) -> None:
     if not (masks := graph.find_nodes(op="call_function", target=MASK)):
         return
     seed = masks[0].args[0]
+    seed.meta["seeds_masks"] = True
     if (first := next(node for node in graph.nodes if node.op != "placeholder")) is not seed:
         first.prepend(seed)
     for stream, mask in enumerate(masks):

@@ -41,7 +41,8 @@ def of_node(node: fx.Node, error: NielloError) -> Cause:
         if re.fullmatch(pattern, problem):
             return Cause(problem, advice, place=f"first in {_name(node)} {place}".strip())
     if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and problem.startswith("the operator"):
-        return Cause("of random numbers, only dropout's are compiled", "draw them outside, and pass them in", "", place)
+        problem = "the only random numbers that are compiled are dropout's, outside branches and loops"
+        return Cause(problem, "draw the others beforehand, and pass them in", _name(node), place)
     return Cause(problem, _REWRITE, _name(node), place, node.meta.get("partitioner_tag") == "is_backward")
 
 

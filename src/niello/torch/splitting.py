@@ -62,7 +62,7 @@ class _Chooser:
     def __init__(self, graph: fx.Graph, obstacles: Container[fx.Node], output_count: int) -> None:
         self._obstacles = obstacles
         outputs = tree_leaves(graph.output_node().args)
-        tagged = [node for node in graph.nodes if _is_tagged(node, "forward") or partitioners._is_primal(node)]
+        tagged = [node for node in graph.nodes if _is_in_forward(node) or partitioners._is_primal(node)]
         forward = _ancestors([*outputs[:output_count], *tagged])
         forward |= {user for node in forward for user in node.users if user.target is operator.getitem}
         self._forward = dict.fromkeys(node for node in graph.nodes if node in forward)
@@ -112,13 +112,12 @@ class _Chooser:
             return True
         if partitioners.is_sym_node(node):
             return all(x in self._messages or not is_tensor(x) for x in node.all_input_nodes)
-        if partitioners.must_recompute(node) or _is_log_sum_of_attention(node):
-            return True
         if node in self._compared:
             # A maximum finds its source by equality, so the two must come from the same pass.
-            return _is(node, _EXTREMES) and any(
-                x in self._messages and not _is(x, _LOOKUPS) for x in node.all_input_nodes
-            )
+            computed = (x for x in node.all_input_nodes if x in self._messages and not _is(x, _LOOKUPS))
+            return _is(node, _EXTREMES) and any(x not in self._structure for x in computed)
+        if partitioners.must_recompute(node) or _is_log_sum_of_attention(node):
+            return True
         if not is_tensor(node):
             return True  # It has several results, and each decides for itself.
         is_in_memory = any(not _is_cheap(user) or _is(user, _LOOKUPS) for user in self._readers(node))
@@ -135,8 +134,8 @@ def _is(node: fx.Node, operators: Container[Any]) -> bool:
     return getattr(node.target, "overloadpacket", None) in operators
 
 
-def _is_tagged(node: fx.Node, side: str) -> bool:
-    return node.op == "call_function" and node.meta.get("partitioner_tag") in (f"is_{side}", f"must_be_in_{side}")
+def _is_in_forward(node: fx.Node) -> bool:
+    return node.op == "call_function" and node.meta.get("partitioner_tag") in ("is_forward", "must_be_in_forward")
 
 
 def _is_view(node: fx.Node) -> bool:
