@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from niello import graphblas
 from niello.compiler.backends.gpu.backend import BACKEND
 from niello.compiler.search.trials import CLEARLY_FASTER
 from niello.runtime.comparison import worst_difference
@@ -20,7 +21,7 @@ from niello.tuning import PerfDb
 
 from . import candidates, peers
 from .candidates import Key, TrialDevice
-from .problems import ROWS, Problem
+from .problems import DEVICE, ROWS, Problem
 
 _HEADINGS = "problem", "size", "Niello, ms", "tuned, ms", "PyTorch, ms", "PyTorch / tuned", "difference", "notes"
 _BURST_SECONDS = 0.05
@@ -36,6 +37,7 @@ def main(target: GpuTarget, arguments: Sequence[str], rows: Sequence[str], outpu
     if unknown := [name for name in options.rows if name not in rows]:
         parser.error(f"there is no row {unknown[0]!r}; there are: {'; '.join(rows)}")
     device = TrialDevice(target)
+    graphblas.use(device=DEVICE)  # To come back to the CPU would need its compiler.
     adapter = device.connection.target
     size = options.size or ("small" if is_small or adapter.is_software else "full")
     where, peer_name = (torch.device("cpu"), "cpu") if adapter.is_software else peers.accelerator()
