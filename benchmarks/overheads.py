@@ -13,7 +13,7 @@ import numpy as np
 import onnx.parser
 
 import niello
-from benchmarks.exports import MINILM, model_file
+from benchmarks.exports import model_file
 from niello.cli import peers
 from niello.cli.console import print_table
 
@@ -49,8 +49,8 @@ def main() -> None:
     samples = {"Niello, empty cache": [], "Niello, warm cache": [], "ONNX Runtime": []}
     for _ in range(5):
         with tempfile.TemporaryDirectory() as cache:
-            for row, (runtime, source) in zip(samples.values(), [("niello", MINILM)] * 2 + [("peer", path)]):
-                row.append(first_result(runtime, source, cache))
+            for row, runtime in zip(samples.values(), ["niello", "niello", "peer"]):
+                row.append(first_result(runtime, path, cache))
     rows = [["MiniLM, 1 x 128", "first result", "peak memory"]]
     for name, results in samples.items():
         seconds, megabytes = map(statistics.median, zip(*results))

@@ -2,20 +2,23 @@
 
 Each job runs on one thread. Every launch is cut into the shares that so many threads would get. Each piece of a share
 is timed as its owner would run it, and as a thief would, and the launcher's stealing is played out on those times.
-Memory bandwidth, what moving data between cores costs, and Python's time between launches are left out.
+To leave memory bandwidth aside, a launch's inputs are read just before it, for one thread too. What moving data between
+cores costs, and Python's time between launches, are also left out.
 """
 
+import argparse
 import ctypes
 import functools
 import heapq
 import itertools
 import statistics
-import sys
 import time
 import timeit
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from unittest import mock
+
+import numpy as np
 
 import niello
 from benchmarks import graphs, models
@@ -54,7 +57,8 @@ def schedule_length(in_order: Step, afresh: Step) -> float:
 class Simulation:
     """It stands between the launcher and the kernels of all that is loaded while it is patched in."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_cold: bool) -> None:
+        self.is_cold = is_cold
         self.threads, self.is_afresh, self.steps, self._callbacks = 1, False, [], []
         self._load = table.Template.load
 
@@ -68,6 +72,10 @@ class Simulation:
         sizes = {
             name: arguments[k] for k, name in enumerate(signature.sizes, len(signature.inputs + signature.outputs))
         }
+
+        if not self.is_cold:
+            for k, node in enumerate(signature.inputs):
+                fetch(arguments[k], dims.evaluate(node.size, sizes) * node.dtype.itemsize)
 
         def fork(_, phase: int, items: int) -> None:
             start, place = time.perf_counter(), abi.Call.PHASE - abi.Call.ARGUMENTS
@@ -131,6 +139,11 @@ def halves(begin: int, end: int) -> Iterator[tuple[int, int]]:
         yield begin, (begin := (begin + end + 1) // 2)
 
 
+def fetch(address: int, count: int) -> None:
+    """Into the caches, as far as they hold it."""
+    np.frombuffer((ctypes.c_char * count).from_address(address), np.uint8)[::64].max(initial=0)
+
+
 def address_of(function) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value
 
@@ -169,10 +182,14 @@ JOBS = {
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", default=JOBS)
+    parser.add_argument("--cold", action="store_true", help="leave each launch's inputs where the job left them")
+    options = parser.parse_args()
     print(f"{target.host().name}. Simulated efficiency: the time on one thread, over the threads times their time.")
     rows = [["job", "one thread, ms", *(f"{threads} threads" for threads in TEAMS), "at 32, the time goes to"]]
-    for name in sys.argv[1:] or JOBS:
-        simulation = Simulation()
+    for name in options.names:
+        simulation = Simulation(options.cold)
         with mock.patch.object(table.Template, "load", lambda *both, own=simulation: own.load(*both)):
             (job := JOBS[name]())()
             alone, *shared = simulation.seconds(job, (1, *TEAMS))
