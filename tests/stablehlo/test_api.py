@@ -30,7 +30,11 @@ def benchmark_models():
     ("name", "sizes", "launches"),
     [
         ("mlp", {"batch": 5, "widths": (30, 70, 10)}, 3),
-        ("convnet", {"batch": 2, "side": 9, "channels": (3, 17, 20)}, 6),
+        (
+            "convnet",
+            {"batch": 2, "side": 9, "channels": (3, 17, 20)},
+            8,
+        ),  # One packs each filter, which is an argument.
         ("transformer_block", {"tokens": 11, "width": 24, "heads": 3}, 12),
         ("recurrent_scan", {"steps": 20, "batch": 3, "width": 10}, 130),
     ],
