@@ -1,5 +1,6 @@
 import dataclasses
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ SHARED = Path(os.environ.get("NIELLO_TEST_DATA", ROOT.parent / "shared"))
 os.environ["NIELLO_CACHE_DIR"] = str(ROOT / ".cache" / "tests")
 for name in ("NIELLO_THREADS", "NIELLO_DEBUG", "NIELLO_CACHE_MB", "NIELLO_FIND"):
     os.environ.pop(name, None)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # Some tests press Ctrl-C, which a background job ignores.
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -137,7 +137,7 @@ def test_bad_arguments(reference):
             repeat(*arguments)
 
 
-def test_ctrl_c_ends_an_endless_loop_between_two_rounds(request):
+def test_ctrl_c_ends_an_endless_loop_between_two_rounds():
     first, second = Vector.from_dense([0, 0]), Vector.from_dense([0, 0])
 
     def step(_):
@@ -146,8 +146,6 @@ def test_ctrl_c_ends_an_endless_loop_between_two_rounds(request):
         return first
 
     repeat(step, 2)
-    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         repeat(step)
