@@ -113,6 +113,10 @@ def cases(is_wanted):
     return pytest.mark.parametrize("case", [case for case in CASES if is_wanted(case.name)], ids=lambda case: case.name)
 
 
+def is_for_the_gpu(name):
+    return zlib.crc32(name.encode()) % GPU_SHARE == 0 or "geglu_tanh" in name  # That needs `tanh` to its last digit.
+
+
 def pairs(case, device):
     """Each result with the expected one, which has its type and shape."""
     for inputs, outputs in case.data_sets:
@@ -135,7 +139,7 @@ def test_gives_the_expected_outputs(case, device):
     assert_all_close(case, pairs(case, device))
 
 
-@cases(lambda name: name not in REFUSED | DIFFERENT | RANDOM and zlib.crc32(name.encode()) % GPU_SHARE == 0)
+@cases(lambda name: name not in REFUSED | DIFFERENT | RANDOM and is_for_the_gpu(name))
 def test_gives_the_expected_outputs_on_the_gpu(case, gpu):
     assert_all_close(case, pairs(case, "gpu"))
 

@@ -1,7 +1,7 @@
 """Elementary functions in float32 and float64.
 
 SPIR-V has none for float64. Its float32 ones may be off in the third digit, and are undefined for large or negative
-operands. The float32 `log`, `tanh` and `erf` are the CPU's.
+operands. The float32 `log` and `erf` are the CPU's.
 """
 
 from __future__ import annotations
@@ -88,7 +88,9 @@ class _Functions:
         twice = 2 * abs(x).min(20)
         series = twice * polynomial(twice, [1 / math.factorial(k + 1) for k in range(self._degree)])
         grown = (twice < 0.35).select(series, self.exp(twice) - 1)
-        return _with_sign_of(x, grown / (grown + 2))
+        # A GELU adds 1 to the result, so near -1 its last digit counts.
+        size = (twice < 1).select(grown / (grown + 2), 1 - 2 / (grown + 2))
+        return is_nan(x).select(x, _with_sign_of(x, size))
 
     def erf(self, x: Reg) -> Reg:
         """By the series whose terms are all positive."""
@@ -240,8 +242,8 @@ def _inverse_turn(width: int, count: int) -> list[int]:
     return [inverse >> (width * k) & (2**width - 1) for k in reversed(range(count))]
 
 
-_IN_BOTH_TYPES = (scalar.EXP, scalar.SIN, scalar.COS, scalar.TAN, scalar.POW, scalar.REM)
-_IN_FLOAT64 = (scalar.ROUND_EVEN, scalar.LOG, scalar.TANH, scalar.ERF)
+_IN_BOTH_TYPES = (scalar.EXP, scalar.SIN, scalar.COS, scalar.TAN, scalar.POW, scalar.REM, scalar.TANH)
+_IN_FLOAT64 = (scalar.ROUND_EVEN, scalar.LOG, scalar.ERF)
 
 
 def find(op: ScalarOp, dtype: DType, settled: Callable[[Reg], Reg]) -> Expansion | None:
