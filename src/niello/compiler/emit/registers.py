@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -264,9 +264,12 @@ def _create(name: str, result: ir.Type, operands: list[ir.Value], **attributes: 
     return ir.Operation.create(name, [result], operands, attributes).result
 
 
-def round_to_odd(x: Reg) -> Reg:
-    """float64 to float32 in such a way that rounding on to float16 is as if done in one step."""
-    nearest = x.to(FLOAT32)
+def round_to_odd(x: Reg, settled: Callable[[Reg], Reg] = lambda nearest: nearest) -> Reg:
+    """float64 to float32 in such a way that rounding on to float16 is as if done in one step.
+
+    `settled` keeps a driver from taking the way there and back for the identity.
+    """
+    nearest = settled(x.to(FLOAT32))
     back = nearest.to(FLOAT64)
     bits = nearest.bits_as(INT32)
     toward_zero = (abs(back) > abs(x)).select(bits - 1, bits)

@@ -74,7 +74,7 @@ class Gpu(Machine[Reg]):
         if self.carrier(dtype) == dtype:
             return None
         if dtype == FLOAT16:
-            wide = _rounded_to_half(round_to_odd(value) if value.dtype == FLOAT64 else value.to(FLOAT32))
+            wide = _rounded_to_half(round_to_odd(value, self._settled) if value.dtype == FLOAT64 else value.to(FLOAT32))
         elif dtype == BFLOAT16:
             wide = (nearest_bfloat16(value.to(FLOAT32)) << 16).bits_as(FLOAT32)
         else:
