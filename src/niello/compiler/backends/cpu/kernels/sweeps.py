@@ -29,7 +29,6 @@ from niello.ir.primitives import Elementwise, MaskedProduct, Relist, RowReduce, 
 from niello.ir.primitives.traversals import Segment
 from niello.ir.signature import Signature
 from niello.ir.terms import Literal, Load, Store
-from niello.runtime.devices.cpu.abi import Common, Scratch
 from niello.runtime.devices.cpu.target import CpuTarget
 
 _BLOCK_ROWS = 256
@@ -89,7 +88,7 @@ class _Generator:
         if self.product and isinstance(self.product.op, MaskedProduct):
             scratch |= masked_products.scratch(self.product, self.product.op)
         with frame.kernel(self.signature, scratch, SCALAR) as kernel:
-            operands, common = Operands(kernel, self.lowering), Pointer.at(kernel.head[Scratch.COMMON])
+            operands = Operands(kernel, self.lowering)
             items = kernel.scope.index(self.items)
             kernel.scope.lift([*self.row_stores, *self.body.values])
             for item in each(kernel.begin, kernel.end):
@@ -98,9 +97,7 @@ class _Generator:
                     self.totals.visit(scope, totals)
                 self.totals.leave(kernel, item, totals)
             if self.body.scalars:
-                count = kernel.end - kernel.begin
-                with when(((common + Common.ITEMS_DONE).fetch_add(count) + count).equals(items)):
-                    common[Common.ITEMS_DONE] = 0
+                with kernel.after_all(kernel.end - kernel.begin, items):
                     self.totals.finish(kernel, items)
         return Generated(kernel.module, str(self.config), self.items, 4 * self.work, kernel.scratch_bytes)
 

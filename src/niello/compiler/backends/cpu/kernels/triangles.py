@@ -17,7 +17,6 @@ from niello.compiler.loops.lowering import Lowering
 from niello.ir.dtypes import INT32, INT64
 from niello.ir.node import Node
 from niello.ir.signature import Signature
-from niello.runtime.devices.cpu.abi import Common, Scratch
 from niello.runtime.devices.cpu.target import CpuTarget
 
 _LANES = 8
@@ -28,11 +27,7 @@ def generate(signature: Signature, target: CpuTarget) -> Generated:
     size, work = offsets.size - 1, offsets.size + columns.size
     items = rows.item_count(work)
     with frame.kernel(signature, {"marks": (BYTE, size)}, SCALAR) as kernel:
-        operands, common, count = (
-            Operands(kernel, Lowering(signature)),
-            Pointer.at(kernel.head[Scratch.COMMON]),
-            Local(0),
-        )
+        operands, count = Operands(kernel, Lowering(signature)), Local(0)
         for row in each(*operands.rows_of_items(offsets, kernel.begin, kernel.end, items)):
             begin, end = operands.span(offsets, row)
             first, lanes = _some(operands.input(columns), begin, end)
@@ -43,11 +38,10 @@ def generate(signature: Signature, target: CpuTarget) -> Generated:
                 else:
                     _count_by_marks(operands, offsets, columns, row, count)
         # The sum is exact, so the items need not keep theirs apart.
-        partials, done = common + Common.PARTIALS, kernel.end - kernel.begin
+        partials, all_items = kernel.partials, kernel.scope.index(items)
         for item in each(kernel.begin, kernel.end):
             partials[item] = item.equals(kernel.begin).select(count.get(), 0)
-        with when(((common + Common.ITEMS_DONE).fetch_add(done) + done).equals(all_items := kernel.scope.index(items))):
-            common[Common.ITEMS_DONE] = 0
+        with kernel.after_all(kernel.end - kernel.begin, all_items):
             count.set(0)
             for item in each(0, all_items):
                 count.set(count.get() + partials[item])
