@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import AttributeProto, helper
-from onnx_models import assert_matches_onnxruntime, floats, model_of, node
+from onnx_models import assert_close, assert_matches_onnxruntime, floats, model_of, node, run, run_onnxruntime
 from onnxruntime.capi._pybind_state import get_all_operator_schema
 
 import niello
@@ -132,6 +132,38 @@ CASES += [
         {"num_heads": 2},
     ),
 ]
+LONGER = [floats(2, 7, 32, seed=k) for k in range(2)]
+CAUSAL = {"num_heads": 2, "unidirectional": 1}
+NO_KEYS = [floats(2, 0, 32)] * 2
+CUBE = floats(3, 3, 3, 3)
+CASES += [
+    ("MultiHeadAttention", [X, *LONGER], "y", CAUSAL),
+    ("MultiHeadAttention", [X[:, :1], *LONGER], "y", CAUSAL),
+    ("MultiHeadAttention", [X, *LONGER, None, None, None, *PAST], "y k v", CAUSAL),
+    ("MultiHeadAttention", [X, *PAST], "y", CAUSAL),
+    ("Attention", [X, *WEIGHTS, np.int32([5, 4, 0, 2])], "y", {"num_heads": 2}),
+    ("RotaryEmbedding", [X, np.int64(IDS), *ANGLES], "y", {"num_heads": 2, "rotary_embedding_dim": 8}),
+    ("GroupQueryAttention", [*PROMPT, *lengths(5, 5)], "y k v", GROUPED | {"softcap": -2.0}),
+    ("GroupQueryAttention", [floats(2, 1, 64), *NO_KEYS, *PAST, *lengths(3, 2), *ANGLES], "y", ROTATING),
+    ("GroupQueryAttention", [floats(2, 3, 64), *NO_KEYS, *PAST, *lengths(3, 3), *ANGLES], "y k v", ROTATING),
+    ("FusedMatMul", [CUBE, CUBE], "y", {"transBatchA": 1, "transB": 1}),
+    ("FusedMatMul", [CUBE, CUBE], "y", {"transBatchB": 1, "transB": 1}),
+    ("MatMulBnb4", [X, packed(96), floats(12)], "y", {"K": 32, "N": 6, "block_size": 16, "quant_type": 0}),
+    ("MatMulBnb4", [floats(2, 23), packed(58), floats(4)], "y", {"K": 23, "N": 5, "block_size": 32, "quant_type": 1}),
+    (
+        "QLinearAveragePool",
+        [*A, *RESULT],
+        "y",
+        {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1, "count_include_pad": 1},
+    ),
+    (
+        "QEmbedLayerNormalization",
+        [IDS, IDS % 2, *(packed(*x.shape) for x in TABLES), MASK, *[A[1], B[1], A[1], B[1], A[1]]]
+        + [packed() for _ in TABLES],
+        "y lengths",
+        {},
+    ),
+]
 
 
 def fused(op_type, inputs, outputs, attributes):
@@ -146,6 +178,42 @@ def fused(op_type, inputs, outputs, attributes):
 def test_matches_onnxruntime(case):
     model, feeds = fused(*case)
     assert_matches_onnxruntime(model, "reference", feeds)
+
+
+LOWEST = {"mask_filter_value": float(np.finfo(np.float32).min)}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("SkipLayerNormalization", [X, X * 0 + 1000, V], "y _ _ sum", {}),
+        ("SkipSimplifiedLayerNormalization", [*[abs(X).clip(0, 2) * 20000] * 2, V], "y", {}),
+        ("EmbedLayerNormalization", [IDS, IDS % 2, TABLES[0], TABLES[1] + 1000, *TABLES[2:]], "y lengths", {}),
+        ("MultiHeadAttention", [QKV[0] * 300, QKV[1] * 300, QKV[2]], "y", {"num_heads": 2}),
+        ("MultiHeadAttention", [*QKV, None, MASK[:, ::-1]], "y", CAUSAL),
+        ("Attention", [X, *WEIGHTS, np.int32([5, 0])], "y", {"num_heads": 2} | LOWEST),
+    ],
+    ids=lambda case: case[0],
+)
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_sums_and_scores_are_not_rounded_to_float16(case, device):
+    op_type, inputs, *rest = case
+    model, feeds = fused(op_type, [x if x is None or x.dtype != np.float32 else np.float16(x) for x in inputs], *rest)
+    for actual, expected in zip(run(model, feeds, device), run_onnxruntime(model, feeds), strict=True):
+        assert_close(actual, expected, 4e-3, 4e-3)
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        (("GroupQueryAttention", [*TOKEN, *lengths(7, 7)], "y k v", GROUPED), "only 4 positions"),
+        (("GroupQueryAttention", [PROMPT[0], *LONGER, None, None, *lengths(7, 7)], "y k v", GROUPED), "7 keys"),
+        (("RotaryEmbedding", [X, np.int64([[4]]), *ANGLES], "y", {}), "5 positions"),
+    ],
+)
+def test_lengths_that_do_not_fit_are_refused(case, words):
+    with pytest.raises(niello.ShapeError, match=words):
+        run(*fused(*case), "cpu")
 
 
 @pytest.mark.parametrize("case", {case[0]: case for case in CASES}.values(), ids=lambda case: case[0])
@@ -174,7 +242,6 @@ def test_those_that_unpack_or_scatter_match_when_compiled(case):
     [
         (("Attention", [X, *WEIGHTS], "y", {"num_heads": 2, "do_rotary": 1}), niello.UnsupportedError, "do_rotary"),
         (("Attention", [X, *WEIGHTS], "y", {}), niello.FormatError, "num_heads"),
-        (("FusedMatMul", QKV[:2], "y", {"transB": 1, "transBatchA": 1}), niello.UnsupportedError, "transBatchA"),
         (
             ("GroupQueryAttention", [*PROMPT, *lengths(5, 5)], "y", GROUPED | {"causal": 0, "local_window_size": 2}),
             niello.UnsupportedError,

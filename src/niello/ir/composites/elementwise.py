@@ -22,21 +22,22 @@ def cast(x: Value, dtype: npt.DTypeLike) -> Value:
     return x if dtypes.supported(x.dtype) == wanted else x.then(Cast(wanted))
 
 
+def wide(x: Value) -> Value:
+    """16-bit floats as float32. Any other tensor stays as it is."""
+    return cast(x, FLOAT32) if x.dtype in HALF_FLOATS else x
+
+
 def widened(function: Callable[P, Value]) -> Callable[P, Value]:
     """Make a composite work in float32 on 16-bit floats, and round only its result."""
 
-    def is_half(argument: object) -> bool:
-        return isinstance(argument, Value) and argument.dtype in HALF_FLOATS
-
     def widen(argument: Any) -> Any:
-        return cast(argument, FLOAT32) if is_half(argument) else argument
+        return wide(argument) if isinstance(argument, Value) else argument
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> Value:
-        if not is_half(args[0]):
+        if not isinstance(first := args[0], Value) or first.dtype not in HALF_FLOATS:
             return function(*args, **kwargs)
         call: Callable[..., Value] = function
-        first: Any = args[0]
         return cast(call(*map(widen, args), **{name: widen(value) for name, value in kwargs.items()}), first.dtype)
 
     return wrapper

@@ -9,8 +9,9 @@ from niello.errors import FormatError, ShapeError, UnsupportedError
 from niello.ir import dims
 from niello.ir.builder import Value
 from niello.ir.composites import attention, indexing, products, shapes
-from niello.ir.composites.elementwise import cast, where
+from niello.ir.composites.elementwise import cast, where, wide, widened
 from niello.ir.composites.quantization import dequantize
+from niello.ir.dims import Dim
 from niello.ir.dtypes import INT64
 from niello.onnx.fused.layers import biased
 from niello.onnx.fused.table import FusedTable
@@ -25,7 +26,7 @@ _PACKED: dict[str, Any] = _MASKING | {"do_rotary": 0, "past_present_share_buffer
 @TABLE.converts("Attention", qkv_hidden_sizes=(), rotary_embedding_dim=0, **_PACKED)
 def packed_attention(call: OnnxCall) -> list[Value]:
     call.disregard("rotary_embedding_dim")  # It is for do_rotary.
-    projected = biased(products.matmul(call.ranked(0, 3, 3), call.ranked(1, 2, 2)), call.optional(2))
+    projected = products.gemm(call.ranked(0, 3, 3), call.ranked(1, 2, 2), call.optional(2))
     return _attend_packed(call, projected, call.optional(3), call.optional(4), call.optional(5))
 
 
@@ -44,13 +45,13 @@ def _attend_packed(
         raise FormatError(f"qkv_hidden_sizes must have 3 entries, not {len(widths)}")
     query, keys, values = (split_heads(x, call.positive("num_heads")) for x in shapes.split(projected, 2, widths))
     if past is None:
-        result = _attend_masked(call, query, keys, values, mask, bias)
+        result = _attend_masked(call, query, keys, values, 0, mask, bias)
         return [result, shapes.stack([keys, values], 0)] if call.wants(1) else [result]
     if past.rank != 5:
         raise ShapeError(f"the past has shape {list(past.shape)}, but its rank must be 5")
     present = shapes.concat([past, shapes.stack([keys, values], 0)], 3)
     keys, values = shapes.unstack(present, 2)
-    return [_attend_masked(call, query, keys, values, mask, bias), present]
+    return [_attend_masked(call, query, keys, values, past.shape[3], mask, bias), present]
 
 
 @TABLE.converts("MultiHeadAttention", **_MASKING)
@@ -66,9 +67,11 @@ def multi_head_attention(call: OnnxCall) -> list[Value]:
     query, keys, values = (
         x if x.rank == 4 else split_heads(biased(x, b), call.positive("num_heads")) for x, b in zip(parts, biases)
     )
+    earlier: Dim = 0
     if call.optional(6) is not None:
         keys, values = shapes.concat([call[6], keys], 2), shapes.concat([call[7], values], 2)
-    return [_attend_masked(call, query, keys, values, call.optional(4), call.optional(5)), keys, values]
+        earlier = call[6].shape[2]
+    return [_attend_masked(call, query, keys, values, earlier, call.optional(4), call.optional(5)), keys, values]
 
 
 @TABLE.converts("RotaryEmbedding", interleaved=0, num_heads=0, rotary_embedding_dim=0, scale=1.0, is_packed_batching=0)
@@ -78,13 +81,23 @@ def rotary_embedding(call: OnnxCall) -> Value:
     if x.rank == 3:
         x = split_heads(x, heads or call.fixed(dims.floor_div(x.shape[2], 2 * half)))
     if given.rank == 2:
-        positions = shapes.unsqueeze(given, [1, 3])
+        problem = f"position_ids of {list(given.shape)} do not fit {x.shape[2]} positions"
+        positions = shapes.unsqueeze(call.builder.conform(given, (given.shape[0], x.shape[2]), problem), [1, 3])
     else:
         positions = shapes.reshape(given, ()) + call.builder.iota([1, 1, x.shape[2], 1], 2)
     turned = call.get("rotary_embedding_dim") // 2 or half
-    cosines, sines = (angles_at(shapes.narrow(call.ranked(k, 2, 2), 1, 0, turned), positions) for k in (2, 3))
+    cosines, sines = (angles_at(_in_rows_of(turned, call.ranked(k, 2, 2)), positions) for k in (2, 3))
     rotated = rotate(x, cosines, sines, call.get("interleaved"))
     return rotated if call[0].rank == 4 else join_heads(rotated)
+
+
+def _in_rows_of(length: Dim, table: Value) -> Value:
+    """ONNX Runtime reads a table's rows as if they had no more angles than it turns."""
+    rows, declared = table.shape
+    if table.builder.decide(declared, "==", length):
+        return table
+    table.builder.require(length, "<=", declared, f"a table of {list(table.shape)} has fewer than {length} angles")
+    return shapes.reshape(shapes.narrow(shapes.reshape(table, [rows * declared]), 0, 0, rows * length), [rows, length])
 
 
 def split_heads(x: Value, heads: int) -> Value:
@@ -104,27 +117,40 @@ def scaled_scores(call: OnnxCall, query: Value, keys: Value) -> Value:
 
 
 def _attend_masked(
-    call: OnnxCall, query: Value, keys: Value, values: Value, mask: Value | None, bias: Value | None
+    call: OnnxCall, query: Value, keys: Value, values: Value, earlier: Dim, mask: Value | None, bias: Value | None
 ) -> Value:
-    """`mask` is each row's length, or is not zero at the keys that a row, or each of its queries, may see."""
-    builder, scores = call.builder, biased(scaled_scores(call, query, keys), bias)
+    """So many of the keys are from `earlier` calls. Scores are float32, in which the mask's penalty is finite."""
+    builder, penalty = call.builder, call.get("mask_filter_value")
+    scores = biased(scaled_scores(call, wide(query), wide(keys)), None if bias is None else wide(bias))
     batch, _, length, total = scores.shape
-    seen, penalty = builder.iota([1, 1, 1, total], 3), call.get("mask_filter_value")
     if mask is not None:
-        if not 1 <= mask.rank <= 3 or (mask.rank == 1 and not builder.decide(mask.shape[0], "==", batch)):
-            raise UnsupportedError(f"a mask of shape {list(mask.shape)} is not supported")
-        spread = shapes.unsqueeze(cast(mask, INT64), range(1, 5 - mask.rank))
-        visible = builder.broadcast(seen < spread if mask.rank == 1 else spread > 0, scores.shape)
-        scores = where(visible, scores, scores + penalty)
+        scores = where(builder.broadcast(_visible(mask, batch, total), scores.shape), scores, scores + penalty)
     if call.get("unidirectional"):
-        scores = attention.causal(scores, (length, total), total - length)
-    return join_heads(attention.mix(scores, values))
+        causal = attention.causal(scores, (length, total), earlier)
+        is_last = builder.iota([length, 1]).equals(builder.sizes(length - 1))  # It sees all keys, however many are new.
+        scores = causal if builder.decide(earlier + length, "==", total) else where(is_last, scores, causal)
+    return cast(join_heads(attention.mix(scores, wide(values))), query.dtype)
+
+
+def _visible(mask: Value, batch: Dim, total: Dim) -> Value:
+    """`mask` is positive at the keys that a row or a query may see. A vector has the rows' ends, then any starts."""
+    builder, mask = mask.builder, cast(mask, INT64)
+    if mask.rank in (2, 3):
+        return shapes.unsqueeze(mask, range(1, 5 - mask.rank)) > 0
+    seen = builder.iota([1, 1, 1, total], 3)
+    if mask.rank == 1 and builder.decide(mask.shape[0], "==", batch):
+        return seen < shapes.along(mask, 0, 4)
+    if mask.rank == 1 and builder.decide(mask.shape[0], "==", 2 * batch):
+        ends, starts = (shapes.along(x, 0, 4) for x in shapes.split(mask, 0, [batch, batch]))
+        return (starts <= seen) & (seen < ends)
+    raise UnsupportedError(f"a mask of shape {list(mask.shape)} is not supported")
 
 
 def angles_at(table: Value, positions: Value) -> Value:
     return indexing.take(table, shapes.squeeze(positions, [3]), 0)
 
 
+@widened
 def rotate(x: Value, cosines: Value, sines: Value, interleaved: bool) -> Value:
     """Turn as many pairs at the front of each head as there are angles."""
     half = cosines.shape[3]

@@ -79,13 +79,21 @@ def group_query_attention(call: OnnxCall) -> list[Value]:
         parts = [split_heads(call[k], count) for k, count in enumerate([heads, shared, shared])]
     query, keys, values = (cast(x, FLOAT32) for x in parts)
     progress = call.builder.once(_progress, call[5], call[6], query.shape[0], query.shape[2])
+    # A layer that reads another's cache brings no keys and values of its own.
+    is_borrowing = not call.builder.decide(keys.shape[2], "==", query.shape[2])
+    if is_borrowing:
+        call.builder.require(keys.shape[2], "==", 0, f"{keys.shape[2]} keys do not fit {query.shape[2]} queries")
     if call.get("do_rotary"):
         positions = _rotary_positions(call.optional(9), progress)
         cosines, sines = (cast(angles_at(call.ranked(k, 2, 2), positions), FLOAT32) for k in (7, 8))
-        query, keys = (rotate(x, cosines, sines, call.get("rotary_interleaved")) for x in (query, keys))
+        query = rotate(query, cosines, sines, call.get("rotary_interleaved"))
+        keys = keys if is_borrowing else rotate(keys, cosines, sines, call.get("rotary_interleaved"))
     else:
         call.disregard(7, 8, 9, "rotary_interleaved")
-    presents = [_present(call, k, cast(new, dtype), progress) for k, new in [(3, keys), (4, values)]]
+    pairs = [
+        (_past(call, k, new, progress.total), new) for k, new in [(3, cast(keys, dtype)), (4, cast(values, dtype))]
+    ]
+    presents = [past if is_borrowing else _present(past, new, progress) for past, new in pairs]
     keys, values = (
         shapes.repeat(cast(shapes.narrow(x, 2, 0, progress.total), FLOAT32), 1, heads // shared) for x in presents
     )
@@ -102,14 +110,20 @@ def _rotary_positions(given: Value | None, progress: _Progress) -> Value:
     return where(progress.is_first, first + progress.positions, given)
 
 
-def _present(call: OnnxCall, position: int, new: Value, progress: _Progress) -> Value:
-    """The past with room for `total` positions, in which each row has its new tokens and then zeros."""
-    builder, count = call.builder, progress.total
+def _past(call: OnnxCall, position: int, new: Value, total: Dim) -> Value:
     past = shapes.narrow(new, 2, 0, 0) if call.optional(position) is None else call.ranked(position, 4, 4)
-    kept, room = dims.minimum(past.shape[2], count), dims.maximum(past.shape[2], count)
+    held = past.shape[2] + new.shape[2]
+    call.builder.require(total, "<=", held, f"total_sequence_length is {total}, but there are only {held} positions")
     problem = f"a past of shape {list(past.shape)} does not fit new heads of shape {list(new.shape)}"
-    past = shapes.narrow(builder.conform(past, shapes.replaced(new.shape, 2, past.shape[2]), problem), 2, 0, kept)
-    cache = shapes.concat([past, builder.apply(Spare(new.dtype, shapes.replaced(new.shape, 2, room - kept)))], 2)
+    return call.builder.conform(past, shapes.replaced(new.shape, 2, past.shape[2]), problem)
+
+
+def _present(past: Value, new: Value, progress: _Progress) -> Value:
+    """The past with room for `total` positions, in which each row has its new tokens and then zeros."""
+    builder, count = past.builder, progress.total
+    kept, room = dims.minimum(past.shape[2], count), dims.maximum(past.shape[2], count)
+    spare = builder.apply(Spare(new.dtype, shapes.replaced(new.shape, 2, room - kept)))
+    cache = shapes.concat([shapes.narrow(past, 2, 0, kept), spare], 2)
     # A hidden value still meets its weight of 0, so it must be finite.
     gaps = builder.broadcast(progress.gaps, shapes.replaced(new.shape, 2, progress.gaps.shape[2]))
     zeros = builder.broadcast(builder.constant(0, new.dtype), gaps.shape)
@@ -118,7 +132,7 @@ def _present(call: OnnxCall, position: int, new: Value, progress: _Progress) -> 
 
 def _attend(call: OnnxCall, query: Value, keys: Value, values: Value, progress: _Progress) -> Value:
     scores = scaled_scores(call, query, keys)
-    if cap := call.get("softcap"):
+    if (cap := call.get("softcap")) > 0:
         scores = activations.tanh(scores / cap) * cap
     if call.optional(10) is not None:
         bias = call.ranked(10, 4, 4)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +12,8 @@ from niello.errors import FormatError, UnsupportedError
 from niello.ir import scalar
 from niello.ir.builder import Value
 from niello.ir.composites import elementwise, indexing, products, reductions, shapes
-from niello.ir.composites.elementwise import cast
+from niello.ir.composites.elementwise import cast, wide
+from niello.ir.composites.quantization import dequantize
 from niello.ir.dtypes import INT32
 from niello.onnx.fused.table import FusedTable
 from niello.onnx.onnx_call import OnnxCall
@@ -75,11 +78,12 @@ def quick_gelu(call: OnnxCall) -> Value:
 
 @TABLE.converts("FusedMatMul", alpha=1.0, transA=0, transB=0, transBatchA=0, transBatchB=0)
 def fused_matmul(call: OnnxCall) -> Value:
-    a, b = (
-        shapes.move_axis(x, x.rank - 1, x.rank - 2) if call.get(flag) and x.rank > 1 else x
-        for x, flag in [(call[0], "transA"), (call[1], "transB")]
-    )
-    return products.gemm(a, b, alpha=call.get("alpha"))
+    def operand(x: Value, side: str) -> Value:
+        if call.get(f"transBatch{side}") and x.rank > 2:
+            x = shapes.move_axis(x, 0, x.rank - 2)
+        return shapes.move_axis(x, x.rank - 1, x.rank - 2) if call.get(f"trans{side}") and x.rank > 1 else x
+
+    return products.gemm(operand(call[0], "A"), operand(call[1], "B"), alpha=call.get("alpha"))
 
 
 @TABLE.converts("FusedConv", activation="", activation_params=(), group=1, **WINDOW_DEFAULTS)
@@ -114,40 +118,53 @@ def _activated(call: OnnxCall, x: Value, parameters: dict[str, Any]) -> Value:
 
 @TABLE.converts("SkipLayerNormalization", epsilon=1e-12)
 def skip_layer_normalization(call: OnnxCall) -> list[Value | None]:
-    total = biased(biased(call.ranked(0, 1), call[1]), call.optional(4))
+    total = _wide_sum(call.ranked(0, 1), call[1], call.optional(4))
     return _with_sum(call, _normalize(call, total, call[2], call.optional(3)), total)
 
 
 @TABLE.converts("SkipSimplifiedLayerNormalization", epsilon=1e-12)
 def skip_simplified_layer_normalization(call: OnnxCall) -> list[Value | None]:
-    total = biased(biased(call.ranked(0, 1), call[1]), call.optional(3))
-    return _with_sum(call, _rms_normalize(total, call[2], call.get("epsilon")), total)
-
-
-@elementwise.widened
-def _rms_normalize(x: Value, scale: Value, epsilon: float) -> Value:
-    return reductions.rms_normalize(x, [x.rank - 1], epsilon) * x.builder.broadcast(scale, x.shape)
+    total = _wide_sum(call.ranked(0, 1), call[1], call.optional(3))
+    normal = reductions.rms_normalize(total, [total.rank - 1], call.get("epsilon"))
+    return _with_sum(call, normal * call.builder.broadcast(wide(call[2]), total.shape), total)
 
 
 @TABLE.converts("EmbedLayerNormalization", epsilon=1e-12, mask_index_type=1)
 def embed_layer_normalization(call: OnnxCall) -> list[Value]:
-    builder, ids, positions, mask = call.builder, call.ranked(0, 2, 2), call.optional(8), call.optional(7)
     call.disregard("mask_index_type")  # It only tells shape inference whether the second output is wanted.
-    total = indexing.gather(call.ranked(2, 2, 2), ids, 0)
-    positions = builder.iota(ids.shape[1:]) if positions is None else positions
-    total = biased(total, indexing.gather(call.ranked(3, 2, 2), positions, 0))
-    if call.optional(1) is not None:
-        total = biased(total, indexing.gather(call.ranked(4, 2, 2), call[1], 0))
+    normal, lengths, total = _embed(call, call.optional(8), lambda _, x: x)
+    return [cast(normal, call[2].dtype), lengths, cast(total, call[2].dtype)]
+
+
+@TABLE.converts("QEmbedLayerNormalization", epsilon=1e-12)
+def quantized_embed_layer_normalization(call: OnnxCall) -> list[Value]:
+    def as_floats(position: int, x: Value) -> Value:
+        return dequantize(x, shapes.reshape(call[position + 6], ()), call.scalar(position + 11))
+
+    return _embed(call, None, as_floats)[:2]
+
+
+def _embed(call: OnnxCall, positions: Value | None, as_floats: Callable[[int, Value], Value]) -> list[Value]:
+    """`as_floats` takes the position of an input, and some of its elements."""
+    builder, ids, mask = call.builder, call.ranked(0, 2, 2), call.optional(7)
+    wanted = {2: ids, 3: builder.iota(ids.shape[1:]) if positions is None else positions, 4: call.optional(1)}
+    rows = {k: indexing.gather(call.ranked(k, 2, 2), at, 0) for k, at in wanted.items() if at is not None}
+    total = _wide_sum(*map(as_floats, rows, rows.values()))
     seen = builder.broadcast(builder.constant(0, INT32) if mask is None else cast(mask.equals(1), INT32), ids.shape)
     lengths = shapes.squeeze(reductions.reduce(seen, scalar.ADD, [1]), [1])
-    return [_normalize(call, total, call[5], call[6]), lengths, total]
+    return [_normalize(call, total, as_floats(5, call[5]), as_floats(6, call[6])), lengths, total]
+
+
+def _wide_sum(first: Value, *others: Value | None) -> Value:
+    """In float16 a sum may overflow, or lose the digits that its normalisation keeps."""
+    return functools.reduce(biased, (wide(x) for x in others if x is not None), wide(first))
 
 
 def _normalize(call: OnnxCall, x: Value, scale: Value, bias: Value | None) -> Value:
-    return reductions.normalize(x, [x.rank - 1], call.get("epsilon"), scale, bias)
+    return reductions.normalize(x, [x.rank - 1], call.get("epsilon"), wide(scale), None if bias is None else wide(bias))
 
 
 def _with_sum(call: OnnxCall, normal: Value, total: Value) -> list[Value | None]:
     if call.wants(1) or call.wants(2):
         raise UnsupportedError("its mean and variance, which only training needs, are not supported")
-    return [normal, None, None, total]
+    return [cast(normal, call[0].dtype), None, None, cast(total, call[0].dtype)]

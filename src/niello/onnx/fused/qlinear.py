@@ -15,6 +15,7 @@ from niello.onnx.fused.layers import WINDOW_DEFAULTS, as_standard
 from niello.onnx.fused.table import FusedTable
 from niello.onnx.onnx_call import OnnxCall
 from niello.onnx.operators import CONVERTERS
+from niello.onnx.operators.windows import average_of_whole_windows
 
 TABLE = FusedTable()
 TABLE.converts("QuantizeLinear", axis=1)(CONVERTERS["QuantizeLinear"])
@@ -49,7 +50,16 @@ _like("Sigmoid", 1)
 _like("LeakyRelu", 1, alpha=0.01)
 _like("Softmax", 1, axis=-1, opset=13)
 _like("GlobalAveragePool", 1, channels_last=0)
-_like("AveragePool", 1, channels_last=0, ceil_mode=0, count_include_pad=0, **WINDOW_DEFAULTS)
+
+
+@TABLE.converts("QLinearAveragePool", channels_last=0, ceil_mode=0, count_include_pad=0, **WINDOW_DEFAULTS)
+def qlinear_average_pool(call: OnnxCall) -> Value:
+    x, is_turned = _operand(call, 0), call.get("channels_last")
+    if call.get("count_include_pad"):
+        image = average_of_whole_windows(call, x if is_turned else channels_last(x))
+    else:
+        image = channels_last(as_standard(call, "AveragePool", channels_first(x) if is_turned else x))
+    return _result(call, image if is_turned else channels_first(image), 3, call[0].dtype)
 
 
 @TABLE.converts("QLinearConcat", axis=0)

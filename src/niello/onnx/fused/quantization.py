@@ -8,6 +8,7 @@ from niello.errors import DataTypeError, ShapeError
 from niello.ir import dims, scalar
 from niello.ir.builder import Value
 from niello.ir.composites import indexing, products, shapes
+from niello.ir.composites.codes import convert
 from niello.ir.composites.elementwise import cast, where
 from niello.ir.composites.quantization import dequantize
 from niello.ir.dims import Dim
@@ -22,6 +23,11 @@ from niello.onnx.onnx_call import OnnxCall, checked_axis
 from niello.onnx.operators.quantization import integer_product, quantize_dynamically
 
 _INT8_ACCURACY = 4
+# What the codes of bitsandbytes stand for: a 4-bit float, and quantiles of the normal distribution.
+_FP4 = [sign * level / 12 for sign in (1, -1) for level in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
+_NF4_BELOW = [-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004]
+_NF4_ABOVE = [0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1]
+_BNB4_LEVELS = {0: _FP4, 1: [*_NF4_BELOW, 0, *_NF4_ABOVE]}
 
 TABLE = FusedTable()
 
@@ -87,6 +93,21 @@ def _regrouped(
             return indexing.take(left, x.builder.constant(order), left.rank - 1), view
     scales, zeros = (indexing.take(part, groups, 1) if part.rank else part for part in (scales, zeros))
     return left, blocks.expanded(x, scales, zeros, 1, 1)
+
+
+@TABLE.converts("MatMulBnb4", K=0, N=0, block_size=0, quant_type=0, transB=1, training_mode=0)
+def matmul_bnb4(call: OnnxCall) -> Value:
+    """Its blocks run on from one row into the next, and a byte has its first code in the high half."""
+    depth, width, block = map(call.positive, ("K", "N", "block_size"))
+    a, count = call.ranked(0, 1), depth * width
+    pairs = _fields(shapes.reshape(call[1], [-(-count // 2), 1]), 4, 2)
+    codes = shapes.narrow(shapes.reshape(shapes.reverse(pairs, [1]), [count + count % 2]), 0, 0, count)
+    levels = call.builder.constant(call.choice("quant_type", _BNB4_LEVELS), FLOAT32)
+    steps = indexing.take(levels, convert(codes, INT64), 0)
+    weights = steps * blocks.per_element(cast(call.ranked(2, 1, 1), FLOAT32), steps.shape, 0, block)
+    return cast(
+        products.matmul(cast(a, FLOAT32), shapes.transpose(shapes.reshape(weights, [width, depth]), [1, 0])), a.dtype
+    )
 
 
 @TABLE.converts("GatherBlockQuantized", bits=4, block_size=128, gather_axis=0, quantize_axis=1)

@@ -123,6 +123,13 @@ def average_pool(call: OnnxCall) -> Value:
     return channels_first(windows.average_pool(image, window, _positions(call, image, window), count_padding))
 
 
+def average_of_whole_windows(call: OnnxCall, image: Value) -> Value:
+    """Even what hangs over the padding counts."""
+    window = _window(call, image)
+    total = windows.pool(image, scalar.ADD, window, _positions(call, image, window))
+    return total / reductions.size_as(dims.product(window.shape), total)
+
+
 @TABLE.converts("LpPool")
 def lp_pool(call: OnnxCall) -> Value:
     image = channels_last(call[0])
