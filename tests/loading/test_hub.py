@@ -149,6 +149,16 @@ def test_the_last_commit_serves_while_the_hub_is_down(hub, trouble):
     check(ADDRESS, NEW)
 
 
+def test_a_refusal_is_not_taken_for_a_lost_connection(hub):
+    hub.status = 403
+    with pytest.raises(FileNotFoundError, match="403 Forbidden"):
+        check(ADDRESS, OLD)
+
+
+def test_a_dot_in_an_address_is_no_folder():
+    check("hf://owner/repo/./onnx/model.onnx", OLD)
+
+
 def test_a_hub_that_never_answers(hub, monkeypatch):
     check(ADDRESS, OLD)
     monkeypatch.setattr("niello.loading.hub._PATIENCE_SECONDS", 0.2)

@@ -80,6 +80,8 @@ def test_the_metadata_and_the_names_of_sizes_are_the_files():
         {"b": floats(5)},
         {"w": floats(1)},
         {"scale": floats(1)},
+        {"scale": floats(8)},
+        {"absent": None},
         {"b": floats(1), "w": floats(3), "scale": floats(1, 1)},
     ],
     ids=lambda feeds: " ".join(feeds),
@@ -91,6 +93,35 @@ def test_it_takes_what_onnxruntime_takes(feeds):
     usual = {"a": floats(2), "b": floats(2, seed=1), "scale": floats()}
     model = model_of(nodes, inputs, {"w": floats(4)}, "y z")
     both(model, lambda _, session: [(x.shape, x) for given in (usual | feeds, usual) for x in session.run(None, given)])
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_a_model_in_which_sizes_of_one_name_cannot_be_equal(tmp_path, in_file):
+    nodes = [node("Concat", "past new", "all", axis=1), node("Concat", "all mask w", axis=0)]
+    inputs = {"past": (np.float32, [1, "n"]), "new": floats(1, 1), "mask": (np.float32, [1, "n"])}
+    model = model_of(nodes, inputs | {"w": (np.float32, [None, None])}, {"w": floats(1, 3)})
+    onnx.save(model, path := tmp_path / "model.onnx")
+    ours, theirs = InferenceSession(path if in_file else model), onnxruntime.InferenceSession(path)
+    assert [x.shape[0] for x in ours.get_inputs()] == [1, 1, 1]
+    for length, others in (2, {}), (4, {"w": floats(2, 5)}):
+        feeds = {"past": floats(1, length), "new": floats(1, 1), "mask": floats(1, length + 1)} | others
+        np.testing.assert_equal(ours.run(None, feeds), theirs.run(None, feeds))
+
+
+def test_the_small_habits_of_programs():
+    def use(module, session):
+        options = module.SessionOptions()
+        options.intra_op_num_threads = np.int64(-1)
+        other = module.InferenceSession(MODEL.SerializeToString(), options, provider="misspelt")
+        binding, value = session.io_binding(), module.OrtValue.from_dlpack(floats(2, 3))
+        binding.bind_ortvalue_output("y", value)
+        is_session = isinstance(other, module.capi.onnxruntime_inference_collection.InferenceSession)
+        return other.run(map(str, ["a/b"]), FEEDS), np.from_dlpack(binding.get_outputs()[0]), is_session
+
+    with pytest.warns(UserWarning, match="provider"):
+        both(MODEL, use)
+    unnamed = model_of([node("Neg", "x")], {"x": (np.float32, ["n", None])})
+    both(unnamed, lambda _, session: session.get_outputs()[0].shape)
 
 
 def test_sizes_that_must_agree_are_still_checked():

@@ -81,7 +81,7 @@ def _download(address: str, kind: Kind, known: _Download | None) -> _Download:
     import huggingface_hub as hub
 
     uri = _parse(address)
-    name = uri.path_in_repo.rstrip("/")
+    name = "/".join(part for part in uri.path_in_repo.split("/") if part not in ("", "."))
     if kind == "graph" and repositories.is_language_model(name):
         raise repositories.language_model_error(address)
     if kind == "language" and repositories.is_graph(name):
@@ -149,7 +149,11 @@ def _getting(wanted: str, address: str) -> Iterator[None]:
     except NielloError:
         raise
     except Exception as error:  # The client's errors, and those of its HTTP library, have no common base.
-        raise MissingFileError(f"cannot get {wanted} for {address}: {' '.join(str(error).split())}") from None
+        import huggingface_hub as hub
+
+        # This one blames the connection, whatever the hub said.
+        cause = (isinstance(error, hub.errors.LocalEntryNotFoundError) and error.__cause__) or error
+        raise MissingFileError(f"cannot get {wanted} for {address}: {' '.join(str(cause).split())}") from None
 
 
 def _parse(address: str) -> HfUri:

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import math
 import os
 import threading
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from niello.engine.model import Model, TensorInfo, compile_model
-from niello.errors import ArgumentError, InvalidStateError, ShapeError, UnsupportedError
+from niello.errors import ArgumentError, InvalidStateError, NielloError, ShapeError, UnsupportedError
 from niello.ir.dtypes import Array
 from niello.loading import load
 from niello.onnx.element_types import NAMES
 from niello.onnx.header import Header, ModelMetadata, NodeArg
+from niello.onnx.leniency import NamesApart, Shapes, admitting
 from niello.onnx.options import RunOptions, SessionOptions
 from niello.onnx.source import Redeclared
 from niello.onnx.values import IOBinding, OrtValue
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 PROVIDER = "CPUExecutionProvider"
 _FOR_ITS_OPTIMISER = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
 _MOST_REDECLARED = 8
-
-Shapes = dict[str, tuple[int | str, ...]]
 
 
 class InferenceSession:
@@ -48,13 +46,13 @@ class InferenceSession:
         **others: Any,
     ) -> None:
         if unknown := others.keys() - _FOR_ITS_OPTIMISER:
-            raise ArgumentError(f"a session takes no argument {unknown.pop()!r}")
+            warnings.warn(f"a session has no use for the argument {min(unknown)!r}", stacklevel=2)
         if getattr(sess_options, "optimized_model_filepath", ""):
             raise UnsupportedError("Niello writes no optimised ONNX file; `niello compile` saves a compiled model")
         self.set_providers(providers, provider_options)
         if threads is None:
-            threads = getattr(sess_options, "intra_op_num_threads", None) or None
-        self._model = load(path_or_bytes, device=device, threads=threads)
+            threads = max(int(getattr(sess_options, "intra_op_num_threads", 0)), 0) or None
+        self._model = _load(path_or_bytes, device, threads)
         self._redeclared: dict[object, Model] = {}
         # Libraries read these two.
         self._sess_options = sess_options
@@ -94,6 +92,10 @@ class InferenceSession:
 
     enable_fallback = disable_fallback
 
+    def end_profiling(self) -> str:
+        """The name of the profile's file, of which there is none."""
+        return ""
+
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Array]:
@@ -101,12 +103,13 @@ class InferenceSession:
         if isinstance(output_names, str):
             raise ArgumentError(f"output_names must be a list or None, not the string {output_names!r}")
         _check_not_terminated(run_options)
-        if isinstance(input_feed, Mapping) and OrtValue in map(type, input_feed.values()):
-            input_feed = {name: x._data if isinstance(x, OrtValue) else x for name, x in input_feed.items()}
-        outputs = self._run(input_feed)
-        if unknown := [name for name in output_names or () if name not in outputs]:
+        if isinstance(input_feed, Mapping):
+            given = input_feed.items()
+            input_feed = {name: x._data if isinstance(x, OrtValue) else x for name, x in given if x is not None}
+        outputs, names = self._run(input_feed), [] if output_names is None else list(output_names)
+        if unknown := [name for name in names if name not in outputs]:
             raise ArgumentError(f"the model has no output {unknown[0]!r}, only {', '.join(map(repr, outputs))}")
-        return [outputs[name] for name in output_names or outputs]
+        return [outputs[name] for name in names or outputs]
 
     def run_with_ort_values(
         self,
@@ -149,9 +152,11 @@ class InferenceSession:
     def _described(self, infos: Sequence[TensorInfo]) -> list[NodeArg]:
         """Free sizes go by the file's names for them."""
         declared = {x.name: x.shape for x in self._header.declared}
+        used = {name for shape in declared.values() for name in shape}
 
         def shape(info: TensorInfo) -> list[int | str | None]:
-            names = declared[info.name] if len(declared.get(info.name, ())) == len(info.shape) > 0 else info.shape
+            inferred = [name if name in used or not self._notes else None for name in info.shape]
+            names = declared[info.name] if len(declared.get(info.name, ())) == len(info.shape) > 0 else inferred
             return [size if isinstance(size, int) else name for size, name in zip(info.shape, names)]
 
         return [NodeArg(x.name, NAMES.get(x.dtype, f"tensor({x.dtype})"), shape(x)) for x in infos]
@@ -169,28 +174,20 @@ class InferenceSession:
         return model.run(feeds, into)
 
     def _shapes_that_admit(self, feeds: Mapping[str, Any]) -> Shapes:
-        """Other declarations for those feeds that ONNX Runtime takes, though they do not fit the model's own.
-
-        It lets one name stand for several sizes, a scalar have any rank, and a feed replace an initializer.
-        """
+        """Those of all inputs, or none if the model's own would do as well."""
         own = {x.name: x.shape for x in self._model.inputs}
-        optional = {
-            x.name: tuple(f"{x.name}_{k}" if n is None else n for k, n in enumerate(x.shape))
-            for x in self.get_overridable_initializers()
-        }
-        declared = {name: shape for name, shape in (own | optional).items() if name in feeds}
-        actual, sizes = {name: np.shape(feeds[name]) for name in declared}, defaultdict(set)
-        for name, shape in declared.items():
-            for dim, size in zip(shape, actual[name]):
-                sizes[dim].add(size)
-        admitting: Shapes = {}
-        for name, shape in declared.items():
-            apart = (
-                f"{dim}_{name}_{k}" if isinstance(dim, str) and len(sizes[dim]) > 1 else dim
-                for k, dim in enumerate(shape)
-            )
-            admitting[name] = actual[name] if not shape and math.prod(actual[name]) == 1 else tuple(apart)
-        return {name: shape for name, shape in admitting.items() if shape != own.get(name)}
+        declared = own | {x.name: tuple(x.shape) for x in self.get_overridable_initializers()}
+        shapes = own | admitting(declared, {name: np.shape(feeds[name]) for name in declared if name in feeds})
+        return {} if shapes == own else shapes
+
+
+def _load(source: Any, device: str, threads: int | None) -> Model:
+    try:
+        return load(source, device=device, threads=threads)
+    except ShapeError:
+        with suppress(NielloError):  # The first error is in the model's own terms.
+            return compile_model(lambda: NamesApart(source), device, threads)
+        raise
 
 
 def _check_not_terminated(options: RunOptions | None) -> None:

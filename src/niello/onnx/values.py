@@ -39,6 +39,16 @@ class OrtValue:
     ) -> OrtValue:
         return cls.ortvalue_from_numpy(np.zeros(shape, _dtype(element_type)), device_type)
 
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> OrtValue:
+        return cls.ortvalue_from_numpy(np.from_dlpack(data))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.numpy().__dlpack_device__()
+
     def numpy(self) -> Array:
         return np.asarray(self._data)
 
@@ -97,7 +107,7 @@ class IOBinding:
         self._device_name, self._device = session._model._placement[0], session._model._device
         self._inputs: dict[str, OrtValue] = {}
         self._outputs: dict[str, OrtValue | str] = {}  # Or the device on which each run makes a new one.
-        self._results: list[OrtValue] | None = None
+        self._results: dict[str, OrtValue] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
         self.bind_ortvalue_input(name, OrtValue.ortvalue_from_numpy(arr_on_cpu))
@@ -135,13 +145,13 @@ class IOBinding:
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         if isinstance(ortvalue._data, np.ndarray) and not ortvalue._data.flags.writeable:
             raise ArgumentError(f"output {name!r} cannot go into a read-only array")
-        self._outputs[self._known("output", name)] = ortvalue
+        self._outputs[self._known("output", name)] = self._results[name] = ortvalue
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order in which they were bound."""
-        if self._results is None:
-            raise InvalidStateError("the binding has no outputs until it has been run")
-        return list(self._results)
+        if pending := [name for name in self._outputs if name not in self._results]:
+            raise InvalidStateError(f"the binding has no output {pending[0]!r} until it has been run")
+        return [self._results[name] for name in self._outputs]
 
     def copy_outputs_to_cpu(self) -> list[Array]:
         return [np.array(value.numpy()) for value in self.get_outputs()]
@@ -150,7 +160,7 @@ class IOBinding:
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
-        self._outputs, self._results = {}, None
+        self._outputs, self._results = {}, {}
 
     def synchronize_inputs(self) -> None:
         """Every call has ended by the time that it returns."""
@@ -183,10 +193,10 @@ class IOBinding:
                 result = result._elements(result._contents)
             if result is not value._data:
                 value.update_inplace(result)
-        self._results = [
-            x if isinstance(x, OrtValue) else OrtValue.ortvalue_from_numpy(results[name], x)
+        self._results = {
+            name: x if isinstance(x, OrtValue) else OrtValue.ortvalue_from_numpy(results[name], x)
             for name, x in self._outputs.items()
-        ]
+        }
 
     def _as_tensor(self, data: Array | Tensor) -> Tensor:
         return data if isinstance(data, Tensor) else Tensor._around(self._device, data, data.shape, data.dtype)
