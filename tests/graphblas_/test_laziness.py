@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse
+from graphblas_.peers import assert_same
 from processes import run_script
 from scipy.sparse import csgraph
 
@@ -203,6 +204,32 @@ def test_elements_set_one_by_one_cost_no_launch_each(rng):
         assert not trace.launches
     A(binary.plus) << A.T
     np.testing.assert_array_equal(A.to_dense(0), expected + expected.T)
+
+
+@pytest.mark.parametrize("size", [9, 2**40])
+def test_elements_that_are_counted_up_or_deleted_one_by_one_store_nothing_anew(size):
+    source = f"""
+A, v = Matrix.from_coo([0, 1], [1, 2], 5, np.int8, nrows={size}, ncols={size}), Vector.from_coo([1], 5, size={size})
+before = A.dup(), v.dup()
+for i, j, kind in np.random.default_rng(0).integers(4, size=(200, 3)).tolist():
+    for x, key in ((A, (i, j)), (v, i)):
+        if kind == 0:
+            del x[key]
+        elif kind == 1:
+            x[key] = x[key].new() + 100
+        else:
+            x[key](binary.minus) << (2.5 if kind == 2 else Scalar(int))
+        seen += [x[key].new()]
+seen += [A, v, before]
+"""
+    assert_same(source)
+    A = Matrix.from_coo([0, 1], [1, 2], 5, nrows=size, ncols=size)
+    with niello.trace() as trace:
+        A[0, 1] += 1
+        A[0, 0](binary.plus) << 1
+        del A[1, 2]
+        assert [A.get(0, 1), A.get(0, 0), A.get(1, 2)] == [6, 1, None]
+    assert {launch.solver for launch in trace.launches} == {"elementwise"}
 
 
 def test_use_is_a_context_manager_and_keeps_what_it_is_not_told():

@@ -1,7 +1,9 @@
 """Work that is shared among threads, axes of up to 2^60 indices, and offsets of 64 bits."""
 
 import pickle
+import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import networkx
 import numpy as np
@@ -110,3 +112,45 @@ def test_a_transpose_is_the_same_however_its_sort_is_shared(threads):
         actual = graphblas.io.from_scipy_sparse(edges).T.new().to_csr()
     for ours, theirs in zip(actual, ((x := edges.T.tocsr()).indptr, x.indices, x.data)):
         np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("size", [2**24 + 1, 2**40])
+@pytest.mark.parametrize("moved", [lambda v: v[[1, 2, 3]], lambda v: v.reposition(-1, size=3)], ids=["list", "shift"])
+def test_a_step_does_not_take_the_places_of_raw_ids_for_indices(size, moved):
+    v, part = Vector.from_coo([1, 2, 500], [20, 50, 10], size=size), Vector(int, 3)
+
+    def step(_):
+        part << moved((v + 1).new())
+
+    if size < 2**31:
+        graphblas.repeat(step, 1)
+        assert part.to_dict() == {0: 21, 1: 51}
+    else:
+        with pytest.raises(niello.NielloError, match="step of repeat is recorded"):
+            graphblas.repeat(step, 1)
+
+
+def test_a_long_axis_with_few_entries_is_linked():
+    labels = Matrix.from_coo([2**24], [7], nrows=2**24 + 1, ncols=2**24 + 1).link().new()
+    assert [labels.get(vertex) for vertex in (6, 7, 2**24)] == [6, 7, 7]
+
+
+@pytest.mark.parametrize("size", [1000, 2**40])
+def test_threads_may_read_one_matrix_whatever_that_does_to_its_storage(reference, size):
+    """The first reader merges the elements in, and each product on raw ids gives the matrix another key."""
+    expected, interval = {k: {k + 1: k} for k in range(50)}, sys.getswitchinterval()
+
+    def read(A, k):
+        Vector.from_coo([999 - k], 1, size=size).vxm(A.T).new()
+        return A.get(k, k + 1) == k and A.to_dicts() == expected
+
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            for _ in range(20):
+                A = Matrix(int, size, size)
+                for k in expected:
+                    A[k, k + 1] = k
+                assert all(pool.map(read, [A] * 12, range(12)))
+    finally:
+        sys.setswitchinterval(interval)

@@ -22,9 +22,8 @@ from niello.engine.lazy.hypersparse import (
     read_matrix,
     read_rows,
     set_element,
-    store_plainly,
 )
-from niello.engine.lazy.queue import flush, has_entries, is_on_the_host, record, release, setting, use, wait
+from niello.engine.lazy.queue import flush, has_entries, is_on_the_host, lock, record, release, setting, use, wait
 from niello.engine.lazy.recording import Recording, current_recording, recording_into, recordings
 from niello.engine.lazy.storage import most_entries
 from niello.engine.lazy.values import LARGEST_SIZE, LONGEST_STORED_AXIS, Lazy, Operation, Product, Sure, hold
@@ -48,6 +47,7 @@ __all__ = [
     "has_symmetric_pattern",
     "hold",
     "is_on_the_host",
+    "lock",
     "longest_row",
     "loops",
     "matrix",
@@ -65,7 +65,6 @@ __all__ = [
     "scalar_maker",
     "set_element",
     "setting",
-    "store_plainly",
     "use",
     "wait",
 ]

@@ -2,7 +2,7 @@
 
 Such an axis is stored as its keys, the sorted indices in use, around an ordinary value with one place for each.
 An operation first gives all axes of one length the same keys. Renumbering keeps the order of indices, so it then runs
-as it is, unless it reads indices as numbers or makes entries where no operand has any.
+as it is, unless it reads indices as numbers, goes to them by number, or makes entries where no operand has any.
 
 The functions that move data are those of `access`, for values of either kind.
 """
@@ -10,7 +10,7 @@ The functions that move data are those of `access`, for values of either kind.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -19,7 +19,7 @@ import numpy as np
 
 from niello.engine.lazy import access, queue
 from niello.engine.lazy.errors import OutOfMemory
-from niello.engine.lazy.recording import Recording, recording_into
+from niello.engine.lazy.recording import Recording
 from niello.engine.lazy.values import LONGEST_STORED_AXIS, Form, Lazy, Operation, hold
 from niello.ir.dtypes import Array, DType, Number
 from niello.locks import cached_property
@@ -48,7 +48,10 @@ _NO_KEYS = Keys(np.empty(0, np.int64))
 
 
 class Hypersparse(Lazy):
-    """It holds `compact`, and answers for it. It may be stored anew under other keys at any time."""
+    """It holds `compact`, and answers for it. Any thread may store it anew under other keys.
+
+    So whoever needs both `compact` and `spaces` takes the queue's lock.
+    """
 
     __slots__ = ("_compact", "_spaces", "edits")
     is_hypersparse = True
@@ -57,18 +60,21 @@ class Hypersparse(Lazy):
         self.shape, self.dtype, self._compact = shape, compact.dtype, compact
         self._spaces = {extent: spaces.get(extent) for extent in shape}
         self.holders, self.operation, self.store = 1, None, None
-        self.edits: dict[int, Number] = {}  # Elements of a vector that were set. New keys for each would take too long.
+        # Elements of a vector that were set, or with None deleted. New keys for each would take too long.
+        self.edits: dict[int, Number | None] = {}
 
     def __del__(self) -> None:
         queue.release(self._compact)
 
     def _merge_edits(self) -> None:
-        if self.edits:
+        with queue.lock:
+            if not self.edits:
+                return
             indices, values = _entries(self._compact, self.shape, self._spaces)
-            edited = np.fromiter(self.edits, np.int64)
-            is_kept = ~np.isin(indices, edited)
-            indices = np.concatenate([indices[is_kept], edited])
-            values = np.concatenate([values[is_kept], np.array(list(self.edits.values()), self.dtype)])
+            is_kept = ~np.isin(indices, np.fromiter(self.edits, np.int64))
+            new = {index: element for index, element in self.edits.items() if element is not None}
+            indices = np.concatenate([indices[is_kept], np.fromiter(new, np.int64)])
+            values = np.concatenate([values[is_kept], np.array(list(new.values()), self.dtype)])
             self._store([indices, values], _spaces_for(self.shape, [indices]))
             self.edits = {}
 
@@ -99,14 +105,13 @@ class Hypersparse(Lazy):
             self._store(read_entries(self), spaces)
 
     def _store(self, entries: Sequence[Array], spaces: Spaces) -> None:
-        old, self._compact = self._compact, _compact(self.shape, entries, spaces)
-        self._spaces = {extent: spaces.get(extent) for extent in self.shape}
+        old, own = self._compact, {extent: spaces.get(extent) for extent in self.shape}
+        self._compact, self._spaces = _compact(self.shape, entries, own), own  # No interrupt can come between them.
         queue.release(old)
 
     def record(self, operation: Operation, operands: tuple[Lazy, ...], shape: tuple[int, ...], dtype: DType) -> Lazy:
-        filled = _filled_axes(operation, operands, shape)
         with queue.lock:
-            spaces = _align(operands, [extent for source, extent in filled if queue.has_entries(source)])
+            spaces = _align(operands, _plain_axes(operation, operands, shape, queue.has_entries))
             keyed, keys = _with_keys(operation, operands, spaces)
             result = queue.record(keyed, (*map(_inside, operands), *keys), _compact_shape(shape, spaces), dtype)
         return _around(shape, result, spaces)
@@ -161,16 +166,20 @@ def _indices_at(places: Array, keys: Keys | None) -> Array:
     return keys.indices[places] if keys else places.astype(np.int64, copy=False)
 
 
-def _filled_axes(operation: Operation, operands: Sequence[Lazy], shape: tuple[int, ...]) -> list[tuple[Lazy, int]]:
-    """Each operand that is repeated along a long axis, with that axis's length."""
+def _plain_axes(
+    operation: Operation, operands: Sequence[Lazy], shape: tuple[int, ...], has_entries: Callable[[Lazy], bool]
+) -> list[int]:
+    """The lengths of the long axes that need a place for every index."""
+    if operation.addresses:
+        return [extent for x in operands for extent in x.shape if extent > LONGEST_PLAIN_AXIS]
     lower = [(k, x) for k, x in enumerate(operands[:2]) if operation.spreads and len(x.shape) < len(shape)]
     pairs = ((x, extent) for k, x in lower for extent in ([shape[1 - k]] if x.shape else shape))
-    return [(x, extent) for x, extent in pairs if extent > LONGEST_PLAIN_AXIS]
+    return [extent for x, extent in pairs if extent > LONGEST_PLAIN_AXIS and has_entries(x)]
 
 
-def _align(values: Sequence[Lazy], filled: Iterable[int] = ()) -> Spaces:
+def _align(values: Sequence[Lazy], plain: Iterable[int]) -> Spaces:
     """Give all axes of one length the same keys. A matrix keeps its own if it can, since it costs the most to move."""
-    spaces: dict[int, Keys | None] = {extent: _no_keys_for(extent) for extent in filled}
+    spaces: dict[int, Keys | None] = {extent: _no_keys_for(extent) for extent in plain}
     for extent in {extent for value in values for extent in value.shape if extent > LONGEST_PLAIN_AXIS} - set(spaces):
         own = {x: x.spaces[extent] if isinstance(x, Hypersparse) else None for x in values if extent in x.shape}
         if None in own.values():
@@ -227,23 +236,13 @@ def compacted(recording: Recording, state: list[Lazy]) -> Iterator[tuple[Recordi
     """A loop and its state under one set of keys for all its rounds. One that might fill a huge axis stays as it is."""
     values = [*state, *recording.inputs]
     statements = recording.statements if any(value.is_hypersparse for value in values) else []
-    filled = [extent for x in statements for _, extent in _filled_axes(x.operation, x.operands, x.result.shape)]
-    if not statements or max(filled, default=0) > LONGEST_STORED_AXIS:
+    plain = [n for x in statements for n in _plain_axes(x.operation, x.operands, x.result.shape, lambda _: True)]
+    if not statements or max(plain, default=0) > LONGEST_STORED_AXIS:
         yield recording, state
         return
     with queue.lock:
-        spaces, compact = _align(values, filled), Recording()
-    compact.state = [compact.placeholder(_compact_shape(x.shape, spaces), x.dtype) for x in state]
-    meant = {recording.number: compact.number, **dict(zip(recording.state, compact.state))}
-    meant |= {value: _inside(value) for value in recording.inputs}
-    for result, operation, operands in statements:
-        keyed, keys = _with_keys(operation, operands, spaces)
-        given = *map(meant.__getitem__, operands), *keys
-        meant[result] = compact.add(keyed, given, _compact_shape(result.shape, spaces), result.dtype)
-    compact.following = [meant[value] for value in recording.following]
-    compact.condition = recording.condition and meant[recording.condition]
-    compact.required = {meant[value]: error for value, error in recording.required.items()}
-    own_state = [hold(_inside(value)) for value in state]
+        spaces = _align(values, plain)
+        compact, own_state = _under_keys(recording, spaces), [hold(_inside(value)) for value in state]
     try:
         yield compact, own_state
     finally:
@@ -252,11 +251,19 @@ def compacted(recording: Recording, state: list[Lazy]) -> Iterator[tuple[Recordi
         state[:] = [_around(old.shape, new, spaces) for old, new in zip(state, own_state)]
 
 
-def store_plainly(value: Lazy) -> None:
-    """For an operation that gives an entry to each index."""
-    if value.is_hypersparse:
-        with queue.lock, recording_into(None):
-            _align([value], value.shape)
+def _under_keys(recording: Recording, spaces: Spaces) -> Recording:
+    compact = Recording()
+    compact.state = [compact.placeholder(_compact_shape(x.shape, spaces), x.dtype) for x in recording.state]
+    meant = {recording.number: compact.number, **dict(zip(recording.state, compact.state))}
+    meant |= {value: _inside(value) for value in recording.inputs}
+    for result, operation, operands in recording.statements:
+        keyed, keys = _with_keys(operation, operands, spaces)
+        given = *map(meant.__getitem__, operands), *keys
+        meant[result] = compact.add(keyed, given, _compact_shape(result.shape, spaces), result.dtype)
+    compact.following = [meant[value] for value in recording.following]
+    compact.condition = recording.condition and meant[recording.condition]
+    compact.required = {meant[value]: error for value, error in recording.required.items()}
+    return compact
 
 
 def empty(shape: tuple[int, ...], dtype: DType) -> Lazy:
@@ -282,17 +289,19 @@ def matrix(shape: tuple[int, int], offsets: Array, columns: Array, values: Array
 
 def read_entries(value: Lazy) -> list[Array]:
     """The int64 indices along each axis, in row-major order, and the values. They may be read-only."""
-    return _entries(_inside(value), value.shape, _spaces_of(value))
-
-
-def _spaces_of(value: Lazy) -> Spaces:
-    return value.spaces if isinstance(value, Hypersparse) else {}
+    if not isinstance(value, Hypersparse):
+        return _entries(value, value.shape, {})
+    with queue.lock:
+        return _entries(value.compact, value.shape, value.spaces)
 
 
 def read_rows(value: Lazy, by_columns: bool = False) -> tuple[Array, Array, Array, Array]:
     """The rows that have entries, or the columns, and the CSR of those. They may be read-only."""
-    lines, offsets, indices, values = _read_rows(_inside(value), by_columns)
-    major, minor = map(_spaces_of(value).get, value.shape[:: -1 if by_columns else 1])
+    if not isinstance(value, Hypersparse):
+        return _read_rows(value, by_columns)
+    with queue.lock:
+        lines, offsets, indices, values = _read_rows(value.compact, by_columns)
+        major, minor = map(value.spaces.get, value.shape[:: -1 if by_columns else 1])
     return _indices_at(lines, major), offsets, minor.indices[indices] if minor else indices, values
 
 
@@ -317,23 +326,27 @@ def read_full_vector(value: Lazy) -> Array:
 def get_element(value: Lazy, *index: int) -> Number | None:
     if not isinstance(value, Hypersparse):
         return access.get_element(value, *index)
-    if index[0] in value.edits:
-        return value.edits[index[0]]
-    places = []
-    for position, extent in zip(index, value.shape):
-        keys = value._spaces[extent]
-        if (place := keys.find(np.array([position])) if keys else [position]) is None:
-            queue.wait(value._compact)
-            return None
-        places.append(int(place[0]))
-    return access.get_element(value._compact, *places)
+    with queue.lock:
+        if index[0] in value.edits:
+            return value.edits[index[0]]
+        places = []
+        for position, extent in zip(index, value.shape):
+            keys = value._spaces[extent]
+            if (place := keys.find(np.array([position])) if keys else [position]) is None:
+                queue.wait(value._compact)
+                return None
+            places.append(int(place[0]))
+        return access.get_element(value._compact, *places)
 
 
-def set_element(value: Lazy, index: int, element: Number) -> Lazy:
+def set_element(value: Lazy, index: int, element: Number | None) -> Lazy:
+    """Only from a hypersparse vector may it delete one, with None."""
     if not isinstance(value, Hypersparse):
+        assert element is not None
         return access.set_element(value, index, element)
     if value.holders > 1:
-        shared, value = value, Hypersparse(value.shape, hold(value.compact), value.spaces)
+        with queue.lock:
+            shared, value = value, Hypersparse(value.shape, hold(value.compact), value.spaces)
         queue.release(shared)
     value.edits[index] = element
     return value

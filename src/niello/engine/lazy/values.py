@@ -74,10 +74,12 @@ class Operation:
     keeps_dense: bool = False
     # The entries that the result is sure to have, given those of the operands. It spares a look at a scalar.
     sure: Callable[..., Sure] | None = None
-    # Two things that matter to hypersparse operands. Whether it reads indices as numbers...
+    # Three things that matter to hypersparse operands. Whether it reads indices as numbers...
     is_positional: bool = False
-    # ...and whether one of its first two operands, if that lacks axes of the result, gives entries all along them.
+    # ...whether one of its first two operands, if that lacks axes of the result, gives entries all along them...
     spreads: bool = False
+    # ...and whether it goes to indices by their numbers, so that each needs its own place.
+    addresses: bool = False
 
 
 class Lazy:

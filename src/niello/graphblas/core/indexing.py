@@ -20,7 +20,7 @@ from niello.graphblas.core.recipes import indexing
 from niello.graphblas.core.statements import InputMaskedUpdater, Updater
 from niello.graphblas.dtypes import BOOL, INT32, DataType
 from niello.graphblas.exceptions import DimensionMismatch, IndexOutOfBound, InvalidIndex
-from niello.ir.dtypes import Array
+from niello.ir.dtypes import Array, Number
 
 _ANY_FIRST, _ANY_SECOND = SEMIRINGS.attribute("any_first"), SEMIRINGS.attribute("any_second")
 
@@ -117,7 +117,7 @@ class Selection(Deferred):
             return self.kinds[self.ndim](parent.dtype, *self.shape)
         if self.ndim < parent.ndim:
             return self._line()
-        if parent._lazy.is_hypersparse and not all(map(_is_whole, keys, parent.shape)):
+        if moving.is_needed((), parent) and not all(map(_is_whole, keys, parent.shape)):
             return moving.Moved(self.shape, parent.dtype, moving.extract, parent, keys)._expression()
         lists = [None if _is_whole(key, size) else _as_vector(key) for key, size in zip(keys, parent.shape)]
         given = [x for x in lists if x is not None]
@@ -193,15 +193,24 @@ class Selection(Deferred):
             whole.update(line)
         elif 0 in self.shape:
             output._update(output, mask, None, replace)
-        elif (
-            not self.shape
-            and mask is accum is lazy.current_recording() is None
-            and source._lazy.form
-            and source._lazy.count
-        ):
-            output._set_element(keys, arrays.cast_number(source._lazy.store, source.dtype, output.dtype))
+        elif not self.shape and mask is lazy.current_recording() is None and self._is_set_directly(source, accum):
+            output._set_element(keys, self._next_element(source, accum))
         else:
             output._update(self._placed(source, overwrites=accum is None), mask, accum, replace)
+
+    def _is_set_directly(self, source: Any, accum: Any) -> bool:
+        """A statement updates a plain vector in place, but would store anything else anew for one element."""
+        if self.parent.ndim == 2 or self.parent._lazy.is_hypersparse:
+            return True
+        return accum is None and source._lazy.form is not None and source._lazy.count > 0
+
+    def _next_element(self, source: Any, accum: Any) -> Number | None:
+        if accum is not None:
+            total = self._expression()
+            total._update(self.kinds[0]._of(lazy.hold(source._lazy), source.dtype), None, accum)
+            source = total
+        element = lazy.read_scalar(source._lazy)
+        return None if element is None else arrays.cast_number(element, source.dtype, self.dtype)
 
     def _placed(self, source: Any, overwrites: bool) -> Any:
         output, keys = self.parent, self._keys

@@ -104,7 +104,6 @@ class _MatrixMethods(Exports):
             operands += self._for_vertices(labels, "labels"), scalar_operand(-1 if skip is None else skip, "skip")
         elif skip is not None:
             raise InvalidValue("`skip` is a label, so it needs `labels`")
-        lazy.store_plainly(self._lazy)
         return expression(networks.link(self._is_transposed), tuple(operands), self.shape[:1])
 
     def triangles(self) -> Expression:
@@ -120,7 +119,6 @@ class _MatrixMethods(Exports):
         """
         self._require_square("local_moves")
         given = [] if order is None else [self._for_vertices(order, "order")]
-        lazy.store_plainly(self._lazy)
         operands = self, scalar_operand(resolution, "resolution"), *given
         return expression(networks.local_moves(self._is_transposed), operands, self.shape[:1])
 
@@ -186,7 +184,7 @@ class Matrix(_MatrixMethods, Imports, Collection):
     """`nrows` by `ncols` positions, of which some hold a value of type `dtype`."""
 
     __slots__ = ("_edits", "_unedited")
-    _edits: dict[tuple[int, ...], Number] | None
+    _edits: dict[tuple[int, ...], Number | None] | None  # With None for an element that was deleted.
     _unedited: lazy.Lazy
 
     def __new__(cls, dtype: Any = FP64, nrows: Any = 0, ncols: Any = 0, *, name: str | None = None) -> Self:
@@ -234,12 +232,8 @@ class Matrix(_MatrixMethods, Imports, Collection):
     @property
     def _lazy(self) -> lazy.Lazy:
         if self._edits:
-            rows, columns = zip(*self._edits)
-            sizes: dict[str, Any] = {"nrows": self.nrows, "ncols": self.ncols}
-            edits = Matrix.from_coo(rows, columns, list(self._edits.values()), self.dtype, **sizes)
-            self._edits = None
-            with lazy.recording_into(None):  # They were made before any loop that now reads the matrix.
-                self._update(edits, None, BINARY["second"])
+            with lazy.lock, lazy.recording_into(None):  # They were made before any loop that now reads the matrix.
+                self._merge_edits()
         return self._unedited
 
     @_lazy.setter
@@ -249,14 +243,28 @@ class Matrix(_MatrixMethods, Imports, Collection):
     def __del__(self) -> None:
         lazy.release(self._unedited)
 
-    def _set_element(self, keys: tuple[int, ...], element: Number) -> None:
+    def _merge_edits(self) -> None:
+        """They stay until the result takes their place, since other threads may be reading the matrix too."""
+        if not self._edits:
+            return
+        old, sizes = self._unedited, dict[str, Any](nrows=self.nrows, ncols=self.ncols)
+        merged = Matrix._of(lazy.hold(old), self.dtype)
+        if deleted := [keys for keys, element in self._edits.items() if element is None]:
+            merged = merged.dup(mask=~Matrix.from_edgelist(deleted, True, **sizes).S)
+        if new := {keys: element for keys, element in self._edits.items() if element is not None}:
+            merged(BINARY["second"]) << Matrix.from_edgelist(new, list(new.values()), self.dtype, **sizes)
+        self._lazy = lazy.hold(merged._lazy)
+        lazy.release(old)
+
+    def _set_element(self, keys: tuple[int, ...], element: Number | None) -> None:
         """A new pattern for each element would take quadratic time, so they are merged in when the matrix is used."""
         if self._edits is None:
             self._edits = {}
         self._edits[keys] = element
 
     def _get_element(self, keys: tuple[int, ...]) -> Number | None:
-        return self._edits[keys] if self._edits and keys in self._edits else lazy.get_element(self._unedited, *keys)
+        edits = self._edits
+        return edits[keys] if edits and keys in edits else lazy.get_element(self._unedited, *keys)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if not self._lazy.is_hypersparse:

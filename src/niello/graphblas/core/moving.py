@@ -27,8 +27,10 @@ Entries = tuple[list[Array], Array]
 
 
 def is_needed(shape: tuple[int, ...], *operands: Any) -> bool:
-    """For a result of this shape."""
-    return max(shape, default=0) > lazy.LONGEST_PLAIN_AXIS or any(x._lazy.is_hypersparse for x in operands)
+    """For a result of this shape. Of a value that a loop's step computes, only the shape is known."""
+    return max(shape, default=0) > lazy.LONGEST_PLAIN_AXIS or any(
+        x._lazy.is_hypersparse or max(x.shape, default=0) > lazy.LONGEST_STORED_AXIS for x in operands
+    )
 
 
 class Moved(Deferred):

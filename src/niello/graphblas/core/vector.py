@@ -146,7 +146,7 @@ class Vector(Collection):
         else:
             super().__setitem__(keys, source)
 
-    def _set_element(self, keys: tuple[int], element: Number) -> None:
+    def _set_element(self, keys: tuple[int], element: Number | None) -> None:
         self._lazy = lazy.set_element(self._lazy, keys[0], element)
 
     def _get_element(self, keys: tuple[int]) -> Number | None:

@@ -64,6 +64,7 @@ class Recipe:
     takes_output: bool = False  # Whether the last operand of `compute` is the output, or at least has its shape.
     keeps_dense: bool = False
     spreads: bool = False  # As an Operation's, unless a mask names the entries.
+    addresses: bool = False  # As an Operation's.
     reads_indices: bool = False  # Even if `op` does not.
     sure: Callable[..., Sure] = lambda *_: Sure.NONE  # As an Operation's, from the operands of `compute`.
     is_reversed: bool = False  # Whether the user wrote the two operands the other way round.
@@ -100,7 +101,9 @@ class Recipe:
         is_positional = self.reads_indices or bool(self.op and self.op.is_positional)
         spreads = self.spreads and (not mask or mask.complement)
         keeps_dense = self.keeps_dense and not mask
-        operation = Operation(self.name, build, product, by_columns, keeps_dense, sure, is_positional, spreads)
+        operation = Operation(
+            self.name, build, product, by_columns, keeps_dense, sure, is_positional, spreads, self.addresses
+        )
         return self.operations.setdefault(style, operation)
 
 

@@ -21,7 +21,7 @@ def extract_from_vector(dtype: DataType) -> Recipe:
         v = v.stored or v
         return Vector(take(v.values, indices.values), take(v.present, indices.values), indices.size)
 
-    return Recipe("extract", dtype, compute, keeps_dense=True)
+    return Recipe("extract", dtype, compute, keeps_dense=True, addresses=True)
 
 
 @interned
@@ -35,7 +35,7 @@ def extract_from_matrix(dtype: DataType, is_transposed: bool, picks_rows: bool, 
             matrix = sparse.transpose(shapes.picked_rows(sparse.transpose(matrix), lists[-1].values, lists[-1].size))
         return matrix
 
-    return Recipe("extract", dtype, compute, transposed=[is_transposed])
+    return Recipe("extract", dtype, compute, transposed=[is_transposed], addresses=True)
 
 
 @interned
@@ -50,7 +50,7 @@ def assign_to_vector(overwrites: bool) -> Recipe:
         placed = Vector(values, both(origins.present, present), origins.size, origins.support)
         return sparse.write(old[0], placed, sparse.Mask(origins, is_structural=True)) if overwrites else placed
 
-    return Recipe("assign", None, compute)
+    return Recipe("assign", None, compute, addresses=True)
 
 
 @interned
@@ -86,7 +86,7 @@ def assign_to_matrix(source_rank: int, is_transposed: bool, overwrites: bool) ->
             return placed
         return sparse.union(sparse.select(old, is_outside), placed, lambda _, new: cast(new.values, old.dtype))
 
-    return Recipe("assign", None, compute, transposed=[is_transposed and source_rank == 2])
+    return Recipe("assign", None, compute, transposed=[is_transposed and source_rank == 2], addresses=True)
 
 
 def _origins(indices: Vector, extent: Dim) -> Any:

@@ -70,7 +70,7 @@ def link(is_transposed: bool) -> Recipe:
             pattern.offsets.then(Link(), pattern.columns, _narrowed(most.values), *earlier), pattern.height
         )
 
-    return Recipe("link", dtypes.INT32, compute, transposed=[is_transposed], sure=lambda *_: Sure.ALL)
+    return Recipe("link", dtypes.INT32, compute, transposed=[is_transposed], sure=lambda *_: Sure.ALL, addresses=True)
 
 
 @interned
@@ -104,4 +104,6 @@ def local_moves(is_transposed: bool) -> Recipe:
         )
         return Vector.full(stored.pattern.offsets.then(LocalMoves(), stored.pattern.columns, *operands), size)
 
-    return Recipe("local_moves", dtypes.INT32, compute, transposed=[is_transposed], sure=lambda *_: Sure.ALL)
+    return Recipe(
+        "local_moves", dtypes.INT32, compute, transposed=[is_transposed], sure=lambda *_: Sure.ALL, addresses=True
+    )

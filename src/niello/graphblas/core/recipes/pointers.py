@@ -38,7 +38,7 @@ def gather(dtype: DataType, index_type: DataType) -> Recipe:
         present = indices.present if source.has_no_gaps else both(indices.present, present)
         return Vector(values, present, indices.size, indices.support)
 
-    return Recipe("gather", dtype, compute)
+    return Recipe("gather", dtype, compute, addresses=True)
 
 
 @interned
@@ -62,7 +62,7 @@ def scatter(op: Any, dtype: DataType, index_type: DataType) -> Recipe:
         present = spread(builder.constant([False]), size).then(Scatter(scalar.MAX), spread(moves, size), at)
         return Vector(values, present, size)
 
-    return Recipe("scatter", typed.type, compute, typed)
+    return Recipe("scatter", typed.type, compute, typed, addresses=True)
 
 
 def _require_integers(method: str, index_type: DataType) -> None:

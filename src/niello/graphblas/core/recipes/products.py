@@ -169,7 +169,7 @@ def kronecker(op: Any, left: DataType, right: DataType, *are_transposed: bool) -
         indices = tuple(major * builder.sizes([extent]) + minor for major, minor, extent in zip(*where, b.shape))
         return sparse.build(shape, indices, values)
 
-    return Recipe("kronecker", typed.return_type, compute, typed, are_transposed)
+    return Recipe("kronecker", typed.return_type, compute, typed, are_transposed, addresses=True)
 
 
 @interned

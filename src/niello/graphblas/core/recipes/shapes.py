@@ -65,7 +65,7 @@ def diagonal_matrix(dtype: DataType) -> Recipe:
     def compute(v: Vector, k: Vector, like: Matrix) -> Matrix:
         return Matrix(v.values, v.present, _diagonal(v.size, k.values, *like.shape))
 
-    return Recipe("diag", dtype, compute)
+    return Recipe("diag", dtype, compute, addresses=True)
 
 
 @interned
@@ -74,7 +74,7 @@ def diagonal_vector(dtype: DataType) -> Recipe:
         places = Matrix(k.values, k.present, _diagonal(like.size, k.values, *matrix.shape))
         return Vector(*restructuring.look_up(matrix, places), like.size)
 
-    return Recipe("diag", dtype, compute)
+    return Recipe("diag", dtype, compute, addresses=True)
 
 
 @interned
@@ -96,4 +96,4 @@ def reposition(name: str, rank: int, dtype: DataType, is_transposed: bool) -> Re
         kept = sparse.compact(sparse.select(x, lambda x: both(*map(inside, moved(x), like.shape))))
         return sparse.build(like.shape, moved(kept), kept.values)
 
-    return Recipe(name, dtype, compute, transposed=[is_transposed])
+    return Recipe(name, dtype, compute, transposed=[is_transposed], addresses=True)
