@@ -8,7 +8,7 @@ import scipy.sparse.csgraph
 
 import niello
 from niello import algorithms
-from niello.graphblas import io
+from niello.graphblas import Matrix, io
 
 
 def matrix_of(size, edges, dtype=float):
@@ -299,3 +299,52 @@ def test_a_round_of_pagerank_is_no_submission_and_at_most_two_launches(rng):
         algorithms.pagerank(A, tol=0, max_iter=15)
     assert 10 <= len(many.launches) - len(few.launches) <= 20
     assert many.submissions == few.submissions
+
+
+@pytest.mark.parametrize("size", [12, 15, 25, 40])
+@pytest.mark.parametrize("tol", [1e-9, 0])
+def test_katz_scores_that_grow_without_end_are_an_error(size, tol):
+    matrix = networkx.to_scipy_sparse_array(networkx.complete_graph(size))
+    with pytest.raises(niello.ConvergenceError, match="alpha must be under"):
+        algorithms.katz_centrality(matrix, tol=tol, max_iter=50_000)
+
+
+@pytest.mark.parametrize("scale", [np.float32(2.0**-140), np.float32(2.0**124), 2.0**-1030, 2.0**700], ids=str)
+def test_centralities_do_not_depend_on_the_unit_of_the_weights(scale):
+    graph = networkx.karate_club_graph()
+    matrix = networkx.to_scipy_sparse_array(graph, dtype=type(scale)) * scale
+    expected = networkx.pagerank(graph, tol=1e-12, max_iter=900)
+    assert entries(algorithms.pagerank(matrix, weighted=True)) == pytest.approx(expected, abs=1e-5)
+    expected = networkx.eigenvector_centrality_numpy(graph, "weight")
+    assert entries(algorithms.eigenvector_centrality(matrix, weighted=True)) == pytest.approx(expected, abs=1e-7)
+
+
+@pytest.mark.parametrize("weight", [-(10**18), -1e307, -np.inf])
+def test_a_negative_cycle_does_not_hide_in_an_overflow(weight):
+    with pytest.raises(niello.NielloError, match="negative cycle"):
+        algorithms.sssp(matrix_of(2, [(0, 1, weight), (1, 0, 1)], type(weight)), 0)
+
+
+def test_rounding_on_a_cycle_that_weighs_nothing_loses_no_parent():
+    distances, parents = algorithms.sssp(matrix_of(3, [(0, 1, 0.1), (1, 2, 0.7), (2, 1, -0.7)]), 0, parents=True)
+    assert entries(distances) == pytest.approx({0: 0, 1: 0.1, 2: 0.8})
+    assert entries(parents) == {0: 0, 1: 0, 2: 1}
+
+
+def test_a_long_search_with_negative_weights_takes_memory_by_the_entries():
+    ids = np.arange(200) * 10**7
+    A = Matrix.from_coo(ids[:-1], ids[1:], -1, nrows=2 * 10**9, ncols=2 * 10**9)
+    assert entries(algorithms.sssp(A, 0)) == dict(zip(ids.tolist(), range(0, -200, -1)))
+
+
+def test_betweenness_in_a_deep_graph_from_more_sources_than_run_at_once(monkeypatch):
+    monkeypatch.setattr("niello.algorithms.geodesics._SIZE_OF_COPIES", 4000)
+    graph = networkx.convert_node_labels_to_integers(networkx.grid_2d_graph(3, 40))
+    expected = networkx.betweenness_centrality(graph.to_directed(), normalized=False)
+    assert entries(algorithms.betweenness(networkx.to_scipy_sparse_array(graph))) == pytest.approx(expected)
+
+
+def test_more_shortest_paths_than_can_be_counted_are_an_error():
+    layers = scipy.sparse.kron(scipy.sparse.eye_array(258, k=1), np.ones((16, 16)), "coo")
+    with pytest.raises(niello.NielloError, match="more shortest paths"):
+        algorithms.betweenness(layers, [0])

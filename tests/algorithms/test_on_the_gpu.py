@@ -31,7 +31,9 @@ def test_collected_graphs(gpu, shared, number):
     np.testing.assert_allclose(ranks, expected_ranks, rtol=1e-12)
 
 
-@pytest.mark.parametrize("name", ["strongly_connected_components", "core_number", "louvain", "closeness", "hits"])
+@pytest.mark.parametrize(
+    "name", ["strongly_connected_components", "core_number", "louvain", "closeness", "hits", "betweenness"]
+)
 def test_the_other_algorithms(gpu, name):
     edges, results = scipy.sparse.random_array((90, 90), density=0.04, rng=np.random.default_rng(0)), []
     for device in ("gpu", "cpu"):

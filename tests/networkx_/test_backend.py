@@ -94,7 +94,7 @@ CALLS_ON_CONNECTED = {
     "average_shortest_path_length": [{}, {"weight": "weight"}, {"method": "guess"}],
     "core_number": [{}],
     **{name: [{"k": k} for k in (None, 2, 4)] for name in ("k_core", "k_shell", "k_crust", "k_corona")},
-    "k_truss": [{"k": k} for k in (0, 3, 4)],
+    "k_truss": [{"k": k} for k in (0, 3, 3.5, 4)],
 }
 
 
@@ -264,6 +264,13 @@ def test_a_change_that_networkx_does_not_notice_shows(kind, change):
         prepare(G)
         for name, arguments in calls.items():
             assert_same(outcome(name, G, **arguments, backend="niello"), outcome(name, G, **arguments), False)
+
+
+def test_a_cycle_that_rounding_makes_negative_loses_no_path_in_silence():
+    G = nx.DiGraph([(0, 1, {"weight": 0.1}), (1, 2, {"weight": 0.7}), (2, 1, {"weight": -0.7})])
+    for ends in ({"source": 0}, {"source": 0, "target": 2}):
+        expected = outcome("single_source_bellman_ford", G, **ends)
+        assert outcome("single_source_bellman_ford", G, **ends, backend="niello") is expected is nx.NetworkXUnbounded
 
 
 def test_parallel_edges_of_a_narrow_type_add_up():

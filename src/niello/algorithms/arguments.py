@@ -103,15 +103,15 @@ def require_weights(A: Matrix, purpose: str) -> None:
 
 
 class Vertices:
-    """Those that a result has an entry for. Where the ids are too many for that, they are the ones with an edge.
+    """Those that a result has an entry for. Where there are more ids than `most`, they are the ones with an edge.
 
     `matrix` is the graph among them, numbered from 0.
     """
 
-    def __init__(self, graph: Graph, is_weighted: bool = False) -> None:
+    def __init__(self, graph: Graph, is_weighted: bool = False, most: int = _MOST_VERTICES) -> None:
         self.whole = self.matrix = A = adjacency(graph, is_weighted)
         self._ids = None
-        if A.nrows > _MOST_VERTICES:
+        if A.nrows > min(most, _MOST_VERTICES):
             self._ids = np.union1d(*A.to_coo(values=False)[:2]).astype(np.int64)
             self.matrix = A[self._ids, self._ids].new()
 

@@ -13,6 +13,8 @@ from niello.graphblas import Matrix, Scalar, Vector, agg, binary, dtypes, monoid
 
 _FIXED_ROUNDS, _MOST_ROUNDS = 100, 100_000
 _ERROR_PER_TOLERANCE = 10  # A change under `tol` says as much by itself, up to a damping of 0.9.
+_WIDEST_WEIGHT = 1e20  # A rank over this, or over its reciprocal, is still a normal float32.
+_TINY = float(np.finfo(float).tiny)
 
 
 def pagerank(
@@ -42,8 +44,7 @@ def pagerank(
     along_edges = _inflow(A, weighted, "pagerank").parent[dtype]
     preferred = 1 / n if personalization is None else _shares(vertices, personalization).dup(dtype)
     # The part of a vertex's rank that goes along each unit of its edges' weight, and the part that starts again.
-    outflow = Vector.from_scalar(0, n, dtype)
-    outflow(binary.plus) << A.reduce_rowwise(monoid.plus[dtype] if weighted else agg.count)
+    A, outflow = _with_outflow(A, dtype, weighted)
     per_edge = outflow.apply(lambda weight: 1 / weight if weight > 0 else 0.0).apply(binary.times, damping).new(dtype)
     sent, stuck, change = Vector(dtype, n), Scalar(dtype), Scalar.from_value(2.0)
     # Each change is at most `damping` times the one before, which bounds the sum of all those still to come.
@@ -81,11 +82,11 @@ def eigenvector_centrality(
     """The vector of length 1 in which each vertex has the sum of those that point to it, times the least factor."""
     vertices = Vertices(graph, weighted)
     A, inflow = vertices.matrix, _inflow(vertices.matrix, weighted, "eigenvector_centrality")
-    # With each vertex's own score added, those of a bipartite graph do not swing for ever.
-    own = A.reduce_scalar(monoid.max[float]).new().get(1.0) or 1.0 if weighted else 1.0
+    heaviest = A.reduce_scalar(monoid.max[float]).new().get(1.0) or 1.0 if weighted else 1.0
 
     def advance(score: Vector) -> Any:
-        following = (score * own).ewise_add(score.vxm(A, inflow), binary.plus).new()
+        # With each vertex's own score added, those of a bipartite graph do not swing for ever.
+        following = score.ewise_add(score.vxm(A, inflow) / heaviest, binary.plus).new()
         return following / _length(following)
 
     return vertices.by_id(_fixed_point("eigenvector_centrality", advance, A.nrows, tol, max_iter))
@@ -141,15 +142,35 @@ def _fixed_point(
 
     def step(_: Scalar) -> Any:
         following = advance(score).dup()
-        size = abs(following).reduce(allow_empty=False).apply(binary.max, np.finfo(float).tiny)
-        change << _distance(following, score) / size
+        change << _distance(following, score).ewise_mult(abs(following).reduce(allow_empty=False), _relative)
         score << following
         return change >= tol
 
     repeat(step, most_rounds if n else 0)
+    if np.isnan(change.value):
+        raise ConvergenceError(f"{name} did not converge, as the scores outgrew float64; {hint}scale the weights down")
     if n and tol and not change.value < tol:
         raise ConvergenceError(f"{name} did not converge in {most_rounds} rounds; {hint}allow more with max_iter")
     return score
+
+
+def _relative(change: float, size: float) -> float:
+    """Beside a size that has overflowed, any change would pass for none."""
+    return change / max(size, _TINY) if size < np.inf else np.nan
+
+
+def _with_outflow(A: Matrix, dtype: dtypes.DataType, weighted: bool) -> tuple[Matrix, Vector]:
+    """The matrix, and the sum of each of its rows. Where one could not be divided by, the rows are scaled first."""
+    outflow = Vector.from_scalar(0, A.nrows, dtype)
+    outflow(binary.plus) << A.reduce_rowwise(monoid.plus[dtype] if weighted else agg.count)
+    if weighted and outflow.apply(_is_extreme).reduce(monoid.lor).value:
+        A = A.reduce_rowwise(monoid.max).select(">", 0).ewise_mult(A, binary.rdiv[dtype]).new()
+        outflow(binary.second) << A.reduce_rowwise()
+    return A, outflow
+
+
+def _is_extreme(weight: float) -> bool:
+    return weight > _WIDEST_WEIGHT or 0 < weight < 1 / _WIDEST_WEIGHT
 
 
 def _rounds(tol: float, max_iter: int | None) -> int:

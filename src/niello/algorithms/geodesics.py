@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from niello.algorithms.arguments import Graph, Vertices, require_weights, vertex
 from niello.algorithms.paths import searcher
 from niello.errors import ArgumentError, UnsupportedError
-from niello.graphblas import Matrix, Scalar, Vector, binary, monoid, repeat, semiring, unary
+from niello.graphblas import Matrix, Scalar, Vector, binary, repeat, semiring, unary
 
 _SOURCES_AT_ONCE = 64
+_SIZE_OF_COPIES = 2**19  # Vertices and edges in all.
+_LEVELS_AS_VECTORS = 16  # A Vector has a place for every vertex. No count of paths can overflow this near.
 
 
 class Arrivals:
@@ -81,31 +83,47 @@ def betweenness(graph: Graph, sources: Iterable[int] | None = None) -> Vector:
     A = vertices.matrix
     if not isinstance(sources, Iterable | None):
         raise ArgumentError(f"sources must be a list of vertices, not {sources!r}")
+    n = A.nrows
+    starts = range(n) if sources is None else vertices.numbers([vertex(vertices.whole, source) for source in sources])
+    # The levels of a small graph are too little work for a call each, so searches run side by side in copies of it.
+    copies = max(1, min(len(starts), _SIZE_OF_COPIES // max(n + A.nvals, 1)))
+    if copies > 1:
+        A = Vector.from_scalar(True, copies).diag().kronecker(A, binary.pair[bool]).new()
     centrality = Vector.from_scalar(0, A.nrows, float)
-    for source in (
-        range(A.nrows) if sources is None else vertices.numbers([vertex(vertices.whole, source) for source in sources])
-    ):
-        levels = _count_paths(A, source)
-        dependency = Vector(float, A.nrows)
-        while len(levels) > 2:
-            paths, earlier_paths = levels.pop(), levels[-1]
-            per_path = paths.apply(unary.minv).new()
-            per_path(binary.plus) << dependency.ewise_mult(paths, binary.truediv)
-            dependency(earlier_paths.S, replace=True) << A.mxv(per_path, semiring.plus_second[float])
-            dependency << dependency.ewise_mult(earlier_paths, binary.times)
-            centrality(binary.plus) << dependency
-    if not math.isfinite(centrality.reduce(monoid.plus).new().value or 0):
-        raise UnsupportedError("two vertices have more shortest paths between them than a float64 can count")
-    return vertices.by_id(centrality)
+    for first in range(0, len(starts), copies):
+        batch = [start + copy * n for copy, start in enumerate(starts[first : first + copies])]
+        _add_dependencies(centrality, A, batch)
+    if copies > 1:
+        centrality = Matrix.from_dense(centrality.to_dense().reshape(copies, n)).reduce_columnwise().new()
+    return vertices.by_id(centrality.wait())
 
 
-def _count_paths(A: Matrix, source: int) -> list[Vector]:
-    """For each level of a breadth-first search, the number of shortest paths to each of its vertices."""
-    seen, paths = Vector(bool, A.nrows), Vector(float, A.nrows)
-    paths[source] = 1
-    levels = []
-    while paths.nvals:
-        levels.append(paths)
+def _add_dependencies(centrality: Vector, A: Matrix, sources: list[int]) -> None:
+    dependency = Vector(float, A.nrows)
+    for paths, earlier_paths in itertools.pairwise(_levels_from_the_last(A, sources)):
+        per_path = paths.apply(unary.minv).new()
+        per_path(binary.plus) << dependency.ewise_mult(paths, binary.truediv)
+        dependency(earlier_paths.S, replace=True) << A.mxv(per_path, semiring.plus_second[float])
+        dependency << dependency.ewise_mult(earlier_paths, binary.times)
+        centrality(binary.plus) << dependency
+
+
+def _levels_from_the_last(A: Matrix, sources: list[int]) -> Iterator[Vector]:
+    """For each level of a breadth-first search but the sources', how many shortest paths each of its vertices has."""
+    seen, paths = Vector(bool, A.nrows), Vector.from_coo(sources, 1.0, size=A.nrows)
+    near: list[Vector] = []
+    far: list[tuple[np.ndarray, np.ndarray]] = []
+    while True:
         seen(paths.S) << True
         paths = paths.vxm(A, semiring.plus_first[float]).new(mask=~seen.S)
-    return levels
+        if not paths.nvals:
+            break
+        if len(near) < _LEVELS_AS_VECTORS:
+            near.append(paths)
+        else:
+            far.append(paths.to_coo())
+    for indices, counts in reversed(far):
+        if np.isinf(counts).any():
+            raise UnsupportedError("two vertices have more shortest paths between them than a float64 can count")
+        yield Vector.from_coo(indices, counts, size=A.nrows)
+    yield from reversed(near)

@@ -111,18 +111,25 @@ def _bellman_ford(A: Matrix, distance: Vector) -> None:
         distance(binary.second) << frontier
         return frontier
 
-    done = 0
+    # Floats get some more rounds for their rounding to settle. In those, integers could wrap round on a cycle.
+    is_float = distance.dtype in (dtypes.FP32, dtypes.FP64)
+    done, most = 0, _vertex_count(A) + _FIRST_SEARCH_FOR_CYCLES * is_float
     while frontier.nvals:
-        done += repeat(step, max(done, _FIRST_SEARCH_FOR_CYCLES))
-        if frontier.nvals and (done >= _vertex_count(A) or _shows_negative_cycle(Vertices(A), distance)):
+        done += repeat(step, min(max(done, _FIRST_SEARCH_FOR_CYCLES), most - done))
+        if frontier.nvals and (done == most or _shows_negative_cycle(Vertices(A, most=2 * A.nvals), distance)):
             raise ArgumentError("a negative cycle can be reached from the source, so there are no shortest paths")
+    if is_float and distance.reduce(monoid.min).value == -math.inf:
+        raise ArgumentError("a negative cycle or a path adds up to minus infinity, so there are no shortest paths")
 
 
 def _parents(A: Matrix, distance: Vector, source: int) -> Vector:
     """A search along the edges that lie on shortest paths makes a tree, even where some weigh nothing."""
     offers = distance.ewise_mult(A, binary.plus[distance.dtype]).new()
-    is_tight = offers.ewise_mult(distance, binary.eq).new()
-    parent: Vector = bfs(is_tight.select("==", True), source, parents=True)[1]
+    excess, allowed = offers.ewise_mult(distance, lambda offer, least: offer - least if offer > least else 0).new(), 0
+    parent: Vector
+    # Rounding on a cycle that weighs nothing can leave its vertices a little nearer than any edge into it says.
+    while (parent := bfs(excess.select("<=", allowed), source, parents=True)[1]).nvals < distance.nvals:
+        allowed = 2 * excess.select(">", allowed).reduce_scalar(monoid.min).value
     return parent
 
 

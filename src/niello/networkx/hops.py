@@ -122,7 +122,8 @@ def has_path(G: Graph, source: Node, target: Node) -> bool:
 
 def hops_between(G: Graph, source: Node, target: Node) -> int | None:
     _require_ends(G, source, target)
-    return next((depth for depth, layer in enumerate(_layers(G, [source])) if target in layer), None)
+    hops: int | None = algorithms.bfs(G.pattern(), G.numbers()[source]).get(G.numbers()[target])
+    return hops
 
 
 def reached_from(G: Graph, source: Node) -> set[Node]:

@@ -152,3 +152,5 @@ class _Routes:
                 if end not in met:
                     heapq.heappush(heap, (lengths[end], len(met), end, nodes[number]))
                     met.add(end)
+        if len(met) < len(reached):  # Rounding has made a cycle shorten the way to its own start.
+            raise nx.NetworkXUnbounded("Negative cycle detected.")

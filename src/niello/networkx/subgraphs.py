@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
@@ -47,9 +48,9 @@ def k_corona(G: Graph, k: int | None, core_number: Cores = None) -> Any:
     return _copy(G, (node for node in shell if sum(cores[other] >= k for other in G.original[node]) == k))
 
 
-def k_truss(G: Graph, k: int) -> Any:
+def k_truss(G: Graph, k: float) -> Any:
     _refuse_loops(G)
-    kept = algorithms.k_truss(G.pattern(), max(k, 0))
+    kept = algorithms.k_truss(G.pattern(), max(math.ceil(k), 0))
     starts, ends, _ = G.pattern().select("triu").new(mask=~kept.S).to_coo(values=False)
     truss = G.original.copy()
     truss.remove_edges_from(zip(G.nodes()[starts], G.nodes()[ends]))
