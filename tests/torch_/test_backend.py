@@ -2,6 +2,8 @@
 
 import copy
 import gc
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -164,3 +166,28 @@ def test_a_large_result_keeps_its_memory_while_anything_holds_it():
     addresses = {compiled(torch.full((1,), 7.0)).data_ptr() for _ in range(3)}
     assert len(addresses) == 1
     assert (view[0], torch.empty(0).set_(storage)[0]) == (1, 2)
+
+
+SHARING_THREADS = """
+import os, signal, threading, torch
+torch.set_num_threads(3)
+x, picks = torch.randn(600, 600), torch.arange(600)
+function = lambda x, picks: (x @ x)[picks].sin()
+compiled, expected = torch.compile(function, backend="niello"), function(x, picks).numpy()
+agrees = lambda: abs(compiled(x, picks).numpy() - expected).max() < 1e-3
+assert all(agrees() for _ in range(20))
+try:
+    compiled(x, picks + 1)
+except IndexError:
+    assert agrees()
+    print([thread.name for thread in threading.enumerate() if thread.name.startswith("niello")], flush=True)
+if not os.fork():
+    signal.alarm(60)
+    os._exit(not agrees())
+print(os.wait()[1])
+"""
+
+
+def test_kernels_run_on_pytorchs_threads_except_in_a_forked_child():
+    command = [sys.executable, "-W", "error:Niello leaves", "-c", SHARING_THREADS]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.split() == ["[]", "0"]

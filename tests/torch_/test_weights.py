@@ -114,6 +114,19 @@ def test_writes_to_a_mapped_array_and_to_its_file_are_seen(tmp_path, mode):
     same(compiled, module, 3)
 
 
+@pytest.mark.parametrize("fate", ["kept", "deleted", "replaced"])
+def test_a_weight_far_into_a_file_is_read_from_the_file_that_was_mapped(tmp_path, fate):
+    module, path = network(), tmp_path / "weights"
+    np.random.default_rng(0).standard_normal(9000, np.float32).tofile(path)
+    module[0].weight.data = torch.from_numpy(np.memmap(path, np.float32, "c", 20_004, (48, 50)))[:, 3:43].T
+    if fate != "kept":
+        path.unlink()
+    if fate == "replaced":
+        for name in ("weights", "weights (deleted)"):
+            np.zeros(9000, np.float32).tofile(tmp_path / name)
+    same(torch.compile(module, backend="niello"), module, 3, 3)
+
+
 @pytest.mark.parametrize("make", [allocated, unpickled, mapped])
 def test_weights_stay_packed_and_in_place(make, tmp_path):
     if make is mapped and not os.path.exists("/proc/self/pagemap"):

@@ -20,7 +20,6 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from niello import settings
 from niello.engine.model.plans import anticipate_compiling
 from niello.errors import ArgumentError
-from niello.runtime import devices
 from niello.runtime.devices import Device
 from niello.runtime.devices.host import HostMemory
 from niello.torch import dropout, mutations, splitting, stand_ins
@@ -32,6 +31,7 @@ from niello.torch.part import Part, without_collections
 from niello.torch.partition import find_obstacles, partition
 from niello.torch.rehearsal import seems_refused
 from niello.torch.results import allocating_tensors
+from niello.torch.threads import device_for
 
 _OPTIONS = ("device", "threads")
 _RECURRENT_GRADIENTS = Cause(
@@ -58,8 +58,7 @@ def compile_graph(
     if stand_ins.has_recurrent_gradients(module):
         warn([_RECURRENT_GRADIENTS])
         return module.forward
-    threads = options.get("threads", settings.threads() or torch.get_num_threads())
-    device = devices.create(options.get("device", "cpu"), threads)
+    device = device_for(options.get("device", "cpu"), options.get("threads"))
     anticipate_compiling(device.target)
     is_doubtful = seems_refused(module)
     stand_ins.insert(module)

@@ -23,6 +23,7 @@ from niello.ir.composites import shapes
 from niello.ir.dtypes import BOOL, Array
 from niello.ir.graph import Graph
 from niello.runtime.devices import Device
+from niello.runtime.devices.host import release
 from niello.torch import leftovers, mutations, results, tensors
 from niello.torch.importer import Importer, example_of, is_tensor, number_type
 from niello.torch.writes import Watch
@@ -137,13 +138,15 @@ class _Packed:
         self.watch = watch
         self.owners: list[weakref.ref[torch.Tensor]] = []  # They drop it along with the module.
         self._updates = updates
-        constants = {position: tensors.shared(arguments[position]) for position in watch.watched}
+        constants = {position: watch.contents(position, arguments[position]) for position in watch.watched}
         source = _Source(module, constants, updates)
         self._variants = Variants(SharingPlanner(source, device.target), device)
+        for constant in constants.values():
+            release(constant)
         places = {node.name: (k, node) for k, node in enumerate(module.graph.find_nodes(op="placeholder"))}
         fed = [places[spec.name] for spec in self._variants.plan.inputs]
         self._readers = {position: _reader(example_of(node)) for position, node in fed}
-        self._writers = [results.writer(example_of(node)) for node in module.graph.output_node().args[0]]
+        self._writers = results.writers([example_of(node) for node in module.graph.output_node().args[0]])
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         if self._updates:

@@ -6,7 +6,7 @@ import ctypes
 import math
 import mmap
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -75,8 +75,17 @@ def _in_huge_pages(count: int) -> torch.UntypedStorage:
     return storage
 
 
-def writer(example: Any) -> Callable[[Array], Any]:
-    """Turns an output, whose axes are in their `memory_order`, into the like of `example`."""
+def writers(examples: Sequence[Any]) -> list[Callable[[Array], Any]]:
+    """Each turns an output, whose axes are in their `memory_order`, into the like of its example.
+
+    Outputs that are laid out alike, as a decoder's caches are, share the working out of their strides.
+    """
+    layouts = [str((x.shape, x.stride())) if isinstance(x, torch.Tensor) else type(x) for x in examples]
+    shared = {layout: _writer(example) for layout, example in dict(zip(layouts, examples)).items()}
+    return [shared[layout] for layout in layouts]
+
+
+def _writer(example: Any) -> Callable[[Array], Any]:
     if not isinstance(example, torch.Tensor):
         return bool if isinstance(example, bool | torch.SymBool) else np.ndarray.item
     order, strides = tensors.inverse(tensors.memory_order(example)), tensors.strides_like(example)

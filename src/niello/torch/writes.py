@@ -7,26 +7,19 @@ of copy-on-write miss nothing: PyTorch's, for memory that it allocated, and Linu
 from __future__ import annotations
 
 import functools
-import mmap
-import os
-import resource
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from niello import locks
-from niello.torch.tensors import span
-
-_PAGE_MAP, _MAPPINGS = "/proc/self/pagemap", Path("/proc/self/maps")
-_ENTRY_BYTES = 8
-_PAGES_AT_ONCE = 4096  # A larger buffer would come from the system, and so cause faults itself.
-# An entry's top byte says whether its page is present, swapped out, and the file's own. A write makes it the process's.
-_UNWRITTEN = bytes(flags for flags in range(256) if flags & 0x20 or not flags & 0xC0)
+from niello.ir.dtypes import Array
+from niello.torch import mappings
+from niello.torch.mappings import Mapping, any_written, stamp
+from niello.torch.tensors import shared, span
 
 
 class _Mark:
@@ -42,7 +35,7 @@ class _Mark:
 
 class _Mapped(NamedTuple):
     pages: range
-    file: str
+    mapping: Mapping
 
 
 _marks: weakref.WeakKeyDictionary[torch.UntypedStorage, _Mark] = weakref.WeakKeyDictionary()
@@ -52,27 +45,35 @@ _marking = locks.new()
 class Watch:
     """Watches those of the numbered `tensors` whose every write can be seen. `watched` has their numbers."""
 
-    def __init__(self, tensors: Mapping[int, torch.Tensor]) -> None:
+    def __init__(self, tensors: dict[int, torch.Tensor]) -> None:
         self._places: list[tuple[int, int, _Mark, bool]] = []
         self._mapped: dict[int, _Mapped] = {}
         users = Counter(tensor.untyped_storage() for tensor in set(tensors.values()))
-        files = functools.cache(_private_files)
+        files = functools.cache(mappings.private_files)
         with _marking:
             for number, tensor in tensors.items():
                 storage = tensor.untyped_storage()
                 if not (is_own := _copy_on_write(tensor, users[storage])):
-                    pages = _pages(tensor)
-                    file = next((x.file for x in files() if pages.start in x.pages and pages[-1] in x.pages), None)
-                    if file is None or _any_written([pages]):
+                    pages = mappings.pages_of(*span(tensor))
+                    mapping = next((x for x in files() if pages.start in x.pages and pages[-1] in x.pages), None)
+                    if mapping is None or any_written([pages]):
                         continue
-                    self._mapped[number] = _Mapped(pages, file)
+                    self._mapped[number] = _Mapped(pages, mapping)
                 mark = _marks.setdefault(storage, _Mark(storage))
                 self._places.append((number, tensor.const_data_ptr(), mark, is_own))
         self.watched = [number for number, *_ in self._places]
-        self._runs = _joined(mapped.pages for mapped in self._mapped.values())
+        self._runs = mappings.joined(mapped.pages for mapped in self._mapped.values())
         self._faults: tuple[int, ...] = ()  # When the pages were last found unwritten.
         # Pages that this process has not written follow the file.
-        self._files = {file: _stamp(file) for file in {mapped.file for mapped in self._mapped.values()}}
+        self._files = {file: stamp(file) for file in {mapped.mapping.file for mapped in self._mapped.values()}}
+
+    def contents(self, number: int, tensor: torch.Tensor) -> Array:
+        """Of a watched tensor. A mapped one is read through another mapping, so its own pages stay quick to check."""
+        array, mapped = shared(tensor), self._mapped.get(number)
+        if not mapped or tensor.is_neg() or (file := mapped.mapping.reopened()) is None:
+            return array
+        first, stop = (address - mapped.mapping.origin for address in span(tensor))
+        return np.ndarray(array.shape, array.dtype, file, first, array.strides) if stop <= len(file) else array
 
     def written(self, tensors: Sequence[torch.Tensor]) -> list[int]:
         """The numbers of those that may no longer hold what they held."""
@@ -85,12 +86,11 @@ class Watch:
             or tensors[number].const_data_ptr() != address
         ]
         if self._mapped:
-            changed = [file for file, stamp in self._files.items() if _stamp(file) != stamp]
-            # Reading the page table takes about 15 ms a gigabyte. The first write to a page is a fault, so with no
-            # new fault of any kind there is no need to.
-            faults = _fault_counts()
-            if changed or (faults != self._faults and _any_written(self._runs)):
-                found += [k for k, (pages, file) in self._mapped.items() if file in changed or _any_written([pages])]
+            changed = [file for file, known in self._files.items() if stamp(file) != known]
+            # The first write to a page is a fault, so with no new fault of any kind the page table need not be read.
+            faults = mappings.fault_counts()
+            if changed or (faults != self._faults and any_written(self._runs)):
+                found += [k for k, (pages, x) in self._mapped.items() if x.file in changed or any_written([pages])]
             else:
                 self._faults = faults
         return found
@@ -114,61 +114,3 @@ def _copy_on_write(tensor: torch.Tensor, known_users: int) -> bool:
     if mark := _marks.pop(storage, None):
         mark.end()
     return True
-
-
-def _pages(tensor: torch.Tensor) -> range:
-    first, stop = span(tensor)
-    return range(first // mmap.PAGESIZE, max(first, stop - 1) // mmap.PAGESIZE + 1)
-
-
-def _private_files() -> list[_Mapped]:
-    if not _has_page_map():
-        return []
-    found = []
-    for line in _MAPPINGS.read_bytes().splitlines():
-        addresses, permissions, _, _, inode, *path = line.split(maxsplit=5)
-        if permissions.endswith(b"p") and int(inode):
-            pages = range(*(int(address, 16) // mmap.PAGESIZE for address in addresses.split(b"-")))
-            found.append(_Mapped(pages, os.fsdecode(b"".join(path))))
-    return found
-
-
-@functools.cache
-def _has_page_map() -> bool:
-    """Some sandboxes have the file, and fill it with zeros."""
-    written = np.ones(1)
-    page = written.ctypes.data // mmap.PAGESIZE
-    return os.access(_PAGE_MAP, os.R_OK) and _any_written([range(page, page + 1)])
-
-
-def _any_written(runs: Sequence[range]) -> bool:
-    try:
-        with open(_PAGE_MAP, "rb", buffering=0) as file:  # Each time, since after a fork it would be the parent's.
-            pieces = (run[k : k + _PAGES_AT_ONCE] for run in runs for k in range(0, len(run), _PAGES_AT_ONCE))
-            entries = (os.pread(file.fileno(), len(x) * _ENTRY_BYTES, x.start * _ENTRY_BYTES) for x in pieces)
-            return any(each[_ENTRY_BYTES - 1 :: _ENTRY_BYTES].translate(None, _UNWRITTEN) for each in entries)
-    except OSError:
-        return True
-
-
-def _fault_counts() -> tuple[int, ...]:
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    return os.getpid(), usage.ru_minflt, usage.ru_majflt
-
-
-def _joined(runs: Iterable[range]) -> list[range]:
-    joined: list[range] = []
-    for run in sorted(runs, key=lambda run: run.start):
-        if joined and run.start <= joined[-1].stop:
-            joined[-1] = range(joined[-1].start, max(joined[-1].stop, run.stop))
-        else:
-            joined.append(run)
-    return joined
-
-
-def _stamp(file: str) -> tuple[int, ...] | None:
-    try:
-        status = os.stat(file)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns

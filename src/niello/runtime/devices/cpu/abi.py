@@ -2,7 +2,9 @@
 
     kernel(arguments*, first item, end item, scratch*)      arguments: inputs, outputs, then sizes
     launch(team*, jobs*, job count, clock*) -> 0, 1 + the number of the step that met a fault, or why it paused
-    serve(team*, thread number)                             returns when the team stops
+    serve(team*, thread number)                             returns when the team is dismissed
+    visit(team*)                                            the same for a borrowed thread, which takes the next number
+    dismiss(team*)
     fork(team*, phase, items)                               runs items of the kernel that calls it, on all threads
 
 A job is [entry*, register count, register...]. Its entry is the first of a table, or the one at which to go on after
@@ -60,11 +62,17 @@ class Team(IntEnum):
     STOP = 6
     FAULTY_SCRATCH = 7
     OWN_CALL = 8  # That of one for the caller alone, so that a small step disturbs no other thread's cache.
+    # A team with no threads of its own borrows them for each launch that shares a step. These are addresses.
+    BORROW = 9  # borrow(visit*, team*, threads)
+    GIVE_BACK = 10  # It returns once they have all left.
+    VISIT = 11
     MUTEX = 16
     CONDITION = 32
     HAS_SLEEPERS = 48
     STEP_SERIAL = 64
     TIME = 65  # Two words.
+    HAS_BORROWED = 67
+    VISITORS = 68
     ITEMS_LEFT = 80
     SHARES = 96
 

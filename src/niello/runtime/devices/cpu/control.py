@@ -22,6 +22,7 @@ from niello.runtime.devices.cpu import abi
 from niello.runtime.devices.cpu.launching import Clock, address_of, launch
 from niello.runtime.devices.cpu.linking import BrokenGuard, Linker, NegativeSize, Request, Room, Scratch
 from niello.runtime.devices.cpu.table import Value
+from niello.runtime.devices.cpu.team import Crew
 from niello.runtime.devices.host import aligned_bytes
 from niello.runtime.plan import ALIGNMENT, Control, Stage
 
@@ -31,8 +32,8 @@ _REGISTERS = 2  # Where they begin in a job.
 
 
 class LoadedControl:
-    def __init__(self, control: Control, tensors: Sequence[TensorSpec], known: Collection[str], threads: int) -> None:
-        self.control, self.tensors, self.threads = control, tensors, threads
+    def __init__(self, control: Control, tensors: Sequence[TensorSpec], known: Collection[str], crew: Crew) -> None:
+        self.control, self.tensors, self.crew = control, tensors, crew
         self.linker = Linker(control, known)
         self.stage = Stage(tuple(self.linker.template.steps))
         self.is_checked = settings.checks()
@@ -114,7 +115,7 @@ class _Run:
     def finish(self) -> None:
         loaded, job = self._control.loaded, ctypes.c_void_p(self._job.buffer_info()[0])
         clock = Clock(len(loaded.stage.steps)) if trace.active else None
-        while status := launch(loaded.threads, [self._table], job, [], clock and clock.pointer):
+        while status := launch(loaded.crew, [self._table], job, [], clock and clock.pointer):
             if status != abi.PAUSED:
                 self._serve(loaded.linker.requests[abi.FIRST_REQUEST - status])
         if clock:

@@ -18,6 +18,7 @@ from niello.runtime.devices.cpu.control import LoadedControl
 from niello.runtime.devices.cpu.launching import Clock, address_of, encode, launch
 from niello.runtime.devices.cpu.script import Script
 from niello.runtime.devices.cpu.table import LoadedStage
+from niello.runtime.devices.cpu.team import Crew, Lender
 from niello.runtime.devices.host import HostMemory, check_room
 from niello.runtime.plan import ALIGNMENT, Code, Control, Job, Stage
 
@@ -31,11 +32,12 @@ def default_threads() -> int:
 
 
 class CpuDevice(HostMemory):
-    def __init__(self, threads: int | None = None) -> None:
+    def __init__(self, threads: int | None = None, lender: Lender | None = None) -> None:
         self.target = target.current()
         self.threads = threads or default_threads()
         if self.threads > MOST_THREADS:
             raise ArgumentError(f"{self.threads} threads are too many; the limit is {MOST_THREADS}")
+        self._crew = Crew(self.threads, lender)
         self._recycler = recycling.Recycler()
         self._checks = settings.checks()
 
@@ -59,18 +61,18 @@ class CpuDevice(HostMemory):
 
     def load_control(self, control: Control, tensors: Sequence[TensorSpec], known: Collection[str]) -> LoadedControl:
         """A branch or a loop that runs with no help from the host. The sizes in `known` are given when it is bound."""
-        return LoadedControl(control, tensors, known, self.threads)
+        return LoadedControl(control, tensors, known, self._crew)
 
     def script(self, launcher: Code) -> Script:
         """For a loop whose kernels are chosen as it runs."""
-        return Script(self.threads, launcher)
+        return Script(self._crew, launcher)
 
     def submit(self, jobs: Sequence[Job], seconds: list[float] | None) -> None:
         if seconds is None:
-            launch(self.threads, *encode(jobs), [])
+            launch(self._crew, *encode(jobs), [])
             return
         clock = Clock(sum(len(job.program.stage.steps) for job in jobs))
-        launch(self.threads, *encode(jobs), [], clock.pointer)
+        launch(self._crew, *encode(jobs), [], clock.pointer)
         seconds += clock.seconds
 
     def prepare(self, job: Job) -> Callable[[list[bool]], object]:
@@ -78,4 +80,4 @@ class CpuDevice(HostMemory):
 
         It takes a list, and appends to it once the kernels have run, even if an interrupt is then raised.
         """
-        return functools.partial(launch, self.threads, *encode([job]))
+        return functools.partial(launch, self._crew, *encode([job]))

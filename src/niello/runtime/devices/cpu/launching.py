@@ -11,7 +11,7 @@ import numpy as np
 from niello.errors import IndexRangeError
 from niello.ir.dtypes import Array
 from niello.runtime.devices.cpu.table import Table
-from niello.runtime.devices.cpu.team import shared_teams, team_of
+from niello.runtime.devices.cpu.team import Crew, shared_teams, team_of
 from niello.runtime.plan import Job
 
 # An array's data pointer directly follows the object header, which NumPy's C ABI fixes. Reading it there takes a
@@ -66,11 +66,11 @@ def encode(jobs: Sequence[Job]) -> tuple[list[Table], bytes]:
     return tables, array("q", words).tobytes()
 
 
-def launch(threads: int, tables: Sequence[Table], jobs: object, receipt: list[bool], clock: object = None) -> int:
+def launch(crew: Crew, tables: Sequence[Table], jobs: object, receipt: list[bool], clock: object = None) -> int:
     """Returns 0, or why the launcher paused. `receipt` is appended to once kernels have run."""
     if not tables:
         return 0
-    team = shared_teams.get(threads) or team_of(threads, tables[0].launcher)
+    team = shared_teams.get(crew) or team_of(crew, tables[0].launcher)
     with team.lock:
         for table in tables:
             if table.team is not team:  # A team's memory only grows.

@@ -14,6 +14,7 @@ from niello.runtime.devices.cpu import abi
 from niello.runtime.devices.cpu.abi import Opcode
 from niello.runtime.devices.cpu.launching import Clock, address_of, launch
 from niello.runtime.devices.cpu.table import Table, Template, Value, place_slots, slot_sizes
+from niello.runtime.devices.cpu.team import Crew
 from niello.runtime.plan import Code, Stage
 
 __all__ = ["Opcode", "Performance", "Script", "Value"]
@@ -25,8 +26,8 @@ _ZERO, _ONE = Value(0), Value(1)
 
 
 class Script:
-    def __init__(self, threads: int, launcher: Code) -> None:
-        self.threads, self.template, self.register_count = threads, Template(), 1
+    def __init__(self, crew: Crew, launcher: Code) -> None:
+        self.crew, self.template, self.register_count = crew, Template(), 1
         self.template.launcher = launcher
         self.requests: list[Any] = []
         self._registers: dict[Hashable, int] = {}
@@ -88,6 +89,6 @@ class Performance:
         script, table, count = self._script, self._script.table, len(self.registers)
         self._job[:_HEAD] = table.address + self.position * _WORD, count
         clock = self.clock.widened(len(table.stage.steps)).pointer if self._is_timed else None
-        status = launch(script.threads, [table], ctypes.c_void_p(address_of(self._job)), [], clock)
+        status = launch(script.crew, [table], ctypes.c_void_p(address_of(self._job)), [], clock)
         self.position = (int(self._job[0]) - table.address) // _WORD
         return None if status == abi.PAUSED else script.requests[abi.FIRST_REQUEST - status]

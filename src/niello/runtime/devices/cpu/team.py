@@ -7,6 +7,7 @@ import ctypes
 import os
 import threading
 import time
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,22 @@ from niello.runtime.plan import Code
 _WORD = 8
 _PAGE = 4096
 _LINE_PAIR = 16  # In words.
+_DISMISS = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _SERVE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+
+class Lender(NamedTuple):
+    """The addresses of an OpenMP runtime's `GOMP_parallel_start` and `GOMP_parallel_end`."""
+
+    borrow: int
+    give_back: int
+
+
+class Crew(NamedTuple):
+    """Which threads. Idle ones spin for a while, so two pools that take turns would keep each other from the cores."""
+
+    threads: int
+    lender: Lender | None = None
 
 
 class Team:
@@ -30,11 +46,11 @@ class Team:
     Hold `lock` from `reserve` until the results of `launch` have been read.
     """
 
-    def __init__(self, launcher: Code, threads: int) -> None:
+    def __init__(self, launcher: Code, threads: int, lender: Lender | None = None) -> None:
         self.lock = threading.Lock()  # A forked child makes teams of its own.
         self.arena_bytes = self.scratch_bytes = self.argument_count = -1
         self._threads, self.is_checked = threads, settings.checks()
-        self._library = loader.load(launcher, "launch", "serve", "fork")
+        self._library = loader.load(launcher, "launch", "serve", "visit", "dismiss", "fork")
         self._words = _zeros(abi.Team.SHARES + threads * abi.SHARE_STRIDE)
         self.address = self._words.ctypes.data
         launch = ctypes.CFUNCTYPE(ctypes.c_int64)(self._library.address("launch"))
@@ -48,16 +64,21 @@ class Team:
         self._common[abi.Common.ITEMS_DONE] = 0
         self.reserve(0, 0, 0)
         self._workers: list[threading.Thread] = []
-        if threads > 1:
-            _started.append(self)  # Its workers need its memory, even if starting them is interrupted.
+        if lender:
+            self._words[[abi.Team.BORROW, abi.Team.GIVE_BACK, abi.Team.VISIT]] = *lender, self._library.address("visit")
+        elif threads > 1:
+            self._start_workers()
+
+    def _start_workers(self) -> None:
+        _started.append(self)  # Its workers need its memory, even if starting them is interrupted.
         serve = _SERVE(self._library.address("serve"))
-        for number in range(1, threads):
+        for number in range(1, self._threads):
             worker = threading.Thread(target=serve, args=(self.address, number), name=f"niello-{number}", daemon=True)
             try:
                 worker.start()
             except RuntimeError as error:
                 self.stop()
-                raise DeviceError(f"cannot run on {threads} threads: {error}; ask for fewer") from None
+                raise DeviceError(f"cannot run on {self._threads} threads: {error}; ask for fewer") from None
             self._workers.append(worker)
 
     def reserve(self, arena_bytes: int, scratch_bytes: int, argument_count: int) -> None:
@@ -86,10 +107,7 @@ class Team:
         return head[abi.Scratch.FAULT_CHECK] - 1, head[abi.Scratch.FAULT_INDEX], head[abi.Scratch.FAULT_EXTENT]
 
     def stop(self) -> None:
-        self._pthread("mutex_lock", abi.Team.MUTEX)
-        self._words[abi.Team.STOP] = 1
-        self._pthread("cond_broadcast", abi.Team.CONDITION)
-        self._pthread("mutex_unlock", abi.Team.MUTEX)
+        _DISMISS(self._library.address("dismiss"))(self.address)
         for worker in self._workers:
             worker.join()
 
@@ -108,24 +126,25 @@ def _zeros(count: int) -> Array:
 
 
 _libc = ctypes.CDLL(None)
-shared_teams: dict[int, Team] = {}
+shared_teams: dict[Crew, Team] = {}
 _started: list[Team] = []
 _own = threading.local()
 _creating = locks.new()
+_first_process = os.getpid()
 
 
-def team_of(threads: int, launcher: Code) -> Team:
-    """All models share one team of each size. A team of one is each caller's own, so such callers never queue."""
-    if threads == 1:
+def team_of(crew: Crew, launcher: Code) -> Team:
+    """All models share one team for each crew. A team of one is each caller's own, so such callers never queue."""
+    if crew.threads == 1:
         own: Team | None = getattr(_own, "team", None)
         if own is None:
             own = _own.team = Team(launcher, 1)
         return own
-    if threads not in shared_teams:
-        with _creating:
-            if threads not in shared_teams:
-                shared_teams[threads] = Team(launcher, threads)
-    return shared_teams[threads]
+    with _creating:
+        if crew not in shared_teams:
+            # In a forked child, GNU OpenMP waits for ever for its parent's threads.
+            shared_teams[crew] = Team(launcher, crew.threads, crew.lender if os.getpid() == _first_process else None)
+        return shared_teams[crew]
 
 
 @atexit.register

@@ -28,6 +28,7 @@ def define_launch() -> None:
             job_start.set(job_start.get() + 2 + job[1])
             with when(walk.status.get().equals(0)):
                 walk.run(job)
+        call("give_back", team)
         control.give(walk.status.get())
 
 

@@ -35,8 +35,11 @@ def generate(signature: None, target: CpuTarget) -> Generated:
         _define_help()
         _define_share(target)
         _define_fork()
+        _define_dismiss()
+        _define_give_back()
         entries.define_launch()
         _define_serve(target)
+        _define_visit()
     return Generated(module)
 
 
@@ -96,6 +99,9 @@ def _define_share(target: CpuTarget) -> None:
         (team + Team.ITEMS_LEFT).release(items)
         for thread in each(0, threads):
             _share_of(team, thread).release((thread * items // threads) | (((thread + 1) * items // threads) << 32))
+        with when(team[Team.BORROW].differs(0) & team[Team.HAS_BORROWED].equals(0)):
+            team[Team.HAS_BORROWED], team[Team.VISITORS] = 1, 0
+            call(Pointer.at(team[Team.BORROW]), team[Team.VISIT], team, threads)
         with when((team + Team.HAS_SLEEPERS).acquire().differs(0)):
             call("pthread_mutex_lock", team + Team.MUTEX)
             (team + Team.HAS_SLEEPERS).release(0)
@@ -139,6 +145,26 @@ def _define_serve(target: CpuTarget) -> None:
                     call("pthread_cond_wait", team + Team.CONDITION, team + Team.MUTEX)
                 call("pthread_mutex_unlock", team + Team.MUTEX)
             again.set((team + Team.STOP).acquire().equals(0))
+
+
+def _define_visit() -> None:
+    with control.function("visit", ["pointer"]) as (team,):
+        call("serve", team, (team + Team.VISITORS).fetch_add(constant(1)) + 1)
+
+
+def _define_dismiss() -> None:
+    with control.function("dismiss", ["pointer"]) as (team,):
+        call("pthread_mutex_lock", team + Team.MUTEX)
+        (team + Team.STOP).release(1)
+        call("pthread_mutex_unlock", team + Team.MUTEX)
+        call("pthread_cond_broadcast", team + Team.CONDITION)
+
+
+def _define_give_back() -> None:
+    with control.function("give_back", ["pointer"]) as (team,), when(team[Team.HAS_BORROWED].differs(0)):
+        call("dismiss", team)
+        call(Pointer.at(team[Team.GIVE_BACK]))
+        team[Team.HAS_BORROWED], team[Team.STOP] = 0, 0
 
 
 def _wait(looks: Local, target: CpuTarget) -> None:
