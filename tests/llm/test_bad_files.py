@@ -68,6 +68,7 @@ def test_gguf(name, tmp_path):
         ("config.json", {"rms_norm_eps": -1}, "epsilon"),
         ("config.json", {"rope_parameters": {"rope_type": "longrope"}}, "'longrope' are not supported"),
         ("config.json", {"quantization_config": {"bits": 4}}, "quantised already"),
+        ("tokenizer.json", lambda data: data[:-99], "tokenizer.json is not JSON"),
         ("tokenizer.json", {"decoder": {"type": "Other"}}, "does not describe a tokenizer"),
         ("generation_config.json", {"eos_token_id": "2"}, "eos_token_id must be a whole number"),
     ],

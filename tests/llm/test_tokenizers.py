@@ -1,5 +1,6 @@
 """Tokens and chat templates, against `transformers`'."""
 
+import itertools
 import json
 import random
 
@@ -50,6 +51,26 @@ def assert_same_tokens(model, theirs):
 def test_a_folder(family, kind, settings, tmp_path):
     theirs = write_folder(tmp_path, tokenizer_of(kind), decoder(family), **settings)
     assert_same_tokens(load(tmp_path), theirs)
+
+
+@pytest.mark.parametrize(
+    ("spelled", "options"),
+    [(list, {"indent": 2, "ensure_ascii": False}), (" ".join, {"separators": (",", ":"), "sort_keys": True})],
+)
+def test_thousands_of_merges_however_they_are_written_and_when_they_are_read_again(spelled, options, tmp_path):
+    draw, letters = random.Random(0), '"\\[],:é🦙'
+    tokens = ["".join(x) for length in range(1, 5) for x in itertools.product(letters, repeat=length)]
+    pairs = [(token[:cut], token[cut:]) for token in tokens for cut in range(1, len(token))]
+    ids = {token: number for number, token in enumerate([*SPECIAL, *tokens, "merges", '"merges":['])}
+    texts = ["".join(draw.choices(letters, k=30)) for _ in range(50)]
+    write_folder(tmp_path, tokenizer_of("gpt-2"))
+    for _ in range(2):  # The second file differs only in its merges.
+        description = json.loads(Tokenizer(models.BPE(ids, [])).to_str())
+        description["model"]["merges"] = list(map(spelled, draw.choices(pairs, k=10_000)))
+        (tmp_path / "tokenizer.json").write_text(json.dumps(description, **options), "utf-8")
+        theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
+        for model in (load(tmp_path), load(tmp_path)):
+            assert list(map(model.encode, texts)) == list(map(theirs.encode, texts))
 
 
 def test_a_tokenizer_that_has_no_merges(tmp_path):

@@ -11,7 +11,7 @@ import tokenizers
 from tokenizers import AddedToken
 
 from niello.errors import FormatError, UnsupportedError
-from niello.llm.readers import layout
+from niello.llm.readers import layout, tokenizer_file
 from niello.llm.readers.layout import read_json
 from niello.llm.text import merges, schemes
 from niello.llm.text.schemes import Scheme
@@ -29,39 +29,40 @@ _DEFAULT_NAMES = {
 
 
 def read(folder: Path, config: Mapping[str, Any]) -> Tokenizer:
-    description, settings = _description(folder), _optional(folder / layout.TOKENIZER_CONFIG)
+    description, numbered = tokenizer_file.read(path := _tokenizer_path(folder))
+    settings = _optional(folder / layout.TOKENIZER_CONFIG)
     if "added_tokens_decoder" not in settings:
         settings |= _optional(folder / layout.SPECIAL_TOKENS)
     listed = [*((x["id"], x) for x in description.pop("added_tokens", [])), *_added_in(settings)]
     added = {number: AddedToken(x["content"], **{k: x[k] for k in _FLAGS if k in x}) for number, x in listed}
     model = description["model"]
     is_bpe = "merges" in model and not (model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"))
-    own = _built(description | {"model": model | {"vocab": {}, "merges": []}} if is_bpe else description)
+    own = _built(description | {"model": model | {"vocab": {}, "merges": []}} if is_bpe else read_json(path))
     kind = _class_name(config, settings, own)
     ids = model["vocab"] if is_bpe else own.get_vocab()
     named = _named(_DEFAULT_NAMES.get(kind, {}) | settings)
     known = {token.content: number for number, token in added.items()}
     for spelling in filter(ids.__contains__, [*named.values(), *_unnamed(settings)]):
         added.setdefault(known.setdefault(spelling, ids[spelling]), AddedToken(spelling, special=True))
-    pipeline, pairs = own, None
+    pipeline, bpe = own, None
     if is_bpe:
         scheme = _scheme(kind, settings) or Scheme(own.normalizer, own.pre_tokenizer, own.decoder, _options(model))
         pipeline = pipeline_of(scheme, added)
         pipeline.post_processor = own.post_processor
-        rank = merges.as_listed(pair if isinstance(pair, str) else " ".join(pair) for pair in model.pop("merges"))
-        pairs = merges.Merges(ids, rank, [x.content for x in added.values() if x.special], **scheme.options)
+        reserved = [token.content for token in added.values() if token.special]
+        bpe = merges.Merges(ids, merges.as_listed(ids, numbered), reserved, **scheme.options)
     spellings = dict(zip(ids.values(), ids))
     spellings.update((number, token.content) for number, token in added.items())
     ends = {
         *_ends(folder, config),
         *(number for spelling, number in known.items() if spelling == named.get("eos_token")),
     }
-    return Tokenizer(pipeline, pairs, spellings, added, ends, ChatTemplate(_templates(folder, settings), named))
+    return Tokenizer(pipeline, bpe, spellings, added, ends, ChatTemplate(_templates(folder, settings), named))
 
 
-def _description(folder: Path) -> dict[str, Any]:
-    if (folder / layout.TOKENIZER).exists():
-        return read_json(folder / layout.TOKENIZER)
+def _tokenizer_path(folder: Path) -> Path:
+    if (path := folder / layout.TOKENIZER).exists():
+        return path
     if older := [name for name in ("tokenizer.model", "vocab.json", "tekken.json") if (folder / name).exists()]:
         raise UnsupportedError(
             f"it has {older[0]} but no {layout.TOKENIZER}; transformers writes that with "

@@ -52,7 +52,7 @@ class GgufCheckpoint:
     def tokenizer(self) -> Tokenizer:
         from niello.llm.readers import gguf_tokenizer
 
-        return gguf_tokenizer.read(self.metadata)
+        return gguf_tokenizer.read(self.files[0], self.metadata)
 
     def _architecture(self, family: str, settings: Mapping[str, Any]) -> Architecture:
         if settings.get("expert_count"):

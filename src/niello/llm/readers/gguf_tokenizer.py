@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tokenizers import AddedToken, processors
 
 from niello.errors import FormatError, UnsupportedError
+from niello.llm.readers import memo
 from niello.llm.text import merges, schemes
 from niello.llm.text.schemes import Scheme
 from niello.llm.text.template import ChatTemplate
@@ -35,7 +37,7 @@ _PRE_TOKENIZERS: dict[str, Callable[[], Scheme]] = _STARTING_WITH_BOS | {
 }
 
 
-def read(metadata: Mapping[str, Any]) -> Tokenizer:
+def read(file: Path, metadata: Mapping[str, Any]) -> Tokenizer:
     settings = {name.removeprefix("tokenizer.ggml."): value for name, value in metadata.items()}
     if "tokens" not in settings:
         raise FormatError("it has no tokenizer, so it takes only tokens, through session()")
@@ -46,12 +48,15 @@ def read(metadata: Mapping[str, Any]) -> Tokenizer:
     ids = dict(zip(spellings.values(), spellings))
     if kind == "llama":
         scheme = schemes.sentencepiece("first" if settings.get("add_space_prefix", not is_gemma) else "never")
-        # Gemma's scores are not in the order of its merges, but its tokens are.
-        rank = merges.by_score(ids, operator.neg if is_gemma else _for_each_token(settings, "scores").item)
     elif kind == "gpt2":
-        scheme, rank = _byte_level(settings.get("pre")), merges.as_listed(settings["merges"])
+        scheme = _byte_level(settings.get("pre"))
     else:
         raise UnsupportedError(f"its tokenizer is of the kind {kind!r:.40}; Niello reads llama and gpt2")
+    if kind == "gpt2":
+        parts = [settings["tokens"].data, settings["merges"].data]
+        order = merges.as_listed(ids, memo.remembered(file, parts, lambda: merges.numbered(ids, settings["merges"])))
+    else:  # Gemma's scores are not in the order of its merges, but its tokens are.
+        order = merges.by_score(ids, operator.neg if is_gemma else _for_each_token(settings, "scores").item)
     named = {name: number for name, key in _NAMED.items() if (number := settings.get(f"{key}_token_id")) in spellings}
     added = _added(settings, spellings, {*named.values()})
     pipeline = pipeline_of(scheme, added)
@@ -62,7 +67,7 @@ def read(metadata: Mapping[str, Any]) -> Tokenizer:
     keys = {"default": "tokenizer.chat_template", "tool_use": "tokenizer.chat_template.tool_use"}
     sources = {name: metadata[key] for name, key in keys.items() if key in metadata}
     template = ChatTemplate(sources, {name: spellings[number] for name, number in named.items()})
-    model = merges.Merges(ids, rank, [token.content for token in added.values() if token.special], **scheme.options)
+    model = merges.Merges(ids, order, [token.content for token in added.values() if token.special], **scheme.options)
     return Tokenizer(pipeline, model, spellings, added, ends, template)
 
 

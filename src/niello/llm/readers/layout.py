@@ -25,8 +25,12 @@ def shard_names(index: Path) -> list[str]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    return parse_json(path.read_bytes(), path)
+
+
+def parse_json(data: bytes, path: Path) -> dict[str, Any]:
     try:
-        contents = json.loads(path.read_bytes())
+        contents = json.loads(data)
     except (ValueError, RecursionError) as error:
         refuse_pointer(path)
         raise FormatError(f"{path.name} is not JSON: {error}") from None

@@ -7,24 +7,27 @@ merge can apply only where its result is a part of a word, and a text has few of
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from tokenizers import Encoding
 from tokenizers.models import BPE
 
+from niello.ir.dtypes import INT64, Array
 from niello.llm.text.schemes import BYTE_TOKENS
 
 _SHORT = 16  # Parts of words up to this length are looked up. The few longer tokens are searched for.
 
-Rank = Callable[[str, str], Any]  # What sorts the merge of two tokens among the others, or None if they never merge.
+Pair = tuple[str, str]
+Order = Callable[[list[Pair]], list[Pair]]  # Those of some pairs of tokens that merge, the earliest first.
 
 
 class Merges:
     """The `options` are those of `BPE`. Nothing merges into a token that is `reserved`."""
 
-    def __init__(self, ids: Mapping[str, int], rank: Rank, reserved: Collection[str], **options: Any) -> None:
-        self._ids, self._rank, self._reserved, self._options = ids, rank, frozenset(reserved), options
+    def __init__(self, ids: Mapping[str, int], order: Order, reserved: Collection[str], **options: Any) -> None:
+        self._ids, self._order, self._reserved, self._options = ids, order, frozenset(reserved), options
         self._long = [token for token in ids if len(token) > _SHORT]
         self.letters = self._model(itertools.chain(BYTE_TOKENS, (token for token in ids if len(token) == 1)), [])
 
@@ -36,20 +39,38 @@ class Merges:
         parts = {part for tail in tails for part in itertools.accumulate(tail) if part in self._ids}
         parts.update(filter("".join(words).__contains__, self._long))
         splits = ((part[:cut], part[cut:]) for part in parts - self._reserved for cut in range(1, len(part)))
-        ranks = {pair: self._rank(*pair) for pair in splits if parts.issuperset(pair)}
-        return self._model(parts, sorted((pair for pair in ranks if ranks[pair] is not None), key=ranks.__getitem__))
+        return self._model(parts, self._order(list(filter(parts.issuperset, splits))))
 
-    def _model(self, tokens: Iterable[str], merges: list[tuple[str, str]]) -> BPE:
+    def _model(self, tokens: Iterable[str], merges: list[Pair]) -> BPE:
         tokens = itertools.chain(tokens, [self._options.get("unk_token", "")])
         return BPE({token: self._ids[token] for token in tokens if token in self._ids}, merges, **self._options)
 
 
-def as_listed(merges: Iterable[str]) -> Rank:
-    """Each is two tokens with a space between them."""
-    places = dict(zip(merges, itertools.count()))
-    return lambda left, right: places.get(f"{left} {right}")
+def numbered(ids: Mapping[str, int], merges: Iterable[str | Sequence[str]]) -> Array:
+    """One number for each, from the ids of its two tokens. A merge that is a string has a space between them."""
+    pairs = (merge.partition(" ")[::2] if isinstance(merge, str) else merge for merge in merges)
+    return np.fromiter((ids.get(left, -1) << 32 | ids.get(right, -1) for left, right in pairs), INT64)
 
 
-def by_score(ids: Mapping[str, int], score: Callable[[int], float]) -> Rank:
+def as_listed(ids: Mapping[str, int], listed: Array) -> Order:
+    """The list is `numbered`. A merge that is in it twice has the later place."""
+    places = listed.argsort(kind="stable")
+    ascending = listed[places]
+
+    def order(pairs: list[Pair]) -> list[Pair]:
+        numbers = numbered(ids, pairs)
+        ends = ascending.searchsorted(numbers, "right")
+        found = np.flatnonzero(ascending.searchsorted(numbers) < ends)
+        return [pairs[number] for number in found[places[ends[found] - 1].argsort()]]
+
+    return order
+
+
+def by_score(ids: Mapping[str, int], score: Callable[[int], float]) -> Order:
     """SentencePiece makes the token with the best score first, from any two. Ties go as in `transformers`."""
-    return lambda left, right: (-score(ids[left + right]), -len(left), -len(right), ids[left + right])
+
+    def rank(pair: Pair) -> tuple[float, ...]:
+        left, right = pair
+        return -score(ids[left + right]), -len(left), -len(right), ids[left + right]
+
+    return lambda pairs: sorted(pairs, key=rank)
