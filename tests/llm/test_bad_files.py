@@ -38,6 +38,7 @@ DAMAGE = {
     "array": (after(b"ggml.tokens", 8, "Q", 2**33), "strings in an array, which it cannot hold"),
     "shape": (after(b"token_embd.weight", 12, "Q", 2**50), "token_embd.weight ends at byte"),
     "offset": (after(b"token_embd.weight", 24, "Q", 2**62), "token_embd.weight ends at byte"),
+    "overlap": (after(b"token_embd.weight", 24, "Q", 32), "token_embd.weight runs into blk.0"),
     "block type": (after(b"token_embd.weight", 20, "I", GGMLQuantizationType.IQ4_XS), "block type IQ4_XS"),
     "no type": (after(b"token_embd.weight", 20, "I", 999), "block type 999"),
     "layers": (after(b"block_count", 4, "I", 2**31), "layers must be a whole number from 1 to 1024"),
@@ -80,6 +81,12 @@ def test_a_folder(name, change, message, tmp_path):
     (tmp_path / name).write_bytes(change(data) if callable(change) else json.dumps(json.loads(data) | change).encode())
     with pytest.raises(niello.NielloError, match=message):
         load(tmp_path).generate("a")
+
+
+def test_an_encoder(tmp_path):
+    path = write_file(tmp_path / "m.gguf", "gpt-2", then=lambda writer: writer.add_causal_attention(False))
+    with pytest.raises(niello.UnsupportedError, match="attends both ways"):
+        load(path)
 
 
 def test_without_a_tokenizer_that_it_knows_a_model_still_takes_tokens(tmp_path):

@@ -83,14 +83,22 @@ def test_a_tokenizer_that_has_no_merges(tmp_path):
     assert_same_tokens(load(tmp_path), theirs)
 
 
-@pytest.mark.parametrize("kind", ["llama-bpe", "tekken", "qwen2", "gpt-2", "smollm"])
+@pytest.mark.parametrize("kind", ["llama-bpe", "tekken", "qwen2", "gpt-2", "smollm", "pixtral", "dbrx"])
 def test_a_byte_level_gguf_equals_the_folder_that_it_came_from(kind, tmp_path):
     assert_same_tokens(load(write_file(tmp_path / "m.gguf", kind)), write_folder(tmp_path, tokenizer_of(kind)))
 
 
+def list_merges(writer):
+    merges = json.loads(tokenizer_of("sentencepiece").to_str())["model"]["merges"]
+    writer.add_token_merges(list(map(" ".join, merges)))
+
+
 @pytest.mark.parametrize("family", ["llama", "gemma3_text"])
-def test_a_gguf_with_scores(family, tmp_path):
-    path = write_file(tmp_path / "m.gguf", "sentencepiece", decoder(family))
+@pytest.mark.parametrize(
+    "then", [lambda writer: None, list_merges, lambda writer: writer.add_add_eos_token(True)], ids=["", "merges", "end"]
+)
+def test_a_gguf_with_scores(family, then, tmp_path):
+    path = write_file(tmp_path / "m.gguf", "sentencepiece", decoder(family), then)
     assert_same_tokens(load(path), transformers.AutoTokenizer.from_pretrained(tmp_path, gguf_file=path.name))
 
 
@@ -123,6 +131,12 @@ def test_a_template_in_its_own_file_with_variables(variables, tmp_path):
     expected = theirs.apply_chat_template(CHAT, add_generation_prompt=True, **variables)["input_ids"]
     (tmp_path / "chat_template.jinja").write_text(RICH, "utf-8-sig", newline="\r\n")
     assert load(tmp_path).chat(CHAT, **variables).prompt == expected
+
+
+def test_a_tool_may_answer_with_any_value(tmp_path):
+    theirs = write_folder(tmp_path, tokenizer_of("qwen2"), chat_template="{{ messages | tojson }}")
+    messages = [*CHAT[:2], {"role": "tool", "content": {"degrees": 21}}, {"role": "tool", "content": 22.5}]
+    assert load(tmp_path).chat(messages).prompt == theirs.apply_chat_template(messages)["input_ids"]
 
 
 def test_named_templates_and_an_older_map_of_special_tokens(tmp_path):

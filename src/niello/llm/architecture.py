@@ -66,6 +66,11 @@ def positive(value: Any, name: str, most: int = 2**31 - 1) -> int:
     return value
 
 
+def require_causal(is_causal: Any) -> None:
+    if not is_causal:
+        raise UnsupportedError("it attends both ways, so it is an encoder and cannot generate")
+
+
 def rotation(head_size: int, parameters: Mapping[str, Any], context: int) -> Rotation:
     """From `transformers`' `rope_parameters`."""
     if positive(head_size, "head size", _LARGEST_HEAD) % 2 or parameters.get("partial_rotary_factor", 1) != 1:

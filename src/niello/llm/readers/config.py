@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from niello.errors import FormatError, UnsupportedError
-from niello.llm.architecture import MOST_LAYERS, Architecture, Layer, positive, rotation
+from niello.llm.architecture import MOST_LAYERS, Architecture, Layer, positive, require_causal, rotation
 
 _LLAMA = {
     "vocab_size": 32_000,
@@ -82,13 +82,10 @@ def architecture(config: Mapping[str, Any]) -> Architecture:
     activation = config.get("hidden_activation", "gelu_pytorch_tanh") if is_gemma else config.get("hidden_act", "silu")
     if activation not in _ACTIVATIONS:
         raise UnsupportedError(f"the activation {activation!r:.40} is not supported")
-    if config.get("use_bidirectional_attention"):
-        raise UnsupportedError("it attends both ways, so it is an encoder and cannot generate")
+    require_causal(config.get("is_causal") is not False and not config.get("use_bidirectional_attention"))
     width, heads = positive(config["hidden_size"], "width"), positive(config["num_attention_heads"], "heads")
-    head_size, context = (
-        config.get("head_dim") or width // heads,
-        positive(config["max_position_embeddings"], "context"),
-    )
+    head_size = config.get("head_dim") or width // heads
+    context = positive(config["max_position_embeddings"], "context")
     layers = {
         kind: Layer(rotation(head_size, _rope(config, kind), context))
         for kind in ("full_attention", "sliding_attention")

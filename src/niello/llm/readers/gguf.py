@@ -15,11 +15,11 @@ import numpy as np
 from niello.errors import FormatError, UnsupportedError
 from niello.ir.dtypes import UINT8, Array
 from niello.llm import weights
-from niello.llm.architecture import MOST_LAYERS, Architecture, Layer, positive, rotation
+from niello.llm.architecture import MOST_LAYERS, Architecture, Layer, positive, require_causal, rotation
 from niello.llm.blocks import KINDS
 from niello.llm.checkpoint import StoredTensor
 from niello.llm.readers import gguf_header
-from niello.llm.readers.gguf_header import TensorEntry
+from niello.llm.readers.gguf_header import Header, TensorEntry
 
 if TYPE_CHECKING:
     from niello.llm.text.tokenizer import Tokenizer
@@ -38,11 +38,7 @@ class GgufCheckpoint:
         self.metadata = headers[0].metadata
         if (family := self.metadata["general.architecture"]) not in _FAMILIES:
             raise UnsupportedError(f"its architecture is {family!r:.40}; Niello runs {', '.join(_FAMILIES)}")
-        self.tensors = {
-            name: _tensor(file, header.file_bytes, name, entry)
-            for file, header in zip(self.files, headers)
-            for name, entry in header.tensors.items()
-        }
+        self.tensors = {x.label: x for file, header in zip(self.files, headers) for x in _tensors(file, header)}
         settings = {name.removeprefix(f"{family}."): value for name, value in self.metadata.items()}
         self.architecture = self._architecture(family, settings)
         if family == "llama":
@@ -57,16 +53,13 @@ class GgufCheckpoint:
     def _architecture(self, family: str, settings: Mapping[str, Any]) -> Architecture:
         if settings.get("expert_count"):
             raise UnsupportedError("it is a mixture of experts, which Niello does not run")
+        require_causal(settings.get("attention.causal", True))
         if "token_embd.weight" not in self.tensors:
             raise FormatError("it has no tensor token_embd.weight")
-        width, heads = (
-            positive(settings["embedding_length"], "width"),
-            positive(settings["attention.head_count"], "heads"),
-        )
-        head_size, count = (
-            settings.get("attention.key_length", width // heads),
-            positive(settings["block_count"], "layers", MOST_LAYERS),
-        )
+        width = positive(settings["embedding_length"], "width")
+        heads = positive(settings["attention.head_count"], "heads")
+        head_size = settings.get("attention.key_length", width // heads)
+        count = positive(settings["block_count"], "layers", MOST_LAYERS)
         is_gemma = family == "gemma3"
         return Architecture(
             vocabulary=math.prod(self.tensors["token_embd.weight"].shape[:-1]),
@@ -122,19 +115,30 @@ def part_names(path: Path) -> list[Path]:
     return [path.with_name(f"{split[1]}{number:05}{split[2]}") for number in range(1, max(int(split[3]), 1) + 1)]
 
 
-def _tensor(file: Path, file_bytes: int, name: str, entry: TensorEntry) -> StoredTensor:
+def _tensors(file: Path, header: Header) -> Iterator[StoredTensor]:
+    """Each has bytes of its own, so together they never take more memory than the file."""
+    previous, end = "", 0
+    for name, entry in sorted(header.tensors.items(), key=lambda item: item[1].offset):
+        if entry.offset < end:
+            raise FormatError(f"it is damaged: {previous} runs into {name}")
+        kind, row_bytes = _stored_as(name, entry)
+        previous, end = name, entry.offset + math.prod(entry.shape[:-1]) * row_bytes
+        if end > header.file_bytes:
+            raise FormatError(
+                f"it is truncated or damaged: {name} ends at byte {end:,}, but {file.name} has {header.file_bytes:,}"
+            )
+        yield StoredTensor(name, entry.shape, kind, functools.partial(_read_rows, file, entry.offset, row_bytes))
+
+
+def _stored_as(name: str, entry: TensorEntry) -> tuple[str, int]:
+    """Its kind, and the bytes of a row."""
     if entry.type_number not in _KINDS:
         known = ", ".join(_KINDS.values())
         raise UnsupportedError(f"{name} has the block type {_type_name(entry.type_number)}; Niello reads {known}")
-    kind, (*leading, length) = _KINDS[entry.type_number], entry.shape or (1,)
+    kind, length = _KINDS[entry.type_number], math.prod(entry.shape[-1:])
     if length % KINDS[kind].format.depth:
         raise FormatError(f"{name} has rows of {length} numbers, which are no whole blocks of {kind}")
-    row_bytes = KINDS[kind].row_bytes(length)
-    if (end := entry.offset + math.prod(leading) * row_bytes) > file_bytes:
-        raise FormatError(
-            f"it is truncated or damaged: {name} ends at byte {end:,}, but {file.name} has {file_bytes:,}"
-        )
-    return StoredTensor(name, entry.shape, kind, functools.partial(_read_rows, file, entry.offset, row_bytes))
+    return kind, KINDS[kind].row_bytes(length)
 
 
 def _read_rows(file: Path, offset: int, row_bytes: int, first: int, end: int) -> Array:

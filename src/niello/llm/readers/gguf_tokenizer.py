@@ -25,11 +25,12 @@ _ENDS = {"<|endoftext|>", "<|im_end|>", "<|end_of_text|>", "<|eot_id|>", "<|eom_
 
 _LLAMA3 = functools.partial(schemes.byte_level, schemes.LLAMA3_WORDS, ignore_merges=True)
 _STARTING_WITH_BOS: dict[str, Callable[[], Scheme]] = {
-    **dict.fromkeys(["llama-bpe", "llama3", "llama-v3", "falcon3"], _LLAMA3),
+    **dict.fromkeys(["llama-bpe", "llama3", "llama-v3", "falcon3", "pixtral"], _LLAMA3),
     "tekken": functools.partial(schemes.byte_level, schemes.TEKKEN_WORDS, ignore_merges=True),
 }
 _PRE_TOKENIZERS: dict[str, Callable[[], Scheme]] = _STARTING_WITH_BOS | {
     "smaug-bpe": _LLAMA3,  # SmolLM3's
+    "dbrx": _LLAMA3,
     "qwen2": schemes.qwen,
     "deepseek-r1-qwen": schemes.qwen,
     "gpt-2": schemes.gpt2,
@@ -52,16 +53,17 @@ def read(file: Path, metadata: Mapping[str, Any]) -> Tokenizer:
         scheme = _byte_level(settings.get("pre"))
     else:
         raise UnsupportedError(f"its tokenizer is of the kind {kind!r:.40}; Niello reads llama and gpt2")
-    if kind == "gpt2":
-        parts = [settings["tokens"].data, settings["merges"].data]
+    if kind == "gpt2" or "merges" in settings:
+        parts = [f"{kind} {is_gemma}".encode(), settings["tokens"].data, settings["merges"].data]
         order = merges.as_listed(ids, memo.remembered(file, parts, lambda: merges.numbered(ids, settings["merges"])))
     else:  # Gemma's scores are not in the order of its merges, but its tokens are.
         order = merges.by_score(ids, operator.neg if is_gemma else _for_each_token(settings, "scores").item)
     named = {name: number for name, key in _NAMED.items() if (number := settings.get(f"{key}_token_id")) in spellings}
     added = _added(settings, spellings, {*named.values()})
     pipeline = pipeline_of(scheme, added)
-    if "bos_token" in named and settings.get("add_bos_token", kind == "llama" or settings["pre"] in _STARTING_WITH_BOS):
-        pipeline.post_processor = processors.TemplateProcessing("bos $A", None, [("bos", named["bos_token"])])
+    settings.setdefault("add_bos_token", kind == "llama" or settings["pre"] in _STARTING_WITH_BOS)
+    before, after = ([x] if x in named and settings.get(f"add_{x}") else [] for x in ("bos_token", "eos_token"))
+    pipeline.post_processor = processors.TemplateProcessing([*before, "$A", *after], None, list(named.items()))
     ends = {settings[key] for key in ("eos_token_id", "eot_token_id", "eom_token_id") if key in settings}
     ends |= {number for number, token in added.items() if token.content in _ENDS}
     keys = {"default": "tokenizer.chat_template", "tool_use": "tokenizer.chat_template.tool_use"}

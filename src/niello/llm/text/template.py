@@ -53,7 +53,8 @@ def _checked(messages: Any) -> list[dict[str, Any]]:
     checked = []
     for message in messages:
         fields = {name: x for name, x in message.items() if x is not None} if isinstance(message, Mapping) else {}
-        has_content = isinstance(fields.get("content"), str | list | tuple) or "tool_calls" in fields
+        kinds = object if fields.get("role") == "tool" else str | list | tuple
+        has_content = ("content" in fields and isinstance(fields["content"], kinds)) or "tool_calls" in fields
         if not isinstance(fields.get("role"), str) or not has_content:
             raise ArgumentError(f"a message has a role and its content, {example}, but one is {message!r:.60}")
         if reasoning := [fields[name] for name in _REASONING_FIELDS if name in fields]:
