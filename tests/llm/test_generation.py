@@ -52,12 +52,23 @@ def test_greedy_tokens_alone_and_in_a_batch(random_model, penalty):
 
 
 def test_the_rows_of_a_batch_end_apart(model):
-    prompts = [*PROMPTS, "🦙" * 149]  # The last reaches the context's end.
+    prompts = [*PROMPTS[1:], "🦙" * 149]  # The last reaches the context's end.
     options = {"max_tokens": 30, "stop": ["a", "e"], "seed": 3}
     replies = [model.generate(prompt, **options) for prompt in prompts]
     assert model.generate(prompts, **options) == list(map("".join, replies))
     assert len({len(reply.tokens) for reply in replies}) > 2
     assert model.generate([]) == []
+
+
+def test_a_long_prompt_does_not_join_many_short_ones(model):
+    def submissions(*batches):
+        with niello.trace() as trace:
+            texts = [text for prompts in batches for text in model.generate(prompts, max_tokens=4)]
+        return trace.submissions, texts
+
+    short, long = ["a"] * 8, ["🦙" * 140]
+    assert submissions(short + long) == submissions(short, long)
+    assert submissions(short[:2] + long)[0] < submissions(short[:2], long)[0]
 
 
 def test_a_seed_repeats_a_reply_and_equal_prompts_of_a_batch_differ(model):

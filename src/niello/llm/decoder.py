@@ -1,11 +1,9 @@
-"""The compiled decoder, and the keys and values that it keeps on its device."""
+"""The compiled decoder."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from niello.ir.builder import Builder
 from niello.ir.dtypes import FLOAT32, INT64, Array
 from niello.ir.graph import Graph
 from niello.llm import graph
+from niello.llm.cache import LEAST_ROOM, Cache
 from niello.llm.checkpoint import Checkpoint
 from niello.llm.weights import Weights
 from niello.runtime import trace
@@ -21,7 +20,6 @@ from niello.runtime.devices import Device
 
 # The part of the cache that is read moves by so many positions at a time, so that most tokens need no new binding.
 _GRAIN = 32
-_LEAST_ROOM = 256
 
 
 class Source:
@@ -39,14 +37,6 @@ class Source:
         return built, checkpoint.files
 
 
-@dataclass
-class Cache:
-    """Each buffer is [rows, heads, room, size]. What lies beyond a row's tokens is finite, and is never attended to."""
-
-    buffers: list[Any]
-    shape: tuple[int, ...]
-
-
 class Decoder(Model):
     def __init__(self, checkpoint: Checkpoint, quantised: str | None, device: Device) -> None:
         self.architecture = checkpoint.architecture
@@ -55,19 +45,12 @@ class Decoder(Model):
 
     def new_cache(self) -> Cache:
         """For one row."""
-        shape = 1, self.architecture.key_heads, 0, self.architecture.head_size
-        return Cache([self._device.upload(np.zeros(shape, graph.CACHE_TYPE)) for _ in self._plan.inputs[3:]], shape)
-
-    def gather(self, rows: Sequence[tuple[Cache, int]], length: int, room: int = 0) -> Cache:
-        """One cache with the first `length` positions of each of these rows of others."""
-        shape = len(rows), self.architecture.key_heads, max(room, length), self.architecture.head_size
-        count = len(self._plan.inputs[3:])
-        return Cache([self._gathered(rows, number, length, shape) for number in range(count)], shape)
+        return Cache(self._device, self.architecture)
 
     def step(self, cache: Cache, tokens: Array, starts: Sequence[int]) -> Array:
         """Write `tokens` [rows, count] into the cache from each row's start on. Returns each row's last logits."""
         inputs = self._inputs(tokens, starts)
-        self._reserve(cache, max(starts), inputs[2].shape[0])
+        cache.reserve(starts, inputs[2].shape[0])
         if trace.active:
             trace.note_inputs(self._files)
         call = self._variants.bind((*(x.shape for x in inputs), *[cache.shape] * len(cache.buffers)))
@@ -81,7 +64,7 @@ class Decoder(Model):
 
     def made_up_feeds(self, count: int, start: int) -> dict[str, Array]:
         inputs = self._inputs(np.arange(count)[None] % self.architecture.vocabulary, [start])
-        shape = 1, self.architecture.key_heads, max(inputs[2].shape[0], _LEAST_ROOM), self.architecture.head_size
+        shape = 1, self.architecture.key_heads, max(inputs[2].shape[0], LEAST_ROOM), self.architecture.head_size
         inputs += [np.full(shape, 1, graph.CACHE_TYPE) for _ in self._plan.inputs[3:]]
         return dict(zip((spec.name for spec in self._plan.inputs), inputs))
 
@@ -91,21 +74,3 @@ class Decoder(Model):
         passed = max(min(starts) + 1 - self._widest_window, 0) // _GRAIN * _GRAIN if self._widest_window else 0
         positions = np.array([range(start, start + count) for start in starts], INT64)
         return [tokens, positions, np.empty((seen, passed, 0), INT64)]
-
-    def _reserve(self, cache: Cache, used: int, needed: int) -> None:
-        rows, heads, room, size = cache.shape
-        if needed <= room:
-            return
-        shape = rows, heads, max(needed, min(2 * room, self.architecture.context), _LEAST_ROOM), size
-        # Until all have grown it counts as having no room, so that the next step mends what an interrupt leaves.
-        sources, cache.shape = [(cache, row) for row in range(rows)], (rows, heads, 0, size)
-        for number in range(len(cache.buffers)):  # One at a time, so that there are never two whole caches.
-            cache.buffers[number] = self._gathered(sources, number, used, shape)
-        cache.shape = shape
-
-    def _gathered(self, rows: Sequence[tuple[Cache, int]], number: int, length: int, shape: tuple[int, ...]) -> Any:
-        whole = np.zeros(shape, graph.CACHE_TYPE)
-        for own, (cache, row) in zip(whole, rows):
-            kept = self._device.download(cache.buffers[number])[row, :, :length]
-            own[:, : kept.shape[1]] = kept
-        return self._device.upload(whole)

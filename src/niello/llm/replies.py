@@ -12,7 +12,8 @@ from niello.llm.decoder import Decoder
 from niello.llm.draft import Draft, Ending
 from niello.llm.session import Batch, Session
 
-_MOST_ROWS = 16  # Every row of a batch has room for the longest, so this bounds the memory.
+_MOST_ROWS = 16
+_FREE_PADDING = 2048
 
 
 class Reply(Iterator[str]):
@@ -85,13 +86,25 @@ def _read(decoder: Decoder, prompt: list[int], kept: deque[Turn]) -> Turn:
 
 
 def together(decoder: Decoder, drafts: Sequence[Draft]) -> list[str]:
-    """Prompts of like lengths share a batch."""
     pieces: dict[Draft, list[str]] = {draft: [] for draft in drafts}
-    waiting = sorted((draft for draft in drafts if not draft.ending), key=lambda draft: len(draft.prompt))
-    for first in range(0, len(waiting), _MOST_ROWS):
-        for draft, piece in _run_batch(decoder, waiting[first : first + _MOST_ROWS]):
+    # Attending to about so many positions takes as many products as the weights do.
+    most_padding = max(2 * decoder.architecture.hidden, _FREE_PADDING)
+    for batch in _batches([draft for draft in drafts if not draft.ending], most_padding):
+        for draft, piece in _run_batch(decoder, batch):
             pieces[draft].append(piece)
     return ["".join(pieces[draft]) for draft in drafts]
+
+
+def _batches(drafts: Sequence[Draft], most_padding: int) -> list[list[Draft]]:
+    """Prompts of like lengths share one, since every row attends to as many positions as the longest has."""
+    batches: list[list[Draft]] = []
+    for draft in sorted(drafts, key=lambda draft: len(draft.prompt)):
+        last = batches[-1] if batches else []
+        if 0 < len(last) < _MOST_ROWS and len(last) * (len(draft.prompt) - len(last[-1].prompt)) <= most_padding:
+            last.append(draft)
+        else:
+            batches.append([draft])
+    return batches
 
 
 def _run_batch(decoder: Decoder, drafts: list[Draft]) -> Iterator[tuple[Draft, str]]:
@@ -99,7 +112,6 @@ def _run_batch(decoder: Decoder, drafts: list[Draft]) -> Iterator[tuple[Draft, s
     for draft, session in zip(drafts, sessions):
         yield draft, draft.advance(session.feed(draft.prompt))
     batch = Batch(sessions)
-    del sessions, session  # The batch has copied their caches.
     while rows := [row for row, draft in enumerate(drafts) if not draft.ending]:
         if len(rows) < len(drafts):
             batch.keep(rows)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import threading
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from niello.errors import ArgumentError, FormatError
-from niello.ir.dtypes import FLOAT32, Array
+from niello.ir.dtypes import Array
 
 _BLOCK = 512
 _LEAST_EXPONENT = -80  # Lower ones give subnormal weights, which are slow.
 _COLDEST, _LARGEST_PENALTY = 1e-20, 1e6  # Within these, float32 does not overflow.
+
+_own = threading.local()
 
 
 @dataclass(frozen=True)
@@ -50,16 +53,13 @@ class Sampler:
 
     def __init__(self, sampling: Sampling, prompt: Collection[int], variant: int = 0) -> None:
         self._sampling, self._seen = sampling, np.unique(list(prompt)) if sampling.repetition_penalty else None
-        self._scratch = np.empty(0, FLOAT32)  # A new array for each token would fault its pages in each time.
         if not sampling.is_greedy:
             self._rng = np.random.default_rng(None if sampling.seed is None else [variant, sampling.seed])
 
     def choose(self, logits: Array) -> int:
-        if self._scratch.shape != logits.shape:
-            self._scratch = np.empty_like(logits)
         if self._seen is not None:
-            np.copyto(self._scratch, logits)
-            logits, again, penalty = self._scratch, logits[self._seen], self._sampling.repetition_penalty
+            np.copyto(scratch := _scratch_like(logits), logits)
+            logits, again, penalty = scratch, logits[self._seen], self._sampling.repetition_penalty
             logits[self._seen] = np.where(again < 0, again * penalty, again / penalty)
         token = int(logits.argmax())
         if not math.isfinite(logits[token]):
@@ -76,7 +76,7 @@ class Sampler:
             rest = len(logits) - int(options.top_k)
             best = np.flatnonzero(logits >= np.partition(logits, rest)[rest])
             return int(best[self._from_nucleus(logits[best] - largest)])
-        return self._from_nucleus(np.subtract(logits, largest, out=self._scratch))
+        return self._from_nucleus(np.subtract(logits, largest, out=_scratch_like(logits)))
 
     def _from_nucleus(self, weights: Array) -> int:
         """A token is in it if the likelier ones have at most `top_p` together. If one is not, no less likely one is.
@@ -102,6 +102,14 @@ class Sampler:
     def _draw_among_few(self, weights: Array) -> int:
         totals = weights.cumsum(dtype=np.float64)
         return int(totals.searchsorted((1 - self._rng.random()) * totals[-1]))
+
+
+def _scratch_like(logits: Array) -> Array:
+    """A new array for each token would fault its pages in each time, and one for each prompt would add up."""
+    scratch: Array | None = getattr(_own, "scratch", None)
+    if scratch is None or scratch.shape != logits.shape:
+        scratch = _own.scratch = np.empty_like(logits)
+    return scratch
 
 
 def check_count(name: str, value: object) -> None:

@@ -10,6 +10,7 @@ import numpy.typing as npt
 from niello import locks
 from niello.errors import ArgumentError
 from niello.ir.dtypes import INT64, Array
+from niello.llm.cache import Row
 from niello.llm.decoder import Decoder
 
 _CHUNK = 256  # So many tokens of a prompt are read in one call, which bounds the memory for their activations.
@@ -48,11 +49,17 @@ class Session:
 
 
 class Batch:
-    """Copies of sessions that go on together, a token each at a time, so that the weights are read once for all."""
+    """Sessions that go on together, a token each at a time, so that the weights are read once for all.
+
+    It takes over what they have read, and leaves them empty.
+    """
 
     def __init__(self, sessions: Sequence[Session]) -> None:
         self._decoder, self.lengths = sessions[0]._decoder, list(map(len, sessions))
-        self._cache = self._decoder.gather([(session._cache, 0) for session in sessions], max(self.lengths))
+        self._cache = self._decoder.new_cache()
+        self._cache.take([Row(session._cache, 0, len(session)) for session in sessions])
+        for session in sessions:
+            session.truncate(0)
 
     def feed(self, tokens: Sequence[int]) -> Array:
         """The logits, [rows, vocabulary]. The tokens must be of the vocabulary, and have room in the context."""
@@ -62,10 +69,8 @@ class Batch:
 
     def keep(self, rows: Sequence[int]) -> None:
         """Drop the others."""
+        self._cache.take([Row(self._cache, row, self.lengths[row]) for row in rows])
         self.lengths = [self.lengths[row] for row in rows]
-        self._cache = self._decoder.gather(
-            [(self._cache, row) for row in rows], max(self.lengths), self._cache.shape[2]
-        )
 
 
 def checked_tokens(decoder: Decoder, tokens: npt.ArrayLike, earlier: int = 0) -> Array:

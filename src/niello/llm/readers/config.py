@@ -82,7 +82,7 @@ def architecture(config: Mapping[str, Any]) -> Architecture:
     activation = config.get("hidden_activation", "gelu_pytorch_tanh") if is_gemma else config.get("hidden_act", "silu")
     if activation not in _ACTIVATIONS:
         raise UnsupportedError(f"the activation {activation!r:.40} is not supported")
-    require_causal(config.get("is_causal") is not False and not config.get("use_bidirectional_attention"))
+    require_causal(config.get("is_causal", True) and not config.get("use_bidirectional_attention"))
     width, heads = positive(config["hidden_size"], "width"), positive(config["num_attention_heads"], "heads")
     head_size = config.get("head_dim") or width // heads
     context = positive(config["max_position_embeddings"], "context")
