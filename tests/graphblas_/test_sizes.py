@@ -154,3 +154,13 @@ def test_threads_may_read_one_matrix_whatever_that_does_to_its_storage(reference
                 assert all(pool.map(read, [A] * 12, range(12)))
     finally:
         sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize("ncols", [2**41, 2])
+def test_positions_in_a_matching_of_two_kinds_of_ids(device, ncols):
+    """Among the ids in use, the matrix looks like its own transpose."""
+    last = min(ncols - 1, 77)
+    R = Matrix.from_coo([20, 2**35], [0, last], 1, nrows=2**40, ncols=ncols)
+    products = {"firsti": [20, 2**35], "firstj": [0, last], "secondi": [0, last], "secondj": [20, 2**35]}
+    for name, expected in products.items():
+        assert R.mxm(R.T, getattr(semiring, f"min_{name}")).to_coo()[2].tolist() == expected

@@ -228,7 +228,7 @@ def _reading_keys(operation: Operation, axes: tuple[tuple[int, int], ...]) -> Op
         result, builder.keys = operation.build(*given[: -len(axes)]), {}
         return result
 
-    return replace(operation, build=build, keeps_dense=False, sure=None)
+    return replace(operation, build=build, keeps_dense=False, sure=None, reads_keys=True)
 
 
 @contextmanager

@@ -114,13 +114,13 @@ def build(
     statements: Sequence[Statement], inputs: Sequence[Lazy], held: Container[Lazy], most_entries: int | None
 ) -> Segment:
     """`held` has those operands and results that are still needed afterwards."""
-    segment = _Builder(SparseBuilder(most_entries), inputs, held, updates_in_place=True).build(statements)
+    segment = _Builder(SparseBuilder(most_entries), statements, inputs, held, updates_in_place=True).build()
     nodes = segment.graph.nodes
     can_fail = segment.graph.measures or any(
         isinstance(x.op, Scatter | Link | LocalMoves) or x.op == Gather() for x in nodes
     )
     if can_fail and segment.overwritten:
-        return _Builder(SparseBuilder(most_entries), inputs, held, updates_in_place=False).build(statements)
+        return _Builder(SparseBuilder(most_entries), statements, inputs, held, updates_in_place=False).build()
     return segment
 
 
@@ -152,14 +152,21 @@ def _entries_at(symbol: Vector, listing: Sequence[Value]) -> list[Value]:
 
 class _Builder:
     def __init__(
-        self, builder: SparseBuilder, inputs: Sequence[Lazy], held: Container[Lazy], updates_in_place: bool
+        self,
+        builder: SparseBuilder,
+        statements: Sequence[Statement],
+        inputs: Sequence[Lazy],
+        held: Container[Lazy],
+        updates_in_place: bool,
     ) -> None:
-        self._builder, self._held = builder, held
+        self._builder, self._statements, self._held = builder, statements, held
+        # A transpose may have its matrix's pattern. With that it would take the same axes, and so the wrong keys.
+        self._shares_patterns = not any(result.operation and result.operation.reads_keys for result, _ in statements)
         self._outputs: dict[str, Value] = {}
         self._roles: dict[str, Role] = {}
         self._spares: list[Spare] = []
         self._adopted: dict[Slab, Spare] = {}
-        self._patterns: dict[PatternStore, tuple[Pattern, Computed]] = {}
+        self._patterns: dict[PatternStore | int, tuple[Pattern, Computed]] = {}
         self._counts: dict[Vector, Value] = {}
         self._symbols: dict[Lazy, Any] = {x: self._declare(number, x) for number, x in enumerate(inputs)}
         self._overwritable = {
@@ -168,9 +175,9 @@ class _Builder:
             if updates_in_place and x not in held and len(x.shape) == 1 and x.count
         }
 
-    def build(self, statements: Sequence[Statement]) -> Segment:
+    def build(self) -> Segment:
         homes = {}
-        for number, ((result, operands), label) in enumerate(zip(statements, _labels(statements))):
+        for number, ((result, operands), label) in enumerate(zip(self._statements, _labels(self._statements))):
             operation = result.operation
             assert operation is not None
             with self._builder.labelled(label):
@@ -205,14 +212,14 @@ class _Builder:
         if not shape:
             return Vector.full(tensor(Field.SCALAR, form.dtype, 1), 1)
         if len(shape) == 2:
-            if value.store.pattern not in self._patterns:
+            if (key := value.store.pattern if self._shares_patterns else number) not in self._patterns:
                 height, width = shape[:: -1 if form.layout == "columns" else 1]
                 length = height * width if form.fullness == "all" else sizes[-1]
                 columns = tensor(Field.COLUMNS, INT32, length)
                 offsets = tensor(Field.OFFSETS, INT64 if value.store.pattern.is_long else INT32, height + 1)
                 made = Pattern(offsets, columns, height, width, form.fullness)
-                self._patterns[value.store.pattern] = made, Computed(number)
-            pattern = self._patterns[value.store.pattern][0]
+                self._patterns[key] = made, Computed(number)
+            pattern = self._patterns[key][0]
             values = tensor(Field.VALUES, form.dtype, 1 if form.is_uniform else pattern.length)
             return Matrix(values, builder.constant([True]), pattern, form.layout == "columns")
         (size,), count = shape, tensor(Field.COUNT, INT32, 1)

@@ -80,6 +80,7 @@ class Operation:
     spreads: bool = False
     # ...and whether it goes to indices by their numbers, so that each needs its own place.
     addresses: bool = False
+    reads_keys: bool = False  # Whether it looks indices up in keys, which it finds by the symbols of their axes.
 
 
 class Lazy:
