@@ -29,7 +29,7 @@ _DEFAULT_NAMES = {
 
 
 def read(folder: Path, config: Mapping[str, Any]) -> Tokenizer:
-    description, numbered = tokenizer_file.read(path := _tokenizer_path(folder))
+    description, index = tokenizer_file.read(path := _tokenizer_path(folder))
     settings = _optional(folder / layout.TOKENIZER_CONFIG)
     if "added_tokens_decoder" not in settings:
         settings |= _optional(folder / layout.SPECIAL_TOKENS)
@@ -50,7 +50,7 @@ def read(folder: Path, config: Mapping[str, Any]) -> Tokenizer:
         pipeline = pipeline_of(scheme, added)
         pipeline.post_processor = own.post_processor
         reserved = [token.content for token in added.values() if token.special]
-        bpe = merges.Merges(ids, merges.as_listed(ids, numbered), reserved, **scheme.options)
+        bpe = merges.Merges(ids, merges.as_listed(ids, index), reserved, **scheme.options)
     spellings = dict(zip(ids.values(), ids))
     spellings.update((number, token.content) for number, token in added.items())
     ends = {

@@ -55,7 +55,7 @@ def read(file: Path, metadata: Mapping[str, Any]) -> Tokenizer:
         raise UnsupportedError(f"its tokenizer is of the kind {kind!r:.40}; Niello reads llama and gpt2")
     if kind == "gpt2" or "merges" in settings:
         parts = [f"{kind} {is_gemma}".encode(), settings["tokens"].data, settings["merges"].data]
-        order = merges.as_listed(ids, memo.remembered(file, parts, lambda: merges.numbered(ids, settings["merges"])))
+        order = merges.as_listed(ids, memo.remembered(file, parts, lambda: merges.indexed(ids, settings["merges"])))
     else:  # Gemma's scores are not in the order of its merges, but its tokens are.
         order = merges.by_score(ids, operator.neg if is_gemma else _for_each_token(settings, "scores").item)
     named = {name: number for name, key in _NAMED.items() if (number := settings.get(f"{key}_token_id")) in spellings}

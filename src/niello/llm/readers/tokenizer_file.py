@@ -22,10 +22,10 @@ _RUN = re.compile(rb"(%s(?:,%s){0,4095}+),?" % (_MERGE, _MERGE))
 
 
 def read(path: Path) -> tuple[dict[str, Any], Array]:
-    """What it holds, less the list of merges, and those as `merges.numbered` gives them."""
+    """What it holds, less the list of merges, and those as `merges.indexed` gives them."""
     data = path.read_bytes()
-    rest, listed = memo.remembered(path, [data], lambda: _take_apart(data, path))
-    return layout.parse_json(rest, path), listed
+    rest, index = memo.remembered(path, [data], lambda: _take_apart(data, path))
+    return layout.parse_json(rest, path), index
 
 
 def _take_apart(data: bytes, path: Path) -> tuple[bytes, Array]:
@@ -37,4 +37,4 @@ def _take_apart(data: bytes, path: Path) -> tuple[bytes, Array]:
     rest = data[:start] + data[end:]
     model = layout.parse_json(rest, path)["model"]
     taken = (merge for run in runs for merge in layout.parse_json(b'{"run": [%s]}' % run[1], path)["run"])
-    return rest, merges.numbered(model["vocab"], itertools.chain(taken, model.get("merges", [])))
+    return rest, merges.indexed(model["vocab"], itertools.chain(taken, model.get("merges", [])))

@@ -46,19 +46,19 @@ class Merges:
         return BPE({token: self._ids[token] for token in tokens if token in self._ids}, merges, **self._options)
 
 
-def numbered(ids: Mapping[str, int], merges: Iterable[str | Sequence[str]]) -> Array:
-    """One number for each, from the ids of its two tokens. A merge that is a string has a space between them."""
-    pairs = (merge.partition(" ")[::2] if isinstance(merge, str) else merge for merge in merges)
-    return np.fromiter((ids.get(left, -1) << 32 | ids.get(right, -1) for left, right in pairs), INT64)
+def indexed(ids: Mapping[str, int], merges: Iterable[str | Sequence[str]]) -> Array:
+    """Two rows: a number for each merge, in ascending order, and its place in the list."""
+    numbers = _numbered(ids, merges)
+    places = numbers.argsort(kind="stable")
+    return np.stack([numbers[places], places])
 
 
-def as_listed(ids: Mapping[str, int], listed: Array) -> Order:
-    """The list is `numbered`. A merge that is in it twice has the later place."""
-    places = listed.argsort(kind="stable")
-    ascending = listed[places]
+def as_listed(ids: Mapping[str, int], index: Array) -> Order:
+    """A merge that was `indexed` twice has the later place."""
+    ascending, places = index
 
     def order(pairs: list[Pair]) -> list[Pair]:
-        numbers = numbered(ids, pairs)
+        numbers = _numbered(ids, pairs)
         ends = ascending.searchsorted(numbers, "right")
         found = np.flatnonzero(ascending.searchsorted(numbers) < ends)
         return [pairs[number] for number in found[places[ends[found] - 1].argsort()]]
@@ -74,3 +74,9 @@ def by_score(ids: Mapping[str, int], score: Callable[[int], float]) -> Order:
         return -score(ids[left + right]), -len(left), -len(right), ids[left + right]
 
     return lambda pairs: sorted(pairs, key=rank)
+
+
+def _numbered(ids: Mapping[str, int], merges: Iterable[str | Sequence[str]]) -> Array:
+    """One number for each, from the ids of its two tokens. A merge that is a string has a space between them."""
+    pairs = (merge.partition(" ")[::2] if isinstance(merge, str) else merge for merge in merges)
+    return np.fromiter((ids.get(left, -1) << 32 | ids.get(right, -1) for left, right in pairs), INT64)
