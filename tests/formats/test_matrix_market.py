@@ -85,7 +85,7 @@ def test_the_way_a_file_was_saved_does_not_matter(save):
         ("coordinate integer skew-symmetric", "2 2 1\n2 1 -9223372036854775808\n", "line 3.*too large"),
         ("coordinate integer skew-symmetric", "2 2 1\n1 1 4\n", "line 3.*diagonal"),
         ("coordinate real symmetric", "2 3 0\n", "must be square"),
-        ("coordinate real general", "3000000000 2 0\n", "past the limit"),
+        ("coordinate real general", f"{2**60 + 1} 2 0\n", "past the limit"),
         ("coordinate real general", "2 -2 0\n", "line 2: expected the numbers of rows"),
         ("coordinate real general", "% nothing\n", "ends before"),
         ("coordinate real diagonal", "1 1 0\n", "line 1.*'diagonal'"),

@@ -130,3 +130,17 @@ def test_gml_without_networkx(tmp_path, monkeypatch):
     (tmp_path / "g.gml").write_text("graph [ ]")
     with pytest.raises(niello.UnsupportedError, match=r"niello\[networkx\]"):
         io.read_graph(tmp_path / "g.gml")
+
+
+@pytest.mark.parametrize("names", [("source", "target", "a", "b"), ("u", "v", "a", "b"), ("weight", "x", "from", "to")])
+def test_no_other_column_stands_in_for_one_of_lists(names):
+    frame = pd.DataFrame(dict(zip(names, ([(0, 1), (1, 2)], [(1, 2), (2, 3)], [1, 2], [5, 6]))))
+    with pytest.raises(niello.NielloError, match=f"'{names[0]}' of the table holds lists"):
+        io.read_graph(frame)
+    assert io.read_graph(frame, columns=names[2:])[1].tolist() == [1, 2, 5, 6]
+
+
+@pytest.mark.parametrize("columns", [[0, 1], [1, 2]])
+def test_columns_that_are_named_by_numbers_are_chosen_as_in_pandas(columns):
+    frame = pd.DataFrame([[10, 20, 30], [11, 21, 31]])
+    assert io.read_graph(frame, columns=columns)[1].tolist() == np.unique(frame[columns]).tolist()

@@ -232,6 +232,19 @@ seen += [A, v, before]
     assert {launch.solver for launch in trace.launches} == {"elementwise"}
 
 
+@pytest.mark.parametrize("entries", [2, 40, 900, 1000], ids=["to none", "listed", "bitmap", "full"])
+def test_elements_are_deleted_from_a_vector_in_place(entries):
+    assert_same(f"""
+v = (Vector.from_coo(np.arange({entries}) * 7 % 1000, 1, size=1000).apply(indexunary.rowindex) + 0).new()
+before = v.dup()
+for index in (7, 1, 0, 7):
+    del v[index]
+    seen += [v.dup(), v.reduce().new(), (v * before).new()]
+v[0] = 5
+seen += [v, v.nvals, before]
+""")
+
+
 def test_use_is_a_context_manager_and_keeps_what_it_is_not_told():
     def solvers():
         with niello.trace() as trace:

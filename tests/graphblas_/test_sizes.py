@@ -164,3 +164,12 @@ def test_positions_in_a_matching_of_two_kinds_of_ids(device, ncols):
     products = {"firsti": [20, 2**35], "firstj": [0, last], "secondi": [0, last], "secondj": [20, 2**35]}
     for name, expected in products.items():
         assert R.mxm(R.T, getattr(semiring, f"min_{name}")).to_coo()[2].tolist() == expected
+
+
+def test_raw_ids_go_through_a_matrix_market_file(tmp_path):
+    A = Matrix.from_coo([1, 2**35], [2**35, 2**24 + 1], 1.5, nrows=2**40, ncols=2**40)
+    with pytest.raises(niello.NielloError, match="not symmetric"):
+        io.mmwrite(tmp_path / "a.mtx", A, symmetry="symmetric")
+    for matrix, symmetry in ((A, None), (A + A.T, "symmetric")):
+        io.mmwrite(tmp_path / "a.mtx", matrix, symmetry=symmetry)
+        assert io.mmread(tmp_path / "a.mtx").to_dicts() == matrix.to_dicts()

@@ -21,6 +21,7 @@ _VALUE_TYPES: dict[str, type[np.number]] = {
     "unsigned-integer": np.uint64,
 }
 _MIRROR_SIGNS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
+_MOST_RAW_IDS = 2**60  # As many as a Matrix may have.
 _WHOLE_NUMBER = re.compile(r"([-+]?[0-9]{1,30})(\.0*)?")
 
 
@@ -65,7 +66,7 @@ def parse(text: Text) -> scipy.sparse.coo_array:
     values = np.ones(header.entries) if header.is_pattern else columns[-1]
     if header.is_array:
         return scipy.sparse.coo_array(_mirror(*_fill_array(values, header), header.mirror_sign), shape=header.shape)
-    rows, cols = (index.astype(np.int32) - 1 for index in columns[:2])
+    rows, cols = (index.astype(np.int32 if max(header.shape) <= MAX_SIZE else np.int64) - 1 for index in columns[:2])
     return scipy.sparse.coo_array(_mirror(rows, cols, values, header.mirror_sign), shape=header.shape)
 
 
@@ -98,8 +99,8 @@ def _parse_header(text: Text) -> _Header:
         wanted = "rows and columns" if is_array else "rows, columns and entries"
         raise text.error(number, f"expected the numbers of {wanted}, but found {excerpt(line)}")
     nrows, ncols = map(int, sizes[:2])
-    if max(nrows, ncols) > MAX_SIZE:
-        raise text.error(number, f"a size of {nrows} x {ncols} is past the limit of {MAX_SIZE} rows or columns")
+    if max(nrows, ncols) > (limit := MAX_SIZE if is_array else _MOST_RAW_IDS):
+        raise text.error(number, f"a size of {nrows} x {ncols} is past the limit of {limit} rows or columns")
     if sign and nrows != ncols:
         raise text.error(number, f"a {symmetry} matrix must be square, but this one is {nrows} x {ncols}")
     entries = int(sizes[2]) if not is_array else nrows * (nrows + sign) // 2 if sign else nrows * ncols

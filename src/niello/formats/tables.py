@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from niello.errors import FormatError
-from niello.formats import limits, vertices, weights
+from niello.formats import headings, limits, vertices, weights
 from niello.formats.columns import Direction, Table, find_columns, find_direction
 from niello.formats.options import Options
-from niello.formats.rows import SAMPLE_LINES
+from niello.formats.rows import SAMPLE_LINES, is_integer
 from niello.formats.text import excerpt
 
 PARQUET_MAGIC = b"PAR1\x15"  # With the byte after it, since a list of genes may begin with PAR1.
@@ -80,6 +80,8 @@ def from_records(
 
 def parse(edges: EdgeTable, options: Options, weighted: bool) -> Edges:
     """Its columns are chosen as those of a CSV file are."""
+    if not options.columns:
+        _refuse_nested_edges(edges, weighted)
     table = _as_written(edges.table)
     if table.num_columns < 2:
         raise FormatError(f"{edges.name} needs a column of sources and one of targets, but has {table.column_names}")
@@ -90,7 +92,8 @@ def parse(edges: EdgeTable, options: Options, weighted: bool) -> Edges:
         return Edges(names, int(places[0]), np.empty((2, 0), np.int32), None, None)
     cells = zip(*(_texts(column[:SAMPLE_LINES]).to_pylist() for column in table.columns))
     sample = Table(edges.name, table.column_names, list(enumerate(map(list, cells), 1)), table.num_columns)
-    source, target, weight = find_columns(sample, options.columns, weighted, edges.go_both_ways is not None)
+    chosen = _labels_first(table.column_names, options.columns)
+    source, target, weight = find_columns(sample, chosen, weighted, edges.go_both_ways is not None)
     mentions = [_names(edges, table, place) for place in (source, target)]
     if all(pa.types.is_integer(column.type) for column in mentions):
         names, places = vertices.number_integers(np.concatenate(mentions))
@@ -100,6 +103,24 @@ def parse(edges: EdgeTable, options: Options, weighted: bool) -> Edges:
     both_ways = _both_ways(edges, table, find_direction(sample, (source, target, weight)))
     values = _weights(edges, table.column(weight), options.decimal) if weighted and weight is not None else None
     return Edges(names, int(places[0]), places[len(edges.listed) :].reshape(2, -1), values, both_ways)
+
+
+def _refuse_nested_edges(edges: EdgeTable, weighted: bool) -> None:
+    """Lists and records are left out, so other columns would be taken in the place of these."""
+    names = edges.table.column_names
+    ends = headings.find(names, [*headings.SOURCES, *headings.TARGETS]) or range(min(len(names), 2))
+    for field in map(edges.table.field, [*ends, *headings.find(names, ["weight"] * weighted)]):
+        if pa.types.is_nested(field.type):
+            raise FormatError(
+                f"the column {field.name!r} of {edges.name} holds lists or records, and not a name or a number; "
+                "turn it into text, or choose others with --columns SOURCE,TARGET[,WEIGHT]"
+            )
+
+
+def _labels_first(names: list[str], chosen: Sequence[str]) -> Sequence[str]:
+    """A data frame's columns may be named 0, 1 and 2. In a text file, such a line is no reason to count from 0."""
+    are_labels = all(map(is_integer, names)) and set(chosen) <= set(names)
+    return [str(names.index(name) + 1) for name in chosen] if are_labels else chosen
 
 
 def _as_written(table: pa.Table) -> pa.Table:

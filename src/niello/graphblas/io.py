@@ -180,8 +180,9 @@ def _is_restored(coo: Any, field: str | None, symmetry: str) -> bool:
         if values.dtype.kind == "i" and (values == np.iinfo(values.dtype).min).any():
             return False
         mirrored = -values
-    size, is_upper = np.int64(coo.shape[0]), coo.row < coo.col
-    places = coo.row[is_upper] * size + coo.col[is_upper], coo.col * size + coo.row
+    ids, numbers = np.unique(coo.coords, return_inverse=True)  # With raw ids, a position would not fit one word.
+    (rows, columns), is_upper = numbers.reshape(2, -1), coo.row < coo.col
+    places = rows[is_upper] * len(ids) + columns[is_upper], columns * len(ids) + rows
     _, upper, lower = np.intersect1d(*places, assume_unique=True, return_indices=True)
     is_equal = field == "pattern" or np.array_equal(values[is_upper][upper], mirrored[lower], equal_nan=True)
     return bool(len(upper) == is_upper.sum() and is_equal)

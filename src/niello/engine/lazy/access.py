@@ -157,9 +157,11 @@ def owned(value: Lazy) -> Lazy:
     return copy
 
 
-def set_element(value: Lazy, index: int, element: Number) -> Lazy:
-    """A vector with one entry set. It takes over the caller's hold, and works in place if there is no other."""
+def set_element(value: Lazy, index: int, element: Number | None) -> Lazy:
+    """With None it deletes the entry. It takes over the caller's hold, and works in place if there is no other."""
     queue.wait(value)
+    if element is None:
+        return value if get_element(value, index) is None else _without(value, index)
     if not value.count:
         result = vector(value.shape[0], np.array([index]), np.array([element], value.dtype))
         queue.release(value)
@@ -173,4 +175,19 @@ def set_element(value: Lazy, index: int, element: Number) -> Lazy:
             store.indices[value.count] = index
         store.used = value.count = value.count + 1
         value.form = store.form_for(value.count)
+    return value
+
+
+def _without(value: Lazy, index: int) -> Lazy:
+    if value.count == 1:
+        queue.release(value)
+        return empty(value.shape, value.dtype)
+    value = owned(value)
+    store, left = queue.on_the_host(value), value.count - 1
+    if value.count == value.shape[0]:  # A full vector keeps no bitmap.
+        store.present[:] = True
+    if store.listed:
+        store.indices[(store.indices[: value.count] == index).argmax()] = store.indices[left]
+    store.present[index], store.used, value.count = False, left, left
+    value.form = store.form_for(left)
     return value

@@ -340,9 +340,7 @@ def get_element(value: Lazy, *index: int) -> Number | None:
 
 
 def set_element(value: Lazy, index: int, element: Number | None) -> Lazy:
-    """Only from a hypersparse vector may it delete one, with None."""
     if not isinstance(value, Hypersparse):
-        assert element is not None
         return access.set_element(value, index, element)
     if value.holders > 1:
         with queue.lock:

@@ -199,10 +199,9 @@ class Selection(Deferred):
             output._update(self._placed(source, overwrites=accum is None), mask, accum, replace)
 
     def _is_set_directly(self, source: Any, accum: Any) -> bool:
-        """A statement updates a plain vector in place, but would store anything else anew for one element."""
-        if self.parent.ndim == 2 or self.parent._lazy.is_hypersparse:
-            return True
-        return accum is None and source._lazy.form is not None and source._lazy.count > 0
+        """Only a plain vector can take one element from a statement without being stored anew, and so need not wait."""
+        is_known = accum is None and source._lazy.form is not None
+        return is_known or self.parent.ndim == 2 or self.parent._lazy.is_hypersparse
 
     def _next_element(self, source: Any, accum: Any) -> Number | None:
         if accum is not None:
