@@ -17,6 +17,7 @@ from niello.runtime.devices.cpu.target import CpuTarget
 TAPS = 3
 PATCH = 2  # The side of the squares that the output is computed in.
 SIDE = PATCH + TAPS - 1  # Of the pixels that a patch reads, and of its products.
+TILE_VECTORS = 2  # Wider tiles would push the transformed filter out of the cache.
 
 # Stands in for a free height or width.
 _USUAL_SIDE = 28

@@ -15,9 +15,9 @@ from niello.compiler.backends.cpu.kernels import frame
 from niello.compiler.backends.cpu.kernels.blocks import Block, RowBlocks
 from niello.compiler.backends.cpu.kernels.frame import Frame, Generated
 from niello.compiler.backends.cpu.kernels.tiles import Tile
-from niello.compiler.backends.cpu.solvers.winograd import TILE_VECTORS, WinogradConfig
-from niello.compiler.backends.cpu.winograd import PATCH, SIDE, TAPS
-from niello.compiler.emit.control import clear, each, when
+from niello.compiler.backends.cpu.solvers.winograd import WinogradConfig
+from niello.compiler.backends.cpu.winograd import PATCH, SIDE, TAPS, TILE_VECTORS
+from niello.compiler.emit.control import branches, clear, each, when
 from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.pointers import Pointer
 from niello.compiler.emit.registers import SCALAR, Reg, constant
@@ -87,6 +87,7 @@ class _Generator:
     def generate(self) -> Generated:
         points, panels = SIDE**2, math.ceil(self.outputs / self.width)
         lengths: dict[str, Dim] = {name: points * plane for name, plane in self.planes.items()}
+        lengths["filter"] = SIDE * self.planes["filter"]
         lengths["inputs"] *= math.ceil(self.channels / self.depth)
         lengths |= {"zeros": self.config.tile_rows * self.width, "patch": points * self.width}
         with frame.kernel(self.signature, {name: (FLOAT32, n) for name, n in lengths.items()}, SCALAR) as kernel:
@@ -100,8 +101,9 @@ class _Generator:
                     kernel.head[Scratch.MEMO] = item // panels + 1
                     self._transform_inputs(kernel, scope.bind(), block, first_vector)
                 for done in each(0, self.channels, self.depth):
-                    self._transform_filter(kernel, scope.bind(), first_vector, done)
-                    self._multiply(kernel, scope.bind(), block, first_vector, done)
+                    for down in each(0, SIDE):
+                        self._transform_filter(kernel, scope.bind(), first_vector, done, down)
+                        self._multiply(kernel, scope.bind(), block, first_vector, done, down)
                 self._transform_products(kernel, scope.bind(), block, first_vector)
         work = self.blocks.rows * points * self.outputs * (self.channels // 4 + 2)
         items = self.blocks.tiles * panels
@@ -150,48 +152,56 @@ class _Generator:
             for line in range(self.lines):
                 scope.bind({**place, self.lane: constant(line * _LINE)}).pointer(self.weight).prefetch()
 
-    def _transform_filter(self, kernel: Frame, scope: Scope, first_vector: Reg, done: Reg) -> None:
-        """Into [point, depth, width]. A ragged panel repeats its last vector, so that nothing stale is multiplied."""
-        plane = scope.index(self.planes["filter"])
-        for step in each(0, (self.channels - done).min(self.depth)):
-            for number in each(0, TILE_VECTORS):
-                vector = (first_vector + number).min(self.outputs // self.lanes - 1)
-                inner = self._lanes(scope.bind({self.channel: done + step}), vector)
-                taps = [
-                    inner.bind({self.tap: constant(k)}).value(self.weight).spread(self.lanes) for k in range(TAPS**2)
-                ]
-                start = kernel.scratch["filter"] + (step * self.width + number * self.lanes)
-                for down, row in enumerate(zip(*(_of_filter(taps[across::TAPS]) for across in range(TAPS)))):
-                    _store(start + down * SIDE * plane, plane, _of_filter(row))
+    def _transform_filter(self, kernel: Frame, scope: Scope, first_vector: Reg, done: Reg, down: Reg) -> None:
+        """One row of points, which stays in L1, into [point, depth, width].
 
-    def _multiply(self, kernel: Frame, scope: Scope, block: Block, first_vector: Reg, done: Reg) -> None:
+        A ragged panel repeats its last vector, so that nothing stale is multiplied.
+        """
+        plane, sign = scope.index(self.planes["filter"]), (3 - 2 * down).to(FLOAT32).spread(self.lanes)
+        for is_edge in branches(down.equals(0) | down.equals(SIDE - 1)):
+            for step in each(0, (self.channels - done).min(self.depth)):
+                for number in range(TILE_VECTORS):
+                    vector = (first_vector + number).min(self.outputs // self.lanes - 1)
+                    inner = self._lanes(scope.bind({self.channel: done + step}), vector)
+                    if is_edge:
+                        row = self._taps(inner, down.min(TAPS - 1))
+                    else:
+                        above, middle, below = (self._taps(inner, constant(k)) for k in range(TAPS))
+                        row = [b.fma(sign, a + c) for a, b, c in zip(above, middle, below)]
+                    _store(kernel.scratch["filter"] + (step * self.width + number * self.lanes), plane, _of_filter(row))
+
+    def _taps(self, scope: Scope, row: Reg) -> list[Reg]:
+        return [scope.bind({self.tap: row * TAPS + k}).value(self.weight).spread(self.lanes) for k in range(TAPS)]
+
+    def _multiply(self, kernel: Frame, scope: Scope, block: Block, first_vector: Reg, done: Reg, down: Reg) -> None:
         inputs, filter_, products = (scope.index(self.planes[name]) for name in ("inputs", "filter", "products"))
         steps, scratch = (self.channels - done).min(self.depth), kernel.scratch
-        turns = SIDE**2 * block.tile_count.min(2)
-        for point in each(0, SIDE**2):
+        turns = SIDE**2 * block.tile_count // TAPS**2
+        for across in each(0, SIDE):
+            point = down * SIDE + across
             left = scratch["inputs"] + (done // self.depth * SIDE**2 + point) * inputs
-            right = scratch["filter"] + point * filter_
+            right = scratch["filter"] + across * filter_
             for number, top, bottom in block.tiles():
                 sums = scratch["products"] + (point * products + (top - block.begin) * self.width)
                 start = scratch["zeros"].where(done.equals(0), sums)
-                run = (point * block.tile_count + number) * (TAPS**2 * self.lines) // turns
-                ahead, pace = self._next_weights(scope, first_vector, done, run, right)
+                ahead, pace = self._next_weights(scope, first_vector, done, point * block.tile_count + number, turns, right)
                 rows = left + (top - block.begin) * self.depth
                 self.blocks.multiply(bottom - top, rows, right, start, sums, ahead, steps, constant(self.depth), pace)
 
-    def _next_weights(self, scope: Scope, first_vector: Reg, done: Reg, run: Reg, idle: Pointer) -> tuple[Pointer, Reg]:
-        """What a tile prefetches: the tiles take turns at the runs of weights that are to be transformed next."""
-        if not isinstance(self.weight, Load) or (pace := dims.stride(self.weight.offset, self.channel)) is None:
+    def _next_weights(
+        self, scope: Scope, first_vector: Reg, done: Reg, turn: Reg, turns: Reg, idle: Pointer
+    ) -> tuple[Pointer, Reg]:
+        """What a tile prefetches. Each tap's weights that are to be transformed next take so many tiles' `turns`."""
+        if not isinstance(self.weight, Load) or (stride := dims.stride(self.weight.offset, self.channel)) is None:
             return idle, constant(0)
-        lines, is_last = self.lines, done + self.depth >= self.channels
+        is_last, pace = done + self.depth >= self.channels, (scope.index(stride) + turns - 1) // turns
         positions = {
-            self.tap: (run // lines).min(TAPS**2 - 1),
+            self.tap: (turn // turns).min(TAPS**2 - 1),
             self.channel: is_last.select(0, done + self.depth),
             self.vector: is_last.select(first_vector + TILE_VECTORS, first_vector),
-            self.lane: run % lines * _LINE,
+            self.lane: constant(0),
         }
-        inner = scope.bind(positions)
-        return inner.pointer(self.weight), inner.index(pace)
+        return scope.bind(positions).pointer(self.weight) + turn % turns * pace * self.depth, pace
 
     def _transform_products(self, kernel: Frame, scope: Scope, block: Block, first_vector: Reg) -> None:
         plane = scope.index(self.planes["products"])

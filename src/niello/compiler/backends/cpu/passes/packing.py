@@ -63,7 +63,10 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
                 right = node.inputs[1]
                 if array.shape[-2:] != right.shape[-2:] or array.size <= 1:
                     return None
-                panels = Unpack.pack(array, tiling.panel_width(target, node.dtype, array.shape[-1]), aligned_empty)
+                width = tiling.panel_width(target, node.dtype, array.shape[-1])
+                if winograd.pays(node, target):
+                    width = winograd.TILE_VECTORS * target.lanes(4)
+                panels = Unpack.pack(array, width, aligned_empty)
                 packed = Node.of(Unpack(array.shape[-1]), folding.constant(panels))
                 right = right.with_inputs([packed]) if right.inputs else packed
                 return node.with_inputs([node.inputs[0], right])
