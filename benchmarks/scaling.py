@@ -2,8 +2,8 @@
 
 Each job runs on one thread. Every launch is cut into the shares that so many threads would get. Each piece of a share
 is timed as its owner would run it, and as a thief would, and the launcher's stealing is played out on those times.
-To leave memory bandwidth aside, a launch's inputs are read just before it, for one thread too. What moving data between
-cores costs, and Python's time between launches, are also left out.
+To leave memory bandwidth aside, a launch's inputs and scratch memory are read just before it, for one thread too. What
+moving data between cores costs, and Python's time between launches, are also left out.
 """
 
 import argparse
@@ -32,7 +32,7 @@ from niello.runtime.devices.cpu import abi, table, target
 
 TEAMS = (8, 32, 64)
 BARRIER_SECONDS = 1e-6
-ROUNDS = 5
+ROUNDS = 9
 WORDS = ctypes.POINTER(ctypes.c_int64)
 KERNEL = ctypes.CFUNCTYPE(None, WORDS, ctypes.c_int64, ctypes.c_int64, WORDS)
 FORK = ctypes.CFUNCTYPE(None, WORDS, ctypes.c_int64, ctypes.c_int64)
@@ -76,6 +76,7 @@ class Simulation:
         if not self.is_cold:
             for k, node in enumerate(signature.inputs):
                 fetch(arguments[k], dims.evaluate(node.size, sizes) * node.dtype.itemsize)
+            fetch(address_of(scratch), abi.Scratch.PAYLOAD * 8 + dims.evaluate(kernel.binary.scratch, sizes))
 
         def fork(_, phase: int, items: int) -> None:
             start, place = time.perf_counter(), abi.Call.PHASE - abi.Call.ARGUMENTS
@@ -144,8 +145,8 @@ def fetch(address: int, count: int) -> None:
     np.frombuffer((ctypes.c_char * count).from_address(address), np.uint8)[::64].max(initial=0)
 
 
-def address_of(function) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value
+def address_of(pointer) -> int:
+    return ctypes.cast(pointer, ctypes.c_void_p).value
 
 
 @functools.cache
