@@ -51,9 +51,9 @@ def all_kernels(signature: Signature, target: Target | None) -> list[Kernel]:
 def build(choices: Sequence[Choice], target: Target) -> list[Kernel]:
     solutions = [solver.get_solution(signature, target, config) for signature, solver, config in choices]
     if (backend := backends.serving(target)).launcher:
-        solutions.append(Solution(backend.launcher, None, target, {}))
+        solutions.insert(0, Solution(backend.launcher, None, target, {}))  # First, as it is among the slowest.
     binaries = _perform([workers.Task(solution, backend.codegen) for solution in solutions], "Compiling kernels")
-    launcher = binaries.pop().code if backend.launcher else ()
+    launcher = binaries.pop(0).code if backend.launcher else ()
     return [
         Kernel(signature, solver.name, binary.config, target, binary, launcher)
         for (signature, solver, _), binary in zip(choices, binaries)

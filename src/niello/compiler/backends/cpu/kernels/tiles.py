@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from mlir import ir
-from mlir.dialects import arith, bufferization, func, linalg, memref, scf, tensor
 
 from niello.compiler.emit import control, schedules
 from niello.compiler.emit.pointers import Pointer
@@ -16,6 +15,63 @@ from niello.ir.dtypes import DType
 LINE_BYTES = 64
 # A core draws more from memory along several runs of addresses than along one.
 _STREAMS = 8
+
+# Each operand is a bare pointer. A `memref<?xf32>` argument would switch off the bare-pointer convention.
+_PAYLOAD = """
+!pointer = memref<1x{f}>
+!left = memref<{rows}x?x{f}, strided<[?, 1]>>
+!right = memref<?x{width}x{f}, strided<[{width}, 1]>>
+!ahead = memref<?x{width}x{f}, strided<[?, 1]>>
+!sums = memref<{rows}x{width}x{f}, strided<[{width}, 1]>>
+!a = tensor<{rows}x?x{f}>
+!b = tensor<?x{width}x{f}>
+!c = tensor<{rows}x{width}x{f}>
+
+func.func @{name}(%left: !pointer, %right: !pointer, %start: !pointer, %sums: !pointer, %ahead: !pointer,
+                  %depth: index, %row_stride: index, %pace: index) {{
+  %rows = memref.reinterpret_cast %left to offset: [0], sizes: [{rows}, %depth], strides: [%row_stride, 1]
+      : !pointer to !left
+  %panel = memref.reinterpret_cast %right to offset: [0], sizes: [%depth, {width}], strides: [{width}, 1]
+      : !pointer to !right
+  %before = memref.reinterpret_cast %start to offset: [0], sizes: [{rows}, {width}], strides: [{width}, 1]
+      : !pointer to !sums
+  %after = memref.reinterpret_cast %sums to offset: [0], sizes: [{rows}, {width}], strides: [{width}, 1]
+      : !pointer to !sums
+  %a = bufferization.to_tensor %rows restrict : !left to !a
+  %b = bufferization.to_tensor %panel restrict : !right to !b
+  {prefetching}
+  %zero = arith.constant 0.0 : {f}
+  %empty = tensor.empty() : !c
+  %zeros = linalg.fill ins(%zero : {f}) outs(%empty : !c) -> !c
+  %product = linalg.matmul ins(%a, %b : !a, !b) outs(%zeros : !c) -> !c
+  %c = bufferization.to_tensor %before restrict : !sums to !c
+  %d = bufferization.to_tensor %after restrict writable : !sums to !c
+  %total = linalg.add ins(%product, %c : !c, !c) outs(%d : !c) -> !c
+  bufferization.materialize_in_destination %total in writable %after : (!c, !sums) -> ()
+  return
+}}
+"""
+# The schedule fuses this loop with the product's, which needs the very same bound.
+_PREFETCHING = """
+  %next = memref.reinterpret_cast %ahead to offset: [0], sizes: [%depth, {width}], strides: [%pace, 1]
+      : !pointer to !ahead
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %streams = arith.constant {streams} : index
+  %steps = tensor.dim %a, %c1 : !a
+  scf.for %step = %c0 to %steps step %c1 {{
+    %stream = arith.remui %step, %streams : index
+    %length = arith.divui %depth, %streams : index
+    %first = arith.muli %stream, %length : index
+    %within = arith.divui %step, %streams : index
+    %place = arith.addi %first, %within : index
+    {lines}
+  }}
+"""
+_PREFETCH = """
+    %column{line} = arith.constant {column} : index
+    memref.prefetch %next[%place, %column{line}], read, locality<2>, data : !ahead
+"""
 
 
 @dataclass(frozen=True)
@@ -50,36 +106,15 @@ class Tile:
         control.call(self.name, left, right, start, sums, ahead, *counts)
 
     def payload(self) -> ir.Module:
-        module, index = ir.Module.create(), ir.IndexType.get()
-        pointer = ir.MemRefType.get([1], mlir_type(self.dtype))
-        with ir.InsertionPoint(module.body):
-            function = func.FuncOp(self.name, ([pointer] * 5 + [index] * 3, []))
-        with ir.InsertionPoint(function.add_entry_block()):
-            left, right, start, sums, ahead, depth, row_stride, pace = function.arguments
-            shape, dense = [self.rows, self.width], [self.width, 1]
-            a = _tensor(_view(left, [self.rows, depth], [row_stride, 1]))
-            b = _tensor(_view(right, [depth, self.width], dense))
-            if self.streams:
-                # The schedule fuses this loop with the product's, which needs the very same bound.
-                for step in scf.for_(0, tensor.dim(a, arith.constant(index, 1)), 1):
-                    self._prefetch(ahead, step, depth, pace)
-                    scf.yield_([])
-            destination = _view(sums, shape, dense)
-            zero = arith.constant(mlir_type(self.dtype), 0.0)
-            product = linalg.matmul(a, b, outs=[linalg.fill(zero, outs=[tensor.empty(shape, zero.type)])])
-            total = linalg.add(product, _tensor(_view(start, shape, dense)), outs=[_tensor(destination, writable=True)])
-            bufferization.MaterializeInDestinationOp(None, total, destination, writable=True)
-            func.return_([])
-        return module
-
-    def _prefetch(self, ahead: ir.Value, step: ir.Value, depth: ir.Value, pace: ir.Value) -> None:
-        index = ir.IndexType.get()
-        count = arith.constant(index, self.streams)
-        stream_start = arith.muli(arith.remui(step, count), arith.divui(depth, count))
-        place = arith.addi(stream_start, arith.divui(step, count))
-        for line in range(self.prefetched_lines):
-            within = arith.constant(index, line * LINE_BYTES // self.dtype.itemsize)
-            memref.prefetch(_view(ahead, [depth, self.width], [pace, 1]), [place, within], False, 2, True)
+        """The `linalg` bindings take longer to import than a tile takes to compile, so it is text."""
+        element = mlir_type(self.dtype)
+        lines = (
+            _PREFETCH.format(line=k, column=k * LINE_BYTES // self.dtype.itemsize) for k in range(self.prefetched_lines)
+        )
+        loop = _PREFETCHING.format(streams=self.streams, lines="".join(lines), width=self.width) if self.streams else ""
+        return ir.Module.parse(
+            _PAYLOAD.format(name=self.name, f=element, rows=self.rows, width=self.width, prefetching=loop)
+        )
 
     def schedule(self) -> ir.Module:
         module = ir.Module.create()
@@ -94,20 +129,3 @@ class Tile:
                 schedules.fuse_siblings(*schedules.split(steps, 2)) if self.streams else steps, self.unroll
             )
         return module
-
-
-def _view(base: ir.Value, sizes: list[int | ir.Value], strides: list[int | ir.Value]) -> ir.Value:
-    """A bare pointer as a strided array. A `memref<?xf32>` argument would switch off the bare-pointer convention."""
-
-    def split(entries: list[int | ir.Value], marker: int) -> tuple[list[int], list[ir.Value]]:
-        return [x if isinstance(x, int) else marker for x in entries], [x for x in entries if not isinstance(x, int)]
-
-    static_sizes, dynamic_sizes = split(sizes, ir.ShapedType.get_dynamic_size())
-    static_strides, dynamic_strides = split(strides, ir.ShapedType.get_dynamic_stride_or_offset())
-    result = ir.MemRefType.get(static_sizes, base.type.element_type, ir.StridedLayoutAttr.get(0, static_strides))
-    return memref.reinterpret_cast(result, base, [], dynamic_sizes, dynamic_strides, [0], static_sizes, static_strides)
-
-
-def _tensor(view: ir.Value, writable: bool = False) -> ir.Value:
-    result = ir.RankedTensorType.get(view.type.shape, view.type.element_type)
-    return bufferization.to_tensor(result, view, restrict=True, writable=writable)

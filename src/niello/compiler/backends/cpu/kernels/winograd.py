@@ -184,7 +184,9 @@ class _Generator:
             for number, top, bottom in block.tiles():
                 sums = scratch["products"] + (point * products + (top - block.begin) * self.width)
                 start = scratch["zeros"].where(done.equals(0), sums)
-                ahead, pace = self._next_weights(scope, first_vector, done, point * block.tile_count + number, turns, right)
+                ahead, pace = self._next_weights(
+                    scope, first_vector, done, point * block.tile_count + number, turns, right
+                )
                 rows = left + (top - block.begin) * self.depth
                 self.blocks.multiply(bottom - top, rows, right, start, sums, ahead, steps, constant(self.depth), pace)
 

@@ -6,13 +6,12 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from niello.compiler.backends.cpu.winograd import TILE_VECTORS
 from niello.compiler.backends.cpu import tiling, winograd
+from niello.compiler.backends.cpu.winograd import TILE_VECTORS
 from niello.compiler.backends.solver import PerformanceConfig, Solver
 from niello.compiler.loops.products import find_product
 from niello.ir.signature import Signature
 from niello.runtime.devices.cpu.target import CpuTarget
-
 
 
 @dataclass(frozen=True)
