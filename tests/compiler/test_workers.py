@@ -31,7 +31,7 @@ def test_killed_workers_are_replaced(tmp_path, empty_cache):
         niello.load(sys.argv[1] + "/Neg")
         assert (workers := list(children()))
         for worker in workers:
-            os.kill(worker, signal.SIGKILL)
+            os.killpg(worker, signal.SIGKILL)
         assert niello.load(sys.argv[1] + "/Abs").run({"x": [-2]})["y"] == 2
         print(*children())
     """

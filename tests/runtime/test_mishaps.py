@@ -80,14 +80,14 @@ def test_a_worker_that_is_killed_at_its_task(path):
 
         workers.prestart()
         (worker,) = children()
-        os.kill(worker, signal.SIGSTOP)
+        os.killpg(worker, signal.SIGSTOP)
 
         def kill_once_busy():
             while workers._idle:
                 time.sleep(0.01)
-            os.kill(worker, signal.SIGKILL)
+            os.killpg(worker, signal.SIGKILL)
 
-        workers.prestart = lambda: None
+        workers.prestart = lambda *_: None
         threading.Thread(target=kill_once_busy).start()
         check()
         assert worker not in children()

@@ -1,4 +1,4 @@
-"""A worker's main loop: tasks come pickled on standard input, and their results leave on standard output."""
+"""A worker's main loop: tasks come pickled through one pipe, and their results leave through another."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ import select
 import signal
 import sys
 import traceback
+from io import BufferedReader
+from typing import BinaryIO
 
 from mlir import ir
 
@@ -46,20 +48,41 @@ def die_with_parent(lifeline: int) -> None:
 
 
 def main() -> None:
-    die_with_parent(int(sys.argv[1]))
+    """The arguments are four descriptors for each worker: its tasks, its answers, its lifeline and its log."""
+    descriptors = list(map(int, sys.argv[1:]))
+    die_with_parent(descriptors[2])
     sys.setrecursionlimit(10_000)
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Whatever a library prints must not mix with the answers.
     for module in ("codegen", "kernels.attention", "kernels.nests", "kernels.products"):  # While it is still idle.
         importlib.import_module(f"niello.compiler.backends.cpu.{module}")
     gc.freeze()
     gc.enable()
+    own = next((descriptors[k : k + 4] for k in range(0, len(descriptors), 4) if not os.fork()), [])
+    for other in {*descriptors} - {*own}:
+        os.close(other)
+    if own:
+        _work(*own)
+    else:
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                os.wait()
+    os._exit(0)
+
+
+def _work(tasks: int, answers: int, lifeline: int, log: int) -> None:
+    die_with_parent(lifeline)
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    with open(tasks, "rb") as reader, open(answers, "wb") as writer:
+        _serve(reader, writer)
+
+
+def _serve(tasks: BufferedReader, answers: BinaryIO) -> None:
     with ir.Context() as context, ir.Location.unknown():
         context.enable_multithreading(False)
-        while select.select([sys.stdin], [], [], IDLE_SECONDS)[0] and sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        while select.select([tasks], [], [], IDLE_SECONDS)[0] and tasks.peek(1):
             answer: object
             try:
-                answer = perform(pickle.load(sys.stdin.buffer))
+                answer = perform(pickle.load(tasks))
             except NielloError as error:
                 answer = error
             except Exception:

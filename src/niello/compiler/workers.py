@@ -8,6 +8,7 @@ import fcntl
 import importlib.util
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -27,6 +28,7 @@ IDLE_SECONDS = 30  # After which a worker exits, to give its memory back.
 # Collecting garbage would be a fifth of the time that the imports take, and they make none.
 _START = "import gc; gc.disable(); import niello.compiler.worker_process as worker; worker.main()"
 _MOST_WORKERS = 8
+_SECONDS_TO_END = 1
 _BYTES_FOR_A_WORKER = 512 << 20  # About twice what one takes, which leaves room for the model.
 
 
@@ -49,48 +51,72 @@ class Errand:
 
 
 class _Worker:
-    def __init__(self) -> None:
-        self._log = _nameless_file()
-        # A plain subprocess, unlike multiprocessing, never runs the user's script again.
-        # A script that is called mlir.py would hide the package from it.
-        path = [folder for folder in sys.path if folder and not os.path.isfile(os.path.join(folder, "mlir.py"))]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(path), "OPENBLAS_NUM_THREADS": "1"}
-        with _lock:
-            # The worker dies when this pipe closes, so no other process may keep our end of it.
-            read_end, ours = os.pipe()
-            self.lifeline = open(ours, "wb", buffering=0)  # noqa: SIM115
-            _living.add(self)
+    """It adds the worker's own descriptors to `theirs`, in the order that `worker_process.main` takes them."""
+
+    def __init__(self, brood: _Brood, theirs: list[int]) -> None:
+        self._brood, self._log = brood, _nameless_file()
+        (tasks, our_tasks), (our_answers, answers), (lifeline, our_lifeline) = os.pipe(), os.pipe(), os.pipe()
+        self._tasks, self._answers = open(our_tasks, "wb"), open(our_answers, "rb")  # noqa: SIM115
+        # The worker dies when this pipe closes, so no other process may keep our end of it.
+        self.lifeline = open(our_lifeline, "wb", buffering=0)  # noqa: SIM115
+        _living.add(self)
+        for descriptor in (tasks, answers, lifeline, os.dup(self._log.fileno())):
             # Its number must not be that of a standard stream, which a daemon may have closed.
-            with open(read_end, "rb"), open(theirs := fcntl.fcntl(read_end, fcntl.F_DUPFD_CLOEXEC, 3), "rb"):
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-c", _START, str(theirs)],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=self._log,
-                    pass_fds=[theirs],
-                    env=environment,
-                    start_new_session=True,  # Ctrl-C is for the parent.
-                )
+            theirs.append(fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3))
+            os.close(descriptor)
 
     def ask(self, task: Task | Errand) -> Any:
         """The result or the exception. Raises EOFError if the worker has died."""
-        assert self._process.stdin and self._process.stdout
         try:
-            self._process.stdin.write(pickle.dumps(task))
-            self._process.stdin.flush()
-            return pickle.load(self._process.stdout)
+            self._tasks.write(pickle.dumps(task))
+            self._tasks.flush()
+            return pickle.load(self._answers)
         except (OSError, pickle.UnpicklingError) as error:
             raise EOFError from error
 
     def close(self) -> str:
         """End the process, and return the last of what it printed."""
-        self._process.kill()
-        self.lifeline.close()
-        with contextlib.suppress(OSError):
-            self._process.communicate()
+        for pipe in (self.lifeline, self._tasks, self._answers):
+            with contextlib.suppress(OSError):
+                pipe.close()
+        self._brood.reap()
         with self._log:
             self._log.seek(0)
             return self._log.read()[-2000:].decode(errors="replace").strip()
+
+
+class _Brood:
+    """A process that does the imports, which take as long as several kernels, and forks the workers. Hold `_lock`."""
+
+    def __init__(self, count: int) -> None:
+        # A script that is called mlir.py would hide the package from it.
+        path = [folder for folder in sys.path if folder and not os.path.isfile(os.path.join(folder, "mlir.py"))]
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(path), "OPENBLAS_NUM_THREADS": "1"}
+        theirs: list[int] = []
+        try:
+            self.workers = [_Worker(self, theirs) for _ in range(count)]
+            # A plain subprocess, unlike multiprocessing, never runs the user's script again.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _START, *map(str, theirs)],
+                stdin=subprocess.DEVNULL,
+                stdout=theirs[3],
+                stderr=theirs[3],
+                pass_fds=theirs,
+                env=environment,
+                start_new_session=True,  # Ctrl-C is for the parent.
+            )
+        finally:
+            for descriptor in theirs:
+                os.close(descriptor)
+
+    def reap(self) -> None:
+        """It ends after its last worker. Killed first, it would leave that one to an `init`, which may be absent."""
+        if all(worker.lifeline.closed for worker in self.workers):
+            try:
+                self._process.wait(_SECONDS_TO_END)
+            except subprocess.TimeoutExpired:
+                os.killpg(self._process.pid, signal.SIGKILL)
+                self._process.wait()
 
 
 def _nameless_file() -> IO[bytes]:
@@ -105,16 +131,18 @@ _living: weakref.WeakSet[_Worker] = weakref.WeakSet()
 _lock = locks.new()
 
 
-def prestart() -> None:
+def prestart(wanted: int = _MOST_WORKERS) -> None:
     """Start workers now, so that they import MLIR while the caller reads its model."""
     with _lock:
-        _idle.extend(_Worker() for _ in range(min(_most_workers(), 4) - len(_idle)))
+        if (lacking := min(_most_workers(), wanted) - len(_idle)) > 0:
+            _idle.extend(_Brood(lacking).workers)
 
 
 def run(tasks: Sequence[Task | Errand]) -> Iterator[Any]:
     """The tasks' results, in order."""
     if missing := [name for name in ("mlir", "llvmlite") if not importlib.util.find_spec(name)]:
         raise NoCompilerError(f"compiling a kernel needs {' and '.join(missing)}")
+    prestart(len(tasks))
     pool, batch = ThreadPoolExecutor(_most_workers()), _Batch()
     try:
         yield from pool.map(batch.perform, tasks)
@@ -142,7 +170,7 @@ class _Batch:
             with _lock:
                 if self._is_abandoned:
                     return None
-                self._busy.add(worker := _idle.pop() if _idle and not is_last_try else _Worker())
+                self._busy.add(worker := _idle.pop() if _idle and not is_last_try else _Brood(1).workers[0])
             try:
                 result = worker.ask(task)
             except EOFError:

@@ -18,6 +18,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from niello import settings
+from niello.collecting import without_collections
 from niello.engine.model.plans import anticipate_compiling
 from niello.errors import ArgumentError
 from niello.runtime.devices import Device
@@ -27,7 +28,7 @@ from niello.torch.importer import example_of, is_tensor
 from niello.torch.layout_calls import drop_dense_restriding, drop_offset_checks, drop_restriding
 from niello.torch.leftovers import Cause, Warner
 from niello.torch.operators import without_converted
-from niello.torch.part import Part, without_collections
+from niello.torch.part import Part
 from niello.torch.partition import find_obstacles, partition
 from niello.torch.rehearsal import seems_refused
 from niello.torch.results import allocating_tensors

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +14,7 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from niello import locks, settings
+from niello.collecting import without_collections
 from niello.engine.model.sharing import SharingPlanner
 from niello.engine.model.variants import Variants
 from niello.errors import ArgumentError, CompileError, IndexRangeError, ShapeError, UnsupportedError
@@ -33,18 +32,6 @@ _MOST_CHANGES_IN_A_ROW = 3
 # A network has few widths. Where they keep changing, one plan serves them all.
 _MOST_PLANS_FOR_FIXED_WIDTHS = 4
 _COMBINING = torch.ops.aten.scatter_add, torch.ops.aten.scatter_reduce, torch.ops.aten.index_add
-
-
-@contextlib.contextmanager
-def without_collections() -> Iterator[None]:
-    """Compiling makes many objects, and with PyTorch loaded each full collection takes a good part of a second."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _IndexFaultError(IndexRangeError, RuntimeError):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from niello import settings
+from niello.collecting import without_collections
 from niello.engine.model import fingerprints
 from niello.engine.model.fingerprints import Fingerprint
 from niello.engine.model.saved import Portable, SavedModel
@@ -121,6 +122,7 @@ class Planner:
         front_end = getattr(self._source, "front_end", None)
         return cache.source_digest("engine", "loading", front_end) if front_end else cache.source_digest()
 
+    @without_collections()
     def _untuned_plan(self, hints: Mapping[str, int], updates: Updates, key: str | None) -> Plan:
         if key and (entry := cache.load("plans", key)):
             stored, plan = tuple(map(Fingerprint._make, entry[0])), entry[1]
