@@ -11,7 +11,7 @@ REFERENCE = {"options": {"device": "reference"}, "fullgraph": True}
 
 def test_functions_of_one_number(agree):
     names = "exp log sqrt tanh erf sin cos tan log1p expm1 sinh cosh asinh acosh atanh asin acos atan abs neg sign "
-    names += "reciprocal rsqrt log2 log10 floor ceil round trunc sigmoid relu isnan isinf logical_not"
+    names += "exp2 reciprocal rsqrt log2 log10 floor ceil round trunc sigmoid relu isnan isinf logical_not"
     functions = [getattr(torch, name) for name in names.split()]
     functions += [F.gelu, F.silu, F.mish, F.elu, F.selu, F.leaky_relu, F.hardtanh, F.softplus, F.hardswish]
     x = torch.tensor([0, 0.5, -0.5, 1.5, 2.5, -3.7, 20, math.nan])
@@ -32,6 +32,7 @@ def test_arithmetic_promotes_as_pytorch_does(agree):
         bits = [~b, ~i, i & 6, b | (i > 0), i ^ i.long(), torch.logical_xor(f, i)]
         chosen = [f.clamp(-1, 1), i.clamp(min=0.5), f.clamp(max=h), torch.where(b, i, 0.5), torch.maximum(f, i)]
         chosen += [torch.atan2(f[:, None], torch.cat([-f, f, 1 / f])), torch.atan2(1 / f, -1 / f)]
+        chosen += [torch.fmax(f.sqrt(), i), torch.fmin(h[:, None].log(), f.sqrt()), i.fmax(b), i.copysign(-f)]
         return quotients, rests, powers, mixed, compared, bits, chosen, f.int(), f.bool(), i.exp()
 
     f, i = torch.tensor([1, -2.5, 0, 3.25]), torch.tensor([7, -7, 0, 3], dtype=torch.int32)
@@ -136,6 +137,7 @@ def test_products_and_attention(agree):
         attended = [attend(q, q, q), attend(q, k, k, is_causal=True, enable_gqa=True), attend(q[0], q[0], q[0])]
         attended += [attend(q[:, :2], k, k, mask), attend(q[:, :2], k, k, mask.float(), scale=0.3)]
         a = q[0, 0]
+        attended.append(torch.addmv(a[:, 0], a, a[0], beta=2, alpha=3))
         return attended, q @ q.mT, a @ a[0], torch.addmm(a[:, :1], a, a.T, beta=2, alpha=3), torch.einsum("ij,kj", a, a)
 
     mask = torch.rand(3, 6) < 0.5

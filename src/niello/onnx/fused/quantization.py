@@ -103,11 +103,11 @@ def matmul_bnb4(call: OnnxCall) -> Value:
     pairs = _fields(shapes.reshape(call[1], [-(-count // 2), 1]), 4, 2)
     codes = shapes.narrow(shapes.reshape(shapes.reverse(pairs, [1]), [count + count % 2]), 0, 0, count)
     levels = call.builder.constant(call.choice("quant_type", _BNB4_LEVELS), FLOAT32)
-    steps = indexing.take(levels, convert(codes, INT64), 0)
-    weights = steps * blocks.per_element(cast(call.ranked(2, 1, 1), FLOAT32), steps.shape, 0, block)
-    return cast(
-        products.matmul(cast(a, FLOAT32), shapes.transpose(shapes.reshape(weights, [width, depth]), [1, 0])), a.dtype
-    )
+    steps = shapes.pad(indexing.take(levels, convert(codes, INT64), 0), [0], [-count % block])
+    scales = shapes.reshape(cast(call[2], FLOAT32), [-(-count // block), 1])
+    flat = shapes.reshape(shapes.reshape(steps, [scales.shape[0], block]) * scales, steps.shape)
+    weights = shapes.reshape(shapes.narrow(flat, 0, 0, count), [width, depth])
+    return cast(products.matmul(cast(a, FLOAT32), shapes.transpose(weights, [1, 0])), a.dtype)
 
 
 @TABLE.converts("GatherBlockQuantized", bits=4, block_size=128, gather_axis=0, quantize_axis=1)

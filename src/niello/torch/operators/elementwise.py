@@ -50,6 +50,10 @@ def _reciprocal_root(x: Value) -> Value:
     return 1 / unary(scalar.SQRT, x)
 
 
+def _ignoring_nan(pick: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
+    return where(elementwise.is_nan(a), b, where(elementwise.is_nan(b), a, pick(a, b)))
+
+
 _PRIMITIVES = (scalar.EXP, scalar.LOG, scalar.SQRT, scalar.TANH, scalar.ERF, scalar.SIN, scalar.COS, scalar.TAN)
 _NAMESAKES = ("log1p", "expm1", "sinh", "cosh", "asinh", "acosh", "atanh", "asin", "acos", "atan")
 _ARITHMETIC: dict[str, Callable[..., Value]] = {
@@ -62,6 +66,10 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "rsqrt": _reciprocal_root,
     "log2": lambda x: functions.logarithm(x, 2),
     "log10": lambda x: functions.logarithm(x, 10),
+    "exp2": lambda x: functions.power(x.builder.constant(2, x.dtype), x),
+    "copysign": functions.copy_sign,
+    "fmax": functools.partial(_ignoring_nan, elementwise.maximum),
+    "fmin": functools.partial(_ignoring_nan, elementwise.minimum),
     "floor": _rounding(scalar.FLOOR),
     "ceil": _rounding(scalar.CEIL),
     "round.default": _rounding(scalar.ROUND_EVEN),

@@ -16,7 +16,7 @@ from niello.torch.aten_call import AtenCall, Table
 TABLE = Table(dict.fromkeys(("mm.default", "bmm.default"), lambda call, a, b: products.matmul(a, b)))
 
 
-@TABLE.converts("addmm.default")
+@TABLE.converts("addmm.default", "addmv.default")
 def add_product(call: AtenCall, c: Value, a: Value, b: Value) -> Value:
     alpha, beta = call.get("alpha"), call.get("beta")
     if not dtypes.is_float(call.dtype) and (alpha, beta) != (1, 1):  # The factors wrap around, as the products do.
