@@ -16,18 +16,22 @@ from niello.compiler import backends
 from niello.runtime.devices.cpu import target
 from niello.tuning import PerfDb
 
-ROUNDS = 27  # The differences are of a few percent.
+ROUNDS = 15  # The differences are of a few percent.
 SHAPES = {"minilm": (1, 128), "resnet50": models.IMAGE}
 
 
 def pin_poor_configs(model: niello.Model, feeds) -> None:
-    """Each kernel gets the least values that its search would try: the shortest tiles, and the smallest blocks."""
+    """Each kernel gets far shorter tiles and smaller blocks than its search would ever try."""
     explanation, host = model.explain(feeds), target.host()
     for step in explanation._plan.steps:
         signature, solver = step.kernel.signature, backends.serving(host).solver(step.kernel.solver)
         if valid := [x for x in solver.search_space(signature, host) if solver.is_valid_config(signature, host, x)]:
             sizes = [explanation._sizes[name] for name in step.sizes]
-            PerfDb().store(signature, solver, min(valid, key=dataclasses.astuple), sizes)
+            least = min(valid, key=dataclasses.astuple)
+            for name, value in vars(least).items():
+                if solver.is_valid_config(signature, host, less := dataclasses.replace(least, **{name: value // 4})):
+                    least = less
+            PerfDb().store(signature, solver, least, sizes)
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from niello.compiler import backends, kernels
 from niello.compiler.backends.solver import HEURISTIC_INIT_REQUEST
 from niello.compiler.kernels import Choice
 from niello.compiler.search.problems import Problem
+from niello.compiler.search.verdicts import CLEARLY_FASTER
 from niello.errors import NielloError
 from niello.ir.dtypes import HALF_FLOATS, Array
 from niello.runtime.comparison import worst_difference
@@ -21,7 +22,6 @@ from niello.runtime.devices.host import aligned_copy
 from niello.runtime.kernel import Kernel, StreamConfig
 from niello.runtime.target import Target
 
-CLEARLY_FASTER = 0.98  # As a ratio of times.
 _WORTH_RETIMING = 1.03
 _LEADERS = 2
 _ROUNDS_TO_SIFT, _ROUNDS_TO_RETIME = 1, 5  # At the least.

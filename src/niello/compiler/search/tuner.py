@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 import time
 import warnings
@@ -13,7 +12,8 @@ from niello.compiler import backends
 from niello.compiler.kernels import Choice
 from niello.compiler.search.perfdb import PerfDb
 from niello.compiler.search.problems import Problem, observe
-from niello.compiler.search.trials import CLEARLY_FASTER, Trials
+from niello.compiler.search.trials import Trials
+from niello.compiler.search.verdicts import has_won
 from niello.errors import PerfDbError
 from niello.ir.dtypes import Array
 from niello.ir.printing import format_table
@@ -138,10 +138,7 @@ class Tuner:
         watched = {number + later for number in problem.launches for later in (0, 1)}
         rounds = self._rounds([self._plan, challenger], _MOST_ROUNDS_TO_DECIDE, max(seconds, _RACE_SECONDS))
         own = statistics.median(_total(old, problem.launches) for old, _ in rounds)
-        gains = [_total(old, watched) - _total(new, watched) for old, new in rounds]
-        # By chance the wins would be half the rounds, give or take half of their root.
-        is_no_luck = sum(gain > 0 for gain in gains) > len(gains) / 2 + math.sqrt(len(gains))
-        return is_no_luck and statistics.median(gains) > own * (1 - CLEARLY_FASTER)
+        return has_won([_total(old, watched) - _total(new, watched) for old, new in rounds], own)
 
     def _keep_incumbent(self, problem: Problem) -> None:
         """A default is stored as such, so that it follows the heuristic when that improves."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from niello.compiler import backends
 from niello.compiler.search.perfdb import Entry, PerfDb
-from niello.compiler.search.trials import CLEARLY_FASTER
+from niello.compiler.search.verdicts import has_won, may_still_win
 from niello.engine.lazy import places, queue
 from niello.engine.lazy.direction import SwitchPoints
 from niello.engine.lazy.places import Place
@@ -19,7 +19,7 @@ from niello.runtime import progress, trace
 from niello.runtime.plan import Step, bucket_of
 
 _SMALLEST_SHARE = 0.05  # Of the job's kernels' time.
-_ROUNDS, _MOST_LOSSES = 8, 1
+_ROUNDS = 8
 _FACTORS = 3, 1 / 3
 
 
@@ -103,14 +103,12 @@ class JobTuner:
         if time.monotonic() > self._deadline:
             return False
         self._tried += 1
-        challenger, ratios = self._prepared(entries), list[float]()
-        while len(ratios) < _ROUNDS:
-            order = [self._best, challenger][:: -1 if len(ratios) % 2 else 1]
+        challenger, gains = self._prepared(entries), list[float]()
+        while len(gains) < _ROUNDS and may_still_win(gains, _ROUNDS):
+            order = [self._best, challenger][:: -1 if len(gains) % 2 else 1]
             times = {place: self._time(place) for place in order}
-            ratios.append(times[challenger] / times[self._best])
-            if sum(ratio >= 1 for ratio in ratios) > _MOST_LOSSES:
-                return False
-        if statistics.median(ratios) >= CLEARLY_FASTER:
+            gains.append(1 - times[challenger] / times[self._best])
+        if not has_won(gains, 1):
             return False
         database.add(entries)
         self._best = challenger
