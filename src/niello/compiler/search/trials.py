@@ -75,6 +75,10 @@ class Trials:
                     if time.monotonic() > deadline:
                         return
 
+    def try_defaults(self) -> float:
+        """Returns the time of what is then `best`, over that of the kernel in use."""
+        return self._contest(next(self._batches()), deadline=0)
+
     def _batches(self) -> Iterator[list[Choice]]:
         """Each solver's default, and then the other values of each field in whichever config is the best by then."""
         signature, target = self._problem.signature, self._target
@@ -87,7 +91,8 @@ class Trials:
             configs = (dataclasses.replace(self.best.choice.config, **{field.name: value}) for value in values)
             yield [Choice(signature, solver, x) for x in configs if solver.is_valid_config(signature, target, x)]
 
-    def _contest(self, choices: Sequence[Choice], deadline: float) -> None:
+    def _contest(self, choices: Sequence[Choice], deadline: float) -> float:
+        """Returns the new best's time over the old one's."""
         built = kernels.try_to_build(choices, self._target)
         # Configs that give the same code could differ only by noise.
         distinct = {kernel.binary.code: kernel for kernel in built if kernel}
@@ -99,6 +104,7 @@ class Trials:
         ratios = self._ratios(leaders, _ROUNDS_TO_RETIME, deadline)
         if leaders and ratios[winner := min(leaders, key=ratios.__getitem__)] < CLEARLY_FASTER:
             self.best = winner
+        return ratios.get(self.best, 1)
 
     def _ratios(self, entrants: Sequence[Candidate], fewest: int, deadline: float) -> dict[Candidate, float]:
         """Each one's time over the best's. They take turns, so that a change in the machine's speed hits them alike."""

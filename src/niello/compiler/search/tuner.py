@@ -20,9 +20,11 @@ from niello.ir.printing import format_table
 from niello.runtime import progress
 from niello.runtime.devices import Device
 from niello.runtime.executable import Executable
+from niello.runtime.kernel import Kernel
 from niello.runtime.plan import Job, Plan, Tuned
 
 _SMALLEST_SHARE = 0.005  # Of the model's time. A kernel that takes less is not searched.
+_BEYOND_DOUBT = 0.9  # As a ratio of times.
 _ROUNDS_TO_ESTIMATE, _ROUNDS_TO_COMPARE = 3, 8  # At the least.
 _MOST_ROUNDS, _RACE_SECONDS = 24, 0.5
 _MOST_ROUNDS_TO_DECIDE, _SHARE_TO_DECIDE = 100, 0.25  # The share is of a kernel's time for its search.
@@ -91,7 +93,10 @@ class Tuner:
         known = {(x.kernel.signature, x.bucket) for x in original.tuned} if only_new else set()
         if all(problem.key in known for problem in problems):
             return TuningReport()
-        (costs,) = self._race([original], problems)
+        first_kernels = {problem: problem.kernel for problem in problems}
+        if not only_new:
+            self._drop_poor_entries(problems, started + seconds)
+        (costs,) = self._race([self._plan], problems)
         problems.sort(key=costs.__getitem__, reverse=True)
         least = _SMALLEST_SHARE * sum(costs.values())
         waiting = [x for x in problems if x.key not in known and costs[x] >= least]
@@ -106,29 +111,42 @@ class Tuner:
         for problem in problems:
             if only_new and problem.key not in known:
                 self._keep_incumbent(problem)
-        return self._report(original, costs, timed)
+        changed = [problem for problem in problems if problem.kernel is not first_kernels[problem]]
+        return self._report(original, costs, timed, changed)
 
-    def _report(self, original: Plan, costs: Mapping[Problem, float], timed: Mapping[Problem, int]) -> TuningReport:
+    def _drop_poor_entries(self, problems: Sequence[Problem], deadline: float) -> None:
+        """A default that is far faster than what was stored goes in first, as the time may not reach every kernel."""
+        stored = {(x.kernel.signature, x.bucket) for x in self._plan.tuned}
+        for problem in problems:
+            if problem.key in stored and time.monotonic() < deadline:
+                trials = self._trials(problem)
+                if trials.try_defaults() < _BEYOND_DOUBT:
+                    self._keep(problem, *trials.best)
+
+    def _report(
+        self, original: Plan, costs: Mapping[Problem, float], timed: Mapping[Problem, int], changed: Sequence[Problem]
+    ) -> TuningReport:
         """A kernel that did not change has one time, since a second could differ only by noise."""
-        chosen = {(x.kernel.signature, x.bucket): x.kernel for x in self._plan.tuned}
-        changed = [x for x in timed if chosen.get(x.key, x.kernel) is not x.kernel]
         old, new = self._race([original, self._plan], changed) if changed else ({}, {})
         rows = []
         for x, count in timed.items():
-            kernel, times = chosen.get(x.key, x.kernel), (old.get(x, costs[x]), new.get(x, costs[x]))
-            rows.append(TunedKernel(x.ops, len(x.launches), count, kernel.solver, kernel.config, *times))
+            times = old.get(x, costs[x]), new.get(x, costs[x])
+            rows.append(TunedKernel(x.ops, len(x.launches), count, x.kernel.solver, x.kernel.config, *times))
         return TuningReport(tuple(rows))
+
+    def _trials(self, problem: Problem) -> Trials:
+        weight_bytes = sum(constant.nbytes for constant in self._plan.constants)
+        return Trials(problem, self._target, getattr(self._device, "threads", None), weight_bytes)
 
     def _search(self, problem: Problem, deadline: float) -> int:
         """Returns how many candidates were timed."""
-        weight_bytes = sum(constant.nbytes for constant in self._plan.constants)
-        trials = Trials(problem, self._target, getattr(self._device, "threads", None), weight_bytes)
+        trials = self._trials(problem)
         seconds_to_decide = (deadline - time.monotonic()) * _SHARE_TO_DECIDE
         trials.climb(deadline - seconds_to_decide)
         choice, kernel = trials.best
         challenger = self._plan_with(Tuned(problem.key[1], kernel))
         if kernel is not problem.kernel and self._wins_in_the_model(challenger, problem, seconds_to_decide):
-            self._keep(problem, choice, challenger)
+            self._keep(problem, choice, kernel)
         else:
             self._keep_incumbent(problem)
         return trials.timed
@@ -145,15 +163,15 @@ class Tuner:
         if not any((x.kernel.signature, x.bucket) == problem.key for x in self._plan.tuned):
             solver = backends.serving(self._target).solver(problem.kernel.solver)
             choice = Choice(problem.signature, solver, solver.default_config(problem.signature, self._target))
-            self._keep(problem, choice, self._plan_with(Tuned(problem.key[1], problem.kernel)))
+            self._keep(problem, choice, problem.kernel)
 
-    def _keep(self, problem: Problem, choice: Choice, plan: Plan) -> None:
-        self._plan = plan
+    def _keep(self, problem: Problem, choice: Choice, kernel: Kernel) -> None:
+        self._plan, problem.kernel = self._plan_with(Tuned(problem.key[1], kernel)), kernel
         try:
             PerfDb(target=self._target).store(*choice, problem.sizes)
         except PerfDbError as error:
             warnings.warn(f"what tuning finds will last only as long as this model: {error}", stacklevel=2)
-        self._adopt(plan.tuned)
+        self._adopt(self._plan.tuned)
 
     def _plan_with(self, tuned: Tuned) -> Plan:
         return replace(self._plan, tuned=(*self._plan.tuned, tuned))

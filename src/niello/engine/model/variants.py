@@ -106,7 +106,7 @@ class Variants:
 
     def _adopt(self, tuned: Sequence[Tuned]) -> None:
         with self._lock:
-            plans = [replace(x.plan, tuned=tuple(dict.fromkeys((*x.plan.tuned, *tuned)))) for x in self._executables]
+            plans = [replace(x.plan, tuned=_latest(*x.plan.tuned, *tuned)) for x in self._executables]
             self.plan, self._executables = plans[0], [Executable(plan, self._device) for plan in plans]
             self._calls.clear()
 
@@ -168,6 +168,10 @@ class Variants:
     def _another_plan(self, hints: Mapping[str, int]) -> Plan:
         with_shared_constants(self.plan)  # So that these are the ones that are found.
         return with_shared_constants(self._planner.plan(hints, self._updates))
+
+
+def _latest(*tuned: Tuned) -> tuple[Tuned, ...]:
+    return tuple({(x.kernel.signature, x.bucket): x for x in tuned}.values())
 
 
 def _up_to_broken_guard(plan: Plan, hints: dict[str, int]) -> dict[str, int]:
