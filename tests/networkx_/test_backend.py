@@ -295,3 +295,9 @@ def test_importing_networkx_imports_nothing_of_ours():
         print("niello" in nx.config.backends, {"niello", "numpy"} & set(sys.modules))
     """
     assert run_script(script) == "True set()"
+
+
+def test_lengths_are_added_up_from_the_source_so_that_ties_fall_as_in_networkx():
+    G = nx.Graph([(k, k + 1, {"weight": weight}) for k, weight in enumerate([0.1, 0.2, 0.3])])
+    for name in ("eccentricity", "periphery", "diameter"):
+        assert outcome(name, G, weight="weight", backend="niello") == outcome(name, G, weight="weight")

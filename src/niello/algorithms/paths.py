@@ -12,6 +12,8 @@ from niello.algorithms.arguments import Graph, Vertices, adjacency, vertex
 from niello.errors import ArgumentError
 from niello.graphblas import Matrix, Scalar, Vector, agg, binary, dtypes, monoid, repeat, semiring, unary
 
+Search = Callable[[Iterable[int]], Vector]
+
 _FIRST_SEARCH_FOR_CYCLES = 64  # A search costs several rounds over all edges, and most graphs are done by then.
 _WIDTH = 32  # Times the typical weight, over the square of the mean degree.
 _MESH_DEGREE, _MESH_SPREAD = 8, 1.25  # The largest degree, by itself and over the mean.
@@ -57,7 +59,7 @@ def sssp(graph: Graph, source: int, parents: bool = False) -> Any:
     return (distance, _parents(A, distance, source)) if parents else distance
 
 
-def searcher(A: Matrix) -> Callable[[Iterable[int]], Vector]:
+def searcher(A: Matrix) -> Search:
     """Gives the distances from the nearest of some sources. The weights are looked over only once."""
     lightest, heaviest, total = (x.value for x in _survey(A))
     if math.isnan(total) and A.apply(unary.isnan).new().reduce_scalar(monoid.lor).new().value:

@@ -7,11 +7,9 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 import networkx as nx
-import numpy as np
 
 from niello.algorithms.geodesics import Arrivals
 from niello.errors import UnsupportedError
-from niello.ir.dtypes import Array
 from niello.networkx import components, weighted
 from niello.networkx.graph import Graph, Node
 
@@ -57,7 +55,11 @@ def eccentricity(G: Graph, v: Any = None, sp: Any = None, weight: Hashable = Non
     if sp is not None:
         raise UnsupportedError("eccentricity finds the lengths itself")
     if v is None and (not len(G) or _is_connected(G)):
-        return G.by_node(_typed(G, weight, _arrivals(G.reverse(), weight).longest.to_dense(0)))
+        if weight is None:
+            return G.by_node(_arrivals(G.reverse(), None).longest.to_dense(0, int))
+        # Added up from the other end, floats would round otherwise, and so move the centre and the periphery.
+        search = weighted.search_of(G.weights(weight), False)
+        return {node: search([number]).reduce("max").value for node, number in G.numbers().items()}
     found = {}
     for node in G.original.nbunch_iter(v):
         if len(lengths := weighted.shortest_path_length(G, node, weight=weight)) < len(G):
@@ -113,14 +115,11 @@ def _arrivals(G: Graph, weight: Hashable) -> Arrivals:
     return Arrivals(G.pattern() if weight is None else weighted.matrix(G.weights(weight), False), weight is not None)
 
 
-def _total(G: Graph, weight: Hashable) -> Any:
-    return _typed(G, weight, _arrivals(G, weight).total.to_dense(0).sum(keepdims=True)).item()
-
-
-def _typed(G: Graph, weight: Hashable, lengths: Array) -> Array:
-    """Whole weights give whole lengths."""
+def _total(G: Graph, weight: Hashable) -> float:
+    """Whole weights give a whole number."""
+    total = float(_arrivals(G, weight).total.to_dense(0).sum())
     if weight is not None and G.weights(weight).array(min).dtype.kind == "f":
-        return lengths
-    if lengths.max(initial=0) >= 2**53:
+        return total
+    if total >= 2**53:
         raise UnsupportedError("the sums of whole weights must fit 53 bits")
-    return lengths.astype(np.int64)
+    return int(total)

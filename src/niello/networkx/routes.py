@@ -114,7 +114,7 @@ class _Routes:
 
     def __init__(self, G: Graph, weight: Hashable, allows_negative: bool) -> None:
         edges = G.weights(weight)
-        self._graph, self._matrix, self._weights = G, weighted.matrix(edges, allows_negative), edges.array(min)
+        self._graph, self._search, self._weights = G, weighted.search_of(edges, allows_negative), edges.array(min)
 
     def find(self, sources: Collection[Node], target: Node = None, cutoff: float | None = None) -> Any:
         """The length and the path to the target, or without one all lengths and all paths."""
@@ -133,7 +133,7 @@ class _Routes:
 
     def _settled(self, sources: Collection[Node], cutoff: float | None) -> Iterator[tuple[Node, Node, float]]:
         G, (offsets, ends) = self._graph, self._graph.structure()
-        reached, found = weighted.within(G, self._matrix, sources, cutoff)
+        reached, found = weighted.within(G, self._search, sources, cutoff)
         length, is_reached = np.zeros(len(G), found.dtype), np.zeros(len(G), bool)
         length[reached], is_reached[reached] = found, True
         tight = np.flatnonzero(is_reached[ends] & (length.repeat(np.diff(offsets)) + self._weights == length[ends]))

@@ -8,7 +8,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from niello.algorithms.paths import searcher
+from niello.algorithms.paths import Search, searcher
 from niello.errors import ArgumentError, UnsupportedError
 from niello.graphblas import Matrix
 from niello.ir.dtypes import Array
@@ -41,25 +41,25 @@ def multi_source_dijkstra_path_length(
     G: Graph, sources: Collection[Node], cutoff: float | None = None, weight: Hashable = "weight"
 ) -> Lengths:
     require_sources(G, sources)
-    return _lengths(G, matrix(G.weights(weight), False), sources, cutoff)
+    return _lengths(G, search_of(G.weights(weight), False), sources, cutoff)
 
 
 def single_source_bellman_ford_path_length(G: Graph, source: Node, weight: Hashable = "weight") -> Lengths:
     if source not in G:
         raise nx.NodeNotFound(f"Source {source} not in G")
-    return _lengths(G, matrix(G.weights(weight), True), [source])
+    return _lengths(G, search_of(G.weights(weight), True), [source])
 
 
 def all_pairs_dijkstra_path_length(
     G: Graph, cutoff: float | None = None, weight: Hashable = "weight"
 ) -> Iterator[tuple[Node, Lengths]]:
-    A = matrix(G.weights(weight), False)  # Now, while declining still lets NetworkX take over.
-    return ((node, _lengths(G, A, [node], cutoff)) for node in G.nodes())
+    search = search_of(G.weights(weight), False)  # Now, while declining still lets NetworkX take over.
+    return ((node, _lengths(G, search, [node], cutoff)) for node in G.nodes())
 
 
 def all_pairs_bellman_ford_path_length(G: Graph, weight: Hashable = "weight") -> Iterator[tuple[Node, Lengths]]:
-    A = matrix(G.weights(weight), True)
-    return ((node, _lengths(G, A, [node])) for node in G.nodes())
+    search = search_of(G.weights(weight), True)
+    return ((node, _lengths(G, search, [node])) for node in G.nodes())
 
 
 def dijkstra_path_length(G: Graph, source: Node, target: Node, weight: Hashable = "weight") -> float:
@@ -124,6 +124,11 @@ def matrix(edges: Weights, allows_negative: bool) -> Matrix:
     return G.matrix(weights)
 
 
+@remembered
+def search_of(edges: Weights, allows_negative: bool) -> Search:
+    return searcher(matrix(edges, allows_negative))
+
+
 def require_sources(G: Graph, sources: Collection[Node]) -> None:
     if not sources:
         raise ValueError("sources must not be empty")
@@ -132,18 +137,18 @@ def require_sources(G: Graph, sources: Collection[Node]) -> None:
             raise nx.NodeNotFound(f"Node {source} not found in graph")
 
 
-def within(G: Graph, A: Matrix, sources: Collection[Node], cutoff: float | None) -> tuple[Array, Array]:
+def within(G: Graph, search: Search, sources: Collection[Node], cutoff: float | None) -> tuple[Array, Array]:
     """The numbers of the nodes that are reached, and how far they are."""
     try:
-        reached, lengths = searcher(A)(G.numbers()[source] for source in sources).to_coo()
+        reached, lengths = search(G.numbers()[source] for source in sources).to_coo()
     except ArgumentError:  # The weights are finite, so nothing else is refused.
         raise nx.NetworkXUnbounded("Negative cycle detected.") from None
     return (reached, lengths) if cutoff is None else (reached[~(lengths > cutoff)], lengths[~(lengths > cutoff)])
 
 
-def _lengths(G: Graph, A: Matrix, sources: Collection[Node], cutoff: float | None = None) -> Lengths:
+def _lengths(G: Graph, search: Search, sources: Collection[Node], cutoff: float | None = None) -> Lengths:
     """Nearest first."""
-    reached, lengths = within(G, A, sources, cutoff)
+    reached, lengths = within(G, search, sources, cutoff)
     order, starts = np.argsort(lengths, kind="stable"), dict.fromkeys(sources, 0)  # An int, whatever the weights are.
     found: Lengths = dict(starts)
     found.update(zip(G.nodes()[reached[order]], lengths[order].tolist()))
