@@ -243,6 +243,14 @@ def swap(roots: Sequence[Term], replacements: Mapping[Term, Term]) -> list[Term]
     return [new.get(root, root) for root in roots]
 
 
+def map_margins(roots: Sequence[Term], function: Callable[[Dim], Dim]) -> list[Term]:
+    new: dict[Term, Term] = {}
+    for old in walk(*roots):
+        term = _rebuilt(old, lambda part: new.get(part, part) if isinstance(part, Term) else part)
+        new[old] = replace(term, margins=tuple(map(function, term.margins))) if isinstance(term, Within) else term
+    return [new[root] for root in roots]
+
+
 def _rebuilt(term: Term, function: Callable[[Any], Any]) -> Term:
     def visit(value: Any) -> Any:
         return tuple(map(function, value)) if isinstance(value, tuple) else function(value)

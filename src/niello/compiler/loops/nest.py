@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from niello.ir.primitives import EntryRows, RoundBlocks, RowReduce, Scan, Scatte
 from niello.ir.primitives.narrow import StoreRounded
 from niello.ir.primitives.traversals import Segment
 from niello.ir.signature import Signature
-from niello.ir.terms import Apply, Fold, Literal, Load, Lookup, Row, Term
+from niello.ir.terms import Apply, Fold, Literal, Load, Lookup, Row, Term, Within
 
 _LOOPS = Fold | Row | Segment | StoreRounded
 
@@ -41,6 +42,22 @@ class Nest:
             rows = [x.begin.free for x in everything if isinstance(x, Segment) and x.variable.name in term.free]
             costs[frozenset(term.free & extents.keys()).difference(*rows)] += cost(term)
         return sum(dims.product(extents[name] for name in names) * total for names, total in costs.items())
+
+
+def split_at_seams(nest: Nest, lanes: int) -> Nest:
+    """Cut the last loop into runs of whole vectors that each lie in one part of a concatenation, and need no masks."""
+    everything = terms.walk(*nest.body)
+    if not nest.loops or nest.ordered or any(isinstance(term, _LOOPS) for term in everything):
+        return nest
+    *others, last = nest.loops
+    margins = (margin for term in everything if isinstance(term, Within) for margin in term.margins)
+    ends = [last.extent, *(last - margin for margin in margins if last.name in dims.free(margin))]
+    if not dims.is_static(ends) or (run := math.gcd(*dims.concrete(ends))) % lanes or run == last.extent:
+        return nest
+    outer, inner = Variable(f"runs of {last.name}", last.extent // run), Variable(f"run of {last.name}", run)
+    body = terms.substitute(nest.body, {last: outer * run + inner})
+    body = terms.map_margins(body, lambda margin: margin // run if inner.name in dims.free(margin) else margin)
+    return Nest((*others, outer, inner), tuple(body))
 
 
 def cost(term: Term) -> int:

@@ -118,6 +118,8 @@ def merge_views(node: Node) -> Node | None:
             return derive(node, node.op, x)
         case Node(Transpose(outer), [Node(Transpose(inner), [x])]):
             return derive(node, Transpose(tuple(inner[axis] for axis in outer)), x)
+        case Node(Transpose(permutation), [Node(Iota(axis=axis))]):
+            return derive(node, Iota(node.shape, permutation.index(axis)))
     return None
 
 

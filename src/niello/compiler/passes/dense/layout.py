@@ -14,8 +14,11 @@ from niello.ir.primitives import (
     Concat,
     Constant,
     Elementwise,
+    Gather,
+    Iota,
     Pad,
     Reduce,
+    Reshape,
     Slice,
     Transpose,
 )
@@ -39,6 +42,13 @@ def transpose_last(node: Node) -> Node | None:
             op = Pad(back.result_shape(before), back.result_shape(after))
         case Slice(starts, steps, shape):
             op = Slice(back.result_shape(starts), dims.concrete(back.result_shape(steps)), back.result_shape(shape))
+        case Reshape((batch, channels, *space)) if space and transpose == _channels_first(len(order)):
+            if node.inputs[0].shape[:2] != (batch, channels):
+                return None
+            op, transpose = Reshape((batch, *space, channels)), _channels_first(node.rank)
+        case Gather() if _is_resampling(node):
+            data, *indices = (Node.of(back, x) for x in node.inputs)
+            return Node.of(transpose, derive(node, op, data, *(indices[k] for k in back.permutation)))
         case _:
             return None
     operands = [Node.of(back, x) if x.rank else x for x in node.inputs]
@@ -48,7 +58,19 @@ def transpose_last(node: Node) -> Node | None:
 def _is_channels_first(transpose: Transpose) -> bool:
     """With one spatial axis the transpose is its own inverse, and would go back and forth for ever."""
     rank = len(transpose.permutation)
-    return rank > 3 and transpose.permutation == (0, rank - 1, *range(1, rank - 1))
+    return rank > 3 and transpose == _channels_first(rank)
+
+
+def _channels_first(rank: int) -> Transpose:
+    return Transpose((0, rank - 1, *range(1, rank - 1)))
+
+
+def _is_resampling(gather: Node) -> bool:
+    """Whether it picks whole pixels of an image that has its channels last in memory."""
+    image, *indices = gather.inputs
+    if not isinstance(image.op, Transpose) or not _is_channels_first(image.op) or image.rank != gather.rank:
+        return False
+    return indices[1].op == Iota(gather.shape, 1) and all(isinstance(x.op, Iota | Broadcast) for x in indices)
 
 
 def _follows(operand: Node, transpose: Transpose) -> bool:

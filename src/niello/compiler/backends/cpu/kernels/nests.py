@@ -34,7 +34,7 @@ def generate_scalar(signature: Signature, target: CpuTarget) -> Generated:
 
 
 def generate_vectorized(signature: Signature, target: CpuTarget, perf_config: NestConfig | None = None) -> Generated:
-    lowered = nest.lower(signature)
+    lowered = nest.split_at_seams(nest.lower(signature), target.lanes(4))
     config = perf_config or heuristic(lowered, target)
     if squares := Squares.find(lowered, target.lanes(4)):
         return _generate_by_squares(signature, lowered, squares, str(config))

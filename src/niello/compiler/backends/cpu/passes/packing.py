@@ -6,6 +6,7 @@ import numpy as np
 
 from niello.compiler.backends.cpu import tiling, winograd
 from niello.compiler.backends.cpu.passes import integers
+from niello.compiler.loops.products import is_thin
 from niello.compiler.passes.rewrite import Rule, derive, map_with_originals
 from niello.ir import dims, folding
 from niello.ir.dtypes import BFLOAT16, FLOAT32
@@ -80,6 +81,16 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
                 return node.with_inputs([image, Node.of(Transpose((1, 0, 2)), stored)])
         return None
 
+    def put_depth_last(node: Node) -> Node | None:
+        """A product with two or three columns takes each as a dot product."""
+        match node:
+            case Node(Contract() | Conv(), [left, Node(Constant(array))]) if is_thin(node):
+                if 1 < array.shape[-1] < array.shape[-2]:
+                    stored = folding.constant(np.ascontiguousarray(array.swapaxes(-1, -2)))
+                    swap = Transpose((*range(array.ndim - 2), array.ndim - 1, array.ndim - 2))
+                    return node.with_inputs([left, Node.of(swap, stored)])
+        return None
+
     def pad_thin_image(node: Node) -> Node | None:
         """With few channels, a window's whole row fills a vector, but only if no tap needs a bounds check."""
         match node:
@@ -93,7 +104,14 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
 
     rounding = [pack_as_bfloat16] if allows_bfloat16 and tiling.multiplies_bfloat16(target) else []
     narrowing = [integers.narrowing_rule(target), *rounding]
-    return [pad_thin_image, rule_out_winograd, *narrowing, pack_constant_matrix, put_groups_last_in_filter]
+    return [
+        pad_thin_image,
+        rule_out_winograd,
+        *narrowing,
+        pack_constant_matrix,
+        put_groups_last_in_filter,
+        put_depth_last,
+    ]
 
 
 def store_rounded(graph: Graph) -> Graph:
