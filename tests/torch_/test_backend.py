@@ -191,3 +191,10 @@ print(os.wait()[1])
 def test_kernels_run_on_pytorchs_threads_except_in_a_forked_child():
     command = [sys.executable, "-W", "error:Niello leaves", "-c", SHARING_THREADS]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.split() == ["[]", "0"]
+
+
+def test_results_whose_sizes_are_quotients_or_differences(agree):
+    def cut(x, y):
+        return x.view(len(x), len(y), -1).softmax(-1), (x[:, len(y) - 1 :] * 2).t().exp()
+
+    agree(cut, (torch.randn(5, 12), torch.randn(3)), (torch.randn(7, 20), torch.randn(4)), dynamic=True)

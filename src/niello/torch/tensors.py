@@ -108,9 +108,11 @@ def fills_storage(example: torch.Tensor) -> bool:
 
 
 def _typical(size: int | torch.SymInt) -> int:
-    if isinstance(size, int):
-        return size
-    return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, 1024)))
+    """Large sizes in the traced proportions. One that varies, such as `a // b`, is never taken for 0 or 1."""
+    if isinstance(size, int) or (expr := size.node.expr).is_number:
+        return int(size)
+    hints = size.node.shape_env.backed_var_to_val
+    return max(int(expr.subs({name: 1024 * max(int(hints.get(name, 1)), 1) for name in expr.free_symbols})), 2)
 
 
 def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
