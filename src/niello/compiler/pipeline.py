@@ -12,7 +12,7 @@ from niello.compiler.fusion.partition import partition
 from niello.compiler.fusion.vertical import Group
 from niello.compiler.memory import MemoryPlan
 from niello.compiler.passes import appends, buffers, invariants, simplify
-from niello.compiler.passes.dense import attention, layout, narrow, used_rows
+from niello.compiler.passes.dense import attention, group_norm, layout, narrow, used_rows
 from niello.compiler.passes.rewrite import rewrite
 from niello.compiler.passes.sparse import edge_layers, keeping, messages, projections
 from niello.compiler.passes.stages import assign_stages, unify_measures
@@ -46,7 +46,7 @@ def compile_graph(graph: Graph, target: Target | None) -> Plan:
 def optimize(graph: Graph, target: Target) -> Graph:
     backend = backends.serving(target)
     graph = narrow.pack_half_weights(graph)
-    graph = rewrite(graph, [*simplify.RULES, layout.transpose_last, invariants.lift_invariants])
+    graph = rewrite(graph, [*simplify.RULES, *layout.RULES, group_norm.group_last, invariants.lift_invariants])
     graph = narrow.read_half_caches(backend.match_patterns(attention.fuse_attention(graph)))
     if (narrowed := used_rows.narrow_to_used_rows(graph)) is not graph:
         graph = rewrite(narrowed, simplify.RULES)

@@ -6,7 +6,7 @@ toward the outputs makes those between two convolutions meet and cancel.
 
 from __future__ import annotations
 
-from niello.compiler.passes.rewrite import derive
+from niello.compiler.passes.rewrite import Rule, derive
 from niello.ir import dims
 from niello.ir.node import Node
 from niello.ir.primitives import (
@@ -42,10 +42,10 @@ def transpose_last(node: Node) -> Node | None:
             op = Pad(back.result_shape(before), back.result_shape(after))
         case Slice(starts, steps, shape):
             op = Slice(back.result_shape(starts), dims.concrete(back.result_shape(steps)), back.result_shape(shape))
-        case Reshape((batch, channels, *space)) if space and transpose == _channels_first(len(order)):
+        case Reshape((batch, channels, *space)) if space and transpose == channels_first(len(order)):
             if node.inputs[0].shape[:2] != (batch, channels):
                 return None
-            op, transpose = Reshape((batch, *space, channels)), _channels_first(node.rank)
+            op, transpose = Reshape((batch, *space, channels)), channels_first(node.rank)
         case Gather() if _is_resampling(node):
             data, *indices = (Node.of(back, x) for x in node.inputs)
             return Node.of(transpose, derive(node, op, data, *(indices[k] for k in back.permutation)))
@@ -55,13 +55,27 @@ def transpose_last(node: Node) -> Node | None:
     return Node.of(transpose, derive(node, op, *operands))
 
 
+def repeat_pixels_first(node: Node) -> Node | None:
+    """Enlarging an image by a whole factor is a broadcast and a reshape, which a transpose passes only together."""
+    match node:
+        case Node(Reshape((batch, channels, *space)), [Node(Broadcast(), [Node(Transpose() as order, [x])]) as spread]):
+            if (
+                space
+                and _is_channels_first(order)
+                and spread.shape[:2] == (batch, channels) == (x.shape[0], x.shape[-1])
+            ):
+                repeated = derive(spread, Broadcast(order.inverse().result_shape(spread.shape)), x)
+                return Node.of(channels_first(node.rank), derive(node, Reshape((batch, *space, channels)), repeated))
+    return None
+
+
 def _is_channels_first(transpose: Transpose) -> bool:
     """With one spatial axis the transpose is its own inverse, and would go back and forth for ever."""
     rank = len(transpose.permutation)
-    return rank > 3 and transpose == _channels_first(rank)
+    return rank > 3 and transpose == channels_first(rank)
 
 
-def _channels_first(rank: int) -> Transpose:
+def channels_first(rank: int) -> Transpose:
     return Transpose((0, rank - 1, *range(1, rank - 1)))
 
 
@@ -76,3 +90,6 @@ def _is_resampling(gather: Node) -> bool:
 def _follows(operand: Node, transpose: Transpose) -> bool:
     """Whether the operand can take the other layout for free."""
     return operand.op == transpose or isinstance(operand.op, Broadcast | Constant)
+
+
+RULES: list[Rule] = [transpose_last, repeat_pixels_first]

@@ -71,6 +71,7 @@ def _generate(signature: Signature, lowered: Nest, width: int, block: int, confi
     heads = Heads.find(lowered, width) if last else None
     first_inner = heads.head if heads else last
     shared = list(itertools.takewhile(lambda x: x not in lowered.ordered and x is not first_inner, variables))
+    shared = shared if heads else shared[: _loops_to_share(lowered)]
     lookups = [] if last else RowLookup.find(lowered)
     if lookups and dims.at_most(dims.product(x.extent for x in variables[1:]), _MOST_HEADS):
         shared = shared[:1]
@@ -98,6 +99,17 @@ def _generate(signature: Signature, lowered: Nest, width: int, block: int, confi
                 innermost.run(lowered.body)
     has_short_steps = not width or any(isinstance(term, Segment) or _is_short(term) for term in everything)
     return Generated(kernel.module, config, items, lowered.work, kernel.scratch_bytes, (), has_short_steps)
+
+
+def _loops_to_share(lowered: Nest) -> int:
+    """Only what the last shared loop ignores is lifted out of a work item, so no long reduction may ignore two."""
+    everything, counts = terms.walk(*lowered.body), [len(lowered.loops)]
+    inner = {variable.name for term in everything for variable in term.binds}
+    for term in everything:
+        is_lifted = isinstance(term, Fold | Row) and not term.free & inner
+        if is_lifted and not dims.at_most(dims.product(x.extent for x in term.binds), _SHORT_LOOP):
+            counts.append(1 + max((k for k, x in enumerate(lowered.loops, 1) if x.name in term.free), default=0))
+    return min(counts)
 
 
 def _generate_by_squares(signature: Signature, lowered: Nest, squares: Squares, config: str) -> Generated:
