@@ -12,6 +12,9 @@ from niello.ir.node import Node
 from niello.ir.primitives import Contract, Conv, UnpackIntegers, UnpackPairs, Widened
 from niello.runtime.devices.cpu.target import CpuTarget
 
+_FEWEST_SLIDING_CHANNELS = 8
+_WIDEST_SLIDING_WINDOW = 16
+
 
 class Dot(NamedTuple):
     """A step that multiplies the fields of two 32-bit words, and adds all the products to one sum."""
@@ -26,9 +29,21 @@ class Dot(NamedTuple):
 
 
 def runs_on_tiles(node: Node) -> bool:
-    if not isinstance(node.op, Contract | Conv) or is_thin(node):
+    if not isinstance(node.op, Contract | Conv) or is_thin(node) or slides(node):
         return False
     return node.dtype in (FLOAT32, FLOAT64) or isinstance(node.inputs[0].op, Widened)
+
+
+def slides(node: Node) -> bool:
+    """Whether it is a convolution whose groups are so small that a vector is better filled with several of them."""
+    match node:
+        case Node(Conv((*_, taps) as window), [image, filter_]) if node.dtype == FLOAT32:
+            groups, depth, members = filter_.shape
+            is_small = members in (1, 2, 4, 8) and depth == dims.product(window) * members and groups != 1
+            return (
+                is_small and dims.at_most(_FEWEST_SLIDING_CHANNELS, image.shape[-1]) and taps <= _WIDEST_SLIDING_WINDOW
+            )
+    return False
 
 
 def multiplies_bfloat16(target: CpuTarget) -> bool:

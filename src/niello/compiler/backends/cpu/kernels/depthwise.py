@@ -1,6 +1,7 @@
 """Generates a depthwise convolution that slides along a row, with a vector of channels in a register for each pixel.
 
-A work item is one row of the output. Each pixel and each weight is loaded once for a whole run of outputs.
+A work item is one row of the output. Each pixel and each weight is loaded once for a whole run of outputs. Where
+a group has several channels, each in turn is spread over its group's lanes.
 """
 
 from __future__ import annotations
@@ -40,16 +41,12 @@ def _heuristic(node: Node) -> SlidingConfig:
 class _Generator:
     def __init__(self, signature: Signature, node: Node, config: SlidingConfig, target: CpuTarget) -> None:
         assert isinstance(node.op, Conv)
-        self.signature, self.node, self.conv, self.config, self.lanes = (
-            signature,
-            node,
-            node.op,
-            config,
-            target.lanes(4),
-        )
+        self.signature, self.node, self.conv, self.config = signature, node, node.op, config
         (image, filter_), lowering = node.inputs, Lowering(signature)
-        *outer, width, channels, _ = node.shape
-        self.row, self.x, self.channel = map(lowering.fresh.one, (dims.product(outer), width, channels))
+        *outer, width, _, members = node.shape
+        self.members = dims.evaluate(members, {})
+        self.lanes = max(target.lanes(4), self.members)
+        self.row, self.x, self.channel = map(lowering.fresh.one, (dims.product(outer), width, image.shape[-1]))
         self.line, self.tap = map(lowering.fresh.one, (dims.product(self.conv.window[:-1]), self.conv.window[-1]))
         self.source = list(map(lowering.fresh.one, image.shape[1:-1]))
         number, *position = dims.unflatten(self.row, outer)
@@ -58,9 +55,11 @@ class _Generator:
             p * stride + t * dilation - low for (p, stride, t, dilation), low in zip(taps, self.conv.before)
         ]
         self.pixel = lowering(image, (number, *self.source, self.channel))
-        self.weight = lowering(filter_, (self.channel, self.line * self.tap.extent + self.tap, 0))
+        group, output = dims.unflatten(self.channel, node.shape[-2:])
+        step = (self.line * self.tap.extent + self.tap) * members
+        self.weights = [lowering(filter_, (group, step + member, output)) for member in range(self.members)]
         lowering.given[node] = Load(FLOAT32, "sums", self.channel)
-        index = (number, *position, self.x, self.channel, 0)
+        index = (number, *position, self.x, group, output)
         self.epilogue = lowering.store(0, index_in_output(signature, node, index))
 
     def generate(self) -> Generated:
@@ -72,7 +71,7 @@ class _Generator:
                     for left in each(0, width, run):
                         span = first, (first + _CHANNELS_AT_ONCE).min(channels)
                         self._run(kernel, kernel.scope.bind({self.row: row}), left, span)
-        work = self.node.size * (dims.product(self.conv.window) // 2 + 2)
+        work = self.node.size * (dims.product(self.conv.window) * self.members // 2 + 2)
         items: Dim = self.row.extent * dims.minimum(self.node.size, 1)
         return Generated(kernel.module, str(self.config), items, work, kernel.scratch_bytes, has_short_steps=False)
 
@@ -97,25 +96,32 @@ class _Generator:
             for variable, position in zip(self.source, list(map(inner.index, self.line_index))):
                 inner = inner.bind({variable: position})
                 is_inside = is_inside & (position >= 0) & (position < inner.index(variable.extent))
-            weights = [inner.bind({self.tap: constant(tap)}).value(self.weight) for tap in taps]
             for is_clear in branches(is_inside & (start >= 0) & (start + offsets[-1] < width)):
-                for offset in offsets:
-                    x = start + offset
-                    there = inner.bind({self.source[-1]: x})
-                    pixel = (
-                        there.value(self.pixel) if is_clear else self._padded(there, is_inside & (x >= 0) & (x < width))
-                    )
-                    for tap, weight in zip(taps, weights):
-                        number, rest = divmod(offset - tap * dilation, stride)
-                        if not rest and 0 <= number < len(totals):
-                            totals[number].set(pixel.fma(weight, totals[number].get()))
+                pixels = {
+                    offset: self._pixel(inner, start + offset, None if is_clear else is_inside) for offset in offsets
+                }
+                for member, term in enumerate(self.weights):
+                    weights = [inner.bind({self.tap: constant(tap)}).value(term) for tap in taps]
+                    for offset in offsets:
+                        pixel = self._spread(pixels[offset], member)
+                        for tap, weight in zip(taps, weights):
+                            number, rest = divmod(offset - tap * dilation, stride)
+                            if not rest and 0 <= number < len(totals):
+                                totals[number].set(pixel.fma(weight, totals[number].get()))
         return totals
 
-    def _padded(self, scope: Scope, is_inside: Reg) -> Reg:
+    def _pixel(self, scope: Scope, x: Reg, has_row: Reg | None) -> Reg:
+        """Without `has_row`, it is known to lie inside the image."""
+        there = scope.bind({self.source[-1]: x})
+        if has_row is None:
+            return there.value(self.pixel).spread(self.lanes)
         pixel = Local(constant(0, FLOAT32, self.lanes))
-        with when(is_inside):
-            pixel.set(scope.value(self.pixel))
+        with when(has_row & (x >= 0) & (x < there.index(self.source[-1].extent))):
+            pixel.set(there.value(self.pixel))
         return pixel.get()
+
+    def _spread(self, pixel: Reg, member: int) -> Reg:
+        return pixel.shuffle(pixel, [lane - lane % self.members + member for lane in range(self.lanes)])
 
     def _lanes(self, scope: Scope, channel: Reg) -> Scope:
         return scope.vector(self.channel, channel, self.lanes, is_whole=self.channel.extent % self.lanes == 0)
