@@ -1,5 +1,7 @@
 """The random graphs of `ir`, mostly of the layers that have kernels or fusions of their own."""
 
+import functools
+import operator
 from dataclasses import replace
 
 from differential import ir
@@ -82,9 +84,40 @@ class Writer(ir.Writer):
         space, before = self.pick([11], ["c"], [4, "b"], [3, 17]), self.pick(0, 1, (taps - 1) * dilation)
         image = self.fresh([self.pick(1, 2), *space, channels], "float32", False)
         window = tuple((n,) * len(space) for n in (taps, stride, dilation, before, (taps - 1) * dilation - before))
-        filter_ = self.fresh([*[taps] * len(space), 1, channels], "float32")
-        range_ = (image.range * filter_.range).summed(taps ** len(space))
-        return self.emit(f"conv({image}, {filter_}, Window{window}, {channels})", range_)
+        members = 1 if channels % 8 else self.pick(1, 1, 2, 4, 8)
+        filter_ = self.fresh([*[taps] * len(space), members, channels], "float32")
+        range_ = (image.range * filter_.range).summed(members * taps ** len(space))
+        return self.emit(f"conv({image}, {filter_}, Window{window}, {channels // members})", range_)
+
+    def picture(self, channels, batch, space):
+        """Its channels come first, but lie last in memory."""
+        image = self.fresh([batch, *space, channels], "float32", False)
+        return self.emit(f"move_axis({image}, {image.rank - 1}, 1)", image.range)
+
+    def often_group(self, x):
+        """As a group normalisation does."""
+        groups, members, batch = self.pick(1, 2, 8), self.pick(1, 2, 3, 16), self.pick(1, 2, "a")
+        image = self.picture(groups * members, batch, self.pick([5], ["c"], [3, "b"], [2, 3, 4]))
+        if self.chance(0.4):
+            image = self.emit(f"repeat({image}, {self.pick(1, 2, image.rank - 1)}, 2)", image.range)
+        need(all(map(_least, image.shape[1:])))
+        rest = self.pick(
+            [f"dims.product({image}.shape[1:]) // {groups}"],
+            [f"{image}.shape[1] // {groups}", f"dims.product({image}.shape[2:])"],
+        )
+        y = self.emit(f"reshape({image}, [{image}.shape[0], {groups}, {', '.join(rest)}])", image.range)
+        y = self.emit(f"{y} - reduce({y}, MAX, {self.pick([2], list(range(2, y.rank)))})", y.range + y.range)
+        scale = self.fresh([1, self.pick(1, groups), self.pick(1, y.extent(2)), *[1] * (y.rank - 3)], "float32")
+        return self.emit(f"reshape({y} * {scale}, {image}.shape)", y.range * scale.range)
+
+    def often_join(self, x):
+        """Images side by side along their channels, of which one may be resampled."""
+        batch, space = self.pick(1, "a"), self.pick([3, 4], [4, "b"])
+        parts = [self.picture(self.pick(16, 32, 48, 20), batch, space) for _ in range(self.pick(2, 3))]
+        if self.chance(0.5):
+            parts[0] = self.emit(f"take({parts[0]}, maximum(builder.iota([{space[0]}]) - 1, 0), 2)", parts[0].range)
+        joined = f"concat([{', '.join(map(format, parts))}], 1)"
+        return self.emit(f"move_axis(relu({joined}), 1, 3)", functools.reduce(operator.or_, (y.range for y in parts)))
 
     def often_total(self, x):
         """A reduction that is long enough to be split."""

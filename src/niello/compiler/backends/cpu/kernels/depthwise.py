@@ -97,12 +97,12 @@ class _Generator:
                 inner = inner.bind({variable: position})
                 is_inside = is_inside & (position >= 0) & (position < inner.index(variable.extent))
             for is_clear in branches(is_inside & (start >= 0) & (start + offsets[-1] < width)):
-                pixels = {
-                    offset: self._pixel(inner, start + offset, None if is_clear else is_inside) for offset in offsets
-                }
+                pixels: dict[int, Reg] = {}
                 for member, term in enumerate(self.weights):
                     weights = [inner.bind({self.tap: constant(tap)}).value(term) for tap in taps]
                     for offset in offsets:
+                        if not member:
+                            pixels[offset] = self._pixel(inner, start + offset, None if is_clear else is_inside)
                         pixel = self._spread(pixels[offset], member)
                         for tap, weight in zip(taps, weights):
                             number, rest = divmod(offset - tap * dilation, stride)
