@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import niello
@@ -111,3 +112,17 @@ def test_sort_is_stable_with_any_length(device, rng):
             keys = [(a, np.isnan(b), 0 if np.isnan(b) else -b) for a, b in zip(major[:, column], minor[:, column])]
             assert result["order"][:, column].tolist() == sorted(range(length), key=keys.__getitem__)
         np.testing.assert_array_equal(result["sorted"], np.take_along_axis(minor, result["order"], 0))
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_the_top_few_are_those_of_a_stable_sort(largest):
+    header = (
+        '<ir_version: 10, opset_import: ["" : 21]> g (float[m, n] x, int64[1] k) => (float[m, j] y, int64[m, j] at)'
+    )
+    model = niello.load(onnx.parser.parse_model(f"{header} {{ y, at = TopK<largest={largest}>(x, k) }}"))
+    rising, rng = np.arange(500), np.random.default_rng(0)
+    x = np.float32([rising, -rising, rising // 7, rng.integers(0, 9, 500), rng.standard_normal(500), 0 * rising])
+    x[3, ::5] = np.nan
+    order = np.argsort(-x if largest else x, stable=True)
+    for count in (0, 1, 2, 37, 249, 251, 499, 500):
+        np.testing.assert_array_equal(model.run({"x": x, "k": np.array([count])})["at"], order[:, :count])

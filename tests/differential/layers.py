@@ -81,11 +81,15 @@ class Writer(ir.Writer):
 
     def often_depthwise(self, x):
         channels, taps, stride, dilation = self.pick(8, 19, 32), self.pick(2, 3, 5), self.pick(1, 2), self.pick(1, 1, 2)
-        space, before = self.pick([11], ["c"], [4, "b"], [3, 17]), self.pick(0, 1, (taps - 1) * dilation)
+        space = self.pick([11], ["c"], [4, "b"], [3, 17])
+        taps = self.pick(taps, 19, 24) if len(space) == 1 else taps
+        before = self.pick(0, 1, (taps - 1) * dilation)
         image = self.fresh([self.pick(1, 2), *space, channels], "float32", False)
         window = tuple((n,) * len(space) for n in (taps, stride, dilation, before, (taps - 1) * dilation - before))
         members = 1 if channels % 8 else self.pick(1, 1, 2, 4, 8)
-        filter_ = self.fresh([*[taps] * len(space), members, channels], "float32")
+        filter_ = self.fresh(
+            [*[taps] * len(space), members, channels * (self.pick(1, 2, 4) if members == 1 else 1)], "float32"
+        )
         range_ = (image.range * filter_.range).summed(members * taps ** len(space))
         return self.emit(f"conv({image}, {filter_}, Window{window}, {channels // members})", range_)
 
@@ -118,6 +122,13 @@ class Writer(ir.Writer):
             parts[0] = self.emit(f"take({parts[0]}, maximum(builder.iota([{space[0]}]) - 1, 0), 2)", parts[0].range)
         joined = f"concat([{', '.join(map(format, parts))}], 1)"
         return self.emit(f"move_axis(relu({joined}), 1, 3)", functools.reduce(operator.or_, (y.range for y in parts)))
+
+    def often_rank(self, x):
+        need(x.rank and not x.range.error)
+        keys = self.fresh([*x.extents[:1], self.pick(40, 300)], self.pick("float32", "int32", "uint8"), False)
+        return self.emit(
+            f"top_k({keys}, {self.pick(0, 1, 3, 25)}, 1, {self.chance(0.5)}, {self.chance(0.5)})[1]", Range(300)
+        )
 
     def often_total(self, x):
         """A reduction that is long enough to be split."""

@@ -23,7 +23,7 @@ from niello.ir.primitives.patterns import (
 from niello.ir.primitives.reductions import Contract, Conv, DirectConv, Gate, HalfContract, OuterSums, Reduce, Scan
 from niello.ir.primitives.regions import Result, Switch, While
 from niello.ir.primitives.semirings import MaskedProduct, Push, RowReduce
-from niello.ir.primitives.sorting import Sort
+from niello.ir.primitives.sorting import PartialSort, Sort
 from niello.ir.primitives.sources import Constant, Iota, Sizes, Spare
 from niello.ir.primitives.sweeps import Overwrite, Relist, Sweep, Total
 from niello.ir.primitives.traversals import Monoid, Part, Traversal
@@ -65,6 +65,7 @@ __all__ = [
     "Overwrite",
     "Pad",
     "Part",
+    "PartialSort",
     "ProductColumns",
     "ProductCounts",
     "Push",

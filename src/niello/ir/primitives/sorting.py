@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from niello.ir import dims
+from niello.ir.dims import Dim
 from niello.ir.dtypes import INT64, Array
 from niello.ir.node import Node, Primitive, Type
 
@@ -25,3 +27,16 @@ class Sort(Primitive):
 
     def reference(self, *keys: Array) -> Array:
         return np.asarray(np.lexsort(keys[::-1]), INT64)
+
+
+@dataclass(frozen=True)
+class PartialSort(Sort):
+    """The first `count` of those positions."""
+
+    count: Dim
+
+    def infer(self, *operands: Node) -> Type:
+        return INT64, (*operands[0].shape[:-1], self.count)
+
+    def reference(self, *keys: Array) -> Array:
+        return super().reference(*keys)[..., : dims.evaluate(self.count, {})]

@@ -36,7 +36,7 @@ def agree(body, channels=32, **weights):
     arrays = CONSTANTS | {name: rng.standard_normal(shape, np.float32) / 8 for name, shape in weights.items()}
     model.graph.initializer.extend(numpy_helper.from_array(np.array(x), k) for k, x in arrays.items() if k in body)
     ours, theirs = niello.load(model), onnxruntime.InferenceSession(model.SerializeToString())
-    for batch, *space in [(2, 5, 19), (1, 1, 1), (1, 12, 8)]:
+    for batch, *space in [(2, 5, 19), (1, 1, 1), (1, 12, 8), (1, 2, 300)]:
         feeds = {"x": rng.standard_normal((batch, channels, *space), np.float32)}
         np.testing.assert_allclose(ours.run(feeds)["y"], theirs.run(None, feeds)[0], rtol=1e-4, atol=1e-4)
     return ours.explain()
@@ -51,7 +51,7 @@ def test_only_the_input_and_the_output_are_transposed(layer):
 @pytest.mark.parametrize(("members", "channels", "stride"), [(2, 10, 1), (4, 36, 2), (8, 136, 1)])
 def test_small_groups_share_a_vector(members, channels, stride):
     body = f"y = Conv<group={channels // members}, pads=[1, 1, 1, 1], strides=[{stride}, {stride}]>(x, w1)"
-    assert agree(body, channels, w1=(channels, members, 3, 3)).kernels[-1].solver == "sliding_depthwise"
+    assert "sliding_depthwise" in str(agree(body, channels, w1=(channels, members, 3, 3)))
 
 
 @pytest.mark.parametrize("channels", [2, 3])
@@ -63,3 +63,9 @@ def test_images_with_few_channels_at_both_ends(channels):
 def test_concatenated_channels():
     body = "a = Conv(x, w1) b = Conv(x, w2) c = Concat<axis=1>(a, x, b) r = Relu(c) y = Conv(r, w3)"
     agree(body, w1=(96, 32, 1, 1), w2=(64, 32, 1, 1), w3=(16, 192, 1, 1))
+
+
+@pytest.mark.parametrize(("taps", "outputs"), [(31, 1), (24, 1), (3, 2), (17, 4)])
+def test_wide_windows_and_several_outputs_for_each_channel(taps, outputs):
+    body = f"y = Conv<group=20, pads=[0, {taps - 2}, 1, 1]>(x, w1)"
+    assert "sliding_depthwise" in str(agree(body, 20, w1=(20 * outputs, 1, 2, taps)))

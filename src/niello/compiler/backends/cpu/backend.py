@@ -6,7 +6,9 @@ from niello.compiler.backends.backend import Backend
 from niello.compiler.backends.cpu.passes.gates import mark_gates, prepare_loop
 from niello.compiler.backends.cpu.passes.narrow import multiply_as_packed
 from niello.compiler.backends.cpu.passes.packing import packing_rules, store_rounded
+from niello.compiler.backends.cpu.passes.results import transpose_images_apart
 from niello.compiler.backends.cpu.passes.scans import sum_in_float64
+from niello.compiler.backends.cpu.passes.sorting import sort_partly
 from niello.compiler.backends.cpu.passes.varying import varying_rules
 from niello.compiler.backends.cpu.solvers import (
     attention,
@@ -35,10 +37,12 @@ class CpuBackend(Backend):
     def specialize(self, graph: Graph, target: CpuTarget) -> Graph:
         if graph.regions:
             graph = graph.map_nodes(lambda node: prepare_loop(node, target))
-        graph = rewrite(graph, [sum_in_float64, multiply_as_packed, *packing_rules(target, graph.allows_bfloat16)])
+        graph = rewrite(
+            graph, [sum_in_float64, sort_partly, multiply_as_packed, *packing_rules(target, graph.allows_bfloat16)]
+        )
         graph = store_rounded(graph) if graph.allows_bfloat16 else graph
         graph = mark_gates(graph, target) if graph.is_repeated else graph
-        return rewrite(graph, varying_rules(target))
+        return transpose_images_apart(rewrite(graph, varying_rules(target)))
 
 
 BACKEND = CpuBackend(

@@ -13,7 +13,6 @@ from niello.ir.primitives import Contract, Conv, UnpackIntegers, UnpackPairs, Wi
 from niello.runtime.devices.cpu.target import CpuTarget
 
 _FEWEST_SLIDING_CHANNELS = 8
-_WIDEST_SLIDING_WINDOW = 16
 
 
 class Dot(NamedTuple):
@@ -37,12 +36,10 @@ def runs_on_tiles(node: Node) -> bool:
 def slides(node: Node) -> bool:
     """Whether it is a convolution whose groups are so small that a vector is better filled with several of them."""
     match node:
-        case Node(Conv((*_, taps) as window), [image, filter_]) if node.dtype == FLOAT32:
-            groups, depth, members = filter_.shape
-            is_small = members in (1, 2, 4, 8) and depth == dims.product(window) * members and groups != 1
-            return (
-                is_small and dims.at_most(_FEWEST_SLIDING_CHANNELS, image.shape[-1]) and taps <= _WIDEST_SLIDING_WINDOW
-            )
+        case Node(Conv(window), [_, filter_]) if node.dtype == FLOAT32:
+            groups, depth, outputs = filter_.shape
+            is_small = outputs in (1, 2, 4, 8) and depth // dims.product(window) in (1, outputs) and groups != 1
+            return is_small and dims.at_most(_FEWEST_SLIDING_CHANNELS, groups * outputs)
     return False
 
 
