@@ -31,6 +31,11 @@ class Nest:
     ordered: frozenset[Variable] = frozenset()
 
     @property
+    def is_plain(self) -> bool:
+        """Whether its loops may run in any order, and its body has none of its own."""
+        return not self.ordered and not any(isinstance(term, _LOOPS) for term in terms.walk(*self.body))
+
+    @property
     def work(self) -> Dim:
         """About how many scalar operations it takes, with each term lifted out of the loops that it ignores."""
         everything = terms.walk(*self.body)
@@ -46,11 +51,10 @@ class Nest:
 
 def split_at_seams(nest: Nest, lanes: int) -> Nest:
     """Cut the last loop into runs of whole vectors that each lie in one part of a concatenation, and need no masks."""
-    everything = terms.walk(*nest.body)
-    if not nest.loops or nest.ordered or any(isinstance(term, _LOOPS) for term in everything):
+    if not nest.loops or not nest.is_plain:
         return nest
     *others, last = nest.loops
-    margins = (margin for term in everything if isinstance(term, Within) for margin in term.margins)
+    margins = (margin for term in terms.walk(*nest.body) if isinstance(term, Within) for margin in term.margins)
     ends = [last.extent, *(last - margin for margin in margins if last.name in dims.free(margin))]
     if not dims.is_static(ends) or (run := math.gcd(*dims.concrete(ends))) % lanes or run == last.extent:
         return nest

@@ -9,6 +9,7 @@ from niello.compiler.backends.cpu.kernels import frame
 from niello.compiler.backends.cpu.kernels.frame import Generated
 from niello.compiler.backends.cpu.kernels.heads import Heads
 from niello.compiler.backends.cpu.kernels.lookups import RowLookup
+from niello.compiler.backends.cpu.kernels.planes import Planes
 from niello.compiler.backends.cpu.kernels.squares import Squares
 from niello.compiler.backends.cpu.solvers.nests import NestConfig
 from niello.compiler.emit.control import each
@@ -37,7 +38,9 @@ def generate_vectorized(signature: Signature, target: CpuTarget, perf_config: Ne
     lowered = nest.split_at_seams(nest.lower(signature), target.lanes(4))
     config = perf_config or heuristic(lowered, target)
     if squares := Squares.find(lowered, target.lanes(4)):
-        return _generate_by_squares(signature, lowered, squares, str(config))
+        return _generate_turned(signature, lowered, squares, str(config))
+    if planes := Planes.find(lowered, target.lanes(4)):
+        return _generate_turned(signature, lowered, planes, str(config))
     return _generate(signature, lowered, config.vectors * target.lanes(4), config.block, str(config))
 
 
@@ -112,11 +115,11 @@ def _loops_to_share(lowered: Nest) -> int:
     return min(counts)
 
 
-def _generate_by_squares(signature: Signature, lowered: Nest, squares: Squares, config: str) -> Generated:
-    with frame.kernel(signature, squares.scratch, SCALAR) as kernel:
-        for scope in _work_items(kernel.scope, squares.loops, kernel.begin, kernel.end, Nest((), squares.body)):
-            squares.emit(scope, kernel.scratch)
-    items = dims.product(loop.extent for loop in squares.loops)
+def _generate_turned(signature: Signature, lowered: Nest, way: Squares | Planes, config: str) -> Generated:
+    with frame.kernel(signature, way.scratch, SCALAR) as kernel:
+        for scope in _work_items(kernel.scope, way.loops, kernel.begin, kernel.end, Nest((), way.body)):
+            way.emit(scope, kernel.scratch)
+    items = dims.product(loop.extent for loop in way.loops)
     return Generated(kernel.module, config, items, lowered.work, kernel.scratch_bytes, has_short_steps=False)
 
 

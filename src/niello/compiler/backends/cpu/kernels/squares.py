@@ -36,7 +36,7 @@ class Squares:
         if len(nest.loops) < 2 or nest.ordered or not all(isinstance(term, plain) for term in terms.walk(*nest.body)):
             return None
         *outer, across = nest.loops
-        if dims.at_most(across.extent, 1):
+        if dims.at_most(across.extent, _SHORTEST_SIDE - 1):
             return None
         for down in (loop for loop in outer if not dims.at_most(loop.extent, _SHORTEST_SIDE - 1)):
             for body in (nest.body, tuple(terms.substitute(nest.body, {down: down.extent - 1 - down}))):
@@ -75,13 +75,10 @@ class Squares:
             vectors = [column.vector(self.down, top, side, is_tall).value(term) for column in columns]
             for k, row in enumerate(registers.transpose(vectors)):
                 (square + k * side).store(row)
-        # Masked stores are slow on some CPUs, and an image's few channels fit one short vector.
-        is_short = self.across.extent in range(_SHORTEST_SIDE)
-        lanes = dims.evaluate(self.across.extent, {}) if is_short else side
         for number in each(0, side if is_tall else (height - top).min(side)):
-            inner = scope.bind({self.down: top + number}).vector(self.across, left, lanes, is_wide or is_short)
+            inner = scope.bind({self.down: top + number}).vector(self.across, left, side, is_wide)
             for term, square in zip(self.turned, squares):
-                inner.assume(term, (square + number * side).load(lanes))
+                inner.assume(term, (square + number * side).load(side))
             inner.run(self.body)
 
     def _squares_along(self, loop: Variable) -> Variable:
