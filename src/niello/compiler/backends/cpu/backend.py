@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from niello.compiler.backends.backend import Backend
+from niello.compiler.backends.cpu.passes.codes import join_codes, pool_codes
 from niello.compiler.backends.cpu.passes.gates import mark_gates, prepare_loop
 from niello.compiler.backends.cpu.passes.narrow import multiply_as_packed
 from niello.compiler.backends.cpu.passes.packing import packing_rules, store_rounded
@@ -37,9 +38,8 @@ class CpuBackend(Backend):
     def specialize(self, graph: Graph, target: CpuTarget) -> Graph:
         if graph.regions:
             graph = graph.map_nodes(lambda node: prepare_loop(node, target))
-        graph = rewrite(
-            graph, [sum_in_float64, sort_partly, multiply_as_packed, *packing_rules(target, graph.allows_bfloat16)]
-        )
+        rules = [sum_in_float64, sort_partly, pool_codes, join_codes, multiply_as_packed]
+        graph = rewrite(graph, [*rules, *packing_rules(target, graph.allows_bfloat16)])
         graph = store_rounded(graph) if graph.allows_bfloat16 else graph
         graph = mark_gates(graph, target) if graph.is_repeated else graph
         return transpose_images_apart(rewrite(graph, varying_rules(target)))
