@@ -487,6 +487,7 @@ class Writer(RegionWriter):
         x = self.image(self.floating(x))
         count, window = self.window(x)
         if self.chance(0.6):
+            x = self.step_quantize(x) if self.chance(0.3) else x
             return self.emit(call("MaxPool", x, ceil_mode=self.flag(), **window), x.range)
         range_ = x.range.summed(count).smooth(x.range.bound)
         return self.emit(call("AveragePool", x, count_include_pad=self.flag(), **window), range_)

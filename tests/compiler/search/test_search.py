@@ -98,6 +98,17 @@ def test_a_stored_plan_follows_the_perf_db(path):
     assert config_used(niello.load(path)) == default
 
 
+def test_a_poor_entry_gives_way_to_the_default_even_where_no_search_is_worth_it(path, clock, monkeypatch):
+    model, poor = niello.load(path), NestConfig(1, 16)
+    default = config_used(model)
+    PerfDb().store(model.signatures[0], SOLVER, poor, [100])
+    clock.seconds = lambda kernel, is_alone: 2 if kernel.config == str(poor) else 1
+    monkeypatch.setattr("niello.compiler.search.tuner._SMALLEST_SHARE", 2)
+    report = (model := niello.load(path)).tune(FEEDS)
+    assert (report.seconds_before, report.seconds_after) == (2, 1)
+    assert config_used(model) == config_used(niello.load(path)) == default
+
+
 @pytest.mark.parametrize(("alone", "in_the_model"), [(0.99, 0.99), (0.5, 1.1)])
 def test_the_default_stays_unless_a_winner_is_clearly_faster_in_the_model(path, clock, alone, in_the_model):
     clock.seconds = lambda kernel, is_alone: (alone if is_alone else in_the_model) if kernel.config == str(FAST) else 1
