@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import mmap
 import sys
@@ -80,15 +81,17 @@ def writers(examples: Sequence[Any]) -> list[Callable[[Array], Any]]:
 
     Outputs that are laid out alike, as a decoder's caches are, share the working out of their strides.
     """
-    layouts = [str((x.shape, x.stride())) if isinstance(x, torch.Tensor) else type(x) for x in examples]
-    shared = {layout: _writer(example) for layout, example in dict(zip(layouts, examples)).items()}
-    return [shared[layout] for layout in layouts]
+    for_tensors = functools.cache(_tensor_writer)
 
-
-def _writer(example: Any) -> Callable[[Array], Any]:
-    if not isinstance(example, torch.Tensor):
+    def writer(example: Any) -> Callable[[Array], Any]:
+        if isinstance(example, torch.Tensor):
+            return for_tensors(tensors.inverse(tensors.memory_order(example)), tensors.strides_like(example))
         return bool if isinstance(example, bool | torch.SymBool) else np.ndarray.item
-    order, strides = tensors.inverse(tensors.memory_order(example)), tensors.strides_like(example)
+
+    return list(map(writer, examples))
+
+
+def _tensor_writer(order: tuple[int, ...], strides: tensors.Strides) -> Callable[[Array], torch.Tensor]:
     last: tuple[Any, Any, Any] = None, None, None
 
     def write(array: Array) -> torch.Tensor:

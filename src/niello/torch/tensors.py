@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -84,7 +84,16 @@ def memory_order(example: torch.Tensor) -> tuple[int, ...]:
     return tuple(next(ordered) if axis in spread else axis for axis in range(example.ndim))
 
 
-def strides_like(example: torch.Tensor) -> Callable[[Sequence[int]], tuple[int, ...]]:
+class Strides(NamedTuple):
+    """For each axis, its stride if that is fixed, or else the axes that lie inside it."""
+
+    axes: tuple[int | tuple[int, ...], ...]
+
+    def __call__(self, shape: Sequence[int]) -> tuple[int, ...]:
+        return tuple(x if isinstance(x, int) else math.prod(max(shape[other], 1) for other in x) for x in self.axes)
+
+
+def strides_like(example: torch.Tensor) -> Strides:
     """From a shape to the strides of a dense tensor in the `memory_order` of `example`."""
     sizes, steps = list(map(_typical, example.shape)), list(map(_typical, example.stride()))
     spread = [axis for axis in memory_order(example) if sizes[axis] != 1]
@@ -95,9 +104,7 @@ def strides_like(example: torch.Tensor) -> Callable[[Sequence[int]], tuple[int, 
         spread[spread.index(axis) + 1 :] if axis in spread else [other for other in spread if steps[other] < step]
         for axis, step in enumerate(steps)
     ]
-    return lambda shape: tuple(
-        fixed.get(axis, math.prod(max(shape[other], 1) for other in others)) for axis, others in enumerate(inside)
-    )
+    return Strides(tuple(fixed.get(axis, tuple(others)) for axis, others in enumerate(inside)))
 
 
 def fills_storage(example: torch.Tensor) -> bool:
