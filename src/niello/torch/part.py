@@ -31,6 +31,8 @@ from niello.torch.writes import Watch
 _MOST_CHANGES_IN_A_ROW = 3
 # A network has few widths. Where they keep changing, one plan serves them all.
 _MOST_PLANS_FOR_FIXED_WIDTHS = 4
+_MANY_TENSORS = 64
+_WORDS_IN_A_STACK_CHUNK = 2048
 _COMBINING = torch.ops.aten.scatter_add, torch.ops.aten.scatter_reduce, torch.ops.aten.index_add
 
 
@@ -66,7 +68,8 @@ class Part:
             for position in self._updates:
                 mutations.prepare_for_writing(arguments[position])
             try:
-                return self._packed_for(arguments).run(arguments)
+                packed = self._packed_for(arguments)
+                return _on_a_new_stack(packed, arguments) if packed.has_many_tensors else packed.run(arguments)
             except (CompileError, UnsupportedError) as error:
                 settings.debug(1, error)
                 self._warn([leftovers.of_part(error)])
@@ -134,6 +137,7 @@ class _Packed:
         fed = [places[spec.name] for spec in self._variants.plan.inputs]
         self._readers = {position: _reader(example_of(node)) for position, node in fed}
         self._writers = results.writers([example_of(node) for node in module.graph.output_node().args[0]])
+        self.has_many_tensors = len(self._readers) + len(self._writers) > _MANY_TENSORS
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         if self._updates:
@@ -155,6 +159,17 @@ class _Packed:
             else:  # Another result has taken its memory, and must move out before the write-back.
                 results.append(self._writers[number](array.copy()))
         return results
+
+
+def _on_a_new_stack(packed: _Packed, arguments: Sequence[Any]) -> list[Any]:
+    """CPython maps and unmaps a chunk for each call that crosses the end of its stack of frames, at about 30 us.
+
+    A loop over tensors may lie right at that end. This frame fits no chunk, so it gets a new one with room to spare.
+    """
+    return packed.run(arguments)
+
+
+_on_a_new_stack.__code__ = _on_a_new_stack.__code__.replace(co_stacksize=_WORDS_IN_A_STACK_CHUNK)
 
 
 def _is_size(example: Any) -> bool:
