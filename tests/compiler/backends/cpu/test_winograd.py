@@ -22,7 +22,12 @@ def assert_within(actual, expected, share=1e-5):
 
 @pytest.mark.parametrize(
     ("shape", "outputs", "pads"),
-    [((2, 80, 15, 18), 48, (1, 1, 1, 1)), ((1, 128, 6, 6), 128, (1, 1, 1, 1)), ((1, 32, 41, 23), 32, (0, 2, 0, 1))],
+    [
+        ((2, 80, 15, 18), 48, (1, 1, 1, 1)),
+        ((1, 128, 6, 6), 128, (1, 1, 1, 1)),
+        ((1, 32, 41, 23), 32, (0, 2, 0, 1)),
+        ((2, 64, 13, 13), 75, (1, 1, 1, 1)),
+    ],
 )
 def test_it_matches_onnxruntime(any_vectors, shape, outputs, pads):
     proto, feeds = conv_model(shape, outputs, pads), {"x": floats(*shape) + 1}

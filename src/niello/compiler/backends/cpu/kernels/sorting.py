@@ -1,8 +1,8 @@
 """Generates a stable bottom-up merge sort. A work item is one row.
 
 The keys and their positions are columns in scratch memory. Each column has two halves, and a pass merges the runs
-in one half into runs twice as long in the other. Where only the first few are wanted, a short list is sorted again
-and again, and takes in only what precedes the last of its best.
+in one half into runs twice as long in the other. Where only the first few are wanted, those that precede the last of
+the best so far are collected, and merged in a batch at a time.
 """
 
 from __future__ import annotations
@@ -50,14 +50,10 @@ def generate(signature: Signature, target: CpuTarget) -> Generated:
 
 def _select(columns: Sequence[Pointer], length: Reg, count: Reg) -> Reg:
     """Leaves the first `count` in order at the front. Of equal keys the earlier wins, so a later one stays out."""
-    room = (count + count.max(_SHORTEST_INTAKE)).min(length)
-    held, cursor = Local(room), Local(room)
+    room, cursor = (count + (count // 2).max(_SHORTEST_INTAKE)).min(length), Local(count)
+    _move_back(columns, _sort(columns, count, length), count)
     with repeat() as again:
-        half = _sort(columns, held.get(), length)
-        for place in each(0, count):
-            for column in columns:
-                column[place] = column[half + place]
-        held.set(count)
+        held = Local(count)
         with repeat() as goes_on, when((cursor.get() < length) & (held.get() < room)):
             goes_on.set(True)
             with when(precedes([(key[cursor.get()], key[count - 1]) for key in columns[:-1]])):
@@ -65,8 +61,19 @@ def _select(columns: Sequence[Pointer], length: Reg, count: Reg) -> Reg:
                     column[held.get()] = column[cursor.get()]
                 held.set(held.get() + 1)
             cursor.set(cursor.get() + 1)
-        again.set(held.get() > count)
+        with when(held.get() > count):
+            again.set(True)
+            intake, taken = [column + count for column in columns], held.get() - count
+            _move_back(intake, _sort(intake, taken, length), taken)
+            _merge(columns, [column + length for column in columns], constant(0), count, held.get())
+            _move_back(columns, length, count)
     return constant(0)
+
+
+def _move_back(columns: Sequence[Pointer], start: Reg, count: Reg) -> None:
+    for place in each(0, count):
+        for column in columns:
+            column[place] = column[start + place]
 
 
 def _sort(columns: Sequence[Pointer], length: Reg, second_half: Reg) -> Reg:

@@ -22,6 +22,7 @@ from niello.ir.primitives import (
     Pad,
     Reshape,
     Rounded,
+    Slice,
     Transpose,
     Unpack,
     UnpackPairs,
@@ -30,6 +31,7 @@ from niello.runtime.devices.cpu.target import CpuTarget
 from niello.runtime.devices.host import aligned_empty
 
 _SMALLEST_ROUNDED = 32
+_FEWEST_WIDENED = 32  # Of the channels in and out.
 
 
 def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule]:
@@ -43,6 +45,17 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
             case Constant(array) if not winograd.has_blind_taps(array):
                 return None
         return derive(node, DirectConv(**vars(node.op)), *node.inputs)
+
+    def widen_for_winograd(node: Node) -> Node | None:
+        """That method needs whole vectors of outputs, which a detector's heads rarely have."""
+        match node:
+            case Node(Conv((3, 3), (1, 1), (1, 1)), [image, Node(Constant(array))]) if node.dtype == FLOAT32:
+                spare = -array.shape[-1] % target.lanes(4)
+                if spare and all(dims.at_most(_FEWEST_WIDENED, x.shape[-1]) for x in (image, node)):
+                    filter_ = folding.constant(np.pad(array, [(0, 0), (0, 0), (0, spare)]))
+                    if winograd.pays(wide := derive(node, node.op, image, filter_), target):
+                        return derive(node, Slice((0,) * node.rank, (1,) * node.rank, node.shape), wide)
+        return None
 
     def pack_as_bfloat16(node: Node) -> Node | None:
         """Not for a small matrix. It gains more than Winograd's method, which would magnify its rounding."""
@@ -102,16 +115,9 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
                     return derive(node, Conv(window, strides, dilations, none, none), padded, filter_)
         return None
 
-    rounding = [pack_as_bfloat16] if allows_bfloat16 and tiling.multiplies_bfloat16(target) else []
-    narrowing = [integers.narrowing_rule(target), *rounding]
-    return [
-        pad_thin_image,
-        rule_out_winograd,
-        *narrowing,
-        pack_constant_matrix,
-        put_groups_last_in_filter,
-        put_depth_last,
-    ]
+    rounds = allows_bfloat16 and tiling.multiplies_bfloat16(target)
+    methods = [rule_out_winograd, integers.narrowing_rule(target), pack_as_bfloat16 if rounds else widen_for_winograd]
+    return [pad_thin_image, *methods, pack_constant_matrix, put_groups_last_in_filter, put_depth_last]
 
 
 def store_rounded(graph: Graph) -> Graph:
