@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import mmap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +12,7 @@ from niello.ir.dtypes import Array
 from niello.llm.architecture import Architecture
 from niello.llm.graph import CACHE_TYPE
 from niello.runtime.devices import Device
+from niello.runtime.devices.host import fresh_pages
 
 LEAST_ROOM = 256
 
@@ -59,12 +58,6 @@ class Cache:
 
 
 def _unwritten_zeros(shape: tuple[int, ...]) -> Array:
-    """Only the pages that are written take memory. NumPy would ask for huge ones, which soon span all spare room."""
-    count = math.prod(shape) * CACHE_TYPE.itemsize
-    try:
-        pages = mmap.mmap(-1, count, mmap.MAP_PRIVATE)
-    except OSError as error:
-        raise MemoryError(f"cannot allocate {count:,} bytes: {error.strerror}") from None
-    with contextlib.suppress(AttributeError, OSError):  # The system has none.
-        pages.madvise(mmap.MADV_NOHUGEPAGE)
+    """NumPy would ask for huge pages, which soon span all spare room."""
+    pages = fresh_pages(math.prod(shape) * CACHE_TYPE.itemsize, may_be_huge=False)
     return np.frombuffer(pages, CACHE_TYPE).reshape(shape)

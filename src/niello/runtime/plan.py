@@ -107,6 +107,11 @@ class Tuned:
     bucket: tuple[int, ...]
     kernel: KernelCode
 
+    @property
+    def key(self) -> tuple[Signature, tuple[int, ...]]:
+        """Of several with one key, the last counts."""
+        return self.kernel.signature, self.bucket
+
 
 def bucket_of(sizes: Iterable[int]) -> tuple[int, ...]:
     """Each size rounded up to a power of two."""
@@ -148,7 +153,7 @@ class Plan:
         return not any(map(operator.is_, self.stage_at(first, sizes).steps, self.stages[first].steps))
 
     def stage_at(self, number: int, sizes: Mapping[str, int]) -> Stage:
-        stage, kernels = self.stages[number], {(x.kernel.signature, x.bucket): x.kernel for x in self.tuned}
+        stage, kernels = self.stages[number], {x.key: x.kernel for x in self.tuned}
 
         def choose(step: Step) -> Step:
             is_known = all(name in sizes for name in step.sizes)

@@ -35,7 +35,9 @@ class Mapping(NamedTuple):
                 key = self.file, stamp(file.fileno())
                 if os.fstat(file.fileno()).st_ino != self.inode:
                     return None
-                return _reopened.setdefault(key, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                if (mapping := _reopened.get(key)) is None:
+                    mapping = _reopened[key] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                return mapping
         except (OSError, ValueError):
             return None
 

@@ -90,7 +90,7 @@ class Tuner:
         """With `only_new`, every signature ends up with an entry, and those that had one are left alone."""
         started, original = time.monotonic(), self._plan
         problems = observe(original, self._sizes, self._arrays)
-        known = {(x.kernel.signature, x.bucket) for x in original.tuned} if only_new else set()
+        known = {x.key for x in original.tuned} if only_new else set()
         if all(problem.key in known for problem in problems):
             return TuningReport()
         first_kernels = {problem: problem.kernel for problem in problems}
@@ -116,7 +116,7 @@ class Tuner:
 
     def _drop_poor_entries(self, problems: Sequence[Problem], deadline: float) -> None:
         """A default that is far faster than what was stored goes in first, as the time may not reach every kernel."""
-        stored = {(x.kernel.signature, x.bucket) for x in self._plan.tuned}
+        stored = {x.key for x in self._plan.tuned}
         for problem in problems:
             if problem.key in stored and time.monotonic() < deadline:
                 trials = self._trials(problem)
@@ -160,7 +160,7 @@ class Tuner:
 
     def _keep_incumbent(self, problem: Problem) -> None:
         """A default is stored as such, so that it follows the heuristic when that improves."""
-        if not any((x.kernel.signature, x.bucket) == problem.key for x in self._plan.tuned):
+        if not any(x.key == problem.key for x in self._plan.tuned):
             solver = backends.serving(self._target).solver(problem.kernel.solver)
             choice = Choice(problem.signature, solver, solver.default_config(problem.signature, self._target))
             self._keep(problem, choice, problem.kernel)

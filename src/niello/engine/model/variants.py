@@ -171,7 +171,7 @@ class Variants:
 
 
 def _latest(*tuned: Tuned) -> tuple[Tuned, ...]:
-    return tuple({(x.kernel.signature, x.bucket): x for x in tuned}.values())
+    return tuple({x.key: x for x in tuned}.values())
 
 
 def _up_to_broken_guard(plan: Plan, hints: dict[str, int]) -> dict[str, int]:

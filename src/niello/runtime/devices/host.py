@@ -50,6 +50,17 @@ def aligned_bytes(count: int) -> Array:
     return raw[start : start + count]
 
 
+def fresh_pages(count: int, may_be_huge: bool) -> mmap.mmap:
+    """So many bytes of zeros, of which only the pages that are written take memory."""
+    try:
+        pages = mmap.mmap(-1, count, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"cannot allocate {count:,} bytes: {error.strerror}") from None
+    with contextlib.suppress(AttributeError, OSError):  # The system has no huge pages.
+        pages.madvise(mmap.MADV_HUGEPAGE if may_be_huge else mmap.MADV_NOHUGEPAGE)
+    return pages
+
+
 def zeroed(*kinds: tuple[int, DType]) -> list[Array]:
     """Arrays of these lengths and types that are read at random, so they share huge pages where the system has them."""
     starts = [0]
@@ -57,12 +68,7 @@ def zeroed(*kinds: tuple[int, DType]) -> list[Array]:
         starts.append(starts[-1] + (length * dtype.itemsize // ALIGNMENT + 1) * ALIGNMENT)
     if starts[-1] < _HUGE_PAGE // 2 or not hasattr(mmap, "MADV_HUGEPAGE"):
         return [np.zeros(length, dtype) for length, dtype in kinds]
-    try:
-        pages = mmap.mmap(-1, (starts[-1] // _HUGE_PAGE + 2) * _HUGE_PAGE, mmap.MAP_PRIVATE)
-    except OSError as error:
-        raise MemoryError(f"cannot allocate {starts[-1]} bytes: {error.strerror}") from None
-    with contextlib.suppress(OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE if starts[-1] <= _MOST_BYTES_IN_HUGE_PAGES else mmap.MADV_NOHUGEPAGE)
+    pages = fresh_pages((starts[-1] // _HUGE_PAGE + 2) * _HUGE_PAGE, starts[-1] <= _MOST_BYTES_IN_HUGE_PAGES)
     first = -np.frombuffer(pages, np.uint8).ctypes.data % _HUGE_PAGE
     return [np.frombuffer(pages, dtype, length, first + start) for (length, dtype), start in zip(kinds, starts)]
 

@@ -9,7 +9,7 @@ from niello.compiler.backends.cpu.passes import integers
 from niello.compiler.loops.products import is_thin
 from niello.compiler.passes.rewrite import Rule, derive, map_with_originals
 from niello.ir import dims, folding
-from niello.ir.dtypes import BFLOAT16, FLOAT32
+from niello.ir.dtypes import BFLOAT16, FLOAT32, Array
 from niello.ir.graph import Graph
 from niello.ir.node import Node
 from niello.ir.primitives import (
@@ -90,8 +90,7 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
         """A depthwise convolution is vectorised across its groups."""
         match node:
             case Node(Conv(), [image, Node(Constant(array))]) if not tiling.runs_on_tiles(node) and len(array) > 1:
-                stored = folding.constant(np.ascontiguousarray(array.swapaxes(0, 1)))
-                return node.with_inputs([image, Node.of(Transpose((1, 0, 2)), stored)])
+                return node.with_inputs([image, _stored_swapped(array, 0)])
         return None
 
     def put_depth_last(node: Node) -> Node | None:
@@ -99,9 +98,7 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
         match node:
             case Node(Contract() | Conv(), [left, Node(Constant(array))]) if is_thin(node):
                 if 1 < array.shape[-1] < array.shape[-2]:
-                    stored = folding.constant(np.ascontiguousarray(array.swapaxes(-1, -2)))
-                    swap = Transpose((*range(array.ndim - 2), array.ndim - 1, array.ndim - 2))
-                    return node.with_inputs([left, Node.of(swap, stored)])
+                    return node.with_inputs([left, _stored_swapped(array, array.ndim - 2)])
         return None
 
     def pad_thin_image(node: Node) -> Node | None:
@@ -118,6 +115,12 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
     rounds = allows_bfloat16 and tiling.multiplies_bfloat16(target)
     methods = [rule_out_winograd, integers.narrowing_rule(target), pack_as_bfloat16 if rounds else widen_for_winograd]
     return [pad_thin_image, *methods, pack_constant_matrix, put_groups_last_in_filter, put_depth_last]
+
+
+def _stored_swapped(array: Array, axis: int) -> Node:
+    """The same values, with that axis and the next the other way round in memory."""
+    swap = Transpose((*range(axis), axis + 1, axis, *range(axis + 2, array.ndim)))
+    return Node.of(swap, folding.constant(np.ascontiguousarray(swap.reference(array))))
 
 
 def store_rounded(graph: Graph) -> Graph:
