@@ -260,3 +260,15 @@ def test_those_that_unpack_or_scatter_match_when_compiled(case):
 def test_what_would_be_overlooked_is_refused(case, error, words):
     with pytest.raises(error, match=words):
         niello.load(fused(*case)[0], device="reference")
+
+
+def test_a_size_that_comes_from_quantised_weights():
+    nodes = [
+        node("MatMulNBits", "a codes scales", "p", domain="com.microsoft", K=32, N=2, block_size=32),
+        node("Cast", "p", "sizes", to=7),
+        node("Expand", "x sizes"),
+    ]
+    constants = {"a": np.ones(32, np.float32), "codes": np.full((2, 1, 16), 0x99, np.uint8)}
+    model = model_of(nodes, {"x": V[:1]}, constants | {"scales": np.float32([3, 5]) / 32})
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    np.testing.assert_array_equal(run(model, {"x": V[:1]}, "cpu")[0], np.full((3, 5), V[0]), strict=True)

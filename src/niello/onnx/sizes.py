@@ -191,7 +191,7 @@ class _Arithmetic:
             case Reduce(op, axes) if operands[0].size:
                 pairwise = np.frompyfunc(self.function(op, is_float(node.dtype)), 2, 1)
                 return functools.reduce(lambda x, axis: pairwise.reduce(x, axis, keepdims=True), axes, operands[0])
-            case View() | Concat():
+            case View() | Concat() if node.dtype == node.inputs[0].dtype:
                 return np.asarray(node.op.reference(*operands), object)
             case Gather():
                 return node.op.reference(operands[0], *(_each(_number, index).astype(INT64) for index in operands[1:]))
