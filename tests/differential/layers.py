@@ -1,6 +1,7 @@
 """The random graphs of `ir`, mostly of the layers that have kernels or fusions of their own."""
 
 import functools
+import math
 import operator
 from dataclasses import replace
 
@@ -92,6 +93,23 @@ class Writer(ir.Writer):
         )
         range_ = (image.range * filter_.range).summed(members * taps ** len(space))
         return self.emit(f"conv({image}, {filter_}, Window{window}, {channels // members})", range_)
+
+    def often_convolve(self, x):
+        """With channels enough to be read in place, or for Winograd's method."""
+        space = self.pick([40], ["c"], [7, "b"], [12, 13], [9, 10], [2, 7, 8], ["a", 5, "b"])
+        window = []
+        for _ in space:
+            taps, dilation = self.pick(3, 3, 3, 3, 1, 2), self.pick(1, 1, 1, 2, 5)
+            reach = (taps - 1) * dilation
+            before = self.pick(reach // 2, reach // 2, 0, reach + 1)
+            window.append((taps, self.pick(1, 1, 1, 1, 2), dilation, before, max(reach - before, 0)))
+        channels, outputs, groups = self.pick(9, 16, 32, 32), self.pick(5, 16, 16, 32, 48), self.pick(1, 1, 1, 2)
+        image = self.fresh([self.pick(1, 2), *space, channels * groups], "float32", False)
+        filter_ = self.fresh([*(x[0] for x in window), channels, outputs * groups], "float32", self.chance(0.85))
+        if self.chance(0.8):  # A tap of 0 rules Winograd's method out.
+            filter_ = self.emit(f"{filter_} + 0.125", filter_.range + Range(0.125, 0.125))
+        range_ = (image.range * filter_.range).summed(channels * math.prod(x[0] for x in window))
+        return self.emit(f"conv({image}, {filter_}, Window{tuple(zip(*window))}, {groups})", range_)
 
     def picture(self, channels, batch, space):
         """Its channels come first, but lie last in memory."""

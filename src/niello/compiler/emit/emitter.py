@@ -179,6 +179,9 @@ class Scope:
         result: Reg = self._known[key]
         return result
 
+    def are_met(self, margins: Sequence[Dim]) -> Reg:
+        return functools.reduce(Reg.__and__, (self.index(margin) >= 0 for margin in margins))
+
     def pointer(self, load: Load) -> Pointer:
         return _for_vectors(self._buffers[load.buffer]) + self.index(load.offset, first_lane=True)
 
@@ -222,6 +225,8 @@ class Scope:
                 return registers.apply(op, *map(self.value, operands))
             case Convert(dtype, Position(_, index)) if dtype == machine.current().word:
                 return self.index(index)
+            case Convert(_, operand, is_native=True):
+                return registers.native_bfloat16(self.value(operand))
             case Convert(dtype, operand):
                 return self.value(operand).to(dtype)
             case Reinterpret(dtype, operand):
@@ -333,9 +338,7 @@ class Scope:
             yield inner
 
     def _within(self, term: Within) -> Reg:
-        is_inside = self.index(term.margins[0]) >= 0
-        for margin in term.margins[1:]:
-            is_inside = is_inside & (self.index(margin) >= 0)
+        is_inside = self.are_met(term.margins)
         outside_value = term.outside.value if isinstance(term.outside, Literal) else 0
         result = Local(constant(outside_value, term.dtype, self.width_of(term)))
         cases = [(is_inside, term.inside)] + ([] if isinstance(term.outside, Literal) else [(~is_inside, term.outside)])

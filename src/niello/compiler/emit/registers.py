@@ -280,3 +280,8 @@ def nearest_bfloat16(x: Reg) -> Reg:
     """Its bits, in the low half of an int32. Ties go to even."""
     bits = x.bits_as(INT32)
     return x.differs(x).select(0x7FC0, (bits + (((bits >> 16) & 1) + 0x7FFF)) >> 16)
+
+
+def native_bfloat16(x: Reg) -> Reg:
+    half = ir.VectorType.get([x.width], ir.BF16Type.get()) if x.width else ir.BF16Type.get()
+    return Reg(llvm.bitcast(mlir_type(BFLOAT16, x.width), llvm.fptrunc(half, x.value)), BFLOAT16, x.width)

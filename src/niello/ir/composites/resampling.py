@@ -41,6 +41,12 @@ def cubic(a: float) -> Filter:
     return Filter(2, weight)
 
 
+def turn(x: Value, axis: int, size: Dim) -> tuple[bool, int]:
+    """Sorts the axes so that the last, whose elements are picked one by one, is resized while `x` is smallest."""
+    shrinks = dims.at_most(size, x.shape[axis])
+    return not shrinks, axis if shrinks else -axis
+
+
 def half_pixel(x: Value, axis: int, size: Dim) -> Value:
     """The coordinates of `size` pixels that cover the same stretch as `axis` does."""
     old, new = (cast(x.builder.sizes(count), FLOAT64) for count in (x.shape[axis], size))

@@ -3,7 +3,7 @@
 from niello.ir.graph import Region
 from niello.ir.node import Input
 from niello.ir.primitives.attention import Attention, AttentionWeights
-from niello.ir.primitives.bfloat16 import Rounded, UnpackPairs
+from niello.ir.primitives.bfloat16 import NativeCast, Rounded, UnpackPairs
 from niello.ir.primitives.elementwise import Bitcast, Cast, Copy, Elementwise, Keep, Map
 from niello.ir.primitives.integers import UnpackIntegers
 from niello.ir.primitives.movement import Concat, DistinctScatter, Gather, Pad, Scatter
@@ -20,7 +20,17 @@ from niello.ir.primitives.patterns import (
     UnionCounts,
     UnionEntries,
 )
-from niello.ir.primitives.reductions import Contract, Conv, DirectConv, Gate, HalfContract, OuterSums, Reduce, Scan
+from niello.ir.primitives.reductions import (
+    Contract,
+    Conv,
+    DirectConv,
+    Gate,
+    HalfContract,
+    OuterSums,
+    Reduce,
+    Scan,
+    StrictConv,
+)
 from niello.ir.primitives.regions import Result, Switch, While
 from niello.ir.primitives.semirings import MaskedProduct, Push, RowReduce
 from niello.ir.primitives.sorting import PartialSort, Sort
@@ -61,6 +71,7 @@ __all__ = [
     "MaskedProduct",
     "Monoid",
     "NarrowProduct",
+    "NativeCast",
     "OuterSums",
     "Overwrite",
     "Pad",
@@ -84,6 +95,7 @@ __all__ = [
     "Slice",
     "Sort",
     "Spare",
+    "StrictConv",
     "Sweep",
     "Switch",
     "Total",

@@ -1,4 +1,4 @@
-"""The operands of a product at bfloat16 precision. Both are views, so that they are fused into that product."""
+"""The operands of a product at bfloat16 precision. Those that are views are fused into that product."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from niello.ir import scalar, terms
 from niello.ir.dims import Shape
 from niello.ir.dtypes import BFLOAT16, FLOAT32, Array, DType
 from niello.ir.node import Node, Reader, Type
+from niello.ir.primitives.elementwise import Cast
 from niello.ir.primitives.views import Unpack, View
-from niello.ir.terms import Reinterpret, Term
+from niello.ir.terms import Convert, Reinterpret, Term
 
 WORD = np.dtype(np.uint32)
 _HIGH_HALF, _NAN = 0xFFFF0000, 0x7FC00000
@@ -31,6 +32,14 @@ class Rounded(View):
 
     def element(self, node: Node, index: Shape, read: Reader) -> Term:
         return terms.convert(terms.convert(read(node.inputs[0], index), BFLOAT16), FLOAT32)
+
+
+@dataclass(frozen=True)
+class NativeCast(Cast):
+    """To bfloat16 by the processor's instruction. That may flush subnormal numbers to 0, but so do its products."""
+
+    def element(self, node: Node, index: Shape, read: Reader) -> Term:
+        return Convert(self.dtype, read(node.inputs[0], index), is_native=True)
 
 
 @dataclass(frozen=True)

@@ -192,3 +192,8 @@ class Conv(Primitive):
 @dataclass(frozen=True)
 class DirectConv(Conv):
     """One that must multiply each tap with its own pixel, so that a tap of 0 leaves no trace of that pixel."""
+
+
+@dataclass(frozen=True)
+class StrictConv(DirectConv):
+    """One that must multiply the padding too, since a tap may be infinite or NaN."""

@@ -45,9 +45,9 @@ def test_a_convolution_and_each_of_its_kernels(has_bfloat16):
     model = niello.load(conv(filter_), precision="bf16")
     (expected,) = run_onnxruntime(conv(rounded(filter_)), {"x": rounded(image)})
     assert_close(model.run({"x": image})["y"], expected, atol=1e-4)
-    (signature,) = (x for x in model.signatures if "rounded" in x.text)
+    (signature,) = (x for x in model.signatures if "unpackpairs" in x.text)
     inputs = [
-        floats(*x.shape).view(x.dtype) & 0xFFFF3FFF if x.dtype.kind == "u" else floats(*x.shape)
+        floats(*x.shape).view(x.dtype) & 0xFFFF3FFF if x.dtype.kind == "u" else floats(*x.shape).astype(x.dtype)
         for x in signature.inputs
     ]
     results = [np.empty(signature.outputs[0].shape, np.float32) for _ in kernels_for(signature)]
@@ -98,3 +98,30 @@ def test_an_activation_between_two_products_is_stored_in_16_bits(has_bfloat16):
     assert [signature.outputs[0].dtype.name for signature in model.signatures] == ["bfloat16", "float32"]
     expected = rounded(np.maximum(rounded(x) @ rounded(first), 0)) @ rounded(second)
     assert_close(model.run({"x": x})["y"], expected, atol=2e-2)  # A hidden value may round the other way.
+
+
+@pytest.mark.parametrize("is_result", [False, True])
+def test_images_stay_in_16_bits_through_pools_and_concatenations(has_bfloat16, any_vectors, rng, is_result):
+    """All sums are exact, so each value rounds the same way in both runtimes."""
+    shapes = {"a": (48, 32, 1, 1), "b": (16, 32, 3, 3), "c": (16, 96, 3, 3)}
+    weights = {name: rng.integers(-3, 4, shape).astype(np.float32) for name, shape in shapes.items()}
+    feeds = {"x": rng.integers(-40, 40, (2, 32, 9, 11)).astype(np.float32)}
+    front = [
+        node("Conv", "x a", "p"),
+        node("Relu", "p", "left"),
+        node("Conv", "x b", "right", pads=[1] * 4),
+        node("Concat", "left right x", "joined", axis=1),
+        node("MaxPool", "joined", "pooled", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
+    ]
+    back = [node("Conv", "pooled c", pads=[1] * 4)]
+    outputs = "y pooled" if is_result else "y"
+    model = niello.load(model_of(front + back, feeds, weights, outputs=outputs), precision="bf16")
+    (pooled,) = run_onnxruntime(model_of(front, feeds, weights, outputs="pooled"), feeds)
+    (expected,) = run_onnxruntime(model_of(back, {"pooled": pooled}, weights), {"pooled": rounded(pooled)})
+    results = model.run(feeds)
+    np.testing.assert_array_equal(results["y"], expected)
+    assert (pooled != rounded(pooled)).any()
+    if is_result:
+        np.testing.assert_array_equal(results["pooled"], pooled)
+    else:
+        assert not any(x.outputs[0].dtype == np.float32 and 96 in x.outputs[0].shape for x in model.signatures)

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 from onnx_models import assert_close, floats, model_of, node, run_onnxruntime
 
@@ -108,3 +109,18 @@ def test_an_image_smaller_than_the_window_is_refused():
     model = niello.load(model_of([node("Conv", "x f")], inputs, {"f": floats(6, 4, 5, 5)}))
     with pytest.raises(niello.ShapeError, match="Conv"):
         model.run({"x": floats(1, 4, 2, 9)})
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic", "nearest"])
+@pytest.mark.parametrize("scales", [[3.5, 2.25], [0.5, 4], [2.5, 0.5]])
+def test_a_mask_is_resized_with_its_channels_first(mode, scales):
+    nodes = [
+        node("Conv", "x w", "logits"),
+        onnx.helper.make_node("Resize", ["logits", "", "scales"], ["large"], mode=mode),
+        node("Sigmoid", "large"),
+    ]
+    constants = {"w": floats(21, 8, 1, 1), "scales": np.float32([1, 1, *scales])}
+    proto = model_of(nodes, {"x": (np.float32, ["batch", 8, 8, 12])}, constants)
+    model, feeds = niello.load(proto), {"x": floats(2, 8, 8, 12)}
+    assert_close(model.run(feeds)["y"], run_onnxruntime(proto, feeds)[0], atol=1e-5)
+    assert not any("gather" in x.text and "transpose" in x.text for x in model.signatures)

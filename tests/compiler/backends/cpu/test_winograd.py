@@ -36,8 +36,33 @@ def test_it_matches_onnxruntime(any_vectors, shape, outputs, pads):
     assert_within(model.run(feeds)["y"], run_onnxruntime(proto, feeds)[0])
 
 
-def test_free_sizes():
-    proto = conv_model(["batch", 32, "height", "width"], 32)
+@pytest.mark.parametrize(
+    ("shape", "filter_shape", "attributes"),
+    [
+        ((2, 32, 23, 29), (80, 32, 3, 3), {"dilations": [2, 3], "pads": [2, 3, 2, 3]}),
+        ((1, 48, 31, 30), (32, 48, 3, 3), {"dilations": [4, 1]}),
+        ((2, 16, 5, 12, 15), (16, 16, 3, 3, 3), {"pads": [1] * 6}),
+        (
+            (1, 48, 7, 11, 12),
+            (32, 48, 2, 3, 3),
+            {"strides": [2, 1, 1], "dilations": [3, 1, 1], "pads": [2, 0, 1, 0, 1, 1]},
+        ),
+        ((1, 128, 8, 9, 7), (128, 128, 3, 1, 1), {"pads": [1, 0, 0, 1, 0, 0]}),
+        ((1, 64, 20, 30), (128, 64, 3, 5), {"strides": [1, 2], "pads": [1, 2, 1, 2]}),
+        ((3, 128, 203), (128, 128, 3), {"dilations": [5], "pads": [10, 0]}),
+    ],
+)
+def test_any_axis_of_three_taps_is_transformed(any_vectors, shape, filter_shape, attributes):
+    feeds, constants = {"x": floats(*shape) + 1}, {"w": floats(*filter_shape), "b": floats(filter_shape[0])}
+    proto = model_of([node("Conv", "x w b", **attributes)], feeds, constants)
+    model = niello.load(proto)
+    assert "winograd" in solvers_of(model)
+    assert_within(model.run(feeds)["y"], run_onnxruntime(proto, feeds)[0])
+
+
+@pytest.mark.parametrize("dilation", [1, 3])
+def test_free_sizes(dilation):
+    proto = conv_model(["batch", 32, "height", "width"], 32, [dilation] * 4, dilations=[dilation] * 2)
     model = niello.load(proto)
     assert "winograd" in solvers_of(model)
     for shape in [(1, 32, 1, 1), (3, 32, 5, 9), (2, 32, 33, 30)]:

@@ -11,10 +11,13 @@ from niello.compiler.loops.products import find_product, index_in_output
 from niello.ir import dims, scalar, terms
 from niello.ir.dims import Dim, Variable
 from niello.ir.dtypes import DType
-from niello.ir.primitives import Conv, Unpack
+from niello.ir.primitives import Conv, StrictConv, Unpack
 from niello.ir.signature import Signature
 from niello.ir.terms import Convert, Literal, Load, Store, Term, Within
 from niello.runtime.devices.cpu.target import CpuTarget
+
+# Shorter runs are faster once packed into one, and the weights of a longer one would not stay in cache.
+_RUN_LENGTHS = range(8, 1025)
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,36 @@ class Operand:
 
 
 @dataclass(frozen=True)
+class Taps:
+    """A row that is a run of `length` words of memory for each value of the `loops`, or zeros beyond a margin."""
+
+    loops: tuple[Variable, ...]
+    length: int
+    start: Load
+    margins: tuple[Dim, ...]
+    may_skip: bool  # The weights are finite, so those zeros add nothing.
+
+    @property
+    def count(self) -> Dim:
+        return dims.product(loop.extent for loop in self.loops)
+
+    @property
+    def indices(self) -> tuple[Dim, ...]:
+        return self.start.offset, *self.margins
+
+    @property
+    def steps(self) -> list[Dim]:
+        """What the loops add to each of the `indices`."""
+        return [sum((dims.stride(index, loop) or 0) * loop for loop in self.loops) for index in self.indices]
+
+
+@dataclass(frozen=True)
 class Product:
     """Column `panel * width + lane` of `row` in matrix `batch`.
 
     `left.pack` writes one row to the buffer "left_row", `right.pack` one panel to "right", and the `epilogue` takes
     that row of the product from "sums". With a `dot`, operands are words of several fields, and `depth` counts words.
+    With `taps`, the left operand is not packed.
     """
 
     dtype: DType
@@ -46,6 +74,7 @@ class Product:
     right: Operand
     epilogue: tuple[Term, ...]
     dot: tiling.Dot | None
+    taps: Taps | None
 
     @property
     def left_type(self) -> DType:
@@ -98,7 +127,7 @@ def lower(signature: Signature, target: CpuTarget) -> Product:
         element = lowering(left, (*matrix, row, *steps))
         index = (*matrix, row, column)
     dot = tiling.dot_for(node, target)
-    fields, element = (dot.fields, _as_field(element, dot.left)) if dot else (1, element)
+    fields, element = (dot.fields, _as_field(element, dot)) if dot else (1, element)
     copy = Store(element.dtype, "left_row", dims.flatten(steps, extents), element)
     variables, pack = strides.tidy([step for step in steps if isinstance(step, Variable)], [copy], new)
     start = _contiguous_start(pack[0], variables) if depth % fields == 0 else None
@@ -121,14 +150,37 @@ def lower(signature: Signature, target: CpuTarget) -> Product:
     lowering.given[node] = Load(dtype, "sums", lane)
     epilogue = (lowering.store(0, index_in_output(signature, node, index)),)
     stride = words * fields if row_stride is None else row_stride
-    return Product(dtype, batch, row, panel, lane, columns, words, packed_left, stride, packed_right, epilogue, dot)
+    is_scattered = isinstance(node.op, Conv) and not packed_left.start and dtype.itemsize == 4
+    taps = _find_taps(packed_left, row, fields, not isinstance(node.op, StrictConv)) if is_scattered else None
+    operands = packed_left, stride, packed_right
+    return Product(dtype, batch, row, panel, lane, columns, words, *operands, epilogue, dot, taps)
 
 
-def _as_field(element: Term, dtype: DType) -> Term:
+def _find_taps(left: Operand, row: Variable, fields: int, may_skip: bool) -> Taps | None:
+    match left:
+        case Operand(_, (*loops, run), [Store(value=Within(margins=margins, inside=load, outside=Literal(value=0)))]):
+            pass
+        case Operand(_, (*loops, run), [Store(value=load)]):
+            margins = ()
+        case _:
+            return None
+    length, rest = divmod(dims.evaluate(run.extent, {}), fields)
+    if not isinstance(load, Load) or dims.stride(load.offset, run) != 1 or rest or length not in _RUN_LENGTHS:
+        return None
+    taps = Taps(tuple(loops), length, replace(load, offset=load.offset - run), margins, may_skip)
+    steps = [dims.stride(index, loop) for index in taps.indices for loop in loops]
+    is_regular = all(step is not None and row.name not in dims.free(step) for step in steps)
+    return taps if is_regular and not any(run.name in dims.free(margin) for margin in margins) else None
+
+
+def _as_field(element: Term, dot: tiling.Dot) -> Term:
     """Without the widening, even inside a padding."""
+    dtype = dot.left
     match element:
         case Within(inside=inside, outside=Literal(value=fill)):
-            return replace(element, dtype=dtype, inside=_as_field(inside, dtype), outside=terms.literal(fill, dtype))
+            return replace(element, dtype=dtype, inside=_as_field(inside, dot), outside=terms.literal(fill, dtype))
+        case Convert(operand=Convert(operand=wide)) if dot.instruction == "dpbf16ps":
+            return Convert(dtype, wide, is_native=True)
         case Convert(operand=operand):
             return terms.convert(operand, dtype)
     return terms.convert(element, dtype)

@@ -27,6 +27,9 @@ class Dot(NamedTuple):
         return 4 // self.left.itemsize
 
 
+FMA = Dot(FLOAT32, "fma")
+
+
 def runs_on_tiles(node: Node) -> bool:
     if not isinstance(node.op, Contract | Conv) or is_thin(node) or slides(node):
         return False

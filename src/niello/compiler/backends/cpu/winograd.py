@@ -1,4 +1,4 @@
-"""Winograd's minimal filtering, which gives 2 x 2 outputs of a 3 x 3 filter from 16 products in place of 36.
+"""Winograd's minimal filtering, which gives two outputs of three taps from four products, along one axis or two.
 
 With patches this small, an output is computed from the pixels of its own window alone, and whole numbers stay exact.
 Larger ones save more, but mix in pixels from beyond the window, which then cancel only up to rounding.
@@ -8,20 +8,40 @@ from __future__ import annotations
 
 import math
 
+from niello.compiler.backends.cpu import tiling
 from niello.ir import dims
+from niello.ir.dims import Dim, Shape
 from niello.ir.dtypes import FLOAT32, Array
 from niello.ir.node import Node
 from niello.ir.primitives import Conv, DirectConv
 from niello.runtime.devices.cpu.target import CpuTarget
 
 TAPS = 3
-PATCH = 2  # The side of the squares that the output is computed in.
-SIDE = PATCH + TAPS - 1  # Of the pixels that a patch reads, and of its products.
-TILE_VECTORS = 2  # Wider tiles would push the transformed filter out of the cache.
+PATCH = 2  # A patch has so many outputs along an axis, as far apart as the taps are.
+SIDE = PATCH + TAPS - 1  # And so many pixels and products.
 
-# Stands in for a free height or width.
-_USUAL_SIDE = 28
+_USUAL_PIXELS = 784  # Stands in for an image of free sizes.
 _SLOWEST_WORTHWHILE = 0.85
+
+
+def axes(conv: Conv) -> list[int]:
+    """The spatial axes that are transformed. The taps of the others count as further channels."""
+    return [axis for axis, steps in enumerate(zip(conv.window, conv.strides)) if steps == (TAPS, 1)][-2:]
+
+
+def grid(conv: Conv, positions: Shape) -> list[Dim]:
+    """How many patches lie along each axis."""
+    counts = list(positions)
+    for axis in axes(conv):
+        extent, gap = positions[axis], conv.dilations[axis]
+        rest = dims.minimum(extent % (PATCH * gap), gap)
+        counts[axis] = extent // (PATCH * gap) * gap + rest if gap > 1 else dims.ceil_div(extent, PATCH)
+    return counts
+
+
+def tile_vectors(node: Node, target: CpuTarget) -> int:
+    """Wider tiles would push the transformed filter out of the cache."""
+    return 1 if node.shape[-1] == target.lanes(4) else 2
 
 
 def pays(node: Node, target: CpuTarget) -> bool:
@@ -29,24 +49,42 @@ def pays(node: Node, target: CpuTarget) -> bool:
     match node:
         case Node(DirectConv()):
             return False
-        case Node(Conv((3, 3), (1, 1), (1, 1)), [image, filter_]) if node.dtype == FLOAT32 and filter_.shape[0] == 1:
+        case Node(Conv() as conv, [image, filter_]) if node.dtype == FLOAT32 and filter_.shape[0] == 1 and axes(conv):
             if all(isinstance(n, int) and n and n % target.lanes(4) == 0 for n in (image.shape[-1], node.shape[-1])):
-                return _relative_time(node) < _SLOWEST_WORTHWHILE
+                return _relative_time(node, conv, target) < _SLOWEST_WORTHWHILE
     return False
 
 
-def has_blind_taps(filter_: Array) -> bool:
+def has_blind_taps(conv: Conv, filter_: Array) -> bool:
     """Whether a zero leaves out a pixel of a window that is otherwise read. This method would not quite ignore it."""
-    is_zero = filter_.reshape(TAPS**2, -1) == 0
-    return bool((is_zero.any(0) & ~is_zero.all(0)).any())
+    is_zero, along = filter_.reshape(*conv.window, -1) == 0, tuple(axes(conv))
+    return bool((is_zero.any(along) & ~is_zero.all(along)).any())
 
 
-def _relative_time(conv: Node) -> float:
+def _relative_time(node: Node, conv: Conv, target: CpuTarget) -> float:
     """Roughly, against a direct convolution, for one image."""
-    height, width = (side if isinstance(side, int) else _USUAL_SIDE for side in conv.shape[1:3])
-    channels, outputs = dims.concrete((conv.inputs[0].shape[-1], conv.shape[-1]))
-    patches = max(math.ceil(height / PATCH) * math.ceil(width / PATCH), 1)
-    # Transforming one vector takes about as long as this many FMAs (measured on Zen 2).
-    filter_cost, input_cost, output_cost = 5, 10, 10
-    per_product = 1 + filter_cost / min(patches, 48) + input_cost / outputs + output_cost / channels
-    return SIDE**2 * patches * per_product / max(TAPS**2 * height * width, 1)
+    usual = round(_USUAL_PIXELS ** (1 / len(conv.window)))
+    sides = [
+        side if isinstance(side, int) else max(usual, 4 * gap) for side, gap in zip(node.shape[1:], conv.dilations)
+    ]
+    rank, (depth, outputs) = len(axes(conv)), dims.concrete(node.inputs[1].shape[1:])
+    patches = max(math.prod(dims.concrete(grid(conv, tuple(sides)))), 1)
+    width = tile_vectors(node, target) * target.lanes(4)
+    # Transforming one vector takes about as long as this many FMAs.
+    filter_cost, input_cost, output_cost = 5, 6, 8
+    per_product = (1 + filter_cost / min(patches, 48)) * _waste(outputs, width)
+    per_product += input_cost / outputs + output_cost / (depth / TAPS**rank)
+    # A direct convolution skips most of the taps that lie in the padding.
+    taps = math.prod(max(TAPS - _padding(conv, axis) / max(sides[axis], 1), 1) for axis in axes(conv))
+    taps *= _waste(outputs, tiling.panel_width(target, FLOAT32, outputs))
+    return float(SIDE**rank * patches * per_product / max(taps * math.prod(sides), 1))
+
+
+def _waste(outputs: int, width: int) -> float:
+    return math.ceil(outputs / width) * width / outputs
+
+
+def _padding(conv: Conv, axis: int) -> int:
+    """Less what shares a tile with the image's pixels, which is most along the last axis."""
+    total = conv.before[axis] + conv.after[axis]
+    return max(total - (8 if axis == len(conv.window) - 1 else 2), 0) if isinstance(total, int) else 0

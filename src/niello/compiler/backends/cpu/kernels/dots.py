@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mlir import ir
 from mlir.dialects import llvm, vector
@@ -15,11 +16,12 @@ from niello.compiler.emit import control, schedules
 from niello.compiler.emit.control import Local, each
 from niello.compiler.emit.pointers import Pointer
 from niello.compiler.emit.registers import Reg, constant, mlir_type
-from niello.ir.dtypes import BFLOAT16, FLOAT32, INT8, INT16, INT32
+from niello.ir.dtypes import BFLOAT16, FLOAT32, INT8, INT16, INT32, INT64
 from niello.runtime.devices.cpu.target import CpuTarget
 
 _PMADDWD = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
 _PMADDUBSW = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}
+_DOUBLED_LANES = 16
 
 Sums = dict[tuple[int, int], Reg]  # By a row of the tile, and the first column of one of its vectors.
 
@@ -27,7 +29,16 @@ Sums = dict[tuple[int, int], Reg]  # By a row of the tile, and the first column 
 def lanes(dot: Dot, target: CpuTarget) -> int:
     """LLVM splits a vector that is too wide for the CPU, but not an intrinsic's."""
     widest = 16 if "avx512bw" in target.enabled else 8 if "avx2" in target.enabled else 4
-    return target.lanes(4) if dot.instruction.endswith("by fields") else min(target.lanes(4), widest)
+    return target.lanes(4) if dot.instruction.endswith(("fma", "by fields")) else min(target.lanes(4), widest)
+
+
+class Run(NamedTuple):
+    """So many steps for which each of the rows, and the panel, lie in one piece."""
+
+    rows: Sequence[Pointer]
+    right: Pointer
+    ahead: Pointer
+    depth: Reg
 
 
 @dataclass(frozen=True)
@@ -42,33 +53,47 @@ class DotTile(Tile):
         return f"dot_{super().name}"
 
     def payload(self) -> ir.Module:
-        module, columns = ir.Module.create(), range(0, self.width, self.lanes)
+        module = ir.Module.create()
         parameters: list[control.Parameter] = [*["pointer"] * 5, *["word"] * 3]  # type: ignore[list-item]
         with ir.InsertionPoint(module.body), control.function(self.name, parameters) as arguments:
             left, right, start, sums, ahead = (pointer.cast(INT32) for pointer in arguments[:5])
-            depth, row_stride, pace = arguments[5:]
-            totals = {(row, x): Local(constant(0, self.dtype, self.lanes)) for row in range(self.rows) for x in columns}
-            rows = [(left.cast(self.dot.left) + row * row_stride).cast(INT32) for row in range(self.rows)]
-            together = 2 if self.dot.matrix_instruction and self.rows > 1 else 1
-            unroll = max(self.unroll, together)
-            unrolled = depth - depth % unroll
-            for begin, end, count in [(0, unrolled, unroll), (unrolled, depth, 1)]:
-                for first in (at + k for at in each(begin, end, count) for k in range(0, count, together)):
-                    steps = [first, first + 1][: min(together, count)]
-                    for step in steps:
-                        place = step % self.streams * (depth // self.streams) + step // self.streams
-                        for line in range(self.prefetched_lines):
-                            (ahead + (place * pace + line * LINE_BYTES // INT32.itemsize)).prefetch(keep=2)
-                    weights = {
-                        x: [(right + (step * self.width + x)).load(self.lanes) for step in steps] for x in columns
-                    }
-                    sums_now = {cell: total.get() for cell, total in totals.items()}
-                    for cell, total in add_steps(self.dot, sums_now, [row + first for row in rows], weights).items():
-                        totals[cell].set(total)
-            for (number, column), total in by_rows(self.dot, {cell: x.get() for cell, x in totals.items()}).items():
+            columns = range(0, self.width * (1 + self._is_doubled), self.lanes)
+            cells = {(row, x): Local(constant(0, self.dtype, self.lanes)) for row in range(self.rows) for x in columns}
+            for run in self.runs(left, right, ahead, *arguments[5:]):
+                self._add_run(run, cells, arguments[7])
+            totals = {cell: total.get() for cell, total in cells.items()}
+            for (number, column), total in (_folded(totals) if self._is_doubled else by_rows(self.dot, totals)).items():
                 earlier = (start + (number * self.width + column)).cast(self.dtype).load(self.lanes)
                 (sums + (number * self.width + column)).cast(self.dtype).store(earlier + total)
         return module
+
+    def runs(self, left: Pointer, right: Pointer, ahead: Pointer, *counts: Reg) -> Iterator[Run]:
+        depth, row_stride, _ = counts
+        yield Run([left.cast(self.dot.left) + row * row_stride for row in range(self.rows)], right, ahead, depth)
+
+    @property
+    def _is_doubled(self) -> bool:
+        """With one vector a row, each product would wait for a load of its own, and for the one before it."""
+        return self.width == self.lanes == _DOUBLED_LANES
+
+    def _add_run(self, run: Run, totals: Mapping[tuple[int, int], Local], pace: Reg) -> None:
+        together = 2 if self._is_doubled or (self.dot.matrix_instruction and self.rows > 1) else 1
+        add, unroll = _add_doubled if self._is_doubled else add_steps, max(self.unroll, together)
+        unrolled, rows = run.depth - run.depth % unroll, [row.cast(INT32) for row in run.rows]
+        for begin, end, count in [(constant(0), unrolled, unroll), (unrolled, run.depth, 1)]:
+            for first in (at + k for at in each(begin, end, count) for k in range(0, count, together)):
+                steps = [first, first + 1][: min(together, count)]
+                for step in steps:
+                    place = step % self.streams * (run.depth // self.streams) + step // self.streams
+                    for line in range(self.prefetched_lines):
+                        (run.ahead + (place * pace + line * LINE_BYTES // INT32.itemsize)).prefetch(keep=2)
+                weights = {
+                    x: [(run.right + (step * self.width + x)).load(self.lanes) for step in steps]
+                    for x in range(0, self.width, self.lanes)
+                }
+                before = {cell: total.get() for cell, total in totals.items()}
+                for cell, total in add(self.dot, before, [row + first for row in rows], weights).items():
+                    totals[cell].set(total)
 
     def schedule(self) -> ir.Module:
         return as_written()
@@ -116,9 +141,39 @@ def by_rows(dot: Dot, totals: Sums) -> Sums:
     return {cell: sums(*cell) for cell in totals}
 
 
+def _add_doubled(dot: Dot, totals: Sums, lefts: Sequence[Pointer], rights: Mapping[int, Sequence[Reg]]) -> Sums:
+    """Each column has a lane for the even steps and one for the odd, so one load of two words serves two vectors."""
+    first, *rest = rights[0]
+    width, second = first.width, rest[0] if rest else first.like(0)
+    halves = [
+        _shuffle(first, second, *(k // 4 * 4 + 2 * half + k % 4 // 2 + k % 2 * width for k in range(width)))
+        for half in range(2)
+    ]
+    totals = dict(totals)
+    for row, left in enumerate(lefts):
+        pair = left.cast(INT64).load() if rest else left.load().to(INT64) & 0xFFFFFFFF
+        words = Reg(_fields(mlir_type(INT32), pair.spread(width // 2))[0], INT32, width)
+        for column, weights in zip((0, width), halves):
+            totals[row, column] = add_products(dot, totals[row, column], words, weights)
+    return totals
+
+
+def _folded(totals: Sums) -> Sums:
+    """Adds the two lanes that `_add_doubled` gave each column."""
+    width = _DOUBLED_LANES
+    evens = [k // 4 * 4 + k % 2 * 2 + k % 4 // 2 * width for k in range(width)]
+
+    def sums(low: Reg, high: Reg) -> Reg:
+        return _shuffle(low, high, *evens) + _shuffle(low, high, *(k + 1 for k in evens))
+
+    return {(row, 0): sums(total, totals[row, width]) for (row, column), total in totals.items() if not column}
+
+
 def add_products(dot: Dot, total: Reg, a: Reg, b: Reg) -> Reg:
     bits, field = 32 * total.width, mlir_type(dot.left)
     match dot.instruction:
+        case "fma":
+            return _call("fmuladd", total, a.bits_as(FLOAT32).value, b.bits_as(FLOAT32).value, total.value)
         case "dpbf16ps":
             return _call(f"x86.avx512bf16.dpbf16ps.{bits}", total, total.value, *_fields(ir.BF16Type.get(), a, b))
         case "vpdpbusd" | "vpdpwssd":
@@ -161,7 +216,10 @@ def _shuffle(a: Reg, b: Reg, *lanes: int) -> Reg:
 
 
 def _fields(element: ir.Type, *words: Reg) -> list[ir.Value]:
-    return [llvm.bitcast(ir.VectorType.get([32 // element.width * x.width], element), x.value) for x in words]
+    return [
+        llvm.bitcast(ir.VectorType.get([8 * x.dtype.itemsize // element.width * x.width], element), x.value)
+        for x in words
+    ]
 
 
 def _call(name: str, like: Reg, *operands: ir.Value) -> Reg:

@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from niello.compiler.backends.cpu import product, tiling
-from niello.compiler.backends.cpu.kernels import dots, frame
+from niello.compiler.backends.cpu.kernels import frame, left_rows
 from niello.compiler.backends.cpu.kernels.blocks import Block, RowBlocks
-from niello.compiler.backends.cpu.kernels.dots import DotTile
 from niello.compiler.backends.cpu.kernels.frame import Frame, Generated
 from niello.compiler.backends.cpu.kernels.tiles import LINE_BYTES, Tile
 from niello.compiler.backends.cpu.product import Product
@@ -41,6 +40,7 @@ def _heuristic(problem: Product, target: CpuTarget) -> ProductConfig:
     itemsize = problem.dtype.itemsize
     tile_rows = tiling.usual_tile_rows(target, problem.width // target.lanes(itemsize))
     depth = problem.depth if isinstance(problem.depth, int) else 256
+    depth = 2 * problem.taps.length if problem.taps else depth  # Neighbours share most of their pixels.
     fitting_rows = target.l2_bytes // 2 // (max(depth, 1) * itemsize)
     block_rows = min(max(fitting_rows, 54), 256)
     return ProductConfig(512, block_rows // tile_rows * tile_rows, tile_rows, unroll=4)
@@ -49,43 +49,44 @@ def _heuristic(problem: Product, target: CpuTarget) -> ProductConfig:
 class _Generator:
     def __init__(self, problem: Product, config: ProductConfig, target: CpuTarget) -> None:
         self.problem, self.config = problem, config
-        self.copy_width = 4 * target.lanes(problem.dtype.itemsize)
-        tallest = Tile(problem.dtype, config.tile_rows, problem.width, config.unroll)
-        if problem.dot:
-            tallest = DotTile(**vars(tallest), dot=problem.dot, lanes=dots.lanes(problem.dot, target))
-        self.blocks = RowBlocks(problem.row.extent, tallest, config.block_rows)
-        self.passes = dims.maximum(dims.ceil_div(problem.depth, config.block_depth), 1)
+        self.left = left_rows.choose(
+            problem, Tile(problem.dtype, config.tile_rows, problem.width, config.unroll), target
+        )
+        self.blocks = RowBlocks(problem.row.extent, self.left.tile, config.block_rows)
+        self.passes = self._count_passes(config.block_depth)
         # A lone tile uses nothing twice, and its streams gain from being long. Two passes of a panel must fit L2.
         longest = max(config.block_depth, target.l2_bytes // 2 // (problem.width * problem.dtype.itemsize))
-        self.lone_passes = dims.maximum(dims.ceil_div(problem.depth, longest), 1)
+        self.lone_passes = self._count_passes(longest)
         # Many short blocks of rows would each pack the same few panels again.
         right_bytes = problem.depth * problem.columns * problem.dtype.itemsize
         is_small = dims.at_most(problem.panel.extent, _MOST_KEPT_PANELS) and dims.at_most(right_bytes, target.l2_bytes)
         self.keeps_right = is_small and problem.right.start is None
 
+    def _count_passes(self, longest: int) -> Dim:
+        return dims.maximum(dims.ceil_div(self.left.depth, max(longest // self.left.words, 1)), 1)
+
     def generate(self, signature: Signature) -> Generated:
         problem = self.problem
         tile_size, block_rows = self.config.tile_rows * problem.width, self.config.block_rows
         packed_panels = problem.panel.extent if self.keeps_right else 1
+        zeros = dims.round_up(max(tile_size, self.left.words), problem.width)
         lengths: dict[str, Dim] = {
-            "zeros": tile_size,
+            "zeros": zeros,
             "sums": tile_size,
             "partial": 0 if self.passes == 1 else block_rows * problem.width,
             "right": 0 if problem.right.start else problem.depth * problem.width * packed_panels,
-            "left": 0
-            if problem.left.start
-            else dims.minimum(block_rows, self.blocks.tiles * self.config.tile_rows) * problem.depth,
+            "left": dims.minimum(self.blocks.most_tiles, self.blocks.tiles) * self.left.scratch,
         }
         scratch = {name: (problem.dtype, length) for name, length in lengths.items()}
         # Which panel, and which tile of the left operand, this thread has packed into each place.
         stamps = _MOST_KEPT_PANELS + self.blocks.most_tiles
         with frame.kernel(signature, {**scratch, "stamps": (INT64, stamps + _STAMPS_AT_ONCE)}, SCALAR) as kernel:
+            scope = kernel.scope.bind()
             with when(kernel.head[Scratch.MEMO].equals(0)):
                 kernel.head[Scratch.MEMO] = 1
-                clear(kernel.scratch["zeros"], tile_size, problem.width)
+                clear(kernel.scratch["zeros"], scope.bind().index(zeros), problem.width)
                 if not (problem.left.start and problem.right.start):
                     clear(kernel.scratch["stamps"], stamps, _STAMPS_AT_ONCE)
-            scope = kernel.scope.bind()
             for matrix, panel, block in self.blocks.runs(
                 scope, scope.index(problem.panel.extent), kernel.begin, kernel.end
             ):
@@ -98,9 +99,9 @@ class _Generator:
     def _run(self, kernel: Frame, scope: Scope, block: Block) -> None:
         problem = self.problem
         if not problem.left.start:
-            self._pack_left(kernel, scope, block)
+            self._prepare_left(kernel, scope, block)
         right = self._right(kernel, scope)
-        depth, passes, row_stride = map(scope.index, (problem.depth, self.passes, problem.row_stride))
+        depth, passes, stride = map(scope.index, (self.left.depth, self.passes, self.left.stride))
         passes = scope.index(self.blocks.tiles).equals(1).select(scope.index(self.lone_passes), passes)
         pass_depth = (depth + passes - 1) // passes
         # The tiles share out the prefetching of the next part of a constant, so that it overlaps all their work.
@@ -109,41 +110,29 @@ class _Generator:
         for number in each(0, passes):
             done = number * pass_depth
             steps = pass_depth.min(depth - done).max(0)
-            part = right + done * problem.width
+            part = right + done * (self.left.words * problem.width)
             is_last = number.equals(passes - 1)
             for turn, top, bottom in block.tiles():
                 partial = kernel.scratch["partial"] + (top - block.begin) * problem.width
                 start = kernel.scratch["zeros"].where(number.equals(0), partial)
                 sums = kernel.scratch["sums"].where(is_last, partial)
-                ahead = part + steps * (problem.width + turn * pace)
-                rows_start = self._rows(kernel, scope, block.skipped + turn, top) + done * problem.fields
+                ahead = part + steps * self.left.words * (problem.width + turn * pace)
+                rows = self.left.start(scope, top, self._left_scratch(kernel, scope, block.skipped + turn), done)
                 with when(is_last):
                     self._prefetch_epilogue(scope, top, bottom)
-                self.blocks.multiply(bottom - top, rows_start, part, start, sums, ahead, steps, row_stride, pace)
+                self.blocks.multiply(bottom - top, rows, part, start, sums, ahead, steps, stride, pace)
                 with when(is_last):
                     self._epilogue(scope, kernel.scratch["sums"], top, bottom)
 
-    def _pack_left(self, kernel: Frame, scope: Scope, block: Block) -> None:
-        problem = self.problem
-        depth, earlier = scope.index(problem.depth), scope.index(problem.batch * self.blocks.tiles) + block.first_tile
+    def _prepare_left(self, kernel: Frame, scope: Scope, block: Block) -> None:
+        earlier = scope.index(self.problem.batch * self.blocks.tiles) + block.first_tile
         for turn, top, bottom in block.tiles():
             with _unless_stamped(kernel, block.skipped + turn + _MOST_KEPT_PANELS, earlier + turn):
-                for row in each(top, bottom):
-                    destination = self._packed_tile(kernel, scope, block.skipped + turn) + (row - top) * depth
-                    if problem.dot:
-                        for word in each((depth - 1).max(0), depth):
-                            destination[word] = 0  # A ragged depth leaves a part of the last word unwritten.
-                    inner = scope.bind({problem.row: row}, left_row=destination.cast(problem.left_type))
-                    inner.nest(problem.left.loops, problem.left.pack, self.copy_width)
+                own = self._left_scratch(kernel, scope, block.skipped + turn)
+                self.left.prepare(scope.bind(), top, bottom, own, kernel.scratch["zeros"])
 
-    def _packed_tile(self, kernel: Frame, scope: Scope, number: Reg) -> Pointer:
-        return kernel.scratch["left"] + number * scope.bind().index(self.config.tile_rows * self.problem.depth)
-
-    def _rows(self, kernel: Frame, scope: Scope, number: Reg, top: Reg) -> Pointer:
-        problem = self.problem
-        if problem.left.start:
-            return scope.bind({problem.row: top}).pointer(problem.left.start)
-        return self._packed_tile(kernel, scope, number).cast(problem.left_type)
+    def _left_scratch(self, kernel: Frame, scope: Scope, tile: Reg) -> Pointer:
+        return kernel.scratch["left"] + tile * scope.bind().index(self.left.scratch)
 
     def _right(self, kernel: Frame, scope: Scope) -> Pointer:
         problem = self.problem

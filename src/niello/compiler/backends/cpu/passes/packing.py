@@ -7,10 +7,9 @@ import numpy as np
 from niello.compiler.backends.cpu import tiling, winograd
 from niello.compiler.backends.cpu.passes import integers
 from niello.compiler.loops.products import is_thin
-from niello.compiler.passes.rewrite import Rule, derive, map_with_originals
+from niello.compiler.passes.rewrite import Rule, derive
 from niello.ir import dims, folding
-from niello.ir.dtypes import BFLOAT16, FLOAT32, Array
-from niello.ir.graph import Graph
+from niello.ir.dtypes import FLOAT32, Array, is_float
 from niello.ir.node import Node
 from niello.ir.primitives import (
     Broadcast,
@@ -18,11 +17,10 @@ from niello.ir.primitives import (
     Contract,
     Conv,
     DirectConv,
-    Map,
     Pad,
-    Reshape,
     Rounded,
     Slice,
+    StrictConv,
     Transpose,
     Unpack,
     UnpackPairs,
@@ -30,26 +28,28 @@ from niello.ir.primitives import (
 from niello.runtime.devices.cpu.target import CpuTarget
 from niello.runtime.devices.host import aligned_empty
 
-_SMALLEST_ROUNDED = 32
+_SMALLEST_ROUNDED, _NARROWEST_ROUNDED = 32 * 32, 8
 _FEWEST_WIDENED = 32  # Of the channels in and out.
 
 
 def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule]:
-    def rule_out_winograd(node: Node) -> Node | None:
+    def rule_out_shortcuts(node: Node) -> Node | None:
         """A solver does not see the filter's values. Those that arrive as data may be anything."""
-        if not winograd.pays(node, target):
-            return None
-        match node.inputs[1].op:
-            case Unpack():
+        match node:
+            case Node(DirectConv()) | Node(_, [_, Node(Unpack())]):
                 return None
-            case Constant(array) if not winograd.has_blind_taps(array):
-                return None
-        return derive(node, DirectConv(**vars(node.op)), *node.inputs)
+            case Node(Conv() as conv, [_, filter_]) if is_float(node.dtype) and tiling.runs_on_tiles(node):
+                array = filter_.op.array if isinstance(filter_.op, Constant) else None
+                if any(conv.before + conv.after) and (array is None or not np.isfinite(array).all()):
+                    return derive(node, StrictConv(**vars(conv)), *node.inputs)
+                if winograd.pays(node, target) and (array is None or winograd.has_blind_taps(conv, array)):
+                    return derive(node, DirectConv(**vars(conv)), *node.inputs)
+        return None
 
     def widen_for_winograd(node: Node) -> Node | None:
         """That method needs whole vectors of outputs, which a detector's heads rarely have."""
         match node:
-            case Node(Conv((3, 3), (1, 1), (1, 1)), [image, Node(Constant(array))]) if node.dtype == FLOAT32:
+            case Node(Conv() as conv, [image, Node(Constant(array))]) if node.dtype == FLOAT32 and winograd.axes(conv):
                 spare = -array.shape[-1] % target.lanes(4)
                 if spare and all(dims.at_most(_FEWEST_WIDENED, x.shape[-1]) for x in (image, node)):
                     filter_ = folding.constant(np.pad(array, [(0, 0), (0, 0), (0, spare)]))
@@ -62,7 +62,7 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
         match node:
             case Node(Contract() | Conv(), [left, Node(Constant(array))]) if node.dtype == FLOAT32:
                 rows, columns = array.shape[-2:]
-                if min(rows, columns) >= _SMALLEST_ROUNDED:
+                if min(rows, columns) >= _NARROWEST_ROUNDED and rows * columns >= _SMALLEST_ROUNDED:
                     panels = UnpackPairs.pack(array, tiling.panel_width(target, node.dtype, columns))
                     packed = Node.of(UnpackPairs(columns, rows), folding.constant(panels))
                     op = DirectConv(**vars(node.op)) if winograd.pays(node, target) else node.op
@@ -79,7 +79,7 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
                     return None
                 width = tiling.panel_width(target, node.dtype, array.shape[-1])
                 if winograd.pays(node, target):
-                    width = winograd.TILE_VECTORS * target.lanes(4)
+                    width = winograd.tile_vectors(node, target) * target.lanes(4)
                 panels = Unpack.pack(array, width, aligned_empty)
                 packed = Node.of(Unpack(array.shape[-1]), folding.constant(panels))
                 right = right.with_inputs([packed]) if right.inputs else packed
@@ -113,7 +113,7 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
         return None
 
     rounds = allows_bfloat16 and tiling.multiplies_bfloat16(target)
-    methods = [rule_out_winograd, integers.narrowing_rule(target), pack_as_bfloat16 if rounds else widen_for_winograd]
+    methods = [rule_out_shortcuts, integers.narrowing_rule(target), pack_as_bfloat16 if rounds else widen_for_winograd]
     return [pad_thin_image, *methods, pack_constant_matrix, put_groups_last_in_filter, put_depth_last]
 
 
@@ -121,18 +121,3 @@ def _stored_swapped(array: Array, axis: int) -> Node:
     """The same values, with that axis and the next the other way round in memory."""
     swap = Transpose((*range(axis), axis + 1, axis, *range(axis + 2, array.ndim)))
     return Node.of(swap, folding.constant(np.ascontiguousarray(swap.reference(array))))
-
-
-def store_rounded(graph: Graph) -> Graph:
-    """An activation that only rounding products read is stored as bfloat16."""
-    stored = set(graph.stored)
-
-    def is_for_one_reader(node: Node) -> bool:
-        is_computed = isinstance(node.op, Map) or (isinstance(node.op, Reshape) and is_for_one_reader(node.inputs[0]))
-        return is_computed and node not in stored and len(graph.users[node]) == 1
-
-    def visit(original: Node, node: Node) -> Node:
-        is_narrowed = isinstance(node.op, Rounded) and is_for_one_reader(original.inputs[0])
-        return integers.narrowed(node.inputs[0], BFLOAT16) if is_narrowed else node
-
-    return map_with_originals(graph, visit)

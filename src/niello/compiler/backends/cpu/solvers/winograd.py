@@ -1,4 +1,4 @@
-"""The solver that runs 3 x 3 convolutions with a fraction of the multiplications."""
+"""The solver that runs convolutions of three taps with a fraction of the multiplications."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from niello.compiler.backends.cpu import tiling, winograd
-from niello.compiler.backends.cpu.winograd import TILE_VECTORS
 from niello.compiler.backends.solver import PerformanceConfig, Solver
+from niello.compiler.loops.lowering import Lowering
 from niello.compiler.loops.products import find_product
+from niello.ir import dims
+from niello.ir.node import Node
 from niello.ir.signature import Signature
+from niello.ir.terms import Load
 from niello.runtime.devices.cpu.target import CpuTarget
 
 
@@ -30,13 +33,20 @@ class WinogradSolver(Solver):
 
     def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
         node = find_product(signature)
-        return node is not None and winograd.pays(node, target)
+        return node is not None and winograd.pays(node, target) and _has_adjacent_channels(signature, node.inputs[0])
 
     def accepts(self, signature: Signature, target: CpuTarget, config: WinogradConfig) -> bool:
-        fits = 1 <= config.tile_rows <= tiling.most_tile_rows(target, TILE_VECTORS) and 1 <= config.block_tiles <= 64
+        fits = 1 <= config.tile_rows <= tiling.most_tile_rows(target, 2) and 1 <= config.block_tiles <= 64
         is_whole = 0 < config.block_depth <= 1024 and config.block_depth % target.lanes(4) == 0
         return fits and is_whole
 
     def search_space(self, signature: Signature, target: CpuTarget) -> Iterator[PerformanceConfig]:
-        choices = tiling.tile_heights(target, TILE_VECTORS), (4, 7, 10, 16, 24, 36), (32, 64, 128)
+        choices = tiling.tile_heights(target, 2), (4, 7, 10, 16, 24, 36), (32, 64, 128)
         return itertools.starmap(WinogradConfig, itertools.product(*choices))
+
+
+def _has_adjacent_channels(signature: Signature, image: Node) -> bool:
+    lowering = Lowering(signature)
+    channel = lowering.fresh.one(image.shape[-1])
+    pixel = lowering(image, (*lowering.variables(image.shape[:-1]), channel))
+    return isinstance(pixel, Load) and dims.stride(pixel.offset, channel) == 1
