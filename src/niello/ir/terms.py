@@ -84,7 +84,7 @@ class Convert(Term):
     """A cast, with the meaning of `dtypes.convert`."""
 
     operand: Term
-    is_native: bool = False  # To bfloat16 by the processor's instruction, which may take a subnormal number for 0.
+    is_native: bool = False  # To bfloat16 by AVX-512's instruction, which may take a subnormal number for 0.
 
 
 @dataclass(frozen=True, eq=False, repr=False)

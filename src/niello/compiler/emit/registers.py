@@ -283,5 +283,14 @@ def nearest_bfloat16(x: Reg) -> Reg:
 
 
 def native_bfloat16(x: Reg) -> Reg:
-    half = ir.VectorType.get([x.width], ir.BF16Type.get()) if x.width else ir.BF16Type.get()
-    return Reg(llvm.bitcast(mlir_type(BFLOAT16, x.width), llvm.fptrunc(half, x.value)), BFLOAT16, x.width)
+    """By AVX-512's instruction, for whole vectors. LLVM's own `fptrunc` crashes it before a masked store."""
+    lanes = 16
+    if x.width.bit_count() != 1 or x.width < lanes:
+        return x.to(BFLOAT16)
+    if x.width > 2 * lanes:
+        low, high = (native_bfloat16(x.shuffle(x, range(k, k + x.width // 2))) for k in (0, x.width // 2))
+        return low.shuffle(high, range(x.width))
+    parts = [x.shuffle(x, range(k, k + lanes)).value for k in reversed(range(0, x.width, lanes))]
+    name = f"llvm.x86.avx512bf16.{'cvtne2ps2bf16' if parts[1:] else 'cvtneps2bf16'}.512"
+    halves = llvm.call_intrinsic(ir.VectorType.get([x.width], ir.BF16Type.get()), name, parts, [], [])
+    return Reg(llvm.bitcast(mlir_type(BFLOAT16, x.width), halves), BFLOAT16, x.width)

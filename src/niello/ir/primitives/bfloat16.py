@@ -36,7 +36,7 @@ class Rounded(View):
 
 @dataclass(frozen=True)
 class NativeCast(Cast):
-    """To bfloat16 by the processor's instruction. That may flush subnormal numbers to 0, but so do its products."""
+    """To bfloat16 by AVX-512's instruction. That may flush subnormal numbers to 0, but so do its products."""
 
     def element(self, node: Node, index: Shape, read: Reader) -> Term:
         return Convert(self.dtype, read(node.inputs[0], index), is_native=True)

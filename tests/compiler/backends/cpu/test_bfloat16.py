@@ -125,3 +125,10 @@ def test_images_stay_in_16_bits_through_pools_and_concatenations(has_bfloat16, a
         np.testing.assert_array_equal(results["pooled"], pooled)
     else:
         assert not any(x.outputs[0].dtype == np.float32 and 96 in x.outputs[0].shape for x in model.signatures)
+
+
+def test_a_ragged_panel_is_rounded_by_the_instruction(monkeypatch):
+    monkeypatch.setenv("NIELLO_CPU", "znver4")
+    nodes = [node("MatMul", "x a", "p"), node("Relu", "p", "h"), node("MatMul", "h b")]
+    proto = model_of(nodes, {"x": floats(9, 64)}, {"a": floats(64, 80), "b": floats(80, 32)})
+    assert "ps2bf16" in niello.load(proto, precision="bf16").explain().ir("asm")
