@@ -22,6 +22,7 @@ from niello.ir.primitives import (
     Gather,
     Input,
     Map,
+    Pad,
     Part,
     Reduce,
     Region,
@@ -96,7 +97,9 @@ def fold(node: Node) -> Node | None:
     operands = [values for operand in node.inputs if (values := known_values(operand)) is not None]
     if len(operands) < len(node.inputs) or node.symbolic_sizes:
         return None
-    if not dims.at_most(node.size, max(_FREE_GROWTH, sum(operand.size for operand in operands))):
+    # A transposed convolution pads its filter, which is packed only if it stays a constant.
+    allowed = sum(operand.size for operand in operands) * (2 if isinstance(node.op, Pad) else 1)
+    if not dims.at_most(node.size, max(_FREE_GROWTH, allowed)):
         return None
     try:
         if any(operand.dtype == object for operand in operands):

@@ -14,9 +14,11 @@ from dataclasses import dataclass, field, replace
 from niello.compiler.loops.lowering import Variables
 from niello.compiler.loops.products import is_divided
 from niello.compiler.passes.buffers import overwritten
+from niello.compiler.passes.epilogues import LONGEST_EPILOGUE, follows
 from niello.compiler.passes.sparse.edges import gathered
 from niello.ir import dims, terms
 from niello.ir.dims import Dim, Shape, Variable
+from niello.ir.dtypes import INT8, UINT8
 from niello.ir.graph import Graph
 from niello.ir.node import Node
 from niello.ir.primitives import (
@@ -337,8 +339,6 @@ def _is_worth_copying(transpose: Node, access: Access) -> bool:
     return is_divided(access.index) or access.feeds_convolution
 
 
-def _follows_product(node: Node, reach: int = 4) -> bool:
-    if _is_heavy(node):
-        return not node.op.is_gate
-    is_transparent = isinstance(node.op, Elementwise | View) and not node.op.repeats
-    return is_transparent and reach > 0 and any(_follows_product(operand, reach - 1) for operand in node.inputs)
+def _follows_product(node: Node) -> bool:
+    reach = LONGEST_EPILOGUE if node.dtype in (INT8, UINT8) else 4
+    return follows(node, lambda x: _is_heavy(x) and not x.op.is_gate, reach)

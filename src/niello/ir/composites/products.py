@@ -62,7 +62,7 @@ def conv(image: Value, filter_: Value, window: Window, groups: int = 1, bias: Va
     """Convolve [batch, *space, channels] with a filter of [*window, channels of a group, outputs]."""
     builder = image.builder
     if parts := factored(image, filter_, range(filter_.rank - 1)):
-        return _biased(cast(conv(*parts[:2], window, groups), image.dtype) * parts[2], bias)
+        return biased(cast(conv(*parts[:2], window, groups), image.dtype) * parts[2], bias)
     *taps, group_channels, outputs = _static(filter_.shape)
     problem = f"an image of {list(image.shape)}, channels last, does not fit a filter of {list(filter_.shape)}"
     if tuple(taps) != window.shape:
@@ -74,10 +74,10 @@ def conv(image: Value, filter_: Value, window: Window, groups: int = 1, bias: Va
     matrices = shapes.reshape(filter_, [dims.product(taps) * group_channels, groups, outputs // groups])
     op = Conv(tuple(taps), window.strides, window.dilations, window.before, window.after)
     grouped = image.then(op, shapes.transpose(matrices, [1, 0, 2]))
-    return _biased(shapes.reshape(grouped, [*grouped.shape[:-2], outputs]), bias)
+    return biased(shapes.reshape(grouped, [*grouped.shape[:-2], outputs]), bias)
 
 
-def _biased(image: Value, bias: Value | None) -> Value:
+def biased(image: Value, bias: Value | None) -> Value:
     if bias is None:
         return image
     problem = f"a bias of {list(bias.shape)} does not fit {image.shape[-1]} channels"

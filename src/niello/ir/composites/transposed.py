@@ -8,8 +8,9 @@ from niello.errors import ShapeError
 from niello.ir import dims
 from niello.ir.builder import Value
 from niello.ir.composites import shapes
-from niello.ir.composites.elementwise import widened
-from niello.ir.composites.products import conv
+from niello.ir.composites.elementwise import cast, widened
+from niello.ir.composites.products import biased, conv
+from niello.ir.composites.quantization import factored
 from niello.ir.composites.windows import Window
 from niello.ir.dims import Dim, Shape
 
@@ -34,6 +35,9 @@ def conv_transpose(image: Value, filter_: Value, window: Window, groups: int = 1
         raise ShapeError(f"{channels} input channels cannot form {groups} groups")
     for extent in image.shape[1:-1]:
         builder.require(1, "<=", extent, "the image is empty")
+
+    if groups == 1 and (parts := factored(image, filter_, range(filter_.rank - 1))):
+        return biased(cast(conv_transpose(*parts[:2], window), image.dtype) * parts[2], bias)
 
     # Outputs a whole stride apart meet the same taps. Each such phase is a plain convolution with a part of the
     # filter, so the phases become more output channels and nothing is spent on zeros between the pixels.
@@ -62,9 +66,7 @@ def conv_transpose(image: Value, filter_: Value, window: Window, groups: int = 1
     result = shapes.reshape(phases, [batch, *(n * stride for n, stride in zip(positions, strides)), outputs])
     for axis, (low, high, cut) in enumerate(zip(window.before, window.after, cuts)):
         result = _span(result, 1 + axis, low + cut.shift - cut.front * strides[axis], full[axis] - low - high)
-    if bias is None:
-        return result
-    return result + builder.conform(bias, (outputs,), f"a bias of {list(bias.shape)} does not fit {outputs} channels")
+    return biased(result, bias)
 
 
 class _Cut(NamedTuple):

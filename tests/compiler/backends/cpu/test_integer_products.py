@@ -153,6 +153,8 @@ def test_the_general_solver_reads_packed_weights():
         ("MatMul", [(2, 5, 70), (70, 20)], 1, {}, True),
         ("Gemm", [(5, 70), (20, 70)], 0, {"transB": 1}, True),
         ("Conv", [(1, 9, 6, 6), (20, 9, 3, 3)], 0, {"pads": [1] * 4}, True),
+        ("ConvTranspose", [(1, 12, 5, 6), (12, 16, 4, 3)], 1, {"strides": [2, 2], "pads": [1] * 4}, True),
+        ("ConvTranspose", [(1, 12, 5, 6), (12, 16, 2, 2)], 0, {"strides": [2, 2]}, False),
         ("MatMul", [(5, 70), (70, 20)], 0, {}, False),
     ],
 )

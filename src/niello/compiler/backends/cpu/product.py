@@ -75,6 +75,7 @@ class Product:
     epilogue: tuple[Term, ...]
     dot: tiling.Dot | None
     taps: Taps | None
+    new_variable: strides.NewVariable
 
     @property
     def left_type(self) -> DType:
@@ -153,7 +154,7 @@ def lower(signature: Signature, target: CpuTarget) -> Product:
     is_scattered = isinstance(node.op, Conv) and not packed_left.start and dtype.itemsize == 4
     taps = _find_taps(packed_left, row, fields, not isinstance(node.op, StrictConv)) if is_scattered else None
     operands = packed_left, stride, packed_right
-    return Product(dtype, batch, row, panel, lane, columns, words, *operands, epilogue, dot, taps)
+    return Product(dtype, batch, row, panel, lane, columns, words, *operands, epilogue, dot, taps, new)
 
 
 def _find_taps(left: Operand, row: Variable, fields: int, may_skip: bool) -> Taps | None:

@@ -20,6 +20,7 @@ from niello.compiler.emit.control import clear, each, when
 from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.pointers import Pointer
 from niello.compiler.emit.registers import SCALAR, Reg, constant
+from niello.compiler.loops import strides
 from niello.ir import dims
 from niello.ir.dims import Dim
 from niello.ir.dtypes import INT64
@@ -157,8 +158,13 @@ class _Generator:
     def _epilogue(self, scope: Scope, sums: Pointer, top: Reg, bottom: Reg) -> None:
         problem = self.problem
         columns = self._columns(scope.bind())
+        # A panel of a transposed convolution may hold the channels of several pixels.
+        loops, in_runs = strides.tidy([problem.lane], problem.epilogue, problem.new_variable)
         for row in each(top, bottom):
             inner = scope.bind({problem.row: row}, sums=sums + (row - top) * problem.width)
+            if len(loops) > 1 and not self._is_ragged:
+                inner.nest(loops, in_runs, problem.width)
+                continue
             inner.lift(problem.epilogue)
             for lanes in inner.steps(problem.lane, problem.width, (0, columns), masked=self._is_ragged):
                 lanes.run(problem.epilogue)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from niello.compiler.backends.cpu.passes.results import is_convolved
+from niello.compiler.passes.epilogues import is_convolved
 from niello.compiler.passes.rewrite import derive, map_with_originals
 from niello.ir import scalar
 from niello.ir.dtypes import BFLOAT16
@@ -21,6 +21,7 @@ from niello.ir.primitives import (
     Reshape,
     Rounded,
     Slice,
+    View,
     Widened,
     Windows,
 )
@@ -49,7 +50,7 @@ def store_rounded(graph: Graph, target: CpuTarget) -> Graph:
             return node
         if isinstance(node.op, Concat | Pad) or (isinstance(node.op, _VIEWS) and node.inputs[0] in halves):
             return widened(derive(node, node.op, *map(narrowed, node.inputs)))
-        if is_convolved(node):
+        if is_convolved(node) and not isinstance(node.op, View):
             # Without the copy, the convolution would store its sums whole, for a pool or a concatenation to finish.
             return widened(derive(node, Copy(), narrowed(node)))
         return widened(narrowed(node)) if isinstance(node.op, Map | Reduce) else node

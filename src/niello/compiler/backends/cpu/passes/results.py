@@ -6,11 +6,12 @@ import functools
 
 from niello.compiler.passes import simplify
 from niello.compiler.passes.dense.layout import channels_first
+from niello.compiler.passes.epilogues import is_convolved
 from niello.compiler.passes.rewrite import derive, map_with_originals, rewrite
 from niello.ir import dims
 from niello.ir.graph import Graph
 from niello.ir.node import Node
-from niello.ir.primitives import Broadcast, Conv, Copy, Elementwise, Gather, Iota, Map, Reshape, Transpose
+from niello.ir.primitives import Broadcast, Copy, Gather, Iota, Map, Transpose
 
 _SHORTEST_SIDE = 8
 _FARTHEST_LOOK = 12  # In nodes, back from a result.
@@ -58,9 +59,3 @@ def transpose_images_apart(graph: Graph) -> Graph:
         return node
 
     return map_with_originals(graph, visit) if any(isinstance(x.op, Transpose) for x in results) else graph
-
-
-def is_convolved(node: Node, reach: int = _FARTHEST_LOOK) -> bool:
-    if isinstance(node.op, Elementwise | Reshape) and not isinstance(node.op, Copy):
-        return reach > 0 and any(is_convolved(operand, reach - 1) for operand in node.inputs)
-    return isinstance(node.op, Conv)
