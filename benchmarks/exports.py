@@ -1,4 +1,4 @@
-"""The benchmark models as ONNX files, exported from their published weights on first use."""
+"""The benchmark models as ONNX files, exported on first use."""
 
 from pathlib import Path
 
@@ -18,6 +18,13 @@ REPOSITORIES = {
     "distilbert": "distilbert/distilbert-base-uncased",
     "bert": "google-bert/bert-base-uncased",
 }
+CONVNETS = {
+    "squeezenet": (1, 3, 224, 224),
+    "unet": (1, 3, 128, 128),
+    "c3d": (1, 3, 16, 56, 56),
+    "deeplab": (1, 3, 256, 256),
+    "decoder": (1, 256, 8, 8),
+}
 
 
 def model_file(name: str) -> Path:
@@ -28,6 +35,10 @@ def model_file(name: str) -> Path:
         FOLDER.mkdir(parents=True, exist_ok=True)
         if name.endswith("-qdq"):
             _quantise(model_file(name.removesuffix("-qdq")), path)
+        elif name in CONVNETS:
+            from benchmarks import convnets
+
+            convnets.export(name, CONVNETS[name], path)
         else:
             export(_pretrained(name), name, path)
     return path

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 
 import niello
-from benchmarks.exports import model_file
+from benchmarks.exports import CONVNETS, model_file
 from niello.cli import peers
 from niello.cli.console import print_table
 from niello.ir import dims
@@ -25,7 +25,7 @@ IMAGE = (1, 3, 224, 224)
 ROWS = {"minilm": [(1, 16), (1, 128), (8, 128)], "resnet50": [IMAGE], "distilgpt2": [(1, 64)], "vit": [IMAGE]}
 NEIGHBOURS = {"resnet18": [IMAGE], "distilbert": [(1, 128)], "bert": [(1, 128)]}
 NEIGHBOURS |= {"mobilenet": [IMAGE], "convnext": [IMAGE], "resnet50-qdq": [IMAGE], "minilm-int8": [(1, 128)]}
-NEIGHBOURS |= {"whisper-int8": [(1, 80, 3000)]}
+NEIGHBOURS |= {"whisper-int8": [(1, 80, 3000)]} | {name: [shape] for name, shape in CONVNETS.items()}
 
 
 def feeds_for(model: niello.Model, shape: tuple[int, ...]) -> dict[str, np.ndarray]:

@@ -19,6 +19,7 @@ from niello.ir.composites import (
     reductions,
     shapes,
     sorting,
+    transposed,
     windows,
 )
 from niello.ir.composites.elementwise import cast
@@ -29,6 +30,7 @@ FREE_SIZES = {"a": (3, 1, 18, 0), "b": (35, 7, 1, 2), "c": (2, 9, 4, 300)}
 RUN_WITH_NAN = 1
 
 _MODULES = attention, control, elementwise, indexing, padding, products, reductions, shapes, sorting, windows, scalar
+_MODULES += (transposed,)
 _NAMES = {name: value for module in _MODULES for name, value in vars(module).items()}
 
 

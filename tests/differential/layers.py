@@ -103,13 +103,23 @@ class Writer(ir.Writer):
             reach = (taps - 1) * dilation
             before = self.pick(reach // 2, reach // 2, 0, reach + 1)
             window.append((taps, self.pick(1, 1, 1, 1, 2), dilation, before, max(reach - before, 0)))
-        channels, outputs, groups = self.pick(9, 16, 32, 32), self.pick(5, 16, 16, 32, 48), self.pick(1, 1, 1, 2)
+        channels, outputs, groups = self.pick(9, 16, 27, 32), self.pick(5, 16, 29, 32, 48), self.pick(1, 1, 1, 2)
         image = self.fresh([self.pick(1, 2), *space, channels * groups], "float32", False)
         filter_ = self.fresh([*(x[0] for x in window), channels, outputs * groups], "float32", self.chance(0.85))
         if self.chance(0.8):  # A tap of 0 rules Winograd's method out.
             filter_ = self.emit(f"{filter_} + 0.125", filter_.range + Range(0.125, 0.125))
         range_ = (image.range * filter_.range).summed(channels * math.prod(x[0] for x in window))
         return self.emit(f"conv({image}, {filter_}, Window{tuple(zip(*window))}, {groups})", range_)
+
+    def often_spread(self, x):
+        """A transposed convolution with outputs enough for each kind of phase to be a product of its own."""
+        space, channels, outputs = self.pick(["c"], [3, "b"], [2, 5]), self.pick(3, 16), self.pick(16, 20, 32)
+        window = [(self.pick(1, 2, 3, 3, 5), self.pick(2, 2, 3), 1, 0, self.pick(0, -1)) for _ in space]
+        image = self.fresh([self.pick(1, 2), *space, channels], "float32", False)
+        need(all(map(_least, image.shape)))
+        filter_ = self.fresh([*(x[0] for x in window), channels, outputs], "float32")
+        range_ = (image.range * filter_.range).summed(channels * math.prod(x[0] for x in window))
+        return self.emit(f"conv_transpose({image}, {filter_}, Window{tuple(zip(*window))})", range_)
 
     def picture(self, channels, batch, space):
         """Its channels come first, but lie last in memory."""

@@ -229,5 +229,5 @@ def test_no_tile_spills_its_accumulators(name, cpu):
         feeds = {"x": floats(48, 64), "w": floats(64, 64)}
         (signature,) = niello.load(model_of([node("MatMul", "x w")], feeds)).signatures
     (kernel,) = kernels.build([kernels.Choice(signature, solver, HEURISTIC_INIT_REQUEST)], chosen)
-    tiles = re.split(r"\ntile_\w+:", kernels.listings([(kernel, "asm")])[0])[1:]
+    tiles = re.split(r"\n(?:dot_)?tile_\w+:", kernels.listings([(kernel, "asm")])[0])[1:]
     assert tiles and not [line for tile in tiles for line in tile.splitlines() if "%rsp" in line and "mm" in line]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from niello.errors import ShapeError
@@ -13,6 +16,8 @@ from niello.ir.composites.products import biased, conv
 from niello.ir.composites.quantization import factored
 from niello.ir.composites.windows import Window
 from niello.ir.dims import Dim, Shape
+
+_FEWEST_SPLIT_OUTPUTS = 16  # With fewer, the phases are needed to fill a vector.
 
 
 def full_extents(image: Value, window: Window) -> Shape:
@@ -53,13 +58,16 @@ def conv_transpose(image: Value, filter_: Value, window: Window, groups: int = 1
     tap_axes, phase_axes, group_axis = range(0, 2 * spatial, 2), range(1, 2 * spatial, 2), 2 * spatial
     flipped = shapes.reverse(shapes.reshape(filter_, split), tap_axes)
     ordered = shapes.transpose(flipped, [*tap_axes, group_axis + 1, group_axis, *phase_axes, group_axis + 2])
-    phased = shapes.reshape(ordered, [*taps, channels // groups, groups * dims.product(strides) * group_outputs])
     before = tuple(count - 1 - cut.front for count, cut in zip(taps, cuts))
     after = tuple(count - 1 - cut.back for count, cut in zip(taps, cuts))
-    phases = conv(image, phased, Window(taps, (1,) * spatial, (1,) * spatial, before, after), groups)
+    kinds = [_kinds_of_phase(*each) for each in zip(dims.concrete(window.spans), strides, dims.concrete(taps), cuts)]
+    is_split = group_outputs >= _FEWEST_SPLIT_OUTPUTS and dims.at_most(
+        5 * dims.product(window.spans), 4 * dims.product(taps) * dims.product(strides)
+    )
+    plain = Window(taps, (1,) * spatial, (1,) * spatial, before, after)
+    phases = _phases(image, ordered, plain, kinds if is_split else [])
 
-    batch, *positions, _ = phases.shape
-    phases = shapes.reshape(phases, [batch, *positions, groups, *strides, group_outputs])
+    batch, *positions = phases.shape[: spatial + 1]
     interleaved = [axis for k in range(spatial) for axis in (1 + k, spatial + 2 + k)]
     phases = shapes.transpose(phases, [0, *interleaved, spatial + 1, 2 * spatial + 2])
     outputs = groups * group_outputs
@@ -67,6 +75,51 @@ def conv_transpose(image: Value, filter_: Value, window: Window, groups: int = 1
     for axis, (low, high, cut) in enumerate(zip(window.before, window.after, cuts)):
         result = _span(result, 1 + axis, low + cut.shift - cut.front * strides[axis], full[axis] - low - high)
     return biased(result, bias)
+
+
+def _phases(image: Value, filter_: Value, window: Window, kinds: Sequence[Sequence[_Kind]]) -> Value:
+    """From [*taps, channels, groups, *phases, outputs] to [batch, *positions, groups, *phases, outputs].
+
+    Each of an axis's `kinds` is a convolution of its own, without the taps that are only zeros.
+    """
+    spatial, axis = len(window.shape), len(kinds) - 1
+    columns = filter_.shape[spatial + 1 :]
+    if not kinds:
+        matrix = shapes.reshape(filter_, [*filter_.shape[: spatial + 1], dims.product(columns)])
+        result = conv(image, matrix, window, dims.concrete(columns)[0])
+        return shapes.reshape(result, [*result.shape[:-1], *columns])
+    parts = []
+    for phases, taps in kinds[axis]:
+        if not taps:
+            shape = image.shape[0], *window.positions(image), *shapes.replaced(columns, axis + 1, len(phases))
+            parts.append(image.builder.broadcast(image.builder.constant(0, image.dtype), shape))
+            continue
+        own = shapes.narrow(filter_, spatial + 2 + axis, phases.start, len(phases))
+        own = shapes.narrow(own, axis, taps.start, len(taps))
+        low, high = window.before[axis] - taps.start, window.after[axis] - (window.shape[axis] - taps.stop)
+        front, back = dims.maximum(-low, 0), dims.maximum(-high, 0)
+        pixels = shapes.narrow(image, axis + 1, front, image.shape[axis + 1] - front - back)
+        old, new = (window.shape, window.before, window.after), (len(taps), low + front, high + back)
+        shape, before, after = (shapes.replaced(amounts, axis, amount) for amounts, amount in zip(old, new))
+        smaller = replace(window, shape=shape, before=before, after=after)
+        parts.append(_phases(pixels, own, smaller, kinds[:axis]))
+    return shapes.concat(parts, spatial + 2 + axis)
+
+
+class _Kind(NamedTuple):
+    """Neighbouring phases along one axis, and the taps of the flipped filter that they meet."""
+
+    phases: range
+    taps: range
+
+
+def _kinds_of_phase(span: int, stride: int, count: int, cut: _Cut) -> list[_Kind]:
+    def taps(phase: int) -> range:
+        met = [count - 1 - tap for tap in range(count) if 0 <= tap * stride + phase - cut.shift < span]
+        return range(met[-1], met[0] + 1) if met else range(0)
+
+    runs = ((list(phases), met) for met, phases in itertools.groupby(range(stride), taps))
+    return [_Kind(range(phases[0], phases[-1] + 1), met) for phases, met in runs]
 
 
 class _Cut(NamedTuple):

@@ -124,3 +124,22 @@ def test_a_mask_is_resized_with_its_channels_first(mode, scales):
     model, feeds = niello.load(proto), {"x": floats(2, 8, 8, 12)}
     assert_close(model.run(feeds)["y"], run_onnxruntime(proto, feeds)[0], atol=1e-5)
     assert not any("gather" in x.text and "transpose" in x.text for x in model.signatures)
+
+
+@pytest.mark.parametrize(
+    ("filter_shape", "attributes"),
+    [
+        ((16, 32, 3, 3), {"strides": [2, 2], "pads": [1] * 4, "output_padding": [1, 1]}),
+        ((6, 16, 1, 4), {"strides": [2, 3], "group": 2}),
+        ((8, 40, 5, 2), {"strides": [4, 2], "pads": [2, 0, 1, 0]}),
+    ],
+)
+def test_a_transposed_convolution_multiplies_no_zeros_between_its_taps(filter_shape, attributes):
+    """They would turn an infinite pixel into NaN."""
+    inputs = {"x": (np.float32, ["batch", filter_shape[0], "height", "width"])}
+    proto = model_of([node("ConvTranspose", "x w", **attributes)], inputs, {"w": floats(*filter_shape)})
+    model = niello.load(proto)
+    for batch, height, width in [(1, 1, 1), (2, 5, 7)]:
+        feeds = {"x": floats(batch, filter_shape[0], height, width)}
+        feeds["x"][0, 0, height // 2, width // 2] = np.inf
+        assert_close(model.run(feeds)["y"], run_onnxruntime(proto, feeds)[0], atol=1e-4)

@@ -27,6 +27,8 @@ def assert_within(actual, expected, share=1e-5):
         ((1, 128, 6, 6), 128, (1, 1, 1, 1)),
         ((1, 32, 41, 23), 32, (0, 2, 0, 1)),
         ((2, 64, 13, 13), 75, (1, 1, 1, 1)),
+        ((2, 70, 20, 22), 41, (1, 1, 1, 1)),
+        ((1, 23, 30, 32), 29, (1, 1, 1, 1)),
     ],
 )
 def test_it_matches_onnxruntime(any_vectors, shape, outputs, pads):

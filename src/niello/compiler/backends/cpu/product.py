@@ -17,7 +17,7 @@ from niello.ir.terms import Convert, Literal, Load, Store, Term, Within
 from niello.runtime.devices.cpu.target import CpuTarget
 
 # Shorter runs are faster once packed into one, and the weights of a longer one would not stay in cache.
-_RUN_LENGTHS = range(8, 1025)
+_RUN_LENGTHS = range(4, 1025)
 
 
 @dataclass(frozen=True)

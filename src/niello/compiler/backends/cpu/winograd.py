@@ -41,7 +41,8 @@ def grid(conv: Conv, positions: Shape) -> list[Dim]:
 
 def tile_vectors(node: Node, target: CpuTarget) -> int:
     """Wider tiles would push the transformed filter out of the cache."""
-    return 1 if node.shape[-1] == target.lanes(4) else 2
+    vectors = tiling.panel_width(target, node.dtype, node.shape[-1]) // target.lanes(4)
+    return 2 if vectors == 4 else vectors
 
 
 def pays(node: Node, target: CpuTarget) -> bool:
@@ -50,8 +51,10 @@ def pays(node: Node, target: CpuTarget) -> bool:
         case Node(DirectConv()):
             return False
         case Node(Conv() as conv, [image, filter_]) if node.dtype == FLOAT32 and filter_.shape[0] == 1 and axes(conv):
-            if all(isinstance(n, int) and n and n % target.lanes(4) == 0 for n in (image.shape[-1], node.shape[-1])):
-                return _relative_time(node, conv, target) < _SLOWEST_WORTHWHILE
+            if all(isinstance(n, int) and n >= target.lanes(4) for n in (image.shape[-1], node.shape[-1])):
+                # The channels of several taps must not share a vector.
+                is_aligned = image.shape[-1] % target.lanes(4) == 0 or math.prod(conv.window) == TAPS ** len(axes(conv))
+                return is_aligned and _relative_time(node, conv, target) < _SLOWEST_WORTHWHILE
     return False
 
 
@@ -64,16 +67,15 @@ def has_blind_taps(conv: Conv, filter_: Array) -> bool:
 def _relative_time(node: Node, conv: Conv, target: CpuTarget) -> float:
     """Roughly, against a direct convolution, for one image."""
     usual = round(_USUAL_PIXELS ** (1 / len(conv.window)))
-    sides = [
-        side if isinstance(side, int) else max(usual, 4 * gap) for side, gap in zip(node.shape[1:], conv.dilations)
-    ]
+    sides = [side if isinstance(side, int) else usual for side in node.shape[1:-2]]
     rank, (depth, outputs) = len(axes(conv)), dims.concrete(node.inputs[1].shape[1:])
     patches = max(math.prod(dims.concrete(grid(conv, tuple(sides)))), 1)
-    width = tile_vectors(node, target) * target.lanes(4)
+    width = tile_vectors(node, target) * (lanes := target.lanes(4))
     # Transforming one vector takes about as long as this many FMAs.
-    filter_cost, input_cost, output_cost = 5, 6, 8
+    filter_cost, input_cost, output_cost = 5, 5, 6
     per_product = (1 + filter_cost / min(patches, 48)) * _waste(outputs, width)
-    per_product += input_cost / outputs + output_cost / (depth / TAPS**rank)
+    channels = depth // TAPS**rank
+    per_product += input_cost * _waste(channels, lanes) / outputs + output_cost * _waste(outputs, lanes) / channels
     # A direct convolution skips most of the taps that lie in the padding.
     taps = math.prod(max(TAPS - _padding(conv, axis) / max(sides[axis], 1), 1) for axis in axes(conv))
     taps *= _waste(outputs, tiling.panel_width(target, FLOAT32, outputs))

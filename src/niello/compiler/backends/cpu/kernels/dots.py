@@ -11,7 +11,7 @@ from mlir import ir
 from mlir.dialects import llvm, vector
 
 from niello.compiler.backends.cpu.kernels.tiles import LINE_BYTES, Tile
-from niello.compiler.backends.cpu.tiling import Dot
+from niello.compiler.backends.cpu.tiling import FMA, Dot
 from niello.compiler.emit import control, schedules
 from niello.compiler.emit.control import Local, each
 from niello.compiler.emit.pointers import Pointer
@@ -83,7 +83,7 @@ class DotTile(Tile):
         for begin, end, count in [(constant(0), unrolled, unroll), (unrolled, run.depth, 1)]:
             for first in (at + k for at in each(begin, end, count) for k in range(0, count, together)):
                 steps = [first, first + 1][: min(together, count)]
-                for step in steps:
+                for step in steps if self.streams else ():
                     place = step % self.streams * (run.depth // self.streams) + step // self.streams
                     for line in range(self.prefetched_lines):
                         (run.ahead + (place * pace + line * LINE_BYTES // INT32.itemsize)).prefetch(keep=2)
@@ -97,6 +97,13 @@ class DotTile(Tile):
 
     def schedule(self) -> ir.Module:
         return as_written()
+
+
+def for_floats(tile: Tile, target: CpuTarget) -> Tile:
+    """The tile itself, unless it gains from taking two steps at once, or LLVM would split its rows badly."""
+    lanes = target.lanes(4)
+    is_odd = tile.dtype == FLOAT32 and (tile.width == lanes == _DOUBLED_LANES or tile.width == 3 * lanes)
+    return DotTile(**vars(tile), dot=FMA, lanes=lanes) if is_odd else tile
 
 
 def as_written() -> ir.Module:

@@ -6,10 +6,11 @@ thread gets the same items in each round, so its share of the matrices stays in 
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from niello.compiler.backends.cpu import tiling
-from niello.compiler.backends.cpu.kernels import frame
+from niello.compiler.backends.cpu.kernels import dots, frame
 from niello.compiler.backends.cpu.kernels.blocks import Block, RowBlocks
 from niello.compiler.backends.cpu.kernels.frame import Frame, Generated
 from niello.compiler.backends.cpu.kernels.tiles import LINE_BYTES, Tile
@@ -61,6 +62,7 @@ class _Generator:
         tallest = Tile(
             self.dtype, self.config.tile_rows, width, self.config.unroll, streams=int(not products[first].is_cached)
         )
+        tallest = dots.for_floats(tallest, target)
         self.blocks = RowBlocks(rows, tallest, tallest.rows, is_even=self.panel.extent % 2 != 0)
 
     def generate(self) -> Generated:
@@ -98,7 +100,7 @@ class _Generator:
             sums = {gate.sums: kernel.scratch[gate.sums] + (row - top) * self.width for gate in self.gates}
             inner = scope.bind({self.row: row}, **sums)
             inner.lift(self.epilogue)
-            step = min(self.width, 2 * self.lanes)
+            step = math.gcd(self.width, 2 * self.lanes)
             for lanes in inner.steps(self.lane, step, (0, columns) if is_ragged else None, masked=is_ragged):
                 lanes.run(self.epilogue)
 

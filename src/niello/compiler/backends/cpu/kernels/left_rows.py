@@ -33,7 +33,7 @@ class Rows:
     """Where they lie. A `tile` counts to `depth` in steps of so many `words`, and is told the `stride`."""
 
     def __init__(self, problem: Product, tallest: Tile, target: CpuTarget) -> None:
-        self.problem, self.tile = problem, tallest
+        self.problem, self.tile = problem, dots.for_floats(tallest, target)
         if problem.dot:
             self.tile = DotTile(**vars(tallest), dot=problem.dot, lanes=dots.lanes(problem.dot, target))
         self.depth, self.words, self.stride = problem.depth, 1, problem.row_stride

@@ -15,7 +15,7 @@ from niello.compiler.emit.registers import Reg, constant
 from niello.compiler.loops.lowering import Lowering
 from niello.compiler.loops.products import index_in_output
 from niello.ir import dims, terms
-from niello.ir.dims import Dim
+from niello.ir.dims import Dim, Shape
 from niello.ir.dtypes import FLOAT32
 from niello.ir.node import Node
 from niello.ir.primitives import Conv
@@ -38,7 +38,8 @@ class Patches:
         self.channels = other_taps * self.image_channels
         self.number, self._output = new(dims.product(self._grid)), list(map(new, node.shape[:-2]))
         self.tap, self.other_tap, self.channel = map(new, (TAPS**self.rank, other_taps, self.channels))
-        self.vector, self.lane = new(self.outputs // lanes), new(lanes)
+        self.vector, self.lane = new(math.ceil(self.outputs / lanes)), new(lanes)
+        self.column = new(self.outputs)
 
         places = itertools.product(range(SIDE), repeat=self.rank)
         self._pixels = [self._pixel(lowering, image, self._window_index(x, self.other_tap)) for x in places]
@@ -46,9 +47,9 @@ class Patches:
         taps = self._window_index(dims.unflatten(self.tap, [TAPS] * self.rank), other_tap)
         column = self.vector * lanes + self.lane
         self.weight = lowering(filter_, (0, dims.flatten(taps, node.op.window) * self.image_channels + channel, column))
-        index = (*self._output, 0, column)
-        self.direct = node.op.element(node, index, lowering)
-        lowering.given[node] = Load(FLOAT32, "sums", self.lane)
+        self.direct = node.op.element(node, (*self._output, 0, column), lowering)
+        index: Shape = (*self._output, 0, self.column)
+        lowering.given[node] = Load(FLOAT32, "sums", self.column)
         self.epilogue = lowering.store(0, index_in_output(signature, node, index))
 
     def at(self, scope: Scope, number: Reg) -> Scope:

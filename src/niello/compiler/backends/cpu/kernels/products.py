@@ -54,6 +54,7 @@ class _Generator:
             problem, Tile(problem.dtype, config.tile_rows, problem.width, config.unroll), target
         )
         self.blocks = RowBlocks(problem.row.extent, self.left.tile, config.block_rows)
+        self.step = problem.width & -problem.width  # LLVM is poor at vectors that are no power of two long.
         self.passes = self._count_passes(config.block_depth)
         # A lone tile uses nothing twice, and its streams gain from being long. Two passes of a panel must fit L2.
         longest = max(config.block_depth, target.l2_bytes // 2 // (problem.width * problem.dtype.itemsize))
@@ -152,7 +153,7 @@ class _Generator:
         with when(columns < problem.width):
             clear(packed, scope.bind().index(problem.depth * problem.width), problem.width)
         for row in scope.steps(step, SCALAR):
-            for lanes in row.steps(problem.lane, problem.width, (0, columns), masked=self._is_ragged):
+            for lanes in row.steps(problem.lane, self.step, (0, columns), masked=self._is_ragged):
                 lanes.run(problem.right.pack)
 
     def _epilogue(self, scope: Scope, sums: Pointer, top: Reg, bottom: Reg) -> None:
@@ -163,10 +164,10 @@ class _Generator:
         for row in each(top, bottom):
             inner = scope.bind({problem.row: row}, sums=sums + (row - top) * problem.width)
             if len(loops) > 1 and not self._is_ragged:
-                inner.nest(loops, in_runs, problem.width)
+                inner.nest(loops, in_runs, self.step)
                 continue
             inner.lift(problem.epilogue)
-            for lanes in inner.steps(problem.lane, problem.width, (0, columns), masked=self._is_ragged):
+            for lanes in inner.steps(problem.lane, self.step, (0, columns), masked=self._is_ragged):
                 lanes.run(problem.epilogue)
 
     def _prefetch_epilogue(self, scope: Scope, top: Reg, bottom: Reg) -> None:

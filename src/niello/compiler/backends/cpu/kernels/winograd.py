@@ -11,9 +11,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from niello.compiler.backends.cpu import tiling, winograd
-from niello.compiler.backends.cpu.kernels import frame
+from niello.compiler.backends.cpu.kernels import dots, frame
 from niello.compiler.backends.cpu.kernels.blocks import Block, RowBlocks
-from niello.compiler.backends.cpu.kernels.dots import DotTile
 from niello.compiler.backends.cpu.kernels.frame import Frame, Generated
 from niello.compiler.backends.cpu.kernels.patches import Patches
 from niello.compiler.backends.cpu.kernels.tiles import Tile
@@ -22,7 +21,7 @@ from niello.compiler.backends.cpu.winograd import PATCH, SIDE, TAPS
 from niello.compiler.emit.control import branches, clear, each, when
 from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.pointers import Pointer
-from niello.compiler.emit.registers import SCALAR, Reg, constant
+from niello.compiler.emit.registers import SCALAR, Reg, constant, lane_numbers
 from niello.compiler.loops.products import find_product
 from niello.ir import dims
 from niello.ir.dims import Dim
@@ -57,10 +56,8 @@ class _Generator:
             patches.outputs,
         )
         self.width, self.points = self.vectors * self.lanes, SIDE**patches.rank
-        self.depth = min(config.block_depth, self.channels)
-        tallest = Tile(FLOAT32, config.tile_rows, self.width, 4)
-        if self.vectors == 1:
-            tallest = DotTile(**vars(tallest), dot=tiling.FMA, lanes=self.lanes)
+        self.depth = min(config.block_depth, math.ceil(self.channels / self.lanes) * self.lanes)
+        tallest = dots.for_floats(Tile(FLOAT32, config.tile_rows, self.width, 4), target)
         self.blocks = RowBlocks(patches.number.extent, tallest, config.block_tiles * config.tile_rows)
         # Each buffer has a plane for each point. The odd line keeps the planes out of each other's cache sets.
         rows = dims.minimum(config.block_tiles * config.tile_rows, patches.number.extent)
@@ -68,7 +65,8 @@ class _Generator:
         self.planes = {name: dims.round_up(size, 2 * _LINE) + _LINE for name, size in sizes.items()}
 
     def generate(self) -> Generated:
-        panels, zeros = math.ceil(self.outputs / self.width), max(self.config.tile_rows * self.width, self.channels)
+        panels = math.ceil(self.outputs / self.width)
+        zeros = max(self.config.tile_rows * self.width, self.channels + self.lanes)
         lengths: dict[str, Dim] = {name: self.points * plane for name, plane in self.planes.items()}
         lengths["filter"] = SIDE * self.planes["filter"]
         lengths["inputs"] *= math.ceil(self.channels / self.depth)
@@ -101,6 +99,7 @@ class _Generator:
     def _transform_inputs(self, kernel: Frame, scope: Scope, block: Block, first_vector: Reg) -> None:
         """Into [channels // depth, point, patch, depth]."""
         patches, plane = self.patches, scope.index(self.planes["inputs"])
+        is_ragged = patches.image_channels % self.lanes != 0
         for patch in each(block.begin, block.end):
             self._fetch_first_weights(scope.bind(), first_vector, patch - block.begin, block.end - block.begin)
             start = kernel.scratch["inputs"] + (patch - block.begin) * self.depth
@@ -108,7 +107,8 @@ class _Generator:
                 pixels = patches.pixels(inner, kernel.scratch["zeros"])
                 for step in each(0, patches.image_channels, self.lanes):
                     channel = inner.index(patches.other_tap * patches.image_channels) + step
-                    points = _along_axes(_of_inputs, [(pixel + step).load(self.lanes) for pixel in pixels])
+                    mask = lane_numbers(self.lanes) < patches.image_channels - step if is_ragged else None
+                    points = _along_axes(_of_inputs, [(pixel + step).load(self.lanes, mask) for pixel in pixels])
                     _store(start + (channel // self.depth * self.points * plane + channel % self.depth), plane, points)
 
     def _fetch_first_weights(self, scope: Scope, first_vector: Reg, part: Reg, parts: Reg) -> None:
@@ -130,7 +130,7 @@ class _Generator:
         for is_edge in branches(down.equals(0) | down.equals(SIDE - 1)) if self.patches.rank > 1 else [True]:
             for step in each(0, (self.channels - done).min(self.depth)):
                 for number in range(self.vectors):
-                    vector = (first_vector + number).min(self.outputs // self.lanes - 1)
+                    vector = (first_vector + number).min(scope.index(self.patches.vector.extent - 1))
                     inner = self.patches.along_outputs(scope.bind({self.patches.channel: done + step}), vector)
                     if is_edge:
                         row = self._taps(inner, down.min(TAPS - 1))
@@ -178,7 +178,7 @@ class _Generator:
 
     def _transform_products(self, kernel: Frame, scope: Scope, block: Block, first_vector: Reg) -> None:
         patches, plane, sums = self.patches, scope.index(self.planes["products"]), kernel.scratch["patch"]
-        vectors = (self.outputs // self.lanes - first_vector).min(self.vectors)
+        vectors = (scope.index(patches.vector.extent) - first_vector).min(self.vectors)
         for patch in each(block.begin, block.end):
             start = kernel.scratch["products"] + (patch - block.begin) * self.width
             for lane in each(0, self.width, self.lanes):
@@ -186,14 +186,15 @@ class _Generator:
                 _store(sums + lane, self.width, _along_axes(_of_products, points))
             for place, pixel in patches.outputs_of(patches.at(scope, patch)):
                 for number in each(0, vectors):
-                    inner = patches.along_outputs(pixel, first_vector + number)
-                    self._finish(inner, sums + (place * self.width + number * self.lanes))
+                    self._finish(pixel, first_vector + number, sums + (place * self.width + number * self.lanes))
 
-    def _finish(self, scope: Scope, sums: Pointer) -> None:
+    def _finish(self, scope: Scope, vector: Reg, sums: Pointer) -> None:
         """The transforms turn an infinity into NaN, so whatever is not finite is computed again directly."""
         with when((~(abs(sums.load(self.lanes)) < math.inf)).any()):
-            sums.store(scope.bind().value(self.patches.direct).spread(self.lanes))
-        scope.bind(sums=sums).run([self.patches.epilogue])
+            sums.store(self.patches.along_outputs(scope, vector).value(self.patches.direct).spread(self.lanes))
+        first, is_whole = vector * self.lanes, self.outputs % self.lanes == 0
+        columns = scope.bind(sums=sums + (0 - first)).vector(self.patches.column, first, self.lanes, is_whole)
+        columns.run([self.patches.epilogue])
 
 
 def _store(start: Pointer, stride: Reg | int, vectors: Sequence[Reg]) -> None:

@@ -19,7 +19,6 @@ from niello.ir.primitives import (
     DirectConv,
     Pad,
     Rounded,
-    Slice,
     StrictConv,
     Transpose,
     Unpack,
@@ -29,7 +28,6 @@ from niello.runtime.devices.cpu.target import CpuTarget
 from niello.runtime.devices.host import aligned_empty
 
 _SMALLEST_ROUNDED, _NARROWEST_ROUNDED = 32 * 32, 8
-_FEWEST_WIDENED = 32  # Of the channels in and out.
 
 
 def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule]:
@@ -44,17 +42,6 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
                     return derive(node, StrictConv(**vars(conv)), *node.inputs)
                 if winograd.pays(node, target) and (array is None or winograd.has_blind_taps(conv, array)):
                     return derive(node, DirectConv(**vars(conv)), *node.inputs)
-        return None
-
-    def widen_for_winograd(node: Node) -> Node | None:
-        """That method needs whole vectors of outputs, which a detector's heads rarely have."""
-        match node:
-            case Node(Conv() as conv, [image, Node(Constant(array))]) if node.dtype == FLOAT32 and winograd.axes(conv):
-                spare = -array.shape[-1] % target.lanes(4)
-                if spare and all(dims.at_most(_FEWEST_WIDENED, x.shape[-1]) for x in (image, node)):
-                    filter_ = folding.constant(np.pad(array, [(0, 0), (0, 0), (0, spare)]))
-                    if winograd.pays(wide := derive(node, node.op, image, filter_), target):
-                        return derive(node, Slice((0,) * node.rank, (1,) * node.rank, node.shape), wide)
         return None
 
     def pack_as_bfloat16(node: Node) -> Node | None:
@@ -113,7 +100,7 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
         return None
 
     rounds = allows_bfloat16 and tiling.multiplies_bfloat16(target)
-    methods = [rule_out_shortcuts, integers.narrowing_rule(target), pack_as_bfloat16 if rounds else widen_for_winograd]
+    methods = [rule_out_shortcuts, integers.narrowing_rule(target), *[pack_as_bfloat16] * rounds]
     return [pad_thin_image, *methods, pack_constant_matrix, put_groups_last_in_filter, put_depth_last]
 
 

@@ -12,6 +12,7 @@ from niello.compiler.loops.lowering import Lowering
 from niello.compiler.loops.products import find_product
 from niello.ir import dims
 from niello.ir.node import Node
+from niello.ir.primitives import Unpack
 from niello.ir.signature import Signature
 from niello.ir.terms import Load
 from niello.runtime.devices.cpu.target import CpuTarget
@@ -33,7 +34,10 @@ class WinogradSolver(Solver):
 
     def is_applicable(self, signature: Signature, target: CpuTarget) -> bool:
         node = find_product(signature)
-        return node is not None and winograd.pays(node, target) and _has_adjacent_channels(signature, node.inputs[0])
+        if node is None or not winograd.pays(node, target):
+            return False
+        has_whole_vectors = node.shape[-1] % target.lanes(4) == 0 or isinstance(node.inputs[1].op, Unpack)
+        return has_whole_vectors and _has_adjacent_channels(signature, node.inputs[0])
 
     def accepts(self, signature: Signature, target: CpuTarget, config: WinogradConfig) -> bool:
         fits = 1 <= config.tile_rows <= tiling.most_tile_rows(target, 2) and 1 <= config.block_tiles <= 64
