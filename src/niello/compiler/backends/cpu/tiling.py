@@ -107,7 +107,7 @@ def panel_width(target: CpuTarget, dtype: DType, columns: Dim) -> int:
     # The relative speed of a tile that is so many vectors wide: a narrow one loads more for each FMA.
     speeds = {4: 1.0, 2: 0.9, 1: 0.5} if target.registers >= 32 else {2: 1.0, 1: 0.6}
     if lanes == 16:
-        speeds[3] = 0.89
+        speeds[3] = 0.89  # So it is taken only where it pads less.
     return lanes * min(
         speeds, key=lambda vectors: dims.evaluate(dims.round_up(columns, vectors * lanes), {}) / speeds[vectors]
     )

@@ -1,19 +1,14 @@
-"""The register tile for narrow operands. `linalg` has no form that lowers to a dot product, so it is written out."""
+"""The instructions that add products of words to vectors of sums."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from mlir import ir
 from mlir.dialects import llvm, vector
 
-from niello.compiler.backends.cpu.kernels.tiles import LINE_BYTES, Tile
-from niello.compiler.backends.cpu.tiling import FMA, Dot
-from niello.compiler.emit import control, schedules
-from niello.compiler.emit.control import Local, each
+from niello.compiler.backends.cpu.tiling import Dot
 from niello.compiler.emit.pointers import Pointer
 from niello.compiler.emit.registers import Reg, constant, mlir_type
 from niello.ir.dtypes import BFLOAT16, FLOAT32, INT8, INT16, INT32, INT64
@@ -21,7 +16,7 @@ from niello.runtime.devices.cpu.target import CpuTarget
 
 _PMADDWD = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}
 _PMADDUBSW = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}
-_DOUBLED_LANES = 16
+DOUBLED_LANES = 16
 
 Sums = dict[tuple[int, int], Reg]  # By a row of the tile, and the first column of one of its vectors.
 
@@ -30,88 +25,6 @@ def lanes(dot: Dot, target: CpuTarget) -> int:
     """LLVM splits a vector that is too wide for the CPU, but not an intrinsic's."""
     widest = 16 if "avx512bw" in target.enabled else 8 if "avx2" in target.enabled else 4
     return target.lanes(4) if dot.instruction.endswith(("fma", "by fields")) else min(target.lanes(4), widest)
-
-
-class Run(NamedTuple):
-    """So many steps for which each of the rows, and the panel, lie in one piece."""
-
-    rows: Sequence[Pointer]
-    right: Pointer
-    ahead: Pointer
-    depth: Reg
-
-
-@dataclass(frozen=True)
-class DotTile(Tile):
-    """Both operands are words of several fields. Its depth counts words, and its row stride fields."""
-
-    dot: Dot
-    lanes: int
-
-    @property
-    def name(self) -> str:
-        return f"dot_{super().name}"
-
-    def payload(self) -> ir.Module:
-        module = ir.Module.create()
-        parameters: list[control.Parameter] = [*["pointer"] * 5, *["word"] * 3]  # type: ignore[list-item]
-        with ir.InsertionPoint(module.body), control.function(self.name, parameters) as arguments:
-            left, right, start, sums, ahead = (pointer.cast(INT32) for pointer in arguments[:5])
-            columns = range(0, self.width * (1 + self._is_doubled), self.lanes)
-            cells = {(row, x): Local(constant(0, self.dtype, self.lanes)) for row in range(self.rows) for x in columns}
-            for run in self.runs(left, right, ahead, *arguments[5:]):
-                self._add_run(run, cells, arguments[7])
-            totals = {cell: total.get() for cell, total in cells.items()}
-            for (number, column), total in (_folded(totals) if self._is_doubled else by_rows(self.dot, totals)).items():
-                earlier = (start + (number * self.width + column)).cast(self.dtype).load(self.lanes)
-                (sums + (number * self.width + column)).cast(self.dtype).store(earlier + total)
-        return module
-
-    def runs(self, left: Pointer, right: Pointer, ahead: Pointer, *counts: Reg) -> Iterator[Run]:
-        depth, row_stride, _ = counts
-        yield Run([left.cast(self.dot.left) + row * row_stride for row in range(self.rows)], right, ahead, depth)
-
-    @property
-    def _is_doubled(self) -> bool:
-        """With one vector a row, each product would wait for a load of its own, and for the one before it."""
-        return self.width == self.lanes == _DOUBLED_LANES
-
-    def _add_run(self, run: Run, totals: Mapping[tuple[int, int], Local], pace: Reg) -> None:
-        together = 2 if self._is_doubled or (self.dot.matrix_instruction and self.rows > 1) else 1
-        add, unroll = _add_doubled if self._is_doubled else add_steps, max(self.unroll, together)
-        unrolled, rows = run.depth - run.depth % unroll, [row.cast(INT32) for row in run.rows]
-        for begin, end, count in [(constant(0), unrolled, unroll), (unrolled, run.depth, 1)]:
-            for first in (at + k for at in each(begin, end, count) for k in range(0, count, together)):
-                steps = [first, first + 1][: min(together, count)]
-                for step in steps if self.streams else ():
-                    place = step % self.streams * (run.depth // self.streams) + step // self.streams
-                    for line in range(self.prefetched_lines):
-                        (run.ahead + (place * pace + line * LINE_BYTES // INT32.itemsize)).prefetch(keep=2)
-                weights = {
-                    x: [(run.right + (step * self.width + x)).load(self.lanes) for step in steps]
-                    for x in range(0, self.width, self.lanes)
-                }
-                before = {cell: total.get() for cell, total in totals.items()}
-                for cell, total in add(self.dot, before, [row + first for row in rows], weights).items():
-                    totals[cell].set(total)
-
-    def schedule(self) -> ir.Module:
-        return as_written()
-
-
-def for_floats(tile: Tile, target: CpuTarget) -> Tile:
-    """The tile itself, unless it gains from taking two steps at once, or LLVM would split its rows badly."""
-    lanes = target.lanes(4)
-    is_odd = tile.dtype == FLOAT32 and (tile.width == lanes == _DOUBLED_LANES or tile.width == 3 * lanes)
-    return DotTile(**vars(tile), dot=FMA, lanes=lanes) if is_odd else tile
-
-
-def as_written() -> ir.Module:
-    """The schedule of a tile that needs none."""
-    module = ir.Module.create()
-    with schedules.sequence(module) as payload:
-        schedules.canonicalize(schedules.match(payload, "llvm.func"))
-    return module
 
 
 def add_steps(dot: Dot, totals: Sums, lefts: Sequence[Pointer], rights: Mapping[int, Sequence[Reg]]) -> Sums:
@@ -148,7 +61,7 @@ def by_rows(dot: Dot, totals: Sums) -> Sums:
     return {cell: sums(*cell) for cell in totals}
 
 
-def _add_doubled(dot: Dot, totals: Sums, lefts: Sequence[Pointer], rights: Mapping[int, Sequence[Reg]]) -> Sums:
+def add_doubled(dot: Dot, totals: Sums, lefts: Sequence[Pointer], rights: Mapping[int, Sequence[Reg]]) -> Sums:
     """Each column has a lane for the even steps and one for the odd, so one load of two words serves two vectors."""
     first, *rest = rights[0]
     width, second = first.width, rest[0] if rest else first.like(0)
@@ -165,9 +78,9 @@ def _add_doubled(dot: Dot, totals: Sums, lefts: Sequence[Pointer], rights: Mappi
     return totals
 
 
-def _folded(totals: Sums) -> Sums:
-    """Adds the two lanes that `_add_doubled` gave each column."""
-    width = _DOUBLED_LANES
+def folded(totals: Sums) -> Sums:
+    """Adds the two lanes that `add_doubled` gave each column."""
+    width = DOUBLED_LANES
     evens = [k // 4 * 4 + k % 2 * 2 + k % 4 // 2 * width for k in range(width)]
 
     def sums(low: Reg, high: Reg) -> Reg:

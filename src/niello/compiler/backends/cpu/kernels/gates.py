@@ -10,8 +10,9 @@ import math
 from dataclasses import dataclass
 
 from niello.compiler.backends.cpu import tiling
-from niello.compiler.backends.cpu.kernels import dots, frame
+from niello.compiler.backends.cpu.kernels import frame
 from niello.compiler.backends.cpu.kernels.blocks import Block, RowBlocks
+from niello.compiler.backends.cpu.kernels.dot_tiles import for_floats
 from niello.compiler.backends.cpu.kernels.frame import Frame, Generated
 from niello.compiler.backends.cpu.kernels.tiles import LINE_BYTES, Tile
 from niello.compiler.backends.cpu.solvers.products import GatesConfig
@@ -62,7 +63,7 @@ class _Generator:
         tallest = Tile(
             self.dtype, self.config.tile_rows, width, self.config.unroll, streams=int(not products[first].is_cached)
         )
-        tallest = dots.for_floats(tallest, target)
+        tallest = for_floats(tallest, target)
         self.blocks = RowBlocks(rows, tallest, tallest.rows, is_even=self.panel.extent % 2 != 0)
 
     def generate(self) -> Generated:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from niello.compiler.backends.cpu import tiling
 from niello.compiler.backends.cpu.kernels import dots
-from niello.compiler.backends.cpu.kernels.dots import DotTile, Run
+from niello.compiler.backends.cpu.kernels.dot_tiles import DotTile, TapTile, for_floats
 from niello.compiler.backends.cpu.kernels.tiles import Tile
 from niello.compiler.backends.cpu.product import Product, Taps
-from niello.compiler.emit.control import each, when
+from niello.compiler.emit.control import each
 from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.pointers import Pointer
 from niello.compiler.emit.registers import SCALAR, Reg, lane_numbers
@@ -33,7 +32,7 @@ class Rows:
     """Where they lie. A `tile` counts to `depth` in steps of so many `words`, and is told the `stride`."""
 
     def __init__(self, problem: Product, tallest: Tile, target: CpuTarget) -> None:
-        self.problem, self.tile = problem, dots.for_floats(tallest, target)
+        self.problem, self.tile = problem, for_floats(tallest, target)
         if problem.dot:
             self.tile = DotTile(**vars(tallest), dot=problem.dot, lanes=dots.lanes(problem.dot, target))
         self.depth, self.words, self.stride = problem.depth, 1, problem.row_stride
@@ -98,23 +97,6 @@ class TapRows(Rows):
 
     def start(self, scope: Scope, top: Reg, scratch: Pointer, done: Reg) -> Pointer:
         return scratch.cast(INT64) + done * self._entry
-
-
-@dataclass(frozen=True)
-class TapTile(DotTile):
-    entry: int
-
-    @property
-    def name(self) -> str:
-        return f"taps_{self.rows}x{self.width}"
-
-    def runs(self, left: Pointer, right: Pointer, ahead: Pointer, *counts: Reg) -> Iterator[Run]:
-        taps, length, pace = counts
-        for tap in each(0, taps):
-            addresses, done = left.cast(INT64) + tap * self.entry, tap * length
-            with when(addresses[0].differs(0)):
-                rows = [Pointer.at(addresses[row]) for row in range(self.rows)]
-                yield Run(rows, right + done * self.width, ahead + done * pace, length)
 
 
 def _each_tap(scope: Scope, loops: Sequence[Variable]) -> Iterator[Scope]:

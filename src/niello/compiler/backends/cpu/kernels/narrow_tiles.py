@@ -17,6 +17,7 @@ from mlir import ir
 from mlir.dialects import llvm
 
 from niello.compiler.backends.cpu.kernels import dots
+from niello.compiler.backends.cpu.kernels.dot_tiles import as_written
 from niello.compiler.backends.cpu.kernels.tiles import LINE_BYTES, Tile
 from niello.compiler.backends.cpu.tiling import Dot
 from niello.compiler.emit import control
@@ -86,7 +87,7 @@ class NarrowTile(Tile):
         return module
 
     def schedule(self) -> ir.Module:
-        return dots.as_written()
+        return as_written()
 
     def _lines(self, count: Reg) -> Iterable[Reg | int]:
         """A loop pays only where several tiles may share out many lines."""

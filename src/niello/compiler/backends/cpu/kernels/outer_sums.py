@@ -12,10 +12,11 @@ from mlir import ir
 
 from niello.compiler.backends.cpu import tiling
 from niello.compiler.backends.cpu.kernels import frame
+from niello.compiler.backends.cpu.kernels.dot_tiles import as_written
 from niello.compiler.backends.cpu.kernels.frame import Frame, Generated
 from niello.compiler.backends.cpu.kernels.tiles import LINE_BYTES
 from niello.compiler.backends.cpu.solvers.products import OuterConfig
-from niello.compiler.emit import control, schedules
+from niello.compiler.emit import control
 from niello.compiler.emit.control import Local, clear, each, when
 from niello.compiler.emit.emitter import Scope
 from niello.compiler.emit.pointers import Pointer
@@ -82,10 +83,7 @@ class OuterTile:
         return module
 
     def schedule(self) -> ir.Module:
-        module = ir.Module.create()
-        with schedules.sequence(module) as payload:
-            schedules.canonicalize(schedules.match(payload, "llvm.func"))
-        return module
+        return as_written()
 
 
 class _Side:

@@ -50,9 +50,8 @@ def _heuristic(problem: Product, target: CpuTarget) -> ProductConfig:
 class _Generator:
     def __init__(self, problem: Product, config: ProductConfig, target: CpuTarget) -> None:
         self.problem, self.config = problem, config
-        self.left = left_rows.choose(
-            problem, Tile(problem.dtype, config.tile_rows, problem.width, config.unroll), target
-        )
+        tallest = Tile(problem.dtype, config.tile_rows, problem.width, config.unroll)
+        self.left = left_rows.choose(problem, tallest, target)
         self.blocks = RowBlocks(problem.row.extent, self.left.tile, config.block_rows)
         self.step = problem.width & -problem.width  # LLVM is poor at vectors that are no power of two long.
         self.passes = self._count_passes(config.block_depth)

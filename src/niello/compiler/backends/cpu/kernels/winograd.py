@@ -11,8 +11,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from niello.compiler.backends.cpu import tiling, winograd
-from niello.compiler.backends.cpu.kernels import dots, frame
+from niello.compiler.backends.cpu.kernels import frame
 from niello.compiler.backends.cpu.kernels.blocks import Block, RowBlocks
+from niello.compiler.backends.cpu.kernels.dot_tiles import for_floats
 from niello.compiler.backends.cpu.kernels.frame import Frame, Generated
 from niello.compiler.backends.cpu.kernels.patches import Patches
 from niello.compiler.backends.cpu.kernels.tiles import Tile
@@ -57,7 +58,7 @@ class _Generator:
         )
         self.width, self.points = self.vectors * self.lanes, SIDE**patches.rank
         self.depth = min(config.block_depth, math.ceil(self.channels / self.lanes) * self.lanes)
-        tallest = dots.for_floats(Tile(FLOAT32, config.tile_rows, self.width, 4), target)
+        tallest = for_floats(Tile(FLOAT32, config.tile_rows, self.width, 4), target)
         self.blocks = RowBlocks(patches.number.extent, tallest, config.block_tiles * config.tile_rows)
         # Each buffer has a plane for each point. The odd line keeps the planes out of each other's cache sets.
         rows = dims.minimum(config.block_tiles * config.tile_rows, patches.number.extent)
