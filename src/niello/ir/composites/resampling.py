@@ -41,7 +41,7 @@ def cubic(a: float) -> Filter:
     return Filter(2, weight)
 
 
-def turn(x: Value, axis: int, size: Dim) -> tuple[bool, int]:
+def sort_key(x: Value, axis: int, size: Dim) -> tuple[bool, int]:
     """Sorts the axes so that the last, whose elements are picked one by one, is resized while `x` is smallest."""
     shrinks = dims.at_most(size, x.shape[axis])
     return not shrinks, axis if shrinks else -axis

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from niello.ir.composites.windows import Window
 from niello.ir.dims import Dim, Shape
 
 _FEWEST_SPLIT_OUTPUTS = 16  # With fewer, the phases are needed to fill a vector.
+_FULLEST_SPLIT = 0.8  # The share of the phases' taps that are not zeros.
 
 
 def full_extents(image: Value, window: Window) -> Shape:
@@ -47,24 +49,26 @@ def conv_transpose(image: Value, filter_: Value, window: Window, groups: int = 1
     # Outputs a whole stride apart meet the same taps. Each such phase is a plain convolution with a part of the
     # filter, so the phases become more output channels and nothing is spent on zeros between the pixels.
     strides = window.strides
-    taps = tuple(dims.ceil_div(span, stride) for span, stride in zip(window.spans, strides))
+    # An axis with one phase keeps its dilation. Along the others, the filter gets zeros between its taps.
+    gaps = tuple(gap if stride == 1 else 1 for gap, stride in zip(window.dilations, strides))
+    lengths = dims.concrete((span - 1) // gap + 1 for span, gap in zip(window.spans, gaps))
+    taps = dims.concrete(map(dims.ceil_div, lengths, strides))
     full, cuts = full_extents(image, window), []
     for axis, (low, high, span, stride) in enumerate(zip(window.before, window.after, window.spans, strides)):
         builder.require(low + high, "<=", full[axis], "the padding is larger than the result")
         is_empty = not builder.decide(low + high + 1, "<=", full[axis])
         cuts.append(_Cut(0, 0, 0) if is_empty else _cut(low, high, span, stride))
-        filter_ = _spaced(filter_, axis, window.dilations[axis], -cuts[axis].shift, taps[axis] * stride)
+        filter_ = _spaced(filter_, axis, window.dilations[axis] // gaps[axis], -cuts[axis].shift, taps[axis] * stride)
     split = [*(n for pair in zip(taps, strides) for n in pair), groups, channels // groups, group_outputs]
     tap_axes, phase_axes, group_axis = range(0, 2 * spatial, 2), range(1, 2 * spatial, 2), 2 * spatial
     flipped = shapes.reverse(shapes.reshape(filter_, split), tap_axes)
     ordered = shapes.transpose(flipped, [*tap_axes, group_axis + 1, group_axis, *phase_axes, group_axis + 2])
-    before = tuple(count - 1 - cut.front for count, cut in zip(taps, cuts))
-    after = tuple(count - 1 - cut.back for count, cut in zip(taps, cuts))
-    kinds = [_kinds_of_phase(*each) for each in zip(dims.concrete(window.spans), strides, dims.concrete(taps), cuts)]
-    is_split = group_outputs >= _FEWEST_SPLIT_OUTPUTS and dims.at_most(
-        5 * dims.product(window.spans), 4 * dims.product(taps) * dims.product(strides)
-    )
-    plain = Window(taps, (1,) * spatial, (1,) * spatial, before, after)
+    before = tuple((count - 1) * gap - cut.front for count, gap, cut in zip(taps, gaps, cuts))
+    after = tuple((count - 1) * gap - cut.back for count, gap, cut in zip(taps, gaps, cuts))
+    kinds = list(map(_kinds_of_phase, lengths, strides, taps, cuts))
+    useful = math.prod(lengths) / math.prod((*taps, *strides))
+    is_split = group_outputs >= _FEWEST_SPLIT_OUTPUTS and useful <= _FULLEST_SPLIT
+    plain = Window(taps, (1,) * spatial, gaps, before, after)
     phases = _phases(image, ordered, plain, kinds if is_split else [])
 
     batch, *positions = phases.shape[: spatial + 1]

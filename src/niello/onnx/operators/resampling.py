@@ -184,7 +184,7 @@ def resize(call: OnnxCall) -> Value:
     moves = list(zip(stretches, _coordinates(call, stretches)))
 
     def resized(image: Value) -> Value:
-        for move in sorted(moves, key=lambda move: resampling.turn(image, move[0].axis, move[0].size)):
+        for move in sorted(moves, key=lambda move: resampling.sort_key(image, move[0].axis, move[0].size)):
             image = _interpolated(call, filter_, image, *move) if filter_ else _nearest(call, image, *move)
         return image
 

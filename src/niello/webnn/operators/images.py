@@ -172,7 +172,7 @@ class ImageOperators(Recorder):
         descriptors.check_size([wanted.get(axis, extent) for axis, extent in enumerate(x.shape)], x.dtype)
 
         def resize(image: Value) -> Value:
-            for axis, size in sorted(wanted.items(), key=lambda move: resampling.turn(x, *move)):
+            for axis, size in sorted(wanted.items(), key=lambda move: resampling.sort_key(x, *move)):
                 if size == image.shape[axis]:
                     continue
                 coordinates = resampling.half_pixel(image, axis, size)

@@ -132,3 +132,10 @@ def test_a_ragged_panel_is_rounded_by_the_instruction(monkeypatch):
     nodes = [node("MatMul", "x a", "p"), node("Relu", "p", "h"), node("MatMul", "h b")]
     proto = model_of(nodes, {"x": floats(9, 64)}, {"a": floats(64, 80), "b": floats(80, 32)})
     assert "ps2bf16" in niello.load(proto, precision="bf16").explain().ir("asm")
+
+
+@pytest.mark.parametrize("filter_shape", [(32, 8, 5, 5), (32, 1, 13, 13)])
+def test_small_groups_stay_in_float32(has_bfloat16, filter_shape):
+    feeds = {"x": floats(1, 4 * filter_shape[1], 14, 14)}
+    proto = model_of([node("Conv", "x w", group=4)], feeds, {"w": floats(*filter_shape)})
+    assert_close(niello.load(proto, precision="bf16").run(feeds)["y"], run_onnxruntime(proto, feeds)[0], atol=1e-4)

@@ -132,6 +132,7 @@ def test_a_mask_is_resized_with_its_channels_first(mode, scales):
         ((16, 32, 3, 3), {"strides": [2, 2], "pads": [1] * 4, "output_padding": [1, 1]}),
         ((6, 16, 1, 4), {"strides": [2, 3], "group": 2}),
         ((8, 40, 5, 2), {"strides": [4, 2], "pads": [2, 0, 1, 0]}),
+        ((8, 16, 3, 3), {"strides": [1, 2], "dilations": [3, 1], "pads": [2, 1, 0, 0]}),
     ],
 )
 def test_a_transposed_convolution_multiplies_no_zeros_between_its_taps(filter_shape, attributes):

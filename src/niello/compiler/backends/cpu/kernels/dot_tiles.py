@@ -46,8 +46,9 @@ class DotTile(Tile):
             left, right, start, sums, ahead = (pointer.cast(INT32) for pointer in arguments[:5])
             columns = range(0, self.width * (1 + self._is_doubled), self.lanes)
             cells = {(row, x): Local(constant(0, self.dtype, self.lanes)) for row in range(self.rows) for x in columns}
-            for run in self.runs(left, right, ahead, *arguments[5:]):
-                self._add_run(run, cells, arguments[7])
+            depth, row_stride, pace = arguments[5:]
+            for run in self.runs(left, right, ahead, depth, row_stride, pace):
+                self._add_run(run, cells, pace)
             totals = {cell: total.get() for cell, total in cells.items()}
             for (number, column), total in (folded(totals) if self._is_doubled else by_rows(self.dot, totals)).items():
                 earlier = (start + (number * self.width + column)).cast(self.dtype).load(self.lanes)

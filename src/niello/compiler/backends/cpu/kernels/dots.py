@@ -62,7 +62,10 @@ def by_rows(dot: Dot, totals: Sums) -> Sums:
 
 
 def add_doubled(dot: Dot, totals: Sums, lefts: Sequence[Pointer], rights: Mapping[int, Sequence[Reg]]) -> Sums:
-    """Each column has a lane for the even steps and one for the odd, so one load of two words serves two vectors."""
+    """Each column has a lane for the even steps and one for the odd, so one load of two words serves two vectors.
+
+    Of each four columns a, b, c and d, the first vector has the lanes a a b b, and the second c c d d.
+    """
     first, *rest = rights[0]
     width, second = first.width, rest[0] if rest else first.like(0)
     halves = [

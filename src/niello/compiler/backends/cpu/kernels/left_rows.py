@@ -69,6 +69,7 @@ class TapRows(Rows):
     """For each tap of a convolution, a table has an entry with the address of each row's pixel.
 
     That of a pixel in the padding leads to zeros. An entry that would have no others is null, and is skipped.
+    A step of the depth is a whole tap.
     """
 
     def __init__(self, problem: Product, tallest: Tile, target: CpuTarget, taps: Taps) -> None:

@@ -6,6 +6,7 @@ operand once, and that stays in L2 while the panels stream past.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -53,7 +54,7 @@ class _Generator:
         tallest = Tile(problem.dtype, config.tile_rows, problem.width, config.unroll)
         self.left = left_rows.choose(problem, tallest, target)
         self.blocks = RowBlocks(problem.row.extent, self.left.tile, config.block_rows)
-        self.step = problem.width & -problem.width  # LLVM is poor at vectors that are no power of two long.
+        self.step = math.gcd(problem.width, 4 * target.lanes(4))  # LLVM is poor at three vectors in one.
         self.passes = self._count_passes(config.block_depth)
         # A lone tile uses nothing twice, and its streams gain from being long. Two passes of a panel must fit L2.
         longest = max(config.block_depth, target.l2_bytes // 2 // (problem.width * problem.dtype.itemsize))

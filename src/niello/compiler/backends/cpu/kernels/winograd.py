@@ -194,7 +194,8 @@ class _Generator:
         with when((~(abs(sums.load(self.lanes)) < math.inf)).any()):
             sums.store(self.patches.along_outputs(scope, vector).value(self.patches.direct).spread(self.lanes))
         first, is_whole = vector * self.lanes, self.outputs % self.lanes == 0
-        columns = scope.bind(sums=sums + (0 - first)).vector(self.patches.column, first, self.lanes, is_whole)
+        by_column = sums + (0 - first)  # The epilogue counts from the first of all the columns.
+        columns = scope.bind(sums=by_column).vector(self.patches.column, first, self.lanes, is_whole)
         columns.run([self.patches.epilogue])
 
 

@@ -49,7 +49,8 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
         match node:
             case Node(Contract() | Conv(), [left, Node(Constant(array))]) if node.dtype == FLOAT32:
                 rows, columns = array.shape[-2:]
-                if min(rows, columns) >= _NARROWEST_ROUNDED and rows * columns >= _SMALLEST_ROUNDED:
+                is_large = min(rows, columns) >= _NARROWEST_ROUNDED and rows * columns >= _SMALLEST_ROUNDED
+                if is_large and tiling.runs_on_tiles(node):
                     panels = UnpackPairs.pack(array, tiling.panel_width(target, node.dtype, columns))
                     packed = Node.of(UnpackPairs(columns, rows), folding.constant(panels))
                     op = DirectConv(**vars(node.op)) if winograd.pays(node, target) else node.op
@@ -100,7 +101,7 @@ def packing_rules(target: CpuTarget, allows_bfloat16: bool = False) -> list[Rule
         return None
 
     rounds = allows_bfloat16 and tiling.multiplies_bfloat16(target)
-    methods = [rule_out_shortcuts, integers.narrowing_rule(target), *[pack_as_bfloat16] * rounds]
+    methods = [rule_out_shortcuts, integers.narrowing_rule(target), *([pack_as_bfloat16] if rounds else [])]
     return [pad_thin_image, *methods, pack_constant_matrix, put_groups_last_in_filter, put_depth_last]
 
 

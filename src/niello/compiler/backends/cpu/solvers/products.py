@@ -56,7 +56,7 @@ class MatmulSolver(_TileSolver):
 
 
 class ConvSolver(_TileSolver):
-    """The patches of a block of pixels are gathered into scratch memory, and are then the rows of a product."""
+    """The pixels' patches are the rows of a product. They are read tap by tap, or gathered into scratch memory."""
 
     name = "conv"
     primitive = Conv
