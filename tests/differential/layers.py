@@ -95,7 +95,7 @@ class Writer(ir.Writer):
         return self.emit(f"conv({image}, {filter_}, Window{window}, {channels // members})", range_)
 
     def often_convolve(self, x):
-        """With channels enough to be read in place, or for Winograd's method."""
+        """With channels enough to be read in place or for Winograd's method, or with only one."""
         space = self.pick([40], ["c"], [7, "b"], [12, 13], [9, 10], [2, 7, 8], ["a", 5, "b"])
         window = []
         for _ in space:
@@ -103,7 +103,7 @@ class Writer(ir.Writer):
             reach = (taps - 1) * dilation
             before = self.pick(reach // 2, reach // 2, 0, reach + 1)
             window.append((taps, self.pick(1, 1, 1, 1, 2), dilation, before, max(reach - before, 0)))
-        channels, outputs, groups = self.pick(9, 16, 27, 32), self.pick(5, 16, 29, 32, 48), self.pick(1, 1, 1, 2)
+        channels, outputs, groups = self.pick(1, 9, 16, 27, 32), self.pick(5, 16, 29, 32, 48), self.pick(1, 1, 1, 2)
         image = self.fresh([self.pick(1, 2), *space, channels * groups], "float32", False)
         filter_ = self.fresh([*(x[0] for x in window), channels, outputs * groups], "float32", self.chance(0.85))
         if self.chance(0.8):  # A tap of 0 rules Winograd's method out.

@@ -72,6 +72,8 @@ CONVOLUTIONS = {
     "grouped": ((15, 6, 3, 3), {"pads": [1] * 4, "group": 3}),
     "depthwise": ((19, 1, 3, 3), {"pads": [1] * 4, "group": 19, "strides": [2, 1]}),
     "depthwise with a multiplier": ((22, 1, 3, 3), {"pads": [2] * 4, "group": 11, "dilations": [2, 2]}),
+    "one channel": ((6, 1, 5, 3), {"pads": [2, 1, 2, 1]}),
+    "one channel, many outputs": ((150, 1, 21), {"pads": [10, 10], "strides": [4]}),
     "one output": ((1, 9, 3, 3), {"pads": [1] * 4}),
     "1d": ((13, 6, 5), {"pads": [4, 0]}),
     "3d": ((6, 5, 3, 1, 2), {"pads": [1, 0, 1, 1, 0, 0]}),
@@ -81,7 +83,9 @@ CONVOLUTIONS = {
 @pytest.mark.parametrize(
     ("kind", "is_constant", "device"),
     [(kind, True, "cpu") for kind in CONVOLUTIONS]
-    + [(kind, False, device) for kind in ("padded", "grouped", "depthwise") for device in ("cpu", "gpu")],
+    + [
+        (kind, False, device) for kind in ("padded", "grouped", "depthwise", "one channel") for device in ("cpu", "gpu")
+    ],
 )
 def test_convolutions_of_any_image(kind, is_constant, device):
     shape, attributes = CONVOLUTIONS[kind]

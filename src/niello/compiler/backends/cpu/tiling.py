@@ -13,6 +13,7 @@ from niello.ir.primitives import Contract, Conv, UnpackIntegers, UnpackPairs, Wi
 from niello.runtime.devices.cpu.target import CpuTarget
 
 _FEWEST_SLIDING_CHANNELS = 8
+_MOST_GREY_TAPS = 64
 
 
 class Dot(NamedTuple):
@@ -37,10 +38,12 @@ def runs_on_tiles(node: Node) -> bool:
 
 
 def slides(node: Node) -> bool:
-    """Whether it is a convolution whose groups are so small that a vector is better filled with several of them."""
+    """Whether it is a convolution that suits no tile: its groups fill no vector, or its image has one channel."""
     match node:
         case Node(Conv(window), [_, filter_]) if node.dtype == FLOAT32:
             groups, depth, outputs = filter_.shape
+            if groups == 1 and depth == dims.product(window):
+                return dims.at_most(depth, _MOST_GREY_TAPS) and not is_thin(node)
             is_small = outputs in (1, 2, 4, 8) and depth // dims.product(window) in (1, outputs) and groups != 1
             return is_small and dims.at_most(_FEWEST_SLIDING_CHANNELS, groups * outputs)
     return False

@@ -106,7 +106,7 @@ def put_groups_last_in_the_step(node: Node) -> Node | None:
         return None
     image, filter_ = node.inputs
     source, swap = _stored(filter_), Transpose((1, 0, 2))
-    if filter_.shape[0] == 1 or isinstance(source.op, Copy):
+    if (filter_.shape[0] == 1 and not tiling.slides(node)) or isinstance(source.op, Copy):
         return None
     return node.with_inputs([image, derive(node, swap, derive(node, Copy(), derive(node, swap, filter_)))])
 
