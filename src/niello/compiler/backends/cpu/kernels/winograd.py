@@ -51,11 +51,8 @@ class _Generator:
     def __init__(self, signature: Signature, node: Node, config: WinogradConfig, target: CpuTarget) -> None:
         self.signature, self.config, self.lanes = signature, config, target.lanes(4)
         self.patches = patches = Patches(signature, node, self.lanes)
-        self.vectors, self.channels, self.outputs = (
-            winograd.tile_vectors(node, target),
-            patches.channels,
-            patches.outputs,
-        )
+        self.channels, self.outputs = patches.channels, patches.outputs
+        self.vectors = winograd.tile_vectors(node, target)
         self.width, self.points = self.vectors * self.lanes, SIDE**patches.rank
         self.depth = min(config.block_depth, math.ceil(self.channels / self.lanes) * self.lanes)
         tallest = for_floats(Tile(FLOAT32, config.tile_rows, self.width, 4), target)

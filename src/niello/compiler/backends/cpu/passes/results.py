@@ -33,10 +33,10 @@ def transpose_before_resampling(graph: Graph) -> Graph:
             return node
 
         @functools.cache
-        def moved(x: Node) -> Node:
-            if not is_resampled(x):
+        def moved(x: Node, reach: int = _FARTHEST_LOOK) -> Node:
+            if reach < 0 or not is_resampled(x, reach):
                 return Node.of(order, x) if isinstance(x.op, Iota | Broadcast) else derive(x, Copy(), Node.of(order, x))
-            first, *rest = map(moved, x.inputs)
+            first, *rest = (moved(operand, reach - 1) for operand in x.inputs)
             return derive(x, x.op, first, *([rest[k] for k in order.permutation] if isinstance(x.op, Gather) else rest))
 
         return moved(node.inputs[0]) if is_resampled(node.inputs[0]) else node
