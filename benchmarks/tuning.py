@@ -2,21 +2,24 @@
 
 import dataclasses
 import functools
+import operator
 import os
+import statistics
 import sys
 import tempfile
+import time
+import timeit
 from unittest import mock
 
 import niello
 from benchmarks import models
 from benchmarks.exports import model_file
-from niello.cli import peers
 from niello.cli.console import print_table
 from niello.compiler import backends
 from niello.runtime.devices.cpu import target
 from niello.tuning import PerfDb
 
-ROUNDS = 15  # The differences are of a few percent.
+SECONDS = 25
 SHAPES = {"minilm": (1, 128), "resnet50": models.IMAGE}
 
 
@@ -34,6 +37,15 @@ def pin_poor_configs(model: niello.Model, feeds) -> None:
             PerfDb().store(signature, solver, least, sizes)
 
 
+def speeds(models_by_name: dict[str, niello.Model], feeds) -> dict[str, float]:
+    """Against the default. The differences are of a few percent, so the turns are as short as can be."""
+    times, deadline = {name: [] for name in models_by_name}, time.monotonic() + SECONDS
+    while time.monotonic() < deadline:
+        for name, model in models_by_name.items():
+            times[name].append(timeit.repeat(functools.partial(model.run, feeds), number=1, repeat=2)[-1])
+    return {name: statistics.median(map(operator.truediv, times["default"], own)) for name, own in times.items()}
+
+
 def main() -> None:
     table = [["speed against the defaults", "poor", "tuned from poor", "tuned from the defaults"]]
     for name in sys.argv[1:] or SHAPES:
@@ -45,9 +57,8 @@ def main() -> None:
                     pin_poor_configs(model, feeds)
                 loaded[start], loaded[f"tuned from {start}"] = load(), (model := load())
                 model.tune(feeds)
-        seconds = peers.race({key: functools.partial(model.run, feeds) for key, model in loaded.items()}, ROUNDS)
-        ratios = (seconds["default"] / seconds[key] for key in ("poor", "tuned from poor", "tuned from default"))
-        table.append([name, *(f"{ratio:.2f}x" for ratio in ratios)])
+        ratios = speeds(loaded, feeds)
+        table.append([name, *(f"{ratios[key]:.2f}x" for key in ("poor", "tuned from poor", "tuned from default"))])
     print_table(table)
 
 
