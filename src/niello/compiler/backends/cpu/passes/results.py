@@ -14,7 +14,7 @@ from niello.ir.node import Node
 from niello.ir.primitives import Broadcast, Copy, Gather, Iota, Map, Transpose
 
 _SHORTEST_SIDE = 8
-_FARTHEST_LOOK = 12  # In nodes, back from a result.
+_FARTHEST_LOOK = 32  # In nodes, back from a result.
 
 
 def transpose_before_resampling(graph: Graph) -> Graph:
