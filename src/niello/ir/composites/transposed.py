@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,9 +16,6 @@ from niello.ir.composites.products import biased, conv
 from niello.ir.composites.quantization import factored
 from niello.ir.composites.windows import Window
 from niello.ir.dims import Dim, Shape
-
-_FEWEST_SPLIT_OUTPUTS = 16  # With fewer, the phases are needed to fill a vector.
-_FULLEST_SPLIT = 0.8  # The share of the phases' taps that are not zeros.
 
 
 def full_extents(image: Value, window: Window) -> Shape:
@@ -66,10 +62,8 @@ def conv_transpose(image: Value, filter_: Value, window: Window, groups: int = 1
     before = tuple((count - 1) * gap - cut.front for count, gap, cut in zip(taps, gaps, cuts))
     after = tuple((count - 1) * gap - cut.back for count, gap, cut in zip(taps, gaps, cuts))
     kinds = list(map(_kinds_of_phase, lengths, strides, taps, cuts))
-    useful = math.prod(lengths) / math.prod((*taps, *strides))
-    is_split = group_outputs >= _FEWEST_SPLIT_OUTPUTS and useful <= _FULLEST_SPLIT
     plain = Window(taps, (1,) * spatial, gaps, before, after)
-    phases = _phases(image, ordered, plain, kinds if is_split else [])
+    phases = _phases(image, ordered, plain, kinds)
 
     batch, *positions = phases.shape[: spatial + 1]
     interleaved = [axis for k in range(spatial) for axis in (1 + k, spatial + 2 + k)]

@@ -134,6 +134,8 @@ def test_a_mask_is_resized_with_its_channels_first(mode, scales):
     ("filter_shape", "attributes"),
     [
         ((16, 32, 3, 3), {"strides": [2, 2], "pads": [1] * 4, "output_padding": [1, 1]}),
+        ((8, 3, 3, 3), {"strides": [2, 2]}),
+        ((8, 1, 7, 2), {"strides": [2, 2], "group": 8}),
         ((6, 16, 1, 4), {"strides": [2, 3], "group": 2}),
         ((8, 40, 5, 2), {"strides": [4, 2], "pads": [2, 0, 1, 0]}),
         ((8, 16, 3, 3), {"strides": [1, 2], "dilations": [3, 1], "pads": [2, 1, 0, 0]}),
